@@ -1,0 +1,38 @@
+AC_PREREQ([2.69])
+AC_INIT([quantscope], [0.1.0])
+AC_CONFIG_SRCDIR([include/quantscope/graph.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar])
+AM_SILENT_RULES([yes])
+
+: ${CFLAGS="-g -O3"}
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_C_BIGENDIAN([AC_MSG_ERROR([quantscope needs a little-endian machine])], [:])
+
+AC_OPENMP
+AS_IF([test "x$ac_cv_prog_c_openmp" = xunsupported],
+      [AC_MSG_ERROR([the compiler must support OpenMP])])
+
+AC_CHECK_PROGS([PROTOC_C], [protoc-c])
+AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c (protobuf-c's compiler) is missing])])
+
+dnl Distributions disagree on the name of Lua's pkg-config file.
+PKG_PROG_PKG_CONFIG
+for lua in lua5.4 lua-5.4 lua; do
+    PKG_CHECK_EXISTS([$lua >= 5.4 $lua < 5.5], [break])
+done
+
+PKG_CHECK_MODULES([CORE], [glib-2.0 >= 2.68 hdf5 >= 1.10 openblas jansson libprotobuf-c
+                           libzip libjpeg libpng liblzf libxxhash])
+PKG_CHECK_MODULES([FRONT], [ncursesw $lua >= 5.4 $lua < 5.5])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
+
+dnl Warnings in other people's headers are not ours to fix.
+DEPENDENCY_CFLAGS=`echo " $CORE_CFLAGS $FRONT_CFLAGS" | sed 's/ -I/ -isystem /g'`
+AC_SUBST([DEPENDENCY_CFLAGS])
+
+AC_CONFIG_HEADERS([config.h])
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,6 @@
+pkginclude_HEADERS += include/quantscope/graph.h
+
+libquantscope_a_SOURCES += \
+	src/graph/graph.c \
+	src/graph/links.c \
+	src/graph/node.c
