@@ -54,6 +54,9 @@ enum qs_trait {
     QS_OP_SUMS = 1 << 2,  /* the output is input 0 plus input 1 */
     QS_OP_JOINS = 1 << 3, /* the output is its inputs side by side */
     QS_OP_FUSES = 1 << 4, /* `run` applies call->stages to its output */
+    /* Each output element depends only on the inputs at its own place, after broadcasting. */
+    QS_OP_ELEMENTWISE = 1 << 5,
+    QS_OP_KEEPS_RANK = 1 << 6, /* output 0 has the rank and type of input 0 */
 };
 
 /* A weight tensor seen as groups * outputs rows of K = taps * channels inputs. Input

@@ -1,0 +1,1 @@
+pkginclude_HEADERS += include/quantscope/export.h include/quantscope/onnx.h

@@ -1,0 +1,31 @@
+/* Writing a quantized model as ONNX with QuantizeLinear and DequantizeLinear nodes. */
+#ifndef QUANTSCOPE_EXPORT_H
+#define QUANTSCOPE_EXPORT_H
+
+#include "quantscope/quantizer.h"
+
+struct qs_export_options {
+    /* Store the rounded weights as floats behind Q/DQ, not as integers behind DQ alone. */
+    bool float_weights;
+};
+
+/* How the plan's target will run one layer of the exported file. */
+struct qs_verdict {
+    bool integer;
+    const char *reason; /* static text saying why not; NULL if it runs in integers */
+};
+
+struct qs_export_report {
+    int opset;
+    size_t bytes;
+    size_t layer_count, integer_count;
+    struct qs_verdict layers[];
+};
+
+/* Writes the simulation of a ready quantizer, replacing `path` atomically. With a NULL path it
+ * only reports. Release the report with g_free. Errors name the file. */
+struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, const char *path,
+                                        const struct qs_export_options *options,
+                                        struct qs_error *err);
+
+#endif
