@@ -1,0 +1,123 @@
+/* Choosing the size of a batch. */
+#include <string.h>
+
+#include "exec/pass.h"
+
+#define CACHED_BYTES ((size_t)192 << 10) /* for a batch's largest tensor, so that a few fit in L2  \
+                                          */
+#define TASK_BYTES ((size_t)48 << 20)    /* of tensors computed by one task */
+#define LARGEST_FREE_BATCH 64
+
+struct probe {
+    struct qs_tensor *tensors;
+    size_t largest, total; /* bytes */
+};
+
+static int note_tensor(void *context, int value, const struct qs_tensor *tensor,
+                       struct qs_error *err)
+{
+    struct probe *probe = context;
+
+    (void)err;
+    probe->tensors[value] = (struct qs_tensor){.dtype = tensor->dtype, .shape = tensor->shape};
+    probe->largest = MAX(probe->largest, qs_tensor_bytes(tensor));
+    probe->total += qs_tensor_bytes(tensor);
+    return 0;
+}
+
+static int read_zeros(const struct qs_source *source, size_t first, size_t count,
+                      struct qs_tensor *const *inputs, struct qs_error *err)
+{
+    const struct qs_graph *graph = source->context;
+
+    (void)first, (void)count, (void)err;
+    for (size_t i = 0; i < graph->input_count; i++)
+        memset(inputs[i]->data, 0, qs_tensor_bytes(inputs[i]));
+    return 0;
+}
+
+static int run_zeros(const struct qs_graph *graph, const struct qs_shape *shapes, size_t rows,
+                     struct probe *probe, struct qs_error *err)
+{
+    struct qs_source zeros = {
+        .count = rows, .shapes = shapes, .read = read_zeros, .context = (void *)graph};
+    struct qs_crew crew = qs_crew_start(graph, &(struct qs_job){.threads = 1});
+    struct qs_machine *machine = crew.machines[0];
+    g_autofree bool *all = g_new(bool, graph->value_count + 1);
+    struct qs_observer observer = {memset(all, true, graph->value_count), note_tensor, probe};
+    int rc = qs_machine_feed(machine, &zeros, &(struct qs_batch){.count = rows, .rows = rows}, err);
+
+    qs_machine_skip_products(machine);
+    if (rc == 0)
+        rc = qs_machine_run(machine, 0, graph->node_count, &observer, err);
+    qs_crew_stop(&crew);
+    return rc;
+}
+
+/* Many files declare a dynamic batch but reshape as if it were 1. */
+static bool takes_batches(const struct qs_graph *graph, const struct qs_shape *shapes,
+                          const struct qs_tensor *single)
+{
+    g_autofree struct qs_tensor *pair = g_new0(struct qs_tensor, graph->value_count);
+    struct qs_error ignored;
+
+    if (run_zeros(graph, shapes, 2, &(struct probe){.tensors = pair}, &ignored) < 0)
+        return false;
+    for (size_t i = 0; i < graph->output_count; i++) {
+        struct qs_shape doubled = single[graph->outputs[i].value].shape;
+
+        doubled.dim[0] *= 2;
+        if (!doubled.rank || !qs_shape_equal(&doubled, &pair[graph->outputs[i].value].shape))
+            return false;
+    }
+    return true;
+}
+
+/* 0 if the batch is dynamic. */
+static size_t fixed_batch(const struct qs_graph *graph)
+{
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const struct qs_shape *shape = &graph->inputs[i].shape;
+
+        if (shape->rank > 0 && shape->dim[0] != QS_DYNAMIC)
+            return shape->dim[0];
+    }
+    return 0;
+}
+
+static size_t weight_bytes(const struct qs_graph *graph)
+{
+    size_t bytes = 0;
+    struct qs_rows rows;
+
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (qs_node_rows(graph, &graph->nodes[i], &rows))
+            bytes += qs_rows_count(&rows) * qs_rows_width(&rows) * sizeof(float);
+    return bytes;
+}
+
+int qs_batching_choose(const struct qs_graph *graph, const struct qs_shape *shapes,
+                       struct qs_batching *batching, struct qs_tensor *tensors,
+                       struct qs_error *err)
+{
+    g_autofree struct qs_tensor *own =
+        tensors ? NULL : g_new0(struct qs_tensor, graph->value_count);
+    struct probe probe = {.tensors = tensors ? tensors : own, .largest = 1, .total = 1};
+    size_t fixed = fixed_batch(graph);
+    size_t size = MAX(fixed, 1);
+
+    if (fixed > QS_MAX_BATCH)
+        return qs_error_set(err, "the model fixes its batch at %zu, past the limit of %d", fixed,
+                            QS_MAX_BATCH);
+    *batching = (struct qs_batching){.size = size, .smallest = size};
+    if (run_zeros(graph, shapes, size, &probe, err) < 0)
+        return -1;
+    /* Small enough to stay in cache, unless more samples must share each reading of the weights. */
+    size = MAX(CACHED_BYTES / probe.largest, 4 * weight_bytes(graph) / probe.total);
+    if (!fixed && size > 1 && takes_batches(graph, shapes, probe.tensors))
+        batching->size = MIN(size, LARGEST_FREE_BATCH);
+    size = batching->size / batching->smallest * probe.total;
+    batching->per_task =
+        CLAMP(TASK_BYTES / size, 1, MAX(2 * LARGEST_FREE_BATCH / batching->size, 1));
+    return 0;
+}

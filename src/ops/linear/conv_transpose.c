@@ -1,0 +1,178 @@
+/* ConvTranspose: each input pixel times the weights gives a window of outputs, which add up. */
+#include "base/memory.h"
+#include "base/vector.h"
+#include "ops/linear/conv.h"
+
+static bool transpose_rows(const struct qs_node *node, const struct qs_shape *weight,
+                           struct qs_rows *rows)
+{
+    int64_t groups = qs_attr_int(node, "group", 1);
+    size_t taps = qs_shape_product(weight, 2, weight->rank);
+
+    if (weight->rank < 3 || groups < 1 || weight->dim[0] % (size_t)groups)
+        return false;
+    *rows = (struct qs_rows){
+        .groups = (size_t)groups,
+        .outputs = weight->dim[1],
+        .taps = taps,
+        .channels = weight->dim[0] / (size_t)groups,
+        .group_stride = qs_shape_count(weight) / (size_t)groups,
+        .output_stride = taps,
+        .tap_stride = 1,
+        .channel_stride = weight->dim[1] * taps,
+        .axis = 1,
+    };
+    return true;
+}
+
+static int transpose_infer(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_conv conv;
+
+    if (qs_conv_describe(call, true, &conv, err) < 0)
+        return -1;
+    qs_window_output(&conv.window, &call->in[0]->shape, conv.out_channels, call->out[0]);
+    return 0;
+}
+
+/* For each group, the panels of a channels x (taps * outputs) matrix. */
+static void *transpose_prepare(const struct qs_call *call, struct qs_error *err)
+{
+    size_t count = qs_tensor_count(call->in[1]);
+    g_autofree float *matrix = qs_alloc(count, sizeof(float), err);
+    float *packed = matrix ? qs_alloc(count, sizeof(float), err) : NULL;
+    struct qs_rows rows;
+    struct qs_rows by_channel;
+
+    if (!packed || !transpose_rows(call->node, &call->in[1]->shape, &rows))
+        return packed;
+    by_channel = rows;
+    by_channel.outputs = rows.channels;
+    by_channel.output_stride = rows.channel_stride;
+    by_channel.channels = rows.outputs;
+    by_channel.channel_stride = rows.output_stride;
+    qs_rows_pack(&by_channel, call->in[1]->data, matrix, sizeof(float));
+    for (size_t at = 0; at < count; at += rows.group_stride)
+        qs_panels_pack(packed + at, matrix + at, rows.channels, qs_rows_width(&by_channel),
+                       qs_rows_width(&by_channel), 1);
+    return packed;
+}
+
+/* Adds one input pixel's products, [taps][outputs], to one group's channels of the output. */
+QS_VECTORIZED static void scatter(const struct qs_conv *conv, size_t position,
+                                  const float *products, float *output)
+{
+    const struct qs_window *w = &conv->window;
+    ptrdiff_t row = (ptrdiff_t)position / w->in[1];
+    ptrdiff_t top = row % w->in[0] * w->stride[0] - w->before[0];
+    ptrdiff_t left = (ptrdiff_t)position % w->in[1] * w->stride[1] - w->before[1];
+    ptrdiff_t image = row / w->in[0];
+
+    for (ptrdiff_t i = 0; i < w->kernel[0]; i++) {
+        for (ptrdiff_t j = 0; j < w->kernel[1]; j++, products += conv->rows.outputs) {
+            ptrdiff_t y = top + i * w->dilation[0];
+            ptrdiff_t x = left + j * w->dilation[1];
+            float *to;
+
+            if (y < 0 || y >= w->out[0] || x < 0 || x >= w->out[1])
+                continue;
+            to = output + (size_t)((image * w->out[0] + y) * w->out[1] + x) * conv->out_channels;
+#pragma omp simd
+            for (size_t c = 0; c < conv->rows.outputs; c++)
+                to[c] += products[c];
+        }
+    }
+}
+
+static int transpose_run(const struct qs_call *call, struct qs_error *err)
+{
+    size_t count = qs_tensor_count(call->out[0]);
+    struct qs_product product;
+    struct qs_conv conv;
+    size_t positions;
+    size_t tile;
+
+    if (qs_conv_describe(call, true, &conv, err) < 0)
+        return -1;
+    positions = qs_tensor_count(call->in[0]) / conv.in_channels;
+    product = (struct qs_product){.depth = conv.rows.channels,
+                                  .width = conv.rows.taps * conv.rows.outputs,
+                                  .a_stride = conv.in_channels,
+                                  .c_stride = conv.rows.taps * conv.rows.outputs};
+    tile = qs_tile_rows(product.depth, product.width);
+    product.c = qs_call_scratch(call, tile * product.width * sizeof(float), err);
+    if (!product.c)
+        return -1;
+    qs_fill_rows(conv.output, count / conv.out_channels, conv.bias, conv.out_channels);
+    for (size_t first = 0; first < positions; first += tile) {
+        product.rows = MIN(tile, positions - first);
+        for (size_t group = 0; group < conv.rows.groups; group++) {
+            product.a = conv.input + first * conv.in_channels + group * product.depth;
+            product.panels = (const float *)call->prepared + group * conv.rows.group_stride;
+            qs_panels_multiply(&product);
+            for (size_t i = 0; i < product.rows; i++)
+                scatter(&conv, first + i, product.c + i * product.width,
+                        conv.output + group * conv.rows.outputs);
+        }
+    }
+    qs_stages_apply(call, 0, count);
+    return 0;
+}
+
+/* The input coordinate that reaches an output coordinate through a tap, or -1. */
+static ptrdiff_t origin(const struct qs_window *w, int axis, ptrdiff_t out, ptrdiff_t tap)
+{
+    ptrdiff_t offset = out + w->before[axis] - tap * w->dilation[axis];
+
+    if (offset < 0 || offset % w->stride[axis] || offset / w->stride[axis] >= w->in[axis])
+        return -1;
+    return offset / w->stride[axis];
+}
+
+static void transpose_gather(const struct qs_call *call, const size_t *positions, size_t count,
+                             float *to)
+{
+    struct qs_error unused;
+    struct qs_conv conv;
+    const struct qs_window *w = &conv.window;
+
+    qs_conv_describe(call, true, &conv, &unused);
+    for (size_t i = 0; i < count; i++, to += conv.rows.taps * conv.in_channels) {
+        struct qs_pixel pixel = qs_conv_pixel(&conv, positions[i]);
+
+        for (size_t tap = 0; tap < conv.rows.taps; tap++) {
+            ptrdiff_t y = origin(w, 0, pixel.y, (ptrdiff_t)tap / w->kernel[1]);
+            ptrdiff_t x = origin(w, 1, pixel.x, (ptrdiff_t)tap % w->kernel[1]);
+            size_t at = (size_t)((pixel.image * w->in[0] + y) * w->in[1] + x);
+
+            qs_conv_patch_tap(&conv.rows, tap,
+                              y < 0 || x < 0 ? NULL : conv.input + at * conv.in_channels, to);
+        }
+    }
+}
+
+static size_t transpose_macs(const struct qs_call *call)
+{
+    const struct qs_shape *weight = &call->in[1]->shape;
+
+    return qs_tensor_count(call->in[0]) * qs_shape_product(weight, 1, weight->rank);
+}
+
+static const struct qs_linear transpose_linear = {
+    .rows = transpose_rows,
+    .gather = transpose_gather,
+    .macs = transpose_macs,
+};
+
+const struct qs_op qs_op_conv_transpose = {
+    .name = "ConvTranspose",
+    .since = 1,
+    .min_inputs = 2,
+    .max_inputs = 3,
+    .layout = QS_LAYOUT_CHANNELS_LAST,
+    .traits = QS_OP_FUSES,
+    .infer = transpose_infer,
+    .prepare = transpose_prepare,
+    .run = transpose_run,
+    .linear = &transpose_linear,
+};

@@ -1,0 +1,75 @@
+/* A quantizer in a simulation. */
+#include "base/vector.h"
+#include "quantscope/op.h"
+
+QS_VECTORIZED static void round_to_grid(const float *from, float *to, size_t count, float step,
+                                        float low, float high)
+{
+    /* ONNX divides, and rounds ties to even before it adds the zero point. Adding a whole number
+     * and taking it off again changes nothing, so only the bounds need the zero point. */
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        to[i] = qs_clamp(nearbyintf(from[i] / step), low, high) * step;
+}
+
+void qs_grid_apply(const struct qs_grid *grid, const float *from, float *to, size_t count)
+{
+    round_to_grid(from, to, count, grid->step, (float)(grid->lowest - grid->zero_point),
+                  (float)(grid->highest - grid->zero_point));
+}
+
+void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid)
+{
+    qs_attr_set_float(node, "step", grid->step);
+    qs_attr_set_int(node, "zero_point", grid->zero_point);
+    qs_attr_set_int(node, "lowest", grid->lowest);
+    qs_attr_set_int(node, "highest", grid->highest);
+}
+
+static struct qs_grid node_grid(const struct qs_node *node)
+{
+    return (struct qs_grid){
+        .step = qs_attr_float(node, "step", 1),
+        .zero_point = (int32_t)qs_attr_int(node, "zero_point", 0),
+        .lowest = (int32_t)qs_attr_int(node, "lowest", 0),
+        .highest = (int32_t)qs_attr_int(node, "highest", 0),
+    };
+}
+
+static int quantize_infer(const struct qs_call *call, struct qs_error *err)
+{
+    if (call->in[0]->dtype != QS_FLOAT)
+        return qs_error_set(err, "only float tensors can be quantized");
+    call->out[0]->dtype = QS_FLOAT;
+    call->out[0]->shape = call->in[0]->shape;
+    call->out[0]->channels_last = call->in[0]->channels_last;
+    return 0;
+}
+
+static int quantize_run(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_grid grid = node_grid(call->node);
+
+    (void)err;
+    qs_grid_apply(&grid, call->in[0]->data, call->out[0]->data, qs_tensor_count(call->in[0]));
+    return 0;
+}
+
+static bool quantize_stage(const struct qs_graph *graph, const struct qs_node *node,
+                           struct qs_stage *stage)
+{
+    (void)graph;
+    *stage = (struct qs_stage){.kind = QS_STAGE_QUANTIZE, .grid = node_grid(node)};
+    return true;
+}
+
+const struct qs_op qs_op_quantize = {
+    .name = "Quantize",
+    .since = 10,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .layout = QS_LAYOUT_ANY,
+    .infer = quantize_infer,
+    .run = quantize_run,
+    .stage = quantize_stage,
+};
