@@ -1,0 +1,29 @@
+#include "io/hdf5/format.h"
+
+#include <string.h>
+
+void qs_format_mark(struct qs_h5_writer *writer, const char *format)
+{
+    qs_h5_set_text(writer, "/", "format", format);
+    qs_h5_set_number(writer, "/", "version", QS_I32, &(int32_t){QS_FORMAT_VERSION});
+}
+
+int qs_format_check(struct qs_h5_reader *reader, const char *format, struct qs_error *err)
+{
+    g_autofree char *found = qs_h5_read_text(reader, "/", "format", err);
+    g_autoptr(qs_tensor) version = NULL;
+
+    if (!found || strcmp(found, format) != 0)
+        return qs_error_set(err, "not a %s file", format);
+    version = qs_h5_read_tensor(reader, "/", "version", err);
+    if (!version)
+        return -1;
+    if (qs_tensor_count(version) != 1 || !(qs_tensor_get(version, 0) >= 1))
+        return qs_error_set(err, "the attribute 'version' must be a number from 1 up");
+    if (qs_tensor_get(version, 0) > QS_FORMAT_VERSION)
+        return qs_error_set(err,
+                            "it comes from a newer quantscope (format version %.0f; this release "
+                            "reads up to %d): upgrade to open it",
+                            qs_tensor_get(version, 0), QS_FORMAT_VERSION);
+    return 0;
+}

@@ -1,0 +1,326 @@
+#include <string.h>
+
+#include "base/memory.h"
+#include "io/file.h"
+#include "io/hdf5/format.h"
+#include "io/snapshot/record.h"
+#include "quantscope/rewrite.h"
+
+#define MAX_CHANNELS ((size_t)1 << 25) /* of all activations together */
+
+struct load {
+    struct qs_h5_reader *reader;
+    struct qs_snapshot *snapshot;
+    const json_t *state;
+    GHashTable *loaded;
+    struct qs_error *err;
+};
+
+/* Checked but not simplified again: a later release might fold more, and the layers would differ.
+ */
+static struct qs_graph *load_graph(const struct load *load, const char *path)
+{
+    g_autoptr(qs_graph) graph = qs_graph_load(load->reader, path, load->loaded, load->err);
+
+    return graph && qs_graph_schedule(graph, load->err) == 0 ? g_steal_pointer(&graph) : NULL;
+}
+
+static int load_quantizer(const struct load *load)
+{
+    const json_t *list = json_object_get(load->state, "input_shapes");
+    g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, json_array_size(list));
+    g_autoptr(qs_graph) model = load_graph(load, QS_H5_GRAPH);
+    struct qs_graph *balanced;
+
+    if (!model)
+        return -1;
+    if (json_array_size(list) != model->input_count)
+        return qs_error_set(load->err, "the input shapes are not those of the model");
+    for (size_t i = 0; i < model->input_count; i++)
+        if (qs_json_to_shape(json_array_get(list, i), &shapes[i], load->err) < 0 ||
+            qs_shape_check(&shapes[i], load->err) < 0)
+            return -1;
+    load->snapshot->quantizer = qs_quantizer_new(g_steal_pointer(&model), shapes, load->err);
+    if (!load->snapshot->quantizer)
+        return -1;
+    if (!json_is_true(json_object_get(load->state, "balanced")))
+        return 0;
+    balanced = load_graph(load, QS_H5_BALANCED);
+    return balanced ? qs_quantizer_restore_graph(load->snapshot->quantizer, balanced, load->err)
+                    : -1;
+}
+
+static enum qs_origin origin_named(const char *name)
+{
+    for (int origin = 0; origin < QS_ORIGIN_COUNT; origin++)
+        if (strcmp(qs_origin_names[origin], name) == 0)
+            return (enum qs_origin)origin;
+    return QS_FROM_EDIT;
+}
+
+static int load_settings(struct qs_settings *settings, json_t *json, struct qs_error *err)
+{
+    const char *name;
+    json_t *entry;
+
+    json_object_foreach(json, name, entry)
+    {
+        enum qs_origin origin = origin_named(qs_json_get_text(entry, "origin", ""));
+        int setting = qs_setting_find(name, err);
+
+        /* A later release's setting that nobody changed can do no harm. */
+        if (setting < 0 && origin == QS_FROM_DEFAULT)
+            continue;
+        if (setting < 0 || qs_settings_set(settings, (enum qs_setting)setting,
+                                           json_object_get(entry, "value"), origin, err) < 0)
+            return qs_error_prefix(err, "it may come from a newer quantscope");
+    }
+    return 0;
+}
+
+static int load_plan(const struct load *load)
+{
+    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    const json_t *layers = json_object_get(load->state, "layers");
+    g_autofree struct qs_plan *plan = qs_plan_new(quantizer->layer_count);
+
+    if (json_array_size(layers) != quantizer->layer_count)
+        return qs_error_set(load->err, "it lists %zu layers, but its model has %zu",
+                            json_array_size(layers), quantizer->layer_count);
+    qs_record_from_json(qs_plan_fields, plan, load->state);
+    plan->target = qs_target_find(qs_json_get_text(load->state, "target", ""), load->err);
+    if (!plan->target)
+        return qs_error_prefix(load->err, "it may come from a newer quantscope");
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        const json_t *layer = json_array_get(layers, i);
+
+        if (strcmp(qs_json_get_text(layer, "name", ""), quantizer->layers[i].name) != 0)
+            return qs_error_set(load->err, "its layer %zu is not the model's '%s'", i,
+                                quantizer->layers[i].name);
+        if (load_settings(&plan->layers[i], json_object_get(layer, "settings"), load->err) < 0)
+            return -1;
+    }
+    return qs_quantizer_set_plan(quantizer, plan, load->err);
+}
+
+static int load_part(const struct load *load, size_t layer, const char *part,
+                     enum qs_element element, size_t count, void *to)
+{
+    if (count == 0)
+        return 0;
+    return qs_h5_read_exactly(load->reader, qs_layer_path(layer, part).text, element, count, to,
+                              load->err);
+}
+
+static int load_trace(const struct load *load, size_t index, struct qs_fit *fit)
+{
+    float rows[QS_MAX_TRACE][QS_TRACE_COLUMNS];
+
+    if (load_part(load, index, "trace", QS_F32, fit->trace_count * QS_TRACE_COLUMNS, rows) < 0)
+        return -1;
+    for (size_t i = 0; i < fit->trace_count; i++) {
+        const float *row = rows[i];
+        int32_t iteration = row[0] >= 0 && row[0] < (float)INT32_MAX ? (int32_t)row[0] : 0;
+
+        fit->trace[i] = (struct qs_trace_point){iteration, row[1], row[2], row[3], row[4], {0}};
+        memcpy(fit->trace[i].soft, row + QS_TRACE_SCALARS, sizeof fit->trace[i].soft);
+    }
+    return 0;
+}
+
+static int load_fit(const struct load *load, size_t index, const json_t *json)
+{
+    struct qs_layer *layer = &load->snapshot->quantizer->layers[index];
+    size_t weights = layer->weight ? qs_tensor_count(layer->weight) : 0;
+    struct qs_fit sizes = {0};
+    struct qs_fit *fit;
+    size_t steps;
+
+    qs_record_from_json(qs_fit_fields, &sizes, json);
+    steps = qs_size_multiply(sizes.step_rows, sizes.blocks);
+    if (sizes.weight_count > weights || sizes.row_count > weights || steps > weights ||
+        sizes.trace_count > QS_MAX_TRACE)
+        return qs_error_set(load->err, "the fit of '%s' does not suit the layer", layer->name);
+    fit = qs_fit_new(sizes.row_count, sizes.weight_count, sizes.step_rows, sizes.blocks, load->err);
+    if (!fit)
+        return -1;
+    layer->fit = fit;
+    qs_record_from_json(qs_fit_fields, fit, json);
+    if (load_part(load, index, "codes", QS_I16, fit->weight_count, fit->codes) < 0 ||
+        load_part(load, index, "steps", QS_F32, steps, fit->steps) < 0 ||
+        load_part(load, index, "zero_points", QS_I16, steps, fit->zero_points) < 0 ||
+        load_part(load, index, "bias", QS_F32, fit->row_count, fit->bias) < 0)
+        return -1;
+    return load_trace(load, index, fit);
+}
+
+static int load_fits(const struct load *load)
+{
+    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        const json_t *layer = json_array_get(json_object_get(load->state, "layers"), i);
+        const json_t *fit = json_object_get(layer, "fit");
+
+        if (json_is_object(fit) && load_fit(load, i, fit) < 0)
+            return -1;
+        quantizer->layers[i].fresh = json_is_true(json_object_get(layer, "fresh"));
+    }
+    return 0;
+}
+
+/* `all` holds the statistics in the file's order, with everything but their arrays. */
+static int load_stacks(const struct load *load, const GPtrArray *all, size_t channel_count)
+{
+    struct qs_error *err = load->err;
+    g_autofree uint64_t *counts = qs_alloc(all->len, sizeof(uint64_t[2][QS_BINS]), err);
+    g_autofree uint64_t *peaks = qs_alloc(all->len, sizeof(uint64_t[QS_PEAK_BINS]), err);
+    g_autofree double *channels = qs_alloc(channel_count, sizeof(double[QS_CHANNEL_COLUMNS]), err);
+    const double *row = channels;
+
+    if (!counts || !peaks || !channels ||
+        qs_h5_read_exactly(load->reader, QS_H5_HISTOGRAMS, QS_U64, (size_t)all->len * 2 * QS_BINS,
+                           counts, err) < 0 ||
+        qs_h5_read_exactly(load->reader, QS_H5_PEAKS, QS_U64, (size_t)all->len * QS_PEAK_BINS,
+                           peaks, err) < 0 ||
+        qs_h5_read_exactly(load->reader, QS_H5_CHANNELS, QS_F64, channel_count * QS_CHANNEL_COLUMNS,
+                           channels, err) < 0)
+        return -1;
+    for (size_t i = 0; i < all->len; i++) {
+        struct qs_statistics *statistics = all->pdata[i];
+
+        memcpy(statistics->values.counts, counts + i * 2 * QS_BINS,
+               sizeof statistics->values.counts);
+        memcpy(statistics->peaks, peaks + i * QS_PEAK_BINS, sizeof statistics->peaks);
+        for (size_t c = 0; c < statistics->channel_count; c++, row += QS_CHANNEL_COLUMNS)
+            statistics->channels[c] =
+                (struct qs_channel){(float)row[0], (float)row[1], row[2], row[3]};
+    }
+    return 0;
+}
+
+static int load_activations(const struct load *load, struct qs_grid *grids)
+{
+    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    const json_t *list = json_object_get(load->state, "activations");
+    g_autoptr(GPtrArray) all = g_ptr_array_new();
+    size_t channel_total = 0;
+
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *json = json_array_get(list, i);
+        const json_t *statistics = json_object_get(json, "statistics");
+        const char *name = qs_json_get_text(json, "value", "");
+        size_t channels = (size_t)json_integer_value(json_object_get(statistics, "channel_count"));
+        int value = qs_graph_find_value(quantizer->graph, name);
+
+        if (value == QS_NONE || quantizer->sites[value].statistics ||
+            channels > MAX_CHANNELS - channel_total)
+            return qs_error_set(load->err, "the activation '%s' does not suit the model", name);
+        qs_record_from_json(qs_grid_fields, &grids[value], json_object_get(json, "grid"));
+        if (!statistics)
+            continue;
+        quantizer->sites[value].statistics = qs_statistics_new(channels);
+        qs_record_from_json(qs_statistics_fields, quantizer->sites[value].statistics, statistics);
+        g_ptr_array_add(all, quantizer->sites[value].statistics);
+        channel_total += channels;
+    }
+    quantizer->calibrated = json_is_true(json_object_get(load->state, "calibrated"));
+    return load_stacks(load, all, channel_total);
+}
+
+static void load_metrics(const struct load *load)
+{
+    const struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    const json_t *json = json_object_get(load->state, "metrics");
+    struct qs_metrics *metrics;
+
+    if (!json_is_object(json))
+        return;
+    metrics = qs_metrics_new(quantizer->model->output_count, quantizer->layer_count);
+    qs_record_from_json(qs_metrics_fields, metrics, json);
+    for (size_t i = 0; i < metrics->output_count; i++)
+        qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i],
+                            json_array_get(json_object_get(json, "outputs"), i));
+    for (size_t i = 0; i < metrics->layer_count; i++)
+        qs_record_from_json(qs_accuracy_fields, &metrics->layers[i],
+                            json_array_get(json_object_get(json, "layers"), i));
+    load->snapshot->metrics = metrics;
+}
+
+static int load_tensors(const struct load *load)
+{
+    json_t *paths = json_object_get(load->state, "tensors");
+    const char *name;
+    json_t *path;
+
+    if (json_object_size(paths) > 0)
+        load->snapshot->tensors = qs_loaded_tensors_new();
+    json_object_foreach(paths, name, path)
+    {
+        struct qs_tensor *tensor =
+            qs_h5_read_tensor(load->reader, qs_json_get_text(paths, name, ""), NULL, load->err);
+
+        if (!tensor)
+            return -1;
+        g_hash_table_insert(load->snapshot->tensors, g_strdup(name), tensor);
+    }
+    return 0;
+}
+
+static int load_work(const struct load *load)
+{
+    g_autofree struct qs_grid *grids = NULL;
+
+    if (load_quantizer(load) < 0 || load_plan(load) < 0 || load_fits(load) < 0)
+        return -1;
+    grids = g_new0(struct qs_grid, load->snapshot->quantizer->graph->value_count);
+    if (load_activations(load, grids) < 0 ||
+        qs_quantizer_resume(load->snapshot->quantizer, grids, load->err) < 0)
+        return -1;
+    load_metrics(load);
+    return load_tensors(load);
+}
+
+static int load_file(const char *path, struct qs_snapshot *snapshot, struct qs_error *err)
+{
+    int container = qs_file_container(path, err);
+    g_autoptr(GHashTable) loaded = qs_loaded_tensors_new();
+    g_autoptr(qs_h5_reader) reader = NULL;
+    json_auto_t *state = NULL;
+
+    if (container != QS_CONTAINER_HDF5)
+        return container < 0 ? -1 : qs_error_set(err, "not a quantscope snapshot");
+    reader = qs_h5_open(path, err);
+    if (!reader || qs_format_check(reader, QS_FORMAT_SNAPSHOT, err) < 0 ||
+        qs_h5_require_checksums(reader, err) < 0)
+        return -1;
+    state = qs_h5_read_json(reader, QS_H5_STATE, NULL, err);
+    snapshot->session = state ? qs_h5_read_json(reader, QS_H5_SESSION, NULL, err) : NULL;
+    if (!snapshot->session)
+        return -1;
+    snapshot->release = g_strdup(qs_json_get_text(state, "release", ""));
+    return load_work(&(struct load){reader, snapshot, state, loaded, err});
+}
+
+struct qs_snapshot *qs_snapshot_load(const char *path, struct qs_error *err)
+{
+    g_autoptr(qs_snapshot) snapshot = g_new0(struct qs_snapshot, 1);
+
+    if (load_file(path, snapshot, err) < 0) {
+        qs_error_prefix(err, "%s", path);
+        return NULL;
+    }
+    return g_steal_pointer(&snapshot);
+}
+
+void qs_snapshot_free(struct qs_snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+    qs_quantizer_free(snapshot->quantizer);
+    qs_metrics_free(snapshot->metrics);
+    json_decref(snapshot->session);
+    g_clear_pointer(&snapshot->tensors, g_hash_table_unref);
+    g_free(snapshot->release);
+    g_free(snapshot);
+}

@@ -1,0 +1,154 @@
+#include "io/snapshot/record.h"
+
+#include <math.h>
+
+/* clang-format off */
+#define FIELD(type, member, kind) {#member, QS_FIELD_##kind, offsetof(struct type, member)}
+/* clang-format on */
+
+const struct qs_field qs_fit_fields[] = {
+    FIELD(qs_fit, bits, INT32),
+    FIELD(qs_fit, lowest, INT32),
+    FIELD(qs_fit, highest, INT32),
+    FIELD(qs_fit, step_rows, SIZE),
+    FIELD(qs_fit, blocks, SIZE),
+    FIELD(qs_fit, block_size, SIZE),
+    FIELD(qs_fit, row_count, SIZE),
+    FIELD(qs_fit, weight_count, SIZE),
+    FIELD(qs_fit, accuracy, ACCURACY),
+    FIELD(qs_fit, nearest, ACCURACY),
+    FIELD(qs_fit, iterations, INT32),
+    FIELD(qs_fit, trace_count, SIZE),
+    {0},
+};
+
+const struct qs_field qs_grid_fields[] = {
+    FIELD(qs_grid, step, FLOAT),
+    FIELD(qs_grid, zero_point, INT32),
+    FIELD(qs_grid, lowest, INT32),
+    FIELD(qs_grid, highest, INT32),
+    {0},
+};
+
+const struct qs_field qs_statistics_fields[] = {
+    FIELD(qs_statistics, count, UINT64),
+    FIELD(qs_statistics, non_finite, UINT64),
+    FIELD(qs_statistics, samples, UINT64),
+    FIELD(qs_statistics, min, FLOAT),
+    FIELD(qs_statistics, max, FLOAT),
+    FIELD(qs_statistics, whole_numbers, BOOLEAN),
+    FIELD(qs_statistics, peak_sample, UINT64),
+    FIELD(qs_statistics, peak_sum, DOUBLE),
+    FIELD(qs_statistics, channel_count, SIZE),
+    {"top", QS_FIELD_INT32, offsetof(struct qs_statistics, values.top)},
+    {"zeros", QS_FIELD_UINT64, offsetof(struct qs_statistics, values.zeros)},
+    {0},
+};
+
+const struct qs_field qs_accuracy_fields[] = {
+    FIELD(qs_accuracy, known, BOOLEAN),        FIELD(qs_accuracy, cosine_error, DOUBLE),
+    FIELD(qs_accuracy, sqnr_db, DOUBLE),       FIELD(qs_accuracy, worst_channel_db, DOUBLE),
+    FIELD(qs_accuracy, worst_channel, UINT64), {0},
+};
+
+const struct qs_field qs_metrics_fields[] = {
+    FIELD(qs_metrics, samples, SIZE),      FIELD(qs_metrics, output, ACCURACY),
+    FIELD(qs_metrics, agreement, DOUBLE),  FIELD(qs_metrics, top1, DOUBLE),
+    FIELD(qs_metrics, top5, DOUBLE),       FIELD(qs_metrics, float_top1, DOUBLE),
+    FIELD(qs_metrics, float_top5, DOUBLE), {0},
+};
+
+const struct qs_field qs_plan_fields[] = {
+    FIELD(qs_plan, seed, UINT64),
+    {0},
+};
+
+/* JSON has no such numbers, so they are text that Python's float() reads. */
+static json_t *real_to_json(double value)
+{
+    if (isfinite(value))
+        return json_real(value);
+    if (isnan(value))
+        return json_string("nan");
+    return json_string(value > 0 ? "inf" : "-inf");
+}
+
+static double real_from_json(const json_t *json)
+{
+    return json_is_string(json) ? g_ascii_strtod(json_string_value(json), NULL)
+                                : json_number_value(json);
+}
+
+static json_t *field_to_json(enum qs_field_kind kind, const void *member)
+{
+    switch (kind) {
+    case QS_FIELD_BOOLEAN:
+        return json_boolean(*(const bool *)member);
+    case QS_FIELD_INT32:
+        return json_integer(*(const int32_t *)member);
+    case QS_FIELD_UINT64:
+        return json_integer((json_int_t)(*(const uint64_t *)member));
+    case QS_FIELD_SIZE:
+        return json_integer((json_int_t)(*(const size_t *)member));
+    case QS_FIELD_FLOAT:
+        return real_to_json(*(const float *)member);
+    case QS_FIELD_DOUBLE:
+        return real_to_json(*(const double *)member);
+    default:
+        return qs_record_to_json(qs_accuracy_fields, member);
+    }
+}
+
+static void field_from_json(enum qs_field_kind kind, void *member, const json_t *json)
+{
+    switch (kind) {
+    case QS_FIELD_BOOLEAN:
+        *(bool *)member = json_is_true(json);
+        break;
+    case QS_FIELD_INT32:
+        *(int32_t *)member = (int32_t)json_integer_value(json);
+        break;
+    case QS_FIELD_UINT64:
+        *(uint64_t *)member = (uint64_t)json_integer_value(json);
+        break;
+    case QS_FIELD_SIZE:
+        *(size_t *)member = (size_t)json_integer_value(json);
+        break;
+    case QS_FIELD_FLOAT:
+        *(float *)member = (float)real_from_json(json);
+        break;
+    case QS_FIELD_DOUBLE:
+        *(double *)member = real_from_json(json);
+        break;
+    default:
+        qs_record_from_json(qs_accuracy_fields, member, json);
+    }
+}
+
+json_t *qs_record_to_json(const struct qs_field *fields, const void *record)
+{
+    json_t *json = json_object();
+
+    for (const struct qs_field *field = fields; field->name; field++)
+        json_object_set_new(json, field->name,
+                            field_to_json(field->kind, (const char *)record + field->offset));
+    return json;
+}
+
+void qs_record_from_json(const struct qs_field *fields, void *record, const json_t *json)
+{
+    for (const struct qs_field *field = fields; field->name; field++) {
+        const json_t *value = json_object_get(json, field->name);
+
+        if (value)
+            field_from_json(field->kind, (char *)record + field->offset, value);
+    }
+}
+
+struct qs_layer_path qs_layer_path(size_t layer, const char *part)
+{
+    struct qs_layer_path path;
+
+    g_snprintf(path.text, sizeof path.text, "layers/%zu/%s", layer, part);
+    return path;
+}
