@@ -1,0 +1,14 @@
+pkginclude_HEADERS += include/quantscope/rewrite.h
+
+libquantscope_a_SOURCES += \
+	src/rewrite/affine.c \
+	src/rewrite/constants.c \
+	src/rewrite/editor.c \
+	src/rewrite/editor.h \
+	src/rewrite/fuse.c \
+	src/rewrite/layers.c \
+	src/rewrite/layers.h \
+	src/rewrite/outline.c \
+	src/rewrite/schedule.c \
+	src/rewrite/simplify.c \
+	src/rewrite/transposes.c

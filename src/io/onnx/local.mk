@@ -1,1 +1,24 @@
 pkginclude_HEADERS += include/quantscope/export.h include/quantscope/onnx.h
+
+libquantscope_a_SOURCES += \
+	src/io/onnx/format.h \
+	src/io/onnx/names.c \
+	src/io/onnx/parse.c \
+	src/io/onnx/parse.h \
+	src/io/onnx/read.c \
+	src/io/onnx/tensor.c \
+	src/io/onnx/upgrade.c
+
+ONNX_SCHEMA = src/io/onnx/schema.pb-c.c src/io/onnx/schema.pb-c.h
+nodist_libquantscope_a_SOURCES += $(ONNX_SCHEMA)
+BUILT_SOURCES += $(ONNX_SCHEMA)
+CLEANFILES += $(ONNX_SCHEMA)
+EXTRA_DIST += src/io/onnx/schema.proto
+
+src/io/onnx/schema.pb-c.h: $(srcdir)/src/io/onnx/schema.proto
+	$(AM_V_GEN)$(MKDIR_P) src && $(PROTOC_C) --proto_path=$(srcdir)/src --c_out=src \
+		$(srcdir)/src/io/onnx/schema.proto
+src/io/onnx/schema.pb-c.c: src/io/onnx/schema.pb-c.h
+
+check_PROGRAMS += \
+	tests/io/onnx/test_conformance

@@ -1,0 +1,44 @@
+/* What reading and writing ONNX share. */
+#ifndef QS_IO_ONNX_FORMAT_H
+#define QS_IO_ONNX_FORMAT_H
+
+#include "io/onnx/schema.pb-c.h"
+#include "ops/types.h"
+#include "quantscope/op.h"
+
+/* AttributeProto.AttributeType */
+enum qs_attribute_type {
+    QS_ATTRIBUTE_FLOAT = 1,
+    QS_ATTRIBUTE_INT = 2,
+    QS_ATTRIBUTE_STRING = 3,
+    QS_ATTRIBUTE_TENSOR = 4,
+    QS_ATTRIBUTE_FLOATS = 6,
+    QS_ATTRIBUTE_INTS = 7,
+};
+
+/* An attribute that a later opset made an input. */
+struct qs_moved_attribute {
+    const char *op; /* a prefix, so that one row covers the reductions */
+    const char *name;
+    size_t input;
+    int opset;
+};
+
+/* Ends with a NULL op. The first row that matches counts. */
+extern const struct qs_moved_attribute qs_moved_attributes[];
+
+/* External data is looked for in `folder`. */
+struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,
+                                      struct qs_error *err);
+
+/* The op that stands for an op type of the standard domain, retired ones included; or NULL. */
+const struct qs_op *qs_onnx_op_find(const char *op_type);
+/* Brings the graph's last node from that op type and opset to the newest form. May add nodes. */
+int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
+                    struct qs_error *err);
+
+/* The name that the author of a node would recognise, to be freed. `is_layer` tells whether it has
+ * weights. `bias` is the name of a constant that is added to its output, or NULL. */
+char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bias);
+
+#endif

@@ -1,0 +1,28 @@
+/* From the bytes of an ONNX file to its messages, and whether we can run what they hold. */
+#ifndef QS_IO_ONNX_PARSE_H
+#define QS_IO_ONNX_PARSE_H
+
+#include "io/onnx/format.h"
+
+struct qs_onnx_file {
+    QsOnnx__Model *model;  /* has a graph */
+    GHashTable *functions; /* private */
+    size_t budget;         /* private */
+    ProtobufCAllocator allocator;
+};
+
+/* Fails, listing them all, if the model or its subgraphs and functions use unsupported ops. */
+struct qs_onnx_file *qs_onnx_file_open(const char *path, struct qs_error *err);
+void qs_onnx_file_close(struct qs_onnx_file *file);
+typedef struct qs_onnx_file qs_onnx_file;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_onnx_file, qs_onnx_file_close)
+
+/* The model's own function that a node calls, or NULL. */
+const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
+                                              const QsOnnx__Node *node);
+/* Frees a tensor's raw bytes early, so that a large model is never in memory twice. */
+void qs_onnx_file_forget(struct qs_onnx_file *file, QsOnnx__Tensor *tensor);
+/* The version of the standard domain in a list of imports. */
+int64_t qs_onnx_standard_opset(QsOnnx__Opset *const *imports, size_t count, int64_t fallback);
+
+#endif

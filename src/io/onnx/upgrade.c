@@ -1,0 +1,173 @@
+/* Bringing nodes of older opsets to the form that the ops follow. */
+#include <string.h>
+
+#include "io/onnx/format.h"
+#include "ops/table.h"
+
+const struct qs_moved_attribute qs_moved_attributes[] = {
+    {"Clip", "min", 1, 11},     {"Clip", "max", 2, 11},       {"Pad", "pads", 1, 11},
+    {"Pad", "value", 2, 11},    {"ReduceSum", "axes", 1, 13}, {"Reduce", "axes", 1, 18},
+    {"Reshape", "shape", 1, 5}, {"Resize", "scales", 1, 9},   {"Slice", "starts", 1, 10},
+    {"Slice", "ends", 2, 10},   {"Slice", "axes", 3, 10},     {"Split", "split", 1, 13},
+    {"Squeeze", "axes", 1, 13}, {"TopK", "k", 1, 10},         {"Unsqueeze", "axes", 1, 13},
+    {NULL, NULL, 0, 0},
+};
+
+static const struct {
+    const char *retired, *successor;
+} successors[] = {
+    {"Dropout", "Identity"},
+    {"Scatter", "ScatterElements"},
+    {"Upsample", "Resize"},
+};
+
+/* These mean nothing to inference in float, and other opsets than their own reject them. */
+static const char *const idle_attributes[] = {
+    "broadcast", "consumed_inputs", "is_test",       "momentum",
+    "ratio",     "round_mode",      "saturate",      "seed",
+    "spatial",   "stash_type",      "storage_order", "training_mode",
+};
+
+const struct qs_op *qs_onnx_op_find(const char *op_type)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(successors); i++)
+        if (strcmp(op_type, successors[i].retired) == 0)
+            return qs_op_find(successors[i].successor);
+    return qs_op_find(op_type);
+}
+
+static int add_value(struct qs_graph *graph, const struct qs_node *node, const char *suffix,
+                     struct qs_tensor *constant)
+{
+    g_autofree char *name = g_strdup_printf("%s.%s", node->name, suffix);
+
+    return qs_graph_add_value(graph, name, constant);
+}
+
+static void move_attributes(struct qs_graph *graph, struct qs_node *node)
+{
+    for (const struct qs_moved_attribute *moved = qs_moved_attributes; moved->op; moved++) {
+        const struct qs_attr *attr = qs_attr_find(node, moved->name);
+        struct qs_tensor *tensor;
+
+        if (!attr || !attr->tensor || !g_str_has_prefix(node->op->name, moved->op))
+            continue;
+        tensor = attr->tensor;
+        /* Integers become lists, and floats stay as they are. */
+        tensor = tensor->dtype == QS_INT64
+                     ? qs_tensor_of(QS_INT64, 1, qs_tensor_count(tensor), tensor->data)
+                     : qs_tensor_share(tensor);
+        qs_node_set_input(node, moved->input, add_value(graph, node, moved->name, tensor));
+        qs_attr_remove(node, moved->name);
+    }
+}
+
+static void rename_mode(struct qs_node *node, const char *old, const char *present)
+{
+    if (strcmp(qs_attr_text(node, "mode", ""), old) == 0)
+        qs_attr_set_text(node, "mode", present);
+}
+
+static void upgrade_resize(const struct qs_graph *graph, struct qs_node *node, bool has_region)
+{
+    const char *mapping = "coordinate_transformation_mode";
+
+    rename_mode(node, "bilinear", "linear");
+    if (!has_region) {
+        const struct qs_tensor *scales = qs_graph_constant(graph, qs_node_input(node, 1));
+        bool shrinks = scales && qs_tensor_count(scales) &&
+                       qs_tensor_get(scales, qs_tensor_count(scales) - 1) < 1;
+
+        qs_node_set_input(node, 2, qs_node_input(node, 1));
+        qs_attr_set_text(node, mapping, "asymmetric");
+        qs_attr_set_text(node, "nearest_mode", shrinks ? "ceil" : "floor");
+    }
+    if (strcmp(qs_attr_text(node, mapping, ""), "tf_crop_and_resize") != 0)
+        qs_node_set_input(node, 1, QS_NONE);
+    /* Opset 11 had no way to omit the scales, and gave an empty list instead. */
+    if (qs_node_input(node, 3) != QS_NONE)
+        node->inputs[2] = QS_NONE;
+}
+
+static struct qs_node *add_step(struct qs_graph *graph, const struct qs_op *op, const int *inputs,
+                                size_t count, int output)
+{
+    return qs_graph_add_node(graph, graph->values[output].name, op, inputs, count, &output, 1);
+}
+
+/* Before opset 13 the axes from `axis` on were taken together. */
+static void upgrade_softmax(struct qs_graph *graph, struct qs_node *node)
+{
+    int64_t axis = qs_attr_int(node, "axis", 1);
+    int input = qs_node_input(node, 0);
+    int output = node->output_count ? node->outputs[0] : QS_NONE;
+    int flat;
+    int parts[2];
+
+    if (axis == -1 || input == QS_NONE || output == QS_NONE)
+        return;
+    flat = add_value(graph, node, "flat", NULL);
+    parts[0] = add_value(graph, node, "result", NULL);
+    parts[1] = add_value(graph, node, "shape", NULL);
+    node->inputs[0] = flat;
+    node->outputs[0] = parts[0];
+    qs_attr_remove(node, "axis");
+    qs_attr_set_int(add_step(graph, &qs_op_flatten, &input, 1, flat), "axis", axis);
+    add_step(graph, &qs_op_shape, &input, 1, parts[1]);
+    add_step(graph, &qs_op_reshape, parts, 2, output);
+}
+
+/* Indices and sizes fit in 32 bits, so only narrower casts can change a value. */
+static int upgrade_type(struct qs_node *node, const char *name, struct qs_error *err)
+{
+    const struct qs_type_info *type = qs_type_find(qs_attr_int(node, name, 0), err);
+
+    if (type && (type->dtype != QS_INT64 || type->bits >= 32 || node->op != &qs_op_cast))
+        qs_attr_set_int(node, name, qs_type_of(type->dtype));
+    return type ? 0 : -1;
+}
+
+static bool is_training(const struct qs_graph *graph, const struct qs_node *node)
+{
+    const struct qs_tensor *flag = qs_graph_constant(graph, qs_node_input(node, 2));
+
+    if (node->op == &qs_op_identity && qs_node_input(node, 2) != QS_NONE)
+        return !flag || qs_tensor_count(flag) != 1 || qs_tensor_get(flag, 0) != 0;
+    return qs_attr_int(node, "training_mode", 0) != 0;
+}
+
+int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
+                    struct qs_error *err)
+{
+    struct qs_node *node = &graph->nodes[graph->node_count - 1];
+    const struct qs_op *op = node->op;
+    const struct qs_tensor *slope = qs_graph_constant(graph, qs_node_input(node, 1));
+
+    if (is_training(graph, node))
+        return qs_error_set(
+            err, "%s in training mode is not supported; export the model for inference", op_type);
+    if ((qs_attr_int(node, "broadcast", 0) && qs_attr_find(node, "axis")) ||
+        (op == &qs_op_prelu && opset < 7 && slope && qs_tensor_count(slope) > 1))
+        return qs_error_set(err, "broadcasting as before opset 7 is not supported");
+    for (size_t i = 0; i < G_N_ELEMENTS(idle_attributes); i++)
+        qs_attr_remove(node, idle_attributes[i]);
+    move_attributes(graph, node);
+    if (op == &qs_op_identity)
+        node->input_count = MIN(node->input_count, 1);
+    if (op == &qs_op_resize)
+        upgrade_resize(graph, node, opset >= 11 && strcmp(op_type, "Upsample") != 0);
+    if (op == &qs_op_grid_sample) {
+        rename_mode(node, "bilinear", "linear");
+        rename_mode(node, "bicubic", "cubic");
+    }
+    if (op == &qs_op_roi_align && opset < 16 &&
+        !qs_attr_find(node, "coordinate_transformation_mode"))
+        qs_attr_set_text(node, "coordinate_transformation_mode", "output_half_pixel");
+    while (node->input_count && node->inputs[node->input_count - 1] == QS_NONE)
+        node->input_count--;
+    if (op == &qs_op_cast || (op == &qs_op_eye_like && qs_attr_find(node, "dtype")))
+        return upgrade_type(node, op == &qs_op_cast ? "to" : "dtype", err);
+    if (opset < 13 && (op == &qs_op_softmax || op == &qs_op_log_softmax || op == &qs_op_hardmax))
+        upgrade_softmax(graph, node);
+    return 0;
+}

@@ -1,0 +1,210 @@
+/* Mathematical functions of one number. */
+#include "ops/table.h"
+#include "ops/unary.h"
+
+static int infer_number(const struct qs_call *call, struct qs_error *err)
+{
+    qs_output_like(call->out[0], call->in[0]);
+    return call->in[0]->dtype == QS_INT64 ? 0 : qs_expect_type(call, 0, QS_FLOAT, err);
+}
+
+static int map_integers(const struct qs_call *call, int64_t (*function)(int64_t x))
+{
+    const int64_t *from = call->in[0]->data;
+    int64_t *to = call->out[0]->data;
+
+    for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
+        to[i] = function(from[i]);
+    return 0;
+}
+
+/* The lowest integer wraps to itself. */
+static int64_t negate_integer(int64_t x)
+{
+    return (int64_t)(0 - (uint64_t)x);
+}
+
+QS_INLINE float negate(float x)
+{
+    return -x;
+}
+
+static int64_t absolute_integer(int64_t x)
+{
+    return x < 0 ? negate_integer(x) : x;
+}
+
+static int64_t sign_integer(int64_t x)
+{
+    return (x > 0) - (x < 0);
+}
+
+QS_INLINE float sign(float x)
+{
+    return x > 0 || x < 0 ? copysignf(1, x) : x;
+}
+
+QS_INLINE float reciprocal(float x)
+{
+    return 1.0F / x;
+}
+
+QS_VECTORIZED static int run_neg(const struct qs_call *call, struct qs_error *err)
+{
+    return call->in[0]->dtype == QS_FLOAT ? qs_map(call, negate, err)
+                                          : map_integers(call, negate_integer);
+}
+
+const struct qs_op qs_op_neg = {QS_ELEMENTWISE("Neg", 6, 1, 1, 0), .infer = infer_number,
+                                .run = run_neg};
+
+QS_VECTORIZED static int run_abs(const struct qs_call *call, struct qs_error *err)
+{
+    return call->in[0]->dtype == QS_FLOAT ? qs_map(call, fabsf, err)
+                                          : map_integers(call, absolute_integer);
+}
+
+const struct qs_op qs_op_abs = {QS_ELEMENTWISE("Abs", 6, 1, 1, 0), .infer = infer_number,
+                                .run = run_abs};
+
+QS_VECTORIZED static int run_sign(const struct qs_call *call, struct qs_error *err)
+{
+    return call->in[0]->dtype == QS_FLOAT ? qs_map(call, sign, err)
+                                          : map_integers(call, sign_integer);
+}
+
+const struct qs_op qs_op_sign = {QS_ELEMENTWISE("Sign", 9, 1, 1, 0), .infer = infer_number,
+                                 .run = run_sign};
+
+QS_VECTORIZED static int run_reciprocal(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, reciprocal, err);
+}
+
+const struct qs_op qs_op_reciprocal = {QS_FLOAT_MAP("Reciprocal", 6, 0, run_reciprocal)};
+
+QS_VECTORIZED static int run_sqrt(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, sqrtf, err);
+}
+
+const struct qs_op qs_op_sqrt = {QS_FLOAT_MAP("Sqrt", 6, 0, run_sqrt)};
+
+QS_VECTORIZED static int run_exp(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, qs_exp, err);
+}
+
+const struct qs_op qs_op_exp = {QS_FLOAT_MAP("Exp", 6, 0, run_exp)};
+
+QS_VECTORIZED static int run_erf(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, qs_erf, err);
+}
+
+const struct qs_op qs_op_erf = {QS_FLOAT_MAP("Erf", 9, 0, run_erf)};
+
+QS_VECTORIZED static int run_floor(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, floorf, err);
+}
+
+const struct qs_op qs_op_floor = {QS_FLOAT_MAP("Floor", 6, 0, run_floor)};
+
+QS_VECTORIZED static int run_ceil(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, ceilf, err);
+}
+
+const struct qs_op qs_op_ceil = {QS_FLOAT_MAP("Ceil", 6, 0, run_ceil)};
+
+QS_VECTORIZED static int run_round(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, nearbyintf, err);
+}
+
+const struct qs_op qs_op_round = {QS_FLOAT_MAP("Round", 11, 0, run_round)};
+
+static int run_log(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, logf, err);
+}
+
+const struct qs_op qs_op_log = {QS_FLOAT_MAP("Log", 6, 0, run_log)};
+
+static int run_sin(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, sinf, err);
+}
+
+const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin)};
+
+static int run_cos(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, cosf, err);
+}
+
+const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos)};
+
+static int run_tan(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, tanf, err);
+}
+
+const struct qs_op qs_op_tan = {QS_FLOAT_MAP("Tan", 7, 0, run_tan)};
+
+static int run_asin(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, asinf, err);
+}
+
+const struct qs_op qs_op_asin = {QS_FLOAT_MAP("Asin", 7, 0, run_asin)};
+
+static int run_acos(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, acosf, err);
+}
+
+const struct qs_op qs_op_acos = {QS_FLOAT_MAP("Acos", 7, 0, run_acos)};
+
+static int run_atan(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, atanf, err);
+}
+
+const struct qs_op qs_op_atan = {QS_FLOAT_MAP("Atan", 7, 0, run_atan)};
+
+static int run_sinh(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, sinhf, err);
+}
+
+const struct qs_op qs_op_sinh = {QS_FLOAT_MAP("Sinh", 9, 0, run_sinh)};
+
+static int run_cosh(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, coshf, err);
+}
+
+const struct qs_op qs_op_cosh = {QS_FLOAT_MAP("Cosh", 9, 0, run_cosh)};
+
+static int run_asinh(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, asinhf, err);
+}
+
+const struct qs_op qs_op_asinh = {QS_FLOAT_MAP("Asinh", 9, 0, run_asinh)};
+
+static int run_acosh(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, acoshf, err);
+}
+
+const struct qs_op qs_op_acosh = {QS_FLOAT_MAP("Acosh", 9, 0, run_acosh)};
+
+static int run_atanh(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, atanhf, err);
+}
+
+const struct qs_op qs_op_atanh = {QS_FLOAT_MAP("Atanh", 9, 0, run_atanh)};

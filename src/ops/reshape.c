@@ -1,0 +1,234 @@
+/* Ops that read or change a shape and leave the elements in their order. */
+#include <string.h>
+
+#include "base/memory.h"
+#include "ops/common.h"
+#include "ops/table.h"
+
+static int run_copy(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_tensor flat = *call->in[0];
+
+    (void)err;
+    flat.data = call->out[0]->data;
+    flat.channels_last = call->out[0]->channels_last;
+    qs_tensor_assign(&flat, call->in[0]);
+    return 0;
+}
+
+/* Channels-last memory can stay as it is if only the spatial axes are regrouped. */
+static int set_reshaped(const struct qs_call *call, const struct qs_shape *shape)
+{
+    const struct qs_tensor *input = call->in[0];
+
+    qs_output_set(call->out[0], input->dtype, shape);
+    call->out[0]->channels_last = input->channels_last && shape->rank >= 3 &&
+                                  shape->dim[0] == input->shape.dim[0] &&
+                                  shape->dim[1] == input->shape.dim[1];
+    return 0;
+}
+
+static int infer_identity(const struct qs_call *call, struct qs_error *err)
+{
+    (void)err;
+    return set_reshaped(call, &call->in[0]->shape);
+}
+
+const struct qs_op qs_op_identity = {
+    .name = "Identity",
+    .since = 1,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .layout = QS_LAYOUT_ANY,
+    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK | QS_OP_HOMOGENEOUS,
+    .infer = infer_identity,
+    .run = run_copy,
+};
+
+static int infer_reshape(const struct qs_call *call, struct qs_error *err)
+{
+    const struct qs_shape *from = &call->in[0]->shape;
+    bool zero_copies = qs_attr_int(call->node, "allowzero", 0) == 0;
+    struct qs_list sizes;
+    struct qs_shape shape;
+    int open = -1;
+
+    if (qs_list_input(call, 1, &sizes, err) < 0)
+        return -1;
+    for (int i = 0; i < sizes.count; i++) {
+        if (sizes.at[i] == 0 && zero_copies && i < from->rank) {
+            sizes.at[i] = (int64_t)from->dim[i];
+        } else if (sizes.at[i] == -1 && open < 0) {
+            sizes.at[i] = 1;
+            open = i;
+        }
+    }
+    if (qs_list_to_shape(&sizes, &shape, err) < 0)
+        return -1;
+    if (open >= 0)
+        shape.dim[open] = qs_shape_count(from) / MAX(qs_shape_count(&shape), 1);
+    if (qs_shape_count(&shape) == qs_shape_count(from))
+        return set_reshaped(call, &shape);
+    if (open >= 0)
+        shape.dim[open] = QS_DYNAMIC;
+    return qs_error_set(err, "cannot reshape %s to %s", qs_shape_text(from).text,
+                        qs_shape_text(&shape).text);
+}
+
+const struct qs_op qs_op_reshape = {
+    .name = "Reshape",
+    .since = 5,
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .layout = QS_LAYOUT_ANY,
+    .traits = QS_OP_SELECTS,
+    .infer = infer_reshape,
+    .run = run_copy,
+};
+
+static int infer_flatten(const struct qs_call *call, struct qs_error *err)
+{
+    const struct qs_shape *from = &call->in[0]->shape;
+    int64_t wanted = qs_attr_int(call->node, "axis", 1);
+    int axis = wanted == from->rank ? from->rank : qs_axis(wanted, from->rank, err);
+
+    if (axis < 0)
+        return -1;
+    return set_reshaped(
+        call, &(struct qs_shape){
+                  2, {qs_shape_product(from, 0, axis), qs_shape_product(from, axis, from->rank)}});
+}
+
+const struct qs_op qs_op_flatten = {
+    .name = "Flatten",
+    .since = 11,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .layout = QS_LAYOUT_ANY,
+    .traits = QS_OP_SELECTS,
+    .infer = infer_flatten,
+    .run = run_copy,
+};
+
+static int infer_squeeze(const struct qs_call *call, struct qs_error *err)
+{
+    const struct qs_shape *from = &call->in[0]->shape;
+    struct qs_shape shape = {0};
+    struct qs_list axes;
+    int mask =
+        qs_list_input(call, 1, &axes, err) < 0 ? -1 : qs_list_to_axes(&axes, from->rank, err);
+
+    if (mask < 0)
+        return -1;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (mask ? !(mask & 1 << axis) : from->dim[axis] != 1)
+            shape.dim[shape.rank++] = from->dim[axis];
+        else if (from->dim[axis] != 1)
+            return qs_error_set(err, "cannot squeeze axis %d of %s", axis,
+                                qs_shape_text(from).text);
+    }
+    return set_reshaped(call, &shape);
+}
+
+const struct qs_op qs_op_squeeze = {
+    .name = "Squeeze",
+    .since = 13,
+    .min_inputs = 1,
+    .max_inputs = 2,
+    .layout = QS_LAYOUT_ANY,
+    .traits = QS_OP_SELECTS,
+    .infer = infer_squeeze,
+    .run = run_copy,
+};
+
+static int infer_unsqueeze(const struct qs_call *call, struct qs_error *err)
+{
+    const size_t *next = call->in[0]->shape.dim;
+    struct qs_shape shape = {0};
+    struct qs_list axes;
+    int mask;
+
+    if (qs_list_input(call, 1, &axes, err) < 0 ||
+        qs_expect_rank(call->in[0], 0, QS_MAX_RANK - axes.count, err) < 0)
+        return -1;
+    shape.rank = call->in[0]->shape.rank + axes.count;
+    mask = qs_list_to_axes(&axes, shape.rank, err);
+    if (mask < 0)
+        return -1;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dim[axis] = mask & 1 << axis ? 1 : *next++;
+    return set_reshaped(call, &shape);
+}
+
+const struct qs_op qs_op_unsqueeze = {
+    .name = "Unsqueeze",
+    .since = 13,
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .layout = QS_LAYOUT_ANY,
+    .traits = QS_OP_SELECTS,
+    .infer = infer_unsqueeze,
+    .run = run_copy,
+};
+
+static int64_t shape_bound(const struct qs_call *call, const char *name, int64_t fallback)
+{
+    int64_t rank = call->in[0]->shape.rank;
+    int64_t bound = qs_attr_int(call->node, name, fallback);
+
+    return bound < 0 ? MAX(bound + rank, 0) : MIN(bound, rank);
+}
+
+static int infer_shape(const struct qs_call *call, struct qs_error *err)
+{
+    int64_t count = shape_bound(call, "end", QS_MAX_RANK) - shape_bound(call, "start", 0);
+
+    (void)err;
+    qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){1, {(size_t)MAX(count, 0)}});
+    return 0;
+}
+
+static int run_shape(const struct qs_call *call, struct qs_error *err)
+{
+    const size_t *dims = call->in[0]->shape.dim + shape_bound(call, "start", 0);
+    int64_t *to = call->out[0]->data;
+
+    (void)err;
+    for (size_t i = 0; i < call->out[0]->shape.dim[0]; i++)
+        to[i] = (int64_t)dims[i];
+    return 0;
+}
+
+const struct qs_op qs_op_shape = {
+    .name = "Shape",
+    .since = 1,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .layout = QS_LAYOUT_ANY,
+    .infer = infer_shape,
+    .run = run_shape,
+};
+
+static int infer_size(const struct qs_call *call, struct qs_error *err)
+{
+    (void)err;
+    qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){0});
+    return 0;
+}
+
+static int run_size(const struct qs_call *call, struct qs_error *err)
+{
+    (void)err;
+    qs_tensor_put(call->out[0], 0, (double)qs_tensor_count(call->in[0]));
+    return 0;
+}
+
+const struct qs_op qs_op_size = {
+    .name = "Size",
+    .since = 1,
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .layout = QS_LAYOUT_ANY,
+    .infer = infer_size,
+    .run = run_size,
+};

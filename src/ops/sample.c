@@ -1,0 +1,280 @@
+/* Sampling images at coordinates that come from data. */
+#include <math.h>
+
+#include "base/vector.h"
+#include "ops/common.h"
+#include "ops/cubic.h"
+#include "ops/table.h"
+
+/* One sample of a channels-last tensor. */
+struct image {
+    const float *data;
+    int64_t size[2]; /* height, width */
+    size_t channels;
+};
+
+static struct image image_of(const struct qs_tensor *tensor, size_t sample)
+{
+    const size_t *dim = tensor->shape.dim;
+
+    return (struct image){(const float *)tensor->data + sample * dim[1] * dim[2] * dim[3],
+                          {(int64_t)dim[2], (int64_t)dim[3]},
+                          dim[1]};
+}
+
+static const float *pixel(const struct image *image, int64_t y, int64_t x)
+{
+    return image->data + (size_t)(y * image->size[1] + x) * image->channels;
+}
+
+static int expect_images(const struct qs_call *call, struct qs_error *err)
+{
+    if (qs_expect_type(call, 0, QS_FLOAT, err) < 0 || qs_expect_type(call, 1, QS_FLOAT, err) < 0 ||
+        qs_expect_rank(call->in[0], 4, 4, err) < 0)
+        return -1;
+    return qs_shape_product(&call->in[0]->shape, 1, 4) ? 0
+                                                       : qs_error_set(err, "the images are empty");
+}
+
+/* The places along one axis that a sample mixes; those outside the image are left out. */
+struct taps {
+    int count;
+    int64_t place[4];
+    float weight[4];
+};
+
+QS_VECTORIZED static void add_sample(const struct image *image, const struct taps *rows,
+                                     const struct taps *columns, float share, float *restrict to)
+{
+    for (int y = 0; y < rows->count; y++) {
+        for (int x = 0; x < columns->count; x++) {
+            const float *from = pixel(image, rows->place[y], columns->place[x]);
+            float weight = share * rows->weight[y] * columns->weight[x];
+
+            for (size_t c = 0; c < image->channels; c++)
+                to[c] += weight * from[c];
+        }
+    }
+}
+
+enum kernel {
+    LINEAR,
+    NEAREST,
+    CUBIC
+};
+static const char *const kernels[] = {"linear", "nearest", "cubic", NULL};
+
+enum border {
+    ZEROS,
+    EDGE,
+    REFLECTION
+};
+static const char *const borders[] = {"zeros", "border", "reflection", NULL};
+
+struct sampler {
+    int kernel, border;
+    bool align_corners;
+};
+
+static int read_sampler(const struct qs_node *node, struct sampler *sampler, struct qs_error *err)
+{
+    *sampler = (struct sampler){qs_choice_attr(node, "mode", kernels, err),
+                                qs_choice_attr(node, "padding_mode", borders, err),
+                                qs_attr_int(node, "align_corners", 0) != 0};
+    return sampler->kernel < 0 || sampler->border < 0 ? -1 : 0;
+}
+
+static float bring_inside(const struct sampler *sampler, float x, float size)
+{
+    float margin = sampler->align_corners ? 0 : 0.5F;
+    float span = size - 1 + 2 * margin;
+
+    if (sampler->border == REFLECTION && span > 0)
+        x = span - fabsf(fmodf(fabsf(x + margin), 2 * span) - span) - margin;
+    return sampler->border == ZEROS ? x : qs_clamp(x, 0, size - 1);
+}
+
+static struct taps grid_taps(const struct sampler *sampler, float coordinate, int64_t length)
+{
+    static const int counts[] = {[LINEAR] = 2, [NEAREST] = 1, [CUBIC] = 4};
+    float size = (float)length;
+    float x = sampler->align_corners ? (coordinate + 1) / 2 * (size - 1)
+                                     : ((coordinate + 1) * size - 1) / 2;
+    struct taps taps = {0};
+    float first;
+
+    if (sampler->kernel != CUBIC)
+        x = bring_inside(sampler, x, size);
+    first =
+        sampler->kernel == NEAREST ? nearbyintf(x) : floorf(x) - (float)(sampler->kernel == CUBIC);
+    for (int i = 0; i < counts[sampler->kernel]; i++) {
+        float distance = sampler->kernel == NEAREST ? 0 : fabsf(first + (float)i - x);
+        int64_t place = qs_truncate(bring_inside(sampler, first + (float)i, size));
+
+        if (place >= 0 && place < length) {
+            taps.place[taps.count] = place;
+            taps.weight[taps.count++] =
+                sampler->kernel == CUBIC ? qs_cubic_weight(distance, -0.75F) : 1 - distance;
+        }
+    }
+    return taps;
+}
+
+static int infer_grid_sample(const struct qs_call *call, struct qs_error *err)
+{
+    const size_t *images = call->in[0]->shape.dim;
+    const struct qs_shape *grid = &call->in[1]->shape;
+    struct sampler sampler;
+
+    if (expect_images(call, err) < 0 || read_sampler(call->node, &sampler, err) < 0)
+        return -1;
+    if (grid->rank != 4 || grid->dim[0] != images[0] || grid->dim[3] != 2)
+        return qs_error_set(err, "a grid of shape %s does not fit the images",
+                            qs_shape_text(grid).text);
+    qs_output_set(call->out[0], QS_FLOAT,
+                  &(struct qs_shape){4, {images[0], images[1], grid->dim[1], grid->dim[2]}});
+    call->out[0]->channels_last = true;
+    return 0;
+}
+
+static int run_grid_sample(const struct qs_call *call, struct qs_error *err)
+{
+    const struct qs_tensor *grid = call->in[1];
+    const float *point = grid->data;
+    float *to = call->out[0]->data;
+    struct sampler sampler;
+
+    if (read_sampler(call->node, &sampler, err) < 0)
+        return -1;
+    qs_tensor_fill(call->out[0], NULL);
+    for (size_t n = 0; n < grid->shape.dim[0]; n++) {
+        struct image image = image_of(call->in[0], n);
+
+        for (size_t i = grid->shape.dim[1] * grid->shape.dim[2]; i > 0; i--, point += 2) {
+            struct taps rows = grid_taps(&sampler, point[1], image.size[0]);
+            struct taps columns = grid_taps(&sampler, point[0], image.size[1]);
+
+            add_sample(&image, &rows, &columns, 1, to);
+            to += image.channels;
+        }
+    }
+    return 0;
+}
+
+const struct qs_op qs_op_grid_sample = {
+    .name = "GridSample",
+    .since = 20,
+    .min_inputs = 2,
+    .max_inputs = 2,
+    .layout = QS_LAYOUT_CHANNELS_LAST,
+    .traits = QS_OP_KEEPS_RANK,
+    .infer = infer_grid_sample,
+    .run = run_grid_sample,
+};
+
+#define MOST_SAMPLES 1024 /* along one axis of one bin */
+
+/* A box along one axis, cut into bins that are each sampled evenly. */
+struct bins {
+    float start, size;
+    int64_t samples;
+};
+
+static struct bins bins_of(const struct qs_node *node, float start, float end, size_t count,
+                           bool half_pixel)
+{
+    float scale = qs_attr_float(node, "spatial_scale", 1);
+    int64_t samples = qs_attr_int(node, "sampling_ratio", 0);
+    float size =
+        (half_pixel ? (end - start) * scale : fmaxf((end - start) * scale, 1)) / (float)count;
+
+    if (samples <= 0)
+        samples = qs_truncate(ceilf(size));
+    return (struct bins){start * scale - (half_pixel ? 0.5F : 0), size,
+                         CLAMP(samples, 0, MOST_SAMPLES)};
+}
+
+static struct taps bin_taps(const struct bins *bins, size_t bin, int64_t sample, int64_t length)
+{
+    float x =
+        bins->start + bins->size * ((float)bin + ((float)sample + 0.5F) / (float)bins->samples);
+    float inside = qs_clamp(x, 0, (float)(length - 1));
+    int64_t low = MIN(qs_truncate(inside), length - 1);
+
+    return (struct taps){x >= -1 && x <= (float)length ? 2 : 0,
+                         {low, MIN(low + 1, length - 1)},
+                         {1 - (inside - (float)low), inside - (float)low}};
+}
+
+static int read_half_pixel(const struct qs_node *node, struct qs_error *err)
+{
+    int mapping = qs_choice_attr(node, "coordinate_transformation_mode",
+                                 (const char *[]){"half_pixel", "output_half_pixel", NULL}, err);
+
+    return mapping < 0 ? -1 : mapping == 0;
+}
+
+static int infer_roi_align(const struct qs_call *call, struct qs_error *err)
+{
+    size_t boxes = qs_tensor_count(call->in[2]);
+    struct qs_list sizes = {4,
+                            {(int64_t)boxes, (int64_t)call->in[0]->shape.dim[1],
+                             qs_attr_int(call->node, "output_height", 1),
+                             qs_attr_int(call->node, "output_width", 1)}};
+
+    call->out[0]->dtype = QS_FLOAT;
+    call->out[0]->channels_last = true;
+    if (expect_images(call, err) < 0 || qs_expect_count(call, 1, 4 * boxes, err) < 0 ||
+        qs_expect_type(call, 2, QS_INT64, err) < 0 || read_half_pixel(call->node, err) < 0 ||
+        qs_choice_attr(call->node, "mode", (const char *[]){"avg", NULL}, err) < 0)
+        return -1;
+    return qs_list_to_shape(&sizes, &call->out[0]->shape, err);
+}
+
+static void average_bin(const struct image *image, const struct bins bins[2], size_t row,
+                        size_t column, float *to)
+{
+    for (int64_t y = 0; y < bins[0].samples; y++) {
+        struct taps rows = bin_taps(&bins[0], row, y, image->size[0]);
+
+        for (int64_t x = 0; x < bins[1].samples; x++) {
+            struct taps columns = bin_taps(&bins[1], column, x, image->size[1]);
+
+            add_sample(image, &rows, &columns, 1 / (float)(bins[0].samples * bins[1].samples), to);
+        }
+    }
+}
+
+static int run_roi_align(const struct qs_call *call, struct qs_error *err)
+{
+    const size_t *dim = call->out[0]->shape.dim;
+    bool half_pixel = read_half_pixel(call->node, err) == 1;
+    const float *box = call->in[1]->data;
+    float *to = call->out[0]->data;
+
+    qs_tensor_fill(call->out[0], NULL);
+    for (size_t n = 0; n < dim[0]; n++, box += 4) {
+        size_t sample = (size_t)((const int64_t *)call->in[2]->data)[n];
+        struct bins bins[] = {bins_of(call->node, box[1], box[3], dim[2], half_pixel),
+                              bins_of(call->node, box[0], box[2], dim[3], half_pixel)};
+        struct image image;
+
+        if (sample >= call->in[0]->shape.dim[0])
+            return qs_error_set(err, "box %zu names an image outside the batch", n);
+        image = image_of(call->in[0], sample);
+        for (size_t bin = 0; bin < dim[2] * dim[3]; bin++, to += image.channels)
+            average_bin(&image, bins, bin / dim[3], bin % dim[3], to);
+    }
+    return 0;
+}
+
+const struct qs_op qs_op_roi_align = {
+    .name = "RoiAlign",
+    .since = 16,
+    .min_inputs = 3,
+    .max_inputs = 3,
+    .layout = QS_LAYOUT_CHANNELS_LAST,
+    .traits = QS_OP_KEEPS_RANK,
+    .infer = infer_roi_align,
+    .run = run_roi_align,
+};

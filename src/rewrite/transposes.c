@@ -1,0 +1,130 @@
+/* Moving Transposes towards the outputs, so that those around channels-last layers cancel. */
+#include <string.h>
+
+#include "ops/common.h"
+#include "quantscope/exec.h"
+#include "rewrite/editor.h"
+
+/* False unless a Transpose with a valid 'perm' writes the value. */
+static bool order_of(const struct qs_editor *editor, int value, struct qs_list *order)
+{
+    int node = qs_edit_producer(editor, value, &qs_op_transpose);
+    struct qs_error ignored;
+
+    return node != QS_NONE &&
+           qs_list_attr(qs_edit_node(editor, node), "perm", order, &ignored) == 0 &&
+           order->count > 0 && order->count <= QS_MAX_RANK &&
+           qs_list_to_axes(order, order->count, &ignored) >= 0;
+}
+
+static bool same_order(const struct qs_list *a, const struct qs_list *b)
+{
+    return a->count == b->count && memcmp(a->at, b->at, (size_t)a->count * sizeof *a->at) == 0;
+}
+
+static int before_transpose(const struct qs_editor *editor, int value)
+{
+    return qs_edit_input(editor, qs_edit_usage(editor, value)->producer, 0);
+}
+
+int qs_merge_transposes(struct qs_editor *editor, int node)
+{
+    int input = qs_edit_input(editor, node, 0);
+    struct qs_list outer;
+    struct qs_list inner;
+    struct qs_list unchanged;
+
+    if (!order_of(editor, qs_edit_node(editor, node)->outputs[0], &outer))
+        return 0;
+    unchanged = qs_list_counting(outer.count);
+    if (same_order(&outer, &unchanged)) {
+        qs_edit_become(editor, node, &qs_op_identity, &input, 1);
+        return 1;
+    }
+    if (!order_of(editor, input, &inner) || inner.count != outer.count)
+        return 0;
+    for (int axis = 0; axis < outer.count; axis++)
+        outer.at[axis] = inner.at[outer.at[axis]];
+    qs_attr_set_ints(qs_edit_node(editor, node), "perm", outer.at, (size_t)outer.count);
+    qs_edit_set_input(editor, node, 0, before_transpose(editor, input));
+    return 1;
+}
+
+/* The constant that the given transposition turns into this one. */
+static struct qs_tensor *untranspose(const struct qs_tensor *constant, const struct qs_list *order,
+                                     struct qs_error *err)
+{
+    int missing = order->count - constant->shape.rank;
+    struct qs_shape shape = {.rank = order->count};
+    ptrdiff_t from[QS_MAX_RANK] = {0};
+    ptrdiff_t own[QS_MAX_RANK];
+    struct qs_tensor *result;
+
+    qs_tensor_strides(constant, own);
+    for (int axis = 0; axis < order->count; axis++) {
+        shape.dim[order->at[axis]] = axis < missing ? 1 : constant->shape.dim[axis - missing];
+        from[order->at[axis]] = axis < missing ? 0 : own[axis - missing];
+    }
+    result = qs_tensor_new(constant->dtype, &shape, err);
+    if (result) {
+        qs_tensor_strides(result, own);
+        qs_strided_copy(result->data, own, constant->data, from, &shape,
+                        qs_dtype_size(constant->dtype));
+    }
+    return result;
+}
+
+/* True if some inputs are transposed, all in the same order, and the others are constants. */
+static bool common_order(const struct qs_editor *editor, int node, struct qs_list *order)
+{
+    int widest_constant = 0;
+
+    order->count = 0;
+    for (size_t i = 0; i < qs_edit_node(editor, node)->input_count; i++) {
+        int value = qs_edit_input(editor, node, i);
+        const struct qs_tensor *constant = qs_graph_constant(editor->graph, value);
+        struct qs_list own;
+
+        if (constant)
+            widest_constant = MAX(widest_constant, constant->shape.rank);
+        if (constant || value == QS_NONE)
+            continue;
+        if (!order_of(editor, value, &own) || (order->count && !same_order(order, &own)))
+            return false;
+        *order = own;
+    }
+    return order->count > 0 && widest_constant <= order->count;
+}
+
+int qs_sink_transpose(struct qs_editor *editor, int index)
+{
+    struct qs_node *node = qs_edit_node(editor, index);
+    bool joins = node->op == &qs_op_concat;
+    struct qs_list order;
+
+    if (!(joins || node->op->traits & QS_OP_ELEMENTWISE) || !common_order(editor, index, &order))
+        return 0;
+    if (joins) {
+        int axis = qs_axis(qs_attr_int(node, "axis", 1), order.count, editor->err);
+
+        if (axis < 0)
+            return -1;
+        qs_attr_set_int(node, "axis", order.at[axis]);
+    }
+    for (size_t i = 0; i < node->input_count; i++) {
+        int value = qs_edit_input(editor, index, i);
+        struct qs_tensor *constant = qs_graph_constant(editor->graph, value);
+
+        if (!constant && value != QS_NONE) {
+            qs_edit_set_input(editor, index, i, before_transpose(editor, value));
+        } else if (constant && qs_tensor_count(constant) != 1) {
+            constant = untranspose(constant, &order, editor->err);
+            if (!constant)
+                return -1;
+            qs_edit_set_constant(editor, index, i, "operand", constant);
+        }
+    }
+    node = qs_edit_node(editor, qs_edit_insert_after(editor, index, &qs_op_transpose, QS_NONE));
+    qs_attr_set_ints(node, "perm", order.at, (size_t)order.count);
+    return 1;
+}
