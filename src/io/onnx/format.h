@@ -18,7 +18,7 @@ enum qs_attribute_type {
 
 /* An attribute that a later opset made an input. */
 struct qs_moved_attribute {
-    const char *op; /* a prefix, so that one row covers the reductions */
+    const char *op; /* or "Reduce" for every reduction */
     const char *name;
     size_t input;
     int opset;
@@ -26,6 +26,7 @@ struct qs_moved_attribute {
 
 /* Ends with a NULL op. The first row that matches counts. */
 extern const struct qs_moved_attribute qs_moved_attributes[];
+bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op);
 
 /* External data is looked for in `folder`. */
 struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,

@@ -1,10 +1,19 @@
 pkginclude_HEADERS += include/quantscope/export.h include/quantscope/onnx.h
 
 libquantscope_a_SOURCES += \
+	src/io/onnx/builder.c \
+	src/io/onnx/builder.h \
+	src/io/onnx/deployment.c \
+	src/io/onnx/deployment.h \
+	src/io/onnx/export.c \
 	src/io/onnx/format.h \
+	src/io/onnx/lower.c \
+	src/io/onnx/lower.h \
 	src/io/onnx/names.c \
 	src/io/onnx/parse.c \
 	src/io/onnx/parse.h \
+	src/io/onnx/qdq.c \
+	src/io/onnx/qdq.h \
 	src/io/onnx/read.c \
 	src/io/onnx/tensor.c \
 	src/io/onnx/upgrade.c

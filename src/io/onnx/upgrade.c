@@ -13,6 +13,12 @@ const struct qs_moved_attribute qs_moved_attributes[] = {
     {NULL, NULL, 0, 0},
 };
 
+bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op)
+{
+    return strcmp(moved->op, g_str_has_prefix(op->name, "Reduce") ? "Reduce" : op->name) == 0 ||
+           strcmp(moved->op, op->name) == 0;
+}
+
 static const struct {
     const char *retired, *successor;
 } successors[] = {
@@ -50,7 +56,7 @@ static void move_attributes(struct qs_graph *graph, struct qs_node *node)
         const struct qs_attr *attr = qs_attr_find(node, moved->name);
         struct qs_tensor *tensor;
 
-        if (!attr || !attr->tensor || !g_str_has_prefix(node->op->name, moved->op))
+        if (!attr || !attr->tensor || !qs_moved_attribute_applies(moved, node->op))
             continue;
         tensor = attr->tensor;
         /* Integers become lists, and floats stay as they are. */

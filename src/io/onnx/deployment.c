@@ -1,0 +1,263 @@
+#include "io/onnx/deployment.h"
+
+#include <math.h>
+
+#include "ops/table.h"
+
+/* ONNX Runtime's way: a kernel is integer if it lies between DQ and Q. TensorRT looks at inputs. */
+static bool fuses_outputs(const struct qs_deployment *d)
+{
+    return d->quantizer->plan->target->quantizes_outputs;
+}
+
+static int if_quantizer(const struct qs_deployment *d, int node)
+{
+    return node != QS_NONE && d->graph->nodes[node].op == &qs_op_quantize ? node : QS_NONE;
+}
+
+static int quantizer_before(const struct qs_deployment *d, int value)
+{
+    return if_quantizer(d, d->links[value].producer);
+}
+
+static int sole_reader(const struct qs_deployment *d, int node)
+{
+    return qs_link_sole_reader(&d->links[d->graph->nodes[node].outputs[0]]);
+}
+
+static struct qs_stage stage_of(const struct qs_deployment *d, int index)
+{
+    const struct qs_node *node = &d->graph->nodes[index];
+    struct qs_stage stage;
+
+    if (!node->op->stage || !node->op->stage(d->graph, node, &stage))
+        stage = (struct qs_stage){.kind = QS_STAGE_ADD};
+    return stage;
+}
+
+static enum qs_onnx_type type_of(const struct qs_deployment *d, int quantizer)
+{
+    struct qs_grid grid = stage_of(d, quantizer).grid;
+
+    return qs_code_type(grid.lowest, grid.highest, 8);
+}
+
+static bool is_wide(const struct qs_deployment *d, int quantizer)
+{
+    return qs_code_bits(type_of(d, quantizer)) > 8;
+}
+
+bool qs_deployment_absorbs(const struct qs_deployment *d, int node)
+{
+    int quantizer;
+
+    if (node == QS_NONE || !fuses_outputs(d) || stage_of(d, node).kind != QS_STAGE_CLAMP)
+        return false;
+    quantizer = if_quantizer(d, sole_reader(d, node));
+    /* Two quantizers in a row would be merged into one with another grid. */
+    return quantizer != QS_NONE && !is_wide(d, quantizer) &&
+           quantizer_before(d, d->graph->nodes[node].inputs[0]) == QS_NONE;
+}
+
+static int32_t code_of(const struct qs_grid *grid, float x)
+{
+    float level = nearbyintf(x / grid->step) + (float)grid->zero_point;
+
+    return (int32_t)CLAMP(level, (float)grid->lowest, (float)grid->highest);
+}
+
+struct qs_activation qs_deployment_activation(const struct qs_deployment *d, int node, int *input)
+{
+    struct qs_grid grid = stage_of(d, node).grid;
+    struct qs_activation activation = {grid, type_of(d, node),
+                                       fuses_outputs(d) && !is_wide(d, node)};
+    int before = d->links[d->graph->nodes[node].inputs[0]].producer;
+
+    *input = d->graph->nodes[node].inputs[0];
+    if (qs_deployment_absorbs(d, before)) {
+        /* Rounding keeps order, so clamping before it is clamping to the rounded bounds after. */
+        activation.grid.lowest = code_of(&grid, stage_of(d, before).low);
+        activation.grid.highest = code_of(&grid, stage_of(d, before).high);
+        *input = d->graph->nodes[before].inputs[0];
+    }
+    return activation;
+}
+
+static const struct qs_node *node_of(const struct qs_deployment *d, size_t layer)
+{
+    return &d->graph->nodes[d->simulation->layer_nodes[layer]];
+}
+
+static const struct qs_fit *fit_of(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_fit *fit = d->quantizer->layers[layer].fit;
+
+    return fit && qs_layer_weight_bits(d->quantizer, layer) != QS_FLOAT_BITS ? fit : NULL;
+}
+
+bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
+                              struct qs_parameters *parameters)
+{
+    const struct qs_node *node = node_of(d, layer);
+    int input = quantizer_before(d, node->inputs[0]);
+    bool integer_bias = d->quantizer->plan->target->integer_bias && input != QS_NONE;
+
+    *parameters = (struct qs_parameters){
+        .name = node->name,
+        .fit = fit_of(d, layer),
+        .rows = &d->quantizer->layers[layer].rows,
+        .weight = qs_graph_constant(d->graph, node->inputs[1]),
+        .float_weight = d->options.float_weights,
+        .input_step = integer_bias ? stage_of(d, input).grid.step : 0,
+    };
+    return parameters->fit != NULL;
+}
+
+static bool zero_points_equal(const struct qs_fit *fit, int16_t wanted)
+{
+    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
+        if (fit->zero_points[i] != wanted)
+            return false;
+    return true;
+}
+
+static bool is_convolution(const struct qs_deployment *d, size_t layer)
+{
+    return node_of(d, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
+}
+
+/* ONNX Runtime's integer convolution fails on these when it is first run. */
+static bool has_mixed_zero_points(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_fit *fit = fit_of(d, layer);
+
+    return fit && is_convolution(d, layer) && !zero_points_equal(fit, fit->zero_points[0]);
+}
+
+/* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
+bool qs_deployment_must_isolate(const struct qs_deployment *d, size_t layer)
+{
+    struct qs_parameters parameters;
+
+    if (!fuses_outputs(d) || quantizer_before(d, node_of(d, layer)->inputs[0]) == QS_NONE)
+        return false;
+    if (!qs_deployment_parameters(d, layer, &parameters))
+        return parameters.weight != NULL;
+    return has_mixed_zero_points(d, layer) ||
+           (parameters.fit->blocks == 1 && !qs_bias_is_integer(&parameters));
+}
+
+static const char *operand_obstacle(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_node *node = node_of(d, layer);
+    const struct qs_fit *fit = fit_of(d, layer);
+    int inputs[] = {quantizer_before(d, node->inputs[0]), quantizer_before(d, node->inputs[1])};
+
+    if (!fit && qs_graph_constant(d->graph, node->inputs[1]))
+        return "its weights are float";
+    if (fit && fit->blocks > 1)
+        return "blocked weights are multiplied in float";
+    if (inputs[0] == QS_NONE || (!fit && inputs[1] == QS_NONE))
+        return "its input is float";
+    if (is_wide(d, inputs[0]) ||
+        (fit ? qs_code_bits(qs_weight_type(fit)) > 8 : is_wide(d, inputs[1])))
+        return "there is no kernel for more than 8 bits";
+    return NULL;
+}
+
+static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_node *node = node_of(d, layer);
+    int next = sole_reader(d, d->simulation->layer_nodes[layer]);
+    int output = if_quantizer(d, qs_deployment_absorbs(d, next) ? sole_reader(d, next) : next);
+
+    if (node->op == &qs_op_conv_transpose)
+        return "the runtime has no integer ConvTranspose";
+    if (has_mixed_zero_points(d, layer))
+        return "its channels have different zero points";
+    if (qs_deployment_must_isolate(d, layer) ||
+        (!fit_of(d, layer) && qs_node_input(node, 2) != QS_NONE))
+        return "its bias is float";
+    if (output == QS_NONE)
+        return node->op->linear->needs_quantized_output ? "its output is read as float" : NULL;
+    if (is_wide(d, output) && (node->op != &qs_op_matmul || qs_node_input(node, 2) == QS_NONE))
+        return "its output has more than 8 bits";
+    return NULL;
+}
+
+struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t layer)
+{
+    const char *reason = operand_obstacle(d, layer);
+
+    if (!reason && fuses_outputs(d))
+        reason = fusion_obstacle(d, layer);
+    return (struct qs_verdict){reason == NULL, reason};
+}
+
+static const char *weight_violation(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_target *target = d->quantizer->plan->target;
+    const struct qs_fit *fit = fit_of(d, layer);
+
+    if (!fit)
+        return NULL;
+    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
+        if (!(fit->steps[i] > 0) || isinf(fit->steps[i]))
+            return "scales that are positive and finite";
+    if (fit->blocks > 1 && is_convolution(d, layer))
+        return "matrix products with blocked weights";
+    if (!target->symmetric_only)
+        return NULL;
+    if (fit->lowest >= 0 || !zero_points_equal(fit, 0) || qs_code_bits(qs_weight_type(fit)) > 8)
+        return "signed weights of at most 8 bits, with zero points of 0";
+    if (fit->blocks > 1 &&
+        (qs_weight_type(fit) != QS_ONNX_INT4 || (fit->block_size != 64 && fit->block_size != 128) ||
+         qs_rows_width(&d->quantizer->layers[layer].rows) % fit->block_size != 0))
+        return "blocks of 64 or 128 4-bit weights that divide the inputs evenly";
+    return NULL;
+}
+
+static int check_rules(const struct qs_deployment *d, struct qs_error *err)
+{
+    const struct qs_target *target = d->quantizer->plan->target;
+
+    for (size_t layer = 0; layer < d->quantizer->layer_count; layer++) {
+        const char *rule = weight_violation(d, layer);
+
+        if (rule)
+            return qs_error_set(err, "layer '%s': %s takes only %s", node_of(d, layer)->name,
+                                target->name, rule);
+    }
+    for (int node = 0; target->symmetric_only && node < (int)d->graph->node_count; node++)
+        if (if_quantizer(d, node) != QS_NONE &&
+            (type_of(d, node) != QS_ONNX_INT8 || stage_of(d, node).grid.zero_point != 0))
+            return qs_error_set(err, "'%s': %s takes only int8 activations with a zero point of 0",
+                                d->graph->nodes[node].name, target->name);
+    return 0;
+}
+
+struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
+                                        const struct qs_export_options *options,
+                                        struct qs_error *err)
+{
+    g_autoptr(qs_deployment) d = g_new0(struct qs_deployment, 1);
+
+    d->quantizer = quantizer;
+    if (options)
+        d->options = *options;
+    d->simulation = qs_simulation_new(quantizer, NULL, err);
+    if (!d->simulation)
+        return NULL;
+    d->graph = d->simulation->graph;
+    d->links = qs_graph_links(d->graph);
+    return check_rules(d, err) < 0 ? NULL : g_steal_pointer(&d);
+}
+
+void qs_deployment_free(struct qs_deployment *deployment)
+{
+    if (!deployment)
+        return;
+    qs_simulation_free(deployment->simulation);
+    g_free(deployment->links);
+    g_free(deployment);
+}

@@ -1,0 +1,16 @@
+/* Writing a float node in the terms of an opset that may be older than its op. */
+#ifndef QS_IO_ONNX_LOWER_H
+#define QS_IO_ONNX_LOWER_H
+
+#include "io/onnx/builder.h"
+
+/* The first opset in which the node can be written. */
+int qs_onnx_lowest_opset(const struct qs_graph *graph, const struct qs_node *node);
+/* How many of its inputs are written as inputs at that opset; the others become attributes. */
+size_t qs_onnx_input_count(const struct qs_graph *graph, const struct qs_node *node, int opset);
+/* `inputs` has that many names, "" for the omitted; both lists end with NULL. */
+void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph,
+                        const struct qs_node *node, const char *const *inputs,
+                        const char *const *outputs);
+
+#endif

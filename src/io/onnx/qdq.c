@@ -1,0 +1,272 @@
+#include "io/onnx/qdq.h"
+
+#include <math.h>
+
+#include "base/memory.h"
+
+#define PER_TENSOR_OPSET 10
+#define INTEGER_CLIP_OPSET 12
+#define PER_AXIS_OPSET 13
+#define WIDE_AND_BLOCKED_OPSET 21
+
+static const struct storage {
+    enum qs_onnx_type type;
+    int bits;
+    int32_t lowest, highest;
+} storages[] = {
+    {QS_ONNX_UINT4, 4, 0, 15},           {QS_ONNX_INT4, 4, -8, 7},
+    {QS_ONNX_UINT8, 8, 0, UINT8_MAX},    {QS_ONNX_INT8, 8, INT8_MIN, INT8_MAX},
+    {QS_ONNX_UINT16, 16, 0, UINT16_MAX}, {QS_ONNX_INT16, 16, INT16_MIN, INT16_MAX},
+};
+
+static const struct storage *const widest = &storages[G_N_ELEMENTS(storages) - 1];
+
+enum qs_onnx_type qs_code_type(int32_t lowest, int32_t highest, int least_bits)
+{
+    const struct storage *storage = storages;
+
+    while (storage < widest &&
+           (storage->bits < least_bits || lowest < storage->lowest || highest > storage->highest))
+        storage++;
+    return storage->type;
+}
+
+static const struct storage *storage_of(enum qs_onnx_type type)
+{
+    const struct storage *storage = storages;
+
+    while (storage < widest && storage->type != type)
+        storage++;
+    return storage;
+}
+
+int qs_code_bits(enum qs_onnx_type type)
+{
+    return storage_of(type)->bits;
+}
+
+/* Only blocked products have kernels for 4 bits; elsewhere narrow codes run fastest as bytes. */
+enum qs_onnx_type qs_weight_type(const struct qs_fit *fit)
+{
+    return qs_code_type(fit->lowest, fit->highest, fit->blocks > 1 ? 4 : 8);
+}
+
+static const char *write_codes(struct qs_builder *builder, const char *stem, const char *suffix,
+                               enum qs_onnx_type type, const struct qs_shape *shape,
+                               const int16_t *codes)
+{
+    const char *name = qs_builder_name(builder, stem, suffix);
+    size_t count = qs_shape_count(shape);
+    size_t bits = (size_t)qs_code_bits(type);
+    uint8_t *bytes = qs_builder_keep(builder, g_malloc0(qs_divide_up(count * bits, 8)));
+
+    for (size_t i = 0; i < count; i++) {
+        unsigned code = (uint16_t)codes[i] & ((1U << bits) - 1);
+
+        bytes[i * bits / 8] |= (uint8_t)(code << (i * bits % 8));
+        if (bits == 16)
+            bytes[2 * i + 1] = (uint8_t)(code >> 8);
+    }
+    qs_builder_initializer(builder, name, (int)type, shape, bytes);
+    return name;
+}
+
+static const char *write_code(struct qs_builder *builder, const char *stem, const char *suffix,
+                              enum qs_onnx_type type, int32_t code)
+{
+    return write_codes(builder, stem, suffix, type, &(struct qs_shape){0},
+                       (int16_t[]){(int16_t)code});
+}
+
+static const char *write_floats(struct qs_builder *builder, const char *stem, const char *suffix,
+                                const struct qs_shape *shape, const float *values)
+{
+    const char *name = qs_builder_name(builder, stem, suffix);
+
+    qs_builder_initializer(builder, name, QS_ONNX_FLOAT, shape, values);
+    return name;
+}
+
+/* A node that reads a tensor and two parameters. Gives its output. */
+static const char *write_with(struct qs_builder *builder, const char *op_type, const char *input,
+                              const char *const parameters[2], const char *output)
+{
+    g_autofree char *name = g_strconcat(output, ".", op_type, NULL);
+
+    qs_builder_node(builder, name, op_type,
+                    (const char *[]){input, parameters[0], parameters[1], NULL},
+                    (const char *[]){output, NULL});
+    return output;
+}
+
+/* QuantizeLinear saturates only at the ends of the type. */
+static bool needs_clip(const struct qs_activation *activation)
+{
+    const struct storage *storage = storage_of(activation->type);
+
+    return activation->grid.lowest > storage->lowest || activation->grid.highest < storage->highest;
+}
+
+int qs_activation_opset(const struct qs_activation *activation)
+{
+    if (qs_code_bits(activation->type) > 8)
+        return WIDE_AND_BLOCKED_OPSET;
+    return needs_clip(activation) ? INTEGER_CLIP_OPSET : PER_TENSOR_OPSET;
+}
+
+void qs_write_activation(struct qs_builder *builder, const struct qs_activation *activation,
+                         const char *input, const char *output)
+{
+    const struct qs_grid *grid = &activation->grid;
+    const char *parameters[2];
+    const char *bounds[2];
+
+    parameters[0] = qs_builder_scalar(builder, output, ".scale", grid->step);
+    parameters[1] = write_code(builder, output, ".zero_point", activation->type, grid->zero_point);
+    if (needs_clip(activation) && !activation->clips_codes) {
+        bounds[0] = qs_builder_scalar(builder, output, ".low",
+                                      grid->step * (float)(grid->lowest - grid->zero_point));
+        bounds[1] = qs_builder_scalar(builder, output, ".high",
+                                      grid->step * (float)(grid->highest - grid->zero_point));
+        input = write_with(builder, "Clip", input, bounds,
+                           qs_builder_name(builder, output, ".clipped"));
+    }
+    input = write_with(builder, "QuantizeLinear", input, parameters,
+                       qs_builder_name(builder, output, ".codes"));
+    if (needs_clip(activation) && activation->clips_codes) {
+        bounds[0] = write_code(builder, output, ".low", activation->type, grid->lowest);
+        bounds[1] = write_code(builder, output, ".high", activation->type, grid->highest);
+        input = write_with(builder, "Clip", input, bounds,
+                           qs_builder_name(builder, output, ".clipped"));
+    }
+    write_with(builder, "DequantizeLinear", input, parameters, output);
+}
+
+int qs_weight_opset(const struct qs_fit *fit)
+{
+    if (fit->blocks > 1 || qs_code_bits(qs_weight_type(fit)) != 8)
+        return WIDE_AND_BLOCKED_OPSET;
+    return fit->step_rows > 1 ? PER_AXIS_OPSET : PER_TENSOR_OPSET;
+}
+
+/* Blocked steps have the shape of the weight matrix, with one entry for each block of inputs. */
+static void write_weight_grid(struct qs_builder *builder, const struct qs_parameters *layer,
+                              const char *parameters[2])
+{
+    const struct qs_fit *fit = layer->fit;
+    size_t rows = fit->blocks > 1 ? fit->row_count : fit->step_rows;
+    bool rows_last = fit->blocks > 1 && layer->rows->axis == 1;
+    struct qs_shape shape = {fit->blocks > 1 ? 2 : rows > 1,
+                             {rows_last ? fit->blocks : rows, rows_last ? rows : fit->blocks}};
+    float *steps = qs_builder_keep(builder, g_new(float, rows * fit->blocks));
+    g_autofree int16_t *zero_points = g_new0(int16_t, rows * fit->blocks);
+
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t block = 0; block < fit->blocks; block++) {
+            size_t from = row % fit->step_rows * fit->blocks + block;
+            size_t to = rows_last ? block * rows + row : row * fit->blocks + block;
+
+            steps[to] = fit->steps[from];
+            zero_points[to] = fit->zero_points[from];
+        }
+    }
+    parameters[0] = write_floats(builder, layer->name, ".weight.scale", &shape, steps);
+    parameters[1] = write_codes(builder, layer->name, ".weight.zero_point", qs_weight_type(fit),
+                                &shape, zero_points);
+}
+
+static void write_weight_axis(struct qs_builder *builder, const struct qs_parameters *layer)
+{
+    if (layer->fit->blocks > 1) {
+        qs_builder_int(builder, "axis", 1 - layer->rows->axis);
+        qs_builder_int(builder, "block_size", (int64_t)layer->fit->block_size);
+    } else if (layer->fit->step_rows > 1) {
+        qs_builder_int(builder, "axis", layer->rows->axis);
+    }
+}
+
+const char *qs_write_weight(struct qs_builder *builder, const struct qs_parameters *layer)
+{
+    const struct qs_shape *shape = &layer->weight->shape;
+    const char *output = qs_builder_name(builder, layer->name, ".dequantized_weight");
+    const char *parameters[2];
+    const char *codes;
+
+    write_weight_grid(builder, layer, parameters);
+    if (layer->float_weight) {
+        const char *floats =
+            write_floats(builder, layer->name, ".weight.float", shape, layer->weight->data);
+
+        codes = write_with(builder, "QuantizeLinear", floats, parameters,
+                           qs_builder_name(builder, layer->name, ".weight.codes"));
+        write_weight_axis(builder, layer);
+    } else {
+        codes = write_codes(builder, layer->name, ".weight.codes", qs_weight_type(layer->fit),
+                            shape, layer->fit->codes);
+    }
+    write_with(builder, "DequantizeLinear", codes, parameters, output);
+    write_weight_axis(builder, layer);
+    return output;
+}
+
+/* Fused kernels ignore the bias's own scale and assume this one. */
+static float bias_step(const struct qs_parameters *layer, size_t row)
+{
+    return layer->input_step * layer->fit->steps[row % layer->fit->step_rows];
+}
+
+static bool has_bias(const struct qs_fit *fit)
+{
+    for (size_t row = 0; row < fit->row_count; row++)
+        if (fit->bias[row] != 0)
+            return true;
+    return false;
+}
+
+bool qs_bias_is_integer(const struct qs_parameters *layer)
+{
+    const struct qs_fit *fit = layer->fit;
+
+    if (layer->input_step == 0 || fit->blocks > 1)
+        return !has_bias(fit);
+    for (size_t row = 0; row < fit->row_count; row++) {
+        double level = (double)fit->bias[row] / bias_step(layer, row);
+
+        if (!(fabs(level) < INT32_MAX && fabs(level - rint(level)) <= 1e-6 * fabs(level)))
+            return false;
+    }
+    return true;
+}
+
+const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters *layer)
+{
+    const struct qs_fit *fit = layer->fit;
+    struct qs_shape shape = {1, {fit->row_count}};
+    struct qs_shape grid_shape = {fit->step_rows > 1, {fit->row_count}};
+    const char *parameters[2];
+    const char *name;
+    int32_t *codes;
+    float *steps;
+
+    if (!has_bias(fit))
+        return NULL;
+    if (!qs_bias_is_integer(layer))
+        return write_floats(builder, layer->name, ".bias.float", &shape, fit->bias);
+    codes = qs_builder_keep(builder, g_new0(int32_t, 2 * fit->row_count)); /* then zero points */
+    steps = qs_builder_keep(builder, g_new(float, fit->row_count));
+    for (size_t row = 0; row < fit->row_count; row++) {
+        steps[row] = bias_step(layer, row);
+        codes[row] = (int32_t)rint((double)fit->bias[row] / steps[row]);
+    }
+    name = qs_builder_name(builder, layer->name, ".bias.codes");
+    parameters[0] = write_floats(builder, layer->name, ".bias.scale", &grid_shape, steps);
+    parameters[1] = qs_builder_name(builder, layer->name, ".bias.zero_point");
+    qs_builder_initializer(builder, name, QS_ONNX_INT32, &shape, codes);
+    qs_builder_initializer(builder, parameters[1], QS_ONNX_INT32, &grid_shape,
+                           codes + fit->row_count);
+    name = write_with(builder, "DequantizeLinear", name, parameters,
+                      qs_builder_name(builder, layer->name, ".dequantized_bias"));
+    if (fit->step_rows > 1)
+        qs_builder_int(builder, "axis", 0);
+    return name;
+}
