@@ -13,6 +13,10 @@ struct qs_progress {
     double layer_fraction;
 };
 
+/* `from`, moved a share of the way to `to`. */
+struct qs_progress qs_progress_between(const struct qs_progress *from, const struct qs_progress *to,
+                                       double share);
+
 struct qs_job {
     int threads;     /* at least 1; results do not depend on it */
     size_t memory;   /* bytes that cached activations may take before they spill to disk */

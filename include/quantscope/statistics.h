@@ -37,20 +37,25 @@ struct qs_statistics {
     double peak_sum;      /* of each sample's largest magnitude */
     struct qs_histogram values;
     uint64_t peaks[256]; /* samples, by the biased float exponent of their largest magnitude */
+    /* A freak is a rare sample that somewhere in the model is many times larger than all others. If
+     * there are any, this is the largest magnitude of the ordinary samples; otherwise infinity. */
+    float fence;
     size_t channel_count;
-    struct qs_channel channels[]; /* along the axis that the layer beside the tensor sees */
+    /* Along the axis that the layer beside the tensor sees, as if all samples were ordinary. */
+    struct qs_channel channels[];
 };
 
 /* Statistics are single blocks: release them with g_free. */
 struct qs_statistics *qs_statistics_new(size_t channel_count);
 size_t qs_statistics_size(const struct qs_statistics *statistics);
 /* Adds a float tensor that holds `sample_count` samples, numbered by `numbers` (or from 0), with
- * its channels along `channel_axis`. */
+ * its channels along `channel_axis` (QS_NONE for a single channel). */
 void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor *tensor,
                        int channel_axis, const size_t *numbers, size_t sample_count);
+void qs_statistics_clear(struct qs_statistics *statistics);
 void qs_statistics_merge(struct qs_statistics *into, const struct qs_statistics *from);
-/* The magnitude past which a sample is a freak, far beyond nearly all others; may be infinite. */
-float qs_statistics_fence(const struct qs_statistics *statistics);
+double qs_channel_mean(const struct qs_statistics *statistics, size_t channel);
+double qs_channel_mean_square(const struct qs_statistics *statistics, size_t channel);
 
 struct qs_range {
     float low, high; /* low <= 0 <= high */

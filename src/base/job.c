@@ -8,6 +8,16 @@
 #include <xmmintrin.h>
 #endif
 
+struct qs_progress qs_progress_between(const struct qs_progress *from, const struct qs_progress *to,
+                                       double share)
+{
+    struct qs_progress now = *from;
+
+    now.fraction += share * (to->fraction - from->fraction);
+    now.layer_fraction += share * (to->layer_fraction - from->layer_fraction);
+    return now;
+}
+
 struct qs_job qs_job_default(void)
 {
     return (struct qs_job){
@@ -45,13 +55,11 @@ static int work_without_subnormals(const struct qs_tasks *tasks, int thread, siz
 static int finish(const struct qs_job *job, const struct qs_tasks *tasks, int thread, size_t task,
                   struct qs_error *err)
 {
-    struct qs_progress now = tasks->from;
-    double done = (double)(task + 1) / (double)tasks->count;
+    struct qs_progress now =
+        qs_progress_between(&tasks->from, &tasks->to, (double)(task + 1) / (double)tasks->count);
 
     if (tasks->merge && tasks->merge(tasks->context, thread, task, err) < 0)
         return -1;
-    now.fraction += done * (tasks->to.fraction - now.fraction);
-    now.layer_fraction += done * (tasks->to.layer_fraction - now.layer_fraction);
     return now.stage ? qs_job_report(job, &now, err) : 0;
 }
 

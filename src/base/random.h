@@ -2,6 +2,7 @@
 #ifndef QS_BASE_RANDOM_H
 #define QS_BASE_RANDOM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* The state is any number; start it with the seed. */
@@ -26,6 +27,15 @@ static inline uint64_t qs_random_stream(uint64_t seed, uint64_t stream)
 static inline double qs_random_uniform(uint64_t *state)
 {
     return (double)(qs_random_next(state) >> 11) * 0x1p-53;
+}
+
+/* A number from the index-th of `parts` even parts of [0, total), where parts <= total. */
+static inline size_t qs_stratified(size_t index, size_t parts, size_t total, uint64_t *state)
+{
+    size_t first = index * total / parts;
+    size_t length = (index + 1) * total / parts - first;
+
+    return first + (size_t)((qs_random_next(state) >> 32) * length >> 32);
 }
 
 #endif

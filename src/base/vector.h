@@ -67,4 +67,17 @@ QS_INLINE float qs_exp(float x)
     return x < -87.0F ? 0.0F : x > 88.0F ? INFINITY : result;
 }
 
+/* logf of a positive, normal number in a form that vectorises, to about 1e-7. */
+QS_INLINE float qs_log(float x)
+{
+    /* x = m * 2^n with m within a factor of the square root of 2 from 1. */
+    int32_t n = (int32_t)(qs_float_bits(x) - qs_float_bits(0.70710678F)) >> 23;
+    float m = qs_bits_float(qs_float_bits(x) - ((uint32_t)n << 23));
+    float z = (m - 1) / (m + 1);
+    float square = z * z;
+
+    return (float)n * 0.69314718F +
+           z * (2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7))));
+}
+
 #endif

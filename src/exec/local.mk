@@ -8,4 +8,5 @@ libquantscope_a_SOURCES += \
 	src/exec/infer.c \
 	src/exec/machine.c src/exec/machine.h \
 	src/exec/pass.c src/exec/pass.h \
-	src/exec/pool.c src/exec/pool.h
+	src/exec/pool.c src/exec/pool.h \
+	src/exec/selection.c

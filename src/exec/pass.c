@@ -13,7 +13,9 @@ struct qs_batch qs_batch_at(const struct qs_batching *batching, const struct qs_
     size_t first = index * batching->size;
     size_t count = MIN(batching->size, source->count - first);
 
-    return (struct qs_batch){index, first, count, MAX(count, batching->smallest)};
+    return (struct qs_batch){index, first, count, MAX(count, batching->smallest),
+                             (index + 1) % batching->per_task == 0 ||
+                                 first + count == source->count};
 }
 
 size_t qs_batch_sample(const struct qs_batch *batch, const struct qs_source *source, size_t row)

@@ -26,6 +26,7 @@ struct qs_batch {
     size_t index;
     size_t first, count; /* samples of the source */
     size_t rows;         /* count, and repeats of those samples to fill the batch */
+    bool ends_task;
 };
 
 size_t qs_batch_count(const struct qs_batching *batching, const struct qs_source *source);
@@ -33,6 +34,13 @@ struct qs_batch qs_batch_at(const struct qs_batching *batching, const struct qs_
                             size_t index);
 /* The number that the user's file gives to one of a batch's rows. */
 size_t qs_batch_sample(const struct qs_batch *batch, const struct qs_source *source, size_t row);
+
+/* Some of the samples of another source, which it borrows, in rising order. Release with g_free. */
+struct qs_source *qs_source_select(const struct qs_source *source, const struct qs_graph *graph,
+                                   const size_t *samples, size_t count);
+/* The same, for at most `count` samples spread evenly. */
+struct qs_source *qs_source_spread(const struct qs_source *source, const struct qs_graph *graph,
+                                   size_t count);
 
 /* Clears the machine and reads a batch into its inputs. */
 int qs_machine_feed(struct qs_machine *machine, const struct qs_source *source,

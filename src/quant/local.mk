@@ -1,0 +1,32 @@
+pkginclude_HEADERS += \
+	include/quantscope/fit.h \
+	include/quantscope/plan.h \
+	include/quantscope/quantizer.h \
+	include/quantscope/statistics.h
+
+libquantscope_a_SOURCES += \
+	src/quant/balance/balance.c \
+	src/quant/balance/factors.c \
+	src/quant/balance/region.c src/quant/balance/region.h \
+	src/quant/calibrators.c \
+	src/quant/fit.c \
+	src/quant/grid.c \
+	src/quant/histogram.c src/quant/histogram.h \
+	src/quant/layer_fit.c src/quant/layer_fit.h \
+	src/quant/layers.c \
+	src/quant/observe.c \
+	src/quant/placement.c \
+	src/quant/plan.c \
+	src/quant/quantizer.c \
+	src/quant/rounding/adaround.c src/quant/rounding/adaround.h \
+	src/quant/rounding/gptq.c \
+	src/quant/rounding/hessian.c \
+	src/quant/rounding/moments.c src/quant/rounding/moments.h \
+	src/quant/rounding/polish.c \
+	src/quant/rounding/problem.c src/quant/rounding/problem.h \
+	src/quant/rounding/steps.c \
+	src/quant/simulation.c \
+	src/quant/stamps.c \
+	src/quant/state.h \
+	src/quant/statistics.c \
+	src/quant/sweep.c

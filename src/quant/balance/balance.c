@@ -1,0 +1,307 @@
+/* Giving the quantizer the rescaled graph that its plan asks for. */
+#include <math.h>
+#include <string.h>
+
+#include "quant/balance/region.h"
+#include "quantscope/exec.h"
+
+#define SURVEY_SAMPLES 128
+#define LEAST_FIDELITY_DB 60
+/* The ratios of noise that a change must save to be made unasked. A Mul costs time for ever. */
+#define WORTH_FOLDING 1.25
+#define WORTH_A_MUL 2
+
+uint64_t qs_balance_key(const struct qs_quantizer *q)
+{
+    static const enum qs_setting settings[] = {QS_EQUALIZE,        QS_SMOOTH,      QS_WEIGHT_BITS,
+                                               QS_ACTIVATION_BITS, QS_GRANULARITY, QS_SYMMETRIC,
+                                               QS_ROUNDING};
+    uint64_t key = qs_mix(0, (double)(q->plan->target - qs_targets));
+    bool wanted = false;
+
+    for (size_t layer = 0; layer < q->layer_count; layer++) {
+        wanted =
+            wanted || (q->layers[layer].weight && (qs_layer_setting(q, layer, QS_EQUALIZE) != 0 ||
+                                                   qs_layer_setting(q, layer, QS_SMOOTH) != 0));
+        for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+            key = qs_mix(key, qs_layer_setting(q, layer, settings[i]));
+    }
+    return wanted ? key : 0;
+}
+
+/* The survey is a quantizer of the model as it came, calibrated on a few samples. */
+static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source,
+                          const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_quantizer **survey = &q->private_state->survey;
+    g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
+
+    if (!*survey) {
+        g_autofree struct qs_source *few = qs_source_spread(source, q->model, SURVEY_SAMPLES);
+
+        *survey = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
+        if (!*survey || qs_observe(*survey, few, "surveying", job, err) < 0) {
+            g_clear_pointer(survey, qs_quantizer_free);
+            return -1;
+        }
+    }
+    for (size_t i = 0; i < plan->layer_count; i++) {
+        plan->layers[i].value[QS_SKIP] = 0;
+        if (plan->target->symmetric_only)
+            plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
+    }
+    return qs_quantizer_set_plan(*survey, plan, err);
+}
+
+struct rescaling {
+    const struct qs_quantizer *survey;
+    struct qs_scaled_layer *layers;
+    struct qs_graph *graph;
+    int *muls; /* for each layer, a new node to go before it, or 0 */
+};
+
+static int add_value(struct qs_graph *graph, const char *name, const char *suffix,
+                     struct qs_tensor *constant)
+{
+    g_autofree char *joined = g_strconcat(name, suffix, NULL);
+
+    return qs_graph_add_value(graph, joined, constant);
+}
+
+static void insert_mul(struct rescaling *r, const struct qs_region *region, const float *factors)
+{
+    size_t first = qs_layer_at(region->sinks, 0);
+    const struct qs_layer *layer = &r->survey->layers[first];
+    struct qs_tensor *inverse = qs_tensor_of(QS_FLOAT, 1, region->channels, factors);
+    int axis = r->survey->private_state->watches[layer->input].channel_axis;
+    int inputs[] = {layer->input, add_value(r->graph, layer->name, ".smoothing", inverse)};
+    int output = add_value(r->graph, layer->name, ".smoothed", NULL);
+
+    for (size_t c = 0; c < region->channels; c++)
+        ((float *)inverse->data)[c] = 1 / factors[c];
+    while (inverse->shape.rank < layer->input_shape.rank - axis)
+        inverse->shape.dim[inverse->shape.rank++] = 1;
+    r->muls[first] = (int)r->graph->node_count;
+    qs_graph_add_node(r->graph, r->graph->values[output].name, qs_op_find("Mul"), inputs, 2,
+                      &output, 1);
+    for (guint i = 0; i < region->sinks->len; i++)
+        r->graph->nodes[r->survey->layers[qs_layer_at(region->sinks, i)].node].inputs[0] = output;
+}
+
+static void scale_inputs(struct qs_scaled_layer *layer, const struct qs_rows *rows,
+                         const float *factors)
+{
+    float *weights = layer->weights;
+
+    for (size_t row = 0; row < qs_rows_count(rows); row++) {
+        const float *of_group = factors + row / rows->outputs * rows->channels;
+
+        for (size_t tap = 0; tap < rows->taps; tap++, weights += rows->channels)
+            for (size_t c = 0; c < rows->channels; c++)
+                weights[c] *= of_group[c];
+    }
+    layer->changed = true;
+}
+
+static void scale_outputs(struct qs_scaled_layer *layer, const struct qs_rows *rows,
+                          const float *factors)
+{
+    size_t width = qs_rows_width(rows);
+
+    for (size_t row = 0; row < qs_rows_count(rows); row++) {
+        for (size_t k = 0; k < width; k++)
+            layer->weights[row * width + k] /= factors[row];
+        if (layer->bias)
+            layer->bias[row] /= factors[row];
+    }
+    layer->changed = true;
+}
+
+static void rescale(struct rescaling *r, const struct qs_region *region)
+{
+    const struct qs_layer *layers = r->survey->layers;
+    g_autofree float *factors = g_new(float, region->channels);
+    double gain = qs_region_factors(region, r->survey, r->layers, factors);
+    bool folds = region->sources->len > 0;
+    double needed = folds ? WORTH_FOLDING : WORTH_A_MUL;
+
+    for (guint i = 0; i < region->sinks->len; i++)
+        if (qs_layer_setting(r->survey, qs_layer_at(region->sinks, i),
+                             folds ? QS_EQUALIZE : QS_SMOOTH) == 1)
+            needed = 1;
+    if (!(gain > needed))
+        return;
+    for (guint i = 0; i < region->sinks->len; i++)
+        scale_inputs(&r->layers[qs_layer_at(region->sinks, i)],
+                     &layers[qs_layer_at(region->sinks, i)].rows, factors);
+    for (guint i = 0; i < region->sources->len; i++)
+        scale_outputs(&r->layers[qs_layer_at(region->sources, i)],
+                      &layers[qs_layer_at(region->sources, i)].rows, factors);
+    if (!folds)
+        insert_mul(r, region, factors);
+}
+
+static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
+{
+    const struct qs_layer *layer = &r->survey->layers[index];
+    struct qs_scaled_layer *scaled = &r->layers[index];
+
+    if (!layer->weight)
+        return 0;
+    scaled->weights = qs_alloc(layer->params, sizeof(float), err);
+    if (!scaled->weights)
+        return -1;
+    qs_rows_pack(&layer->rows, layer->weight->data, scaled->weights, sizeof(float));
+    scaled->bias =
+        g_memdup2(qs_layer_bias(r->survey, index), qs_rows_count(&layer->rows) * sizeof(float));
+    return 0;
+}
+
+/* The constants are new ones, since the old may be shared with other nodes. */
+static int store_layer(struct rescaling *r, size_t index, struct qs_error *err)
+{
+    const struct qs_layer *layer = &r->survey->layers[index];
+    const struct qs_scaled_layer *scaled = &r->layers[index];
+    int *inputs = r->graph->nodes[layer->node].inputs;
+    struct qs_tensor *weight;
+
+    if (!scaled->changed)
+        return 0;
+    weight = qs_tensor_new(QS_FLOAT, &layer->weight->shape, err);
+    if (!weight)
+        return -1;
+    qs_rows_unpack(&layer->rows, scaled->weights, weight->data, sizeof(float));
+    inputs[1] = add_value(r->graph, layer->name, ".balanced_weight", weight);
+    if (scaled->bias)
+        inputs[2] = add_value(r->graph, layer->name, ".balanced_bias",
+                              qs_tensor_of(QS_FLOAT, 1, qs_rows_count(&layer->rows), scaled->bias));
+    return 0;
+}
+
+static void order_nodes(struct rescaling *r)
+{
+    g_autofree int *order = g_new(int, r->graph->node_count);
+    size_t count = 0;
+
+    for (size_t node = 0; node < r->survey->graph->node_count; node++) {
+        int layer = r->survey->private_state->node_layers[node];
+
+        if (layer != QS_NONE && r->muls[layer])
+            order[count++] = r->muls[layer];
+        order[count++] = (int)node;
+    }
+    qs_graph_keep_nodes(r->graph, order, count);
+    qs_graph_drop_unused_values(r->graph);
+}
+
+/* Leaves *graph NULL if nothing is worth changing. */
+static int build(const struct qs_quantizer *survey, struct qs_graph **graph, struct qs_error *err)
+{
+    g_autoptr(GPtrArray) regions = qs_regions_find(survey);
+    g_autoptr(qs_graph) copy = qs_graph_copy(survey->graph);
+    g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, survey->layer_count);
+    g_autofree int *muls = g_new0(int, survey->layer_count);
+    struct rescaling r = {survey, layers, copy, muls};
+    bool changed = false;
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < survey->layer_count; i++)
+        rc = load_layer(&r, i, err);
+    for (guint i = 0; rc == 0 && i < regions->len; i++)
+        rescale(&r, g_ptr_array_index(regions, i));
+    for (size_t i = 0; i < survey->layer_count; i++) {
+        rc = rc == 0 ? store_layer(&r, i, err) : rc;
+        changed = changed || layers[i].changed;
+        g_free(layers[i].weights);
+        g_free(layers[i].bias);
+    }
+    if (rc == 0 && changed) {
+        order_nodes(&r);
+        *graph = g_steal_pointer(&copy);
+    }
+    return rc;
+}
+
+struct comparison {
+    size_t output_count;
+    GArray *expected;
+    guint next;
+    double signal, noise;
+};
+
+/* The first run is remembered, and the second compared with it. */
+static int compare_outputs(void *context, size_t first, size_t count,
+                           const struct qs_tensor *const *outputs, struct qs_error *err)
+{
+    struct comparison *c = context;
+
+    (void)first, (void)count, (void)err;
+    for (size_t i = 0; i < c->output_count; i++) {
+        const float *values = outputs[i]->data;
+        guint length = outputs[i]->dtype == QS_FLOAT ? (guint)qs_tensor_count(outputs[i]) : 0;
+
+        if (c->next == c->expected->len)
+            g_array_append_vals(c->expected, values, length);
+        for (guint j = 0; j < length && c->next < c->expected->len; j++) {
+            double expected = g_array_index(c->expected, float, c->next++);
+
+            c->signal += isfinite(expected) ? expected * expected : 0;
+            c->noise += isfinite(expected) ? pow(values[j] - expected, 2) : 0;
+        }
+    }
+    return 0;
+}
+
+/* Drops a rescaled graph that does not compute what the model does. */
+static int verify(const struct qs_quantizer *q, struct qs_graph **graph,
+                  const struct qs_source *source, struct qs_error *err)
+{
+    g_autofree struct qs_source *few = qs_source_spread(source, q->model, 2);
+    g_autoptr(GArray) expected = g_array_new(FALSE, FALSE, sizeof(float));
+    struct comparison c = {.output_count = q->model->output_count, .expected = expected};
+    struct qs_job job = {.threads = 1};
+
+    if (qs_infer(q->model, few, compare_outputs, &c, &job, err) < 0)
+        return -1;
+    c = (struct comparison){.output_count = c.output_count, .expected = expected};
+    if (qs_infer(*graph, few, compare_outputs, &c, &job, err) < 0)
+        return -1;
+    if (qs_decibels(c.signal, c.noise) < LEAST_FIDELITY_DB)
+        g_clear_pointer(graph, qs_graph_free);
+    return 0;
+}
+
+static bool same_constants(const struct qs_graph *a, const struct qs_graph *b)
+{
+    for (size_t i = 0; a->value_count == b->value_count && i < a->value_count; i++) {
+        const struct qs_tensor *left = a->values[i].constant;
+        const struct qs_tensor *right = b->values[i].constant;
+
+        if (left != right && (!left || !right || qs_tensor_bytes(left) != qs_tensor_bytes(right) ||
+                              memcmp(left->data, right->data, qs_tensor_bytes(left)) != 0))
+            return false;
+    }
+    return a->value_count == b->value_count;
+}
+
+int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
+               struct qs_error *err)
+{
+    g_autoptr(qs_graph) graph = NULL;
+    bool balanced;
+
+    if (qs_balance_key(q) && (prepare_survey(q, source, job, err) < 0 ||
+                              build(q->private_state->survey, &graph, err) < 0))
+        return -1;
+    if (graph && q->balanced && same_constants(graph, q->graph))
+        return 0;
+    if (graph && verify(q, &graph, source, err) < 0)
+        return -1;
+    balanced = graph != NULL;
+    if (!balanced && !q->balanced)
+        return 0;
+    if (qs_adopt_graph(q, balanced ? g_steal_pointer(&graph) : qs_graph_copy(q->model), err) < 0)
+        return -1;
+    q->balanced = balanced;
+    return 0;
+}

@@ -1,0 +1,131 @@
+/* Activation grids: from a range to a step, and what a grid does to the observed values. */
+#include <math.h>
+
+#include "quant/histogram.h"
+
+/* For a tensor that was always zero. It is small because the next layer's bias is rounded to a
+ * multiple of it. */
+#define DEAD_STEP 0x1p-12F
+#define SMALLEST_STEP 1e-18F
+
+struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold)
+{
+    /* A threshold beyond the data widens the side, or sides, that has any. */
+    double peak = MAX(-statistics->min, statistics->max);
+    double stretch = peak > 0 ? MAX(threshold / peak, 1) : 1;
+
+    if (peak <= 0)
+        return (struct qs_range){0, (float)threshold};
+    return (struct qs_range){(float)CLAMP(statistics->min * stretch, -threshold, 0),
+                             (float)CLAMP(statistics->max * stretch, 0, threshold)};
+}
+
+float qs_range_threshold(struct qs_range range)
+{
+    return MAX(-range.low, range.high);
+}
+
+struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format)
+{
+    int32_t half = 1 << (format->bits - 1);
+    struct qs_grid grid = {.lowest = format->is_signed ? -half : 0};
+    double step = format->symmetric ? qs_range_threshold(range) / (half - 1.0)
+                                    : ((double)range.high - range.low) / (2.0 * half - 1);
+
+    grid.highest = grid.lowest + 2 * half - 1;
+    grid.step = step > 0 ? MAX((float)step, SMALLEST_STEP) : DEAD_STEP;
+    grid.zero_point =
+        grid.lowest + (format->symmetric ? half : (int32_t)lrint(-range.low / grid.step));
+    return grid;
+}
+
+struct qs_range qs_grid_range(const struct qs_grid *grid)
+{
+    return (struct qs_range){grid->step * (float)(grid->lowest - grid->zero_point),
+                             grid->step * (float)(grid->highest - grid->zero_point)};
+}
+
+/* Integrals from 0 to x of the rounding error and of its square, on an endless grid. */
+static void integrate_rounding(double x, double step, double *error, double *square)
+{
+    double cells = nearbyint(x / step);
+    double rest = x - cells * step;
+
+    *error = -rest * rest / 2;
+    *square = cells * step * step * step / 12 + rest * rest * rest / 3;
+}
+
+/* One sign's half of a grid, in magnitudes. */
+struct side {
+    double step, last; /* the outermost level */
+    double direction;
+    bool exact;        /* the values within the range lie on the grid */
+    double used_up_to; /* the highest level counted as used */
+};
+
+/* Adds `weight` values spread evenly from `start` to `end`. */
+static void estimate_bin(struct side *side, double start, double end, double weight,
+                         struct qs_estimate *sums)
+{
+    double density = weight / (end - start);
+    double edge = CLAMP((side->last + 0.5) * side->step, start, end);
+    double limit = side->last * side->step;
+    double top = MIN(nearbyint(end / side->step), side->last);
+    double bottom = MAX(MIN(nearbyint(start / side->step), top), side->used_up_to + 1);
+    double error[2];
+    double square[2];
+
+    integrate_rounding(start, side->step, &error[0], &square[0]);
+    integrate_rounding(edge, side->step, &error[1], &square[1]);
+    if (!side->exact) {
+        sums->rounding += density * (square[1] - square[0]);
+        sums->mean_shift += side->direction * density * (error[1] - error[0]);
+    }
+    sums->signal += weight * (start * start + start * end + end * end) / 3;
+    if (end > edge) {
+        double near = edge - limit;
+        double far = end - limit;
+        double clipped = density * (end - edge);
+
+        sums->clipped_share += clipped;
+        sums->clipping += clipped * (near * near + near * far + far * far) / 3;
+        sums->mean_shift -= side->direction * clipped * (near + far) / 2;
+    }
+    sums->levels_used += (size_t)CLAMP(top - bottom + 1, 0, weight);
+    side->used_up_to = MAX(side->used_up_to, top);
+}
+
+struct qs_estimate qs_grid_estimate(const struct qs_grid *grid,
+                                    const struct qs_statistics *statistics)
+{
+    const struct qs_histogram *histogram = &statistics->values;
+    struct qs_estimate sums = {.levels_used = 1}; /* zero, which every grid has */
+    double count = (double)MAX(statistics->count, 1);
+
+    for (int sign = 0; sign < 2 && grid->step > 0; sign++) {
+        double peak = sign ? -statistics->min : statistics->max;
+        struct side side = {
+            .step = grid->step,
+            .last = sign ? grid->zero_point - grid->lowest : grid->highest - grid->zero_point,
+            .direction = sign ? -1 : 1,
+            .exact = statistics->whole_numbers && fmod(1, grid->step) == 0,
+        };
+
+        for (size_t bin = 0; bin < QS_BINS; bin++) {
+            double end;
+
+            if (!histogram->counts[sign][bin])
+                continue;
+            end = MIN(qs_histogram_edge(histogram, bin + 1), peak);
+            if (end > 0)
+                estimate_bin(&side, MIN(qs_histogram_edge(histogram, bin), end * (1 - 1e-6)), end,
+                             (double)histogram->counts[sign][bin], &sums);
+        }
+    }
+    sums.signal /= count;
+    sums.rounding /= count;
+    sums.clipping /= count;
+    sums.mean_shift /= count;
+    sums.clipped_share /= count;
+    return sums;
+}

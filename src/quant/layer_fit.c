@@ -1,0 +1,206 @@
+#include "quant/layer_fit.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "quant/rounding/problem.h"
+
+#define MEAN_POSITIONS 512
+/* A bias of at most this many steps leaves an int32 room to be corrected, and for the products. */
+#define BIAS_STEPS 0x1p28F
+
+static float bias_of(const struct qs_quantizer *q, size_t layer, size_t row)
+{
+    const float *bias = qs_layer_bias(q, layer);
+
+    return bias ? bias[row] : 0;
+}
+
+static float *step_floors(const struct qs_quantizer *q, const struct qs_fit_request *request)
+{
+    const struct qs_moments *moments = request->moments;
+    size_t rows = qs_rows_count(&q->layers[request->layer].rows);
+    float input_step = qs_layer_bias_step(q, request->layer);
+    float *floors = g_new0(float, rows);
+
+    for (size_t row = 0; input_step > 0 && row < rows; row++) {
+        double correction = moments ? moments->r[row] / MAX(*moments->count, 1) : 0;
+
+        floors[row] = (float)((fabsf(bias_of(q, request->layer, row)) + fabs(correction)) /
+                              input_step / BIAS_STEPS);
+    }
+    return floors;
+}
+
+/* The mean of each of a layer's inputs, from the means of its channels: windows near an edge see
+ * padding, so the patches of an image made of those means are averaged. */
+static int mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
+                       struct qs_error *err)
+{
+    const struct qs_layer *layer = &q->layers[index];
+    const struct qs_node *node = qs_layer_node(q, index);
+    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
+    size_t width = layer->rows.groups * qs_rows_width(&layer->rows);
+    size_t positions = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
+    size_t count = MIN(positions, MEAN_POSITIONS);
+    g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, &layer->input_shape, err);
+    g_autofree float *patch = g_new(float, width);
+    struct qs_tensor output = {.shape = layer->output_shape};
+    const struct qs_tensor *in[] = {input, layer->weight, NULL};
+    uint64_t random = 0;
+
+    if (!input)
+        return -1;
+    if (statistics->channel_count != layer->rows.groups * layer->rows.channels)
+        return 0;
+    for (size_t i = 0, total = qs_tensor_count(input); i < total; i++)
+        ((float *)input->data)[i] = i < statistics->channel_count
+                                        ? (float)qs_channel_mean(statistics, i)
+                                        : ((float *)input->data)[i - statistics->channel_count];
+    for (size_t i = 0; i < count; i++) {
+        size_t position = qs_stratified(i, count, positions, &random);
+
+        node->op->linear->gather(
+            &(struct qs_call){.node = node, .in = in, .out = (struct qs_tensor *[]){&output}},
+            &position, 1, patch);
+        for (size_t k = 0; k < width; k++)
+            means[k] += patch[k] / (double)count;
+    }
+    return 0;
+}
+
+/* Moves the bias by the mean error, then onto the integer grid that the target will use. */
+static void set_bias(const struct qs_quantizer *q, size_t layer, const struct qs_problem *p)
+{
+    struct qs_fit *fit = p->fit;
+    float input_step = qs_layer_bias_step(q, layer);
+
+    for (size_t row = 0; row < fit->row_count; row++) {
+        const double *means = p->mean_x + row / p->outputs * p->width;
+        double bias = bias_of(q, layer, row) + (p->row_moments ? p->row_moments[row].mean_r : 0);
+        float step = input_step * fit->steps[row % fit->step_rows * fit->blocks];
+
+        for (size_t k = 0, i = row * p->width; k < p->width; k++, i++)
+            bias -= (p->steps[i] * p->levels[i] - p->weights[i]) * means[k];
+        fit->bias[row] =
+            step > 0 ? (float)CLAMP(nearbyint(bias / step), -0x1p30, 0x1p30) * step : (float)bias;
+    }
+}
+
+static int set_codes(const struct qs_problem *p, const struct qs_rows *rows, struct qs_error *err)
+{
+    struct qs_fit *fit = p->fit;
+    g_autofree int16_t *codes = qs_alloc(fit->weight_count, sizeof *codes, err);
+
+    if (!codes)
+        return -1;
+    for (size_t i = 0; i < fit->weight_count; i++)
+        codes[i] = (int16_t)(p->levels[i] - p->lowest[i] + (float)fit->lowest);
+    qs_rows_unpack(rows, codes, fit->codes, sizeof *codes);
+    return 0;
+}
+
+static int improve(struct qs_problem *p, const struct qs_rounding *rounding, struct qs_error *err)
+{
+    if (qs_choose_steps(p, p->target, true, err) < 0 || rounding->solve(p, err) < 0 ||
+        qs_polish(p, err) < 0)
+        return -1;
+    if (0 && qs_anneal(p, 0, err) < 0)
+        return -1;
+    if (!p->widest_steps && (qs_refit_steps(p, err) < 0 || qs_polish(p, err) < 0))
+        return -1;
+    return qs_problem_accuracy(p, &p->fit->accuracy, err);
+}
+
+static int round_on_moments(struct qs_problem *p, const struct qs_rounding *rounding,
+                            struct qs_error *err)
+{
+    struct qs_fit *fit = p->fit;
+
+    if (qs_problem_accuracy(p, &fit->nearest, err) < 0 || improve(p, rounding, err) < 0)
+        return -1;
+    if (fit->accuracy.sqnr_db >= fit->nearest.sqnr_db)
+        return 0;
+    fit->accuracy = fit->nearest;
+    return qs_choose_steps(p, p->weights, false, err);
+}
+
+static int solve(const struct qs_quantizer *q, const struct qs_fit_request *request,
+                 struct qs_problem *p, struct qs_error *err)
+{
+    size_t layer = request->layer;
+    bool free_bias = qs_layer_setting(q, layer, QS_BIAS_CORRECTION) != 0;
+
+    if (qs_problem_start(p, err) < 0 || qs_choose_steps(p, p->weights, false, err) < 0)
+        return -1;
+    if (request->moments) {
+        if (qs_problem_take_moments(p, request->moments, free_bias, err) < 0 ||
+            round_on_moments(p, &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)],
+                             err) < 0)
+            return -1;
+    } else {
+        p->mean_x = g_new0(double, p->groups * p->width);
+        if (free_bias && mean_inputs(q, layer, p->mean_x, err) < 0)
+            return -1;
+    }
+    set_bias(q, layer, p);
+    return set_codes(p, &q->layers[layer].rows, err);
+}
+
+static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *request,
+                       struct qs_fit *fit, const struct qs_job *job, struct qs_error *err)
+{
+    size_t layer = request->layer;
+    const struct qs_rows *rows = &q->layers[layer].rows;
+    g_autofree float *floors = step_floors(q, request);
+    struct qs_problem problem = {
+        .fit = fit,
+        .groups = rows->groups,
+        .outputs = rows->outputs,
+        .width = qs_rows_width(rows),
+        .weights = request->weights,
+        .step_floor = floors,
+        .symmetric = qs_layer_is_symmetric(q, layer),
+        .widest_steps = qs_layer_setting(q, layer, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX,
+        .high_effort = qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH,
+        .seed = qs_random_stream(q->plan->seed, layer),
+        .job = job,
+        .from = request->from,
+        .to = request->to,
+    };
+    int rc;
+
+    if (request->moments)
+        fit->iterations = (int32_t)MAX(qs_layer_setting(q, layer, QS_ITERATIONS), 0);
+    q->fitting = fit;
+    rc = solve(q, request, &problem, err);
+    q->fitting = NULL;
+    qs_problem_release(&problem);
+    return rc;
+}
+
+int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
+                 const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_layer *layer = &q->layers[request->layer];
+    struct qs_fit layout = qs_layer_layout(q, request->layer);
+    struct qs_fit *fit =
+        qs_fit_new(layout.row_count, layout.weight_count, layout.step_rows, layout.blocks, err);
+
+    if (!fit)
+        return -1;
+    fit->bits = layout.bits;
+    fit->lowest = layout.lowest;
+    fit->highest = layout.highest;
+    fit->block_size = layout.block_size;
+    fit->stamp = layer->stamp;
+    if (request->weights && fit_weights(q, request, fit, job, err) < 0) {
+        qs_fit_free(fit);
+        return -1;
+    }
+    qs_fit_free(layer->fit);
+    layer->fit = fit;
+    layer->fresh = true;
+    return 0;
+}

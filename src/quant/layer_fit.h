@@ -1,0 +1,19 @@
+/* Fitting one layer, given what is known of its inputs. */
+#ifndef QS_QUANT_LAYER_FIT_H
+#define QS_QUANT_LAYER_FIT_H
+
+#include "quant/rounding/moments.h"
+#include "quant/state.h"
+
+struct qs_fit_request {
+    size_t layer;
+    const float *weights;             /* as [rows][width]; NULL if they stay float */
+    const struct qs_moments *moments; /* NULL if the rounding needs none */
+    struct qs_progress from, to;
+};
+
+/* On success the layer has a new fit, and is fresh. */
+int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
+                 const struct qs_job *job, struct qs_error *err);
+
+#endif

@@ -1,0 +1,237 @@
+/* The tables of settings and targets. */
+#include "quantscope/plan.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/suggest.h"
+#include "quantscope/fit.h"
+#include "quantscope/statistics.h"
+
+const char *const qs_origin_names[QS_ORIGIN_COUNT] = {"default", "option", "type rule", "name rule",
+                                                      "edit"};
+
+const struct qs_target qs_targets[] = {
+    {.name = "onnxruntime", .quantizes_outputs = true, .integer_bias = true, .widest_bits = 16},
+    {.name = "tensorrt", .symmetric_only = true, .widest_bits = 8},
+    {0},
+};
+
+static const char *granularity_name(size_t index)
+{
+    return (const char *[]){"channel", "tensor", "block", NULL}[index];
+}
+
+static const char *weight_range_name(size_t index)
+{
+    return (const char *[]){"mse", "absmax", NULL}[index];
+}
+
+static const char *effort_name(size_t index)
+{
+    return (const char *[]){"normal", "high", NULL}[index];
+}
+
+static const char *calibrator_name(size_t index)
+{
+    return qs_calibrators[index].name;
+}
+
+static const char *rounding_name(size_t index)
+{
+    return qs_roundings[index].name;
+}
+
+static const char *target_name(size_t index)
+{
+    return qs_targets[index].name;
+}
+
+static const char *setting_name(size_t index)
+{
+    return index < QS_SETTING_COUNT ? qs_setting_table[index].name : NULL;
+}
+
+const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
+    [QS_SKIP] = {"skip", "Leave the layer's weights and input in float", QS_KIND_BOOLEAN},
+    [QS_WEIGHT_BITS] = {"weight_bits", "Width of the weights: 2 to 8, 16 or float", QS_KIND_BITS,
+                        .fallback = 8, .lowest = 2, .highest = 16},
+    [QS_ACTIVATION_BITS] = {"activation_bits", "Width of the layer's input: 4 to 16 or float",
+                            QS_KIND_BITS, .fallback = 8, .lowest = 4, .highest = 16},
+    [QS_GRANULARITY] = {"granularity", "What shares a weight step", QS_KIND_CHOICE,
+                        .choice = granularity_name},
+    [QS_BLOCK_SIZE] = {"block_size", "Inputs in a block, for Gemm and MatMul", QS_KIND_INTEGER,
+                       .automatic = true, .fallback = QS_AUTO, .lowest = 2, .highest = 65536},
+    [QS_SYMMETRIC] = {"symmetric",
+                      "Grids centred on zero; auto is for weights, and where the target needs it",
+                      QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+    [QS_WEIGHT_RANGE] = {"weight_range", "How weight steps are chosen", QS_KIND_CHOICE,
+                         .choice = weight_range_name},
+    [QS_CALIBRATOR] = {"calibrator", "How activation ranges are chosen", QS_KIND_CHOICE,
+                       .choice = calibrator_name},
+    [QS_PERCENTILE] = {"percentile", "Percentage of values that the percentile calibrator keeps",
+                       QS_KIND_REAL, .fallback = 99.999, .lowest = 50, .highest = 100},
+    [QS_THRESHOLD] = {"threshold", "Magnitude at which the layer's input is clipped", QS_KIND_REAL,
+                      .automatic = true, .fallback = QS_AUTO, .lowest = 1e-12, .highest = 1e30},
+    [QS_ROUNDING] = {"rounding", "How weights become codes", QS_KIND_CHOICE,
+                     .choice = rounding_name},
+    [QS_ITERATIONS] = {"iterations", "AdaRound's iterations", QS_KIND_INTEGER, .automatic = true,
+                       .fallback = QS_AUTO, .lowest = 1, .highest = 1000000},
+    [QS_EFFORT] = {"effort", "How long to search for better codes", QS_KIND_CHOICE,
+                   .choice = effort_name},
+    [QS_BIAS_CORRECTION] = {"bias_correction", "Move the bias to cancel the mean error",
+                            QS_KIND_BOOLEAN, .fallback = 1},
+    [QS_EQUALIZE] = {"equalize", "Even out the input's channels by rescaling the layer before",
+                     QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+    [QS_SMOOTH] = {"smooth", "Move the input's outlier channels into the weights with a Mul",
+                   QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+};
+
+struct qs_settings qs_settings_default(void)
+{
+    struct qs_settings settings = {0};
+
+    for (int i = 0; i < QS_SETTING_COUNT; i++)
+        settings.value[i] = qs_setting_table[i].fallback;
+    return settings;
+}
+
+int qs_setting_find(const char *name, struct qs_error *err)
+{
+    return qs_name_find(name, setting_name, "setting", err);
+}
+
+const struct qs_target *qs_target_find(const char *name, struct qs_error *err)
+{
+    int index = qs_name_find(name, target_name, "target", err);
+
+    return index < 0 ? NULL : &qs_targets[index];
+}
+
+static bool is_word(const json_t *value, const char *word)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
+}
+
+static int refuse(enum qs_setting setting, const json_t *value, struct qs_error *err)
+{
+    const struct qs_setting_info *info = &qs_setting_table[setting];
+    g_autofree char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+    g_autoptr(GString) valid = g_string_new(NULL);
+
+    if (info->kind == QS_KIND_BOOLEAN)
+        g_string_append(valid, "true or false");
+    else if (info->kind == QS_KIND_CHOICE)
+        for (size_t i = 0; info->choice(i); i++)
+            g_string_append_printf(valid, "%s\"%s\"", i ? ", " : "one of ", info->choice(i));
+    else if (setting == QS_WEIGHT_BITS)
+        g_string_append(valid, "2 to 8, 16");
+    else
+        g_string_printf(valid, "a %snumber from %.9g to %.9g",
+                        info->kind == QS_KIND_REAL ? "" : "whole ", info->lowest, info->highest);
+    return qs_error_set(err, "%s must be %s%s%s, not %.80s", info->name, valid->str,
+                        info->kind == QS_KIND_BITS ? " or \"float\"" : "",
+                        info->automatic ? " or \"auto\"" : "", given ? given : "nothing");
+}
+
+static bool number_is_valid(enum qs_setting setting, double number)
+{
+    const struct qs_setting_info *info = &qs_setting_table[setting];
+
+    if (setting == QS_WEIGHT_BITS && number > 8 && number < 16)
+        return false;
+    return number >= info->lowest && number <= info->highest &&
+           (info->kind == QS_KIND_REAL || number == floor(number));
+}
+
+static int parse(enum qs_setting setting, const json_t *value, double *result, struct qs_error *err)
+{
+    const struct qs_setting_info *info = &qs_setting_table[setting];
+    bool numeric = info->kind != QS_KIND_BOOLEAN && info->kind != QS_KIND_CHOICE;
+
+    if (info->automatic && is_word(value, "auto")) {
+        *result = QS_AUTO;
+    } else if (info->kind == QS_KIND_BITS && is_word(value, "float")) {
+        *result = QS_FLOAT_BITS;
+    } else if (info->kind == QS_KIND_BOOLEAN && json_is_boolean(value)) {
+        *result = json_is_true(value);
+    } else if (info->kind == QS_KIND_CHOICE && json_is_string(value)) {
+        *result = qs_name_find(json_string_value(value), info->choice, info->name, err);
+        return *result < 0 ? -1 : 0;
+    } else if (numeric && json_is_number(value) &&
+               number_is_valid(setting, json_number_value(value))) {
+        *result = json_number_value(value);
+    } else {
+        return refuse(setting, value, err);
+    }
+    return 0;
+}
+
+int qs_settings_set(struct qs_settings *settings, enum qs_setting setting, const json_t *value,
+                    enum qs_origin origin, struct qs_error *err)
+{
+    double parsed = 0;
+
+    if (parse(setting, value, &parsed, err) < 0)
+        return -1;
+    if (origin >= settings->origin[setting]) {
+        settings->value[setting] = parsed;
+        settings->origin[setting] = origin;
+    }
+    return 0;
+}
+
+int qs_settings_update(struct qs_settings *settings, const json_t *object, enum qs_origin origin,
+                       struct qs_error *err)
+{
+    struct qs_settings updated = *settings;
+    const char *name;
+    json_t *value;
+
+    json_object_foreach((json_t *)object, name, value)
+    {
+        int setting = qs_setting_find(name, err);
+
+        if (setting < 0 || qs_settings_set(&updated, setting, value, origin, err) < 0)
+            return -1;
+    }
+    *settings = updated;
+    return 0;
+}
+
+json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting setting)
+{
+    const struct qs_setting_info *info = &qs_setting_table[setting];
+    double value = settings->value[setting];
+
+    if (value == QS_AUTO)
+        return json_string("auto");
+    if (info->kind == QS_KIND_BITS && value == QS_FLOAT_BITS)
+        return json_string("float");
+    if (info->kind == QS_KIND_BOOLEAN)
+        return json_boolean(value != 0);
+    if (info->kind == QS_KIND_CHOICE)
+        return json_string(info->choice((size_t)value));
+    return info->kind == QS_KIND_REAL ? json_real(value) : json_integer((json_int_t)value);
+}
+
+static size_t plan_size(size_t layer_count)
+{
+    return sizeof(struct qs_plan) + layer_count * sizeof(struct qs_settings);
+}
+
+struct qs_plan *qs_plan_new(size_t layer_count)
+{
+    struct qs_plan *plan = g_malloc0(plan_size(layer_count));
+
+    plan->target = qs_targets;
+    plan->layer_count = layer_count;
+    for (size_t i = 0; i < layer_count; i++)
+        plan->layers[i] = qs_settings_default();
+    return plan;
+}
+
+struct qs_plan *qs_plan_copy(const struct qs_plan *plan)
+{
+    return g_memdup2(plan, plan_size(plan->layer_count));
+}

@@ -1,0 +1,101 @@
+/* Rounding one layer: find the levels q that minimise, for each row,
+ *
+ *     (s q - W*) H (s q - W*)^T
+ *
+ * where H is the damped covariance of the inputs and W* the float weights that best undo the error
+ * of the layers before. Up to a constant this is the layer's squared output error. */
+#ifndef QS_QUANT_PROBLEM_H
+#define QS_QUANT_PROBLEM_H
+
+#include "quant/rounding/moments.h"
+#include "quantscope/fit.h"
+#include "quantscope/job.h"
+
+/* Of one output channel, over the positions. */
+struct qs_row_moments {
+    double signal; /* variance of t */
+    double cross;  /* covariance of t and r */
+    double least;  /* the damped loss at W* */
+    double mean_t, mean_r;
+};
+
+struct qs_problem {
+    /* Given by the caller. */
+    struct qs_fit *fit; /* its layout; it gets the steps, zero points and trace */
+    size_t groups, outputs, width;
+    const float *weights;    /* W; this and the like are [rows][width] */
+    const float *step_floor; /* for each row, the least step that leaves its bias room */
+    bool symmetric, widest_steps, high_effort;
+    uint64_t seed;
+    const struct qs_job *job;
+    struct qs_progress from, to;
+
+    /* A level is a code less its zero point. Each weight has a copy of its step and bound. */
+    float *levels, *steps, *lowest;
+    float span; /* highest level less lowest */
+
+    /* From the moments. H is scaled so that the mean of each group's diagonal is about 1. */
+    float *target;             /* W* */
+    float *hessian, *panels;   /* [groups][width][width], plain and packed */
+    float *factor;             /* L, with L L^T = H in the order below */
+    int *order;                /* [groups][width]: inputs by rising variance */
+    float *diagonal, *damping; /* [groups][width] */
+    double *scale;             /* [groups] */
+    double *mean_x;  /* [groups][width]; zeros, like the other means, if the bias is fixed */
+    float *signal_x; /* covariance of t and x */
+    struct qs_row_moments *row_moments;
+
+    /* After qs_problem_evaluate: s q - W*, and that times H. */
+    float *delta, *gradient;
+};
+
+/* Rows that one task takes. They may belong to several groups. */
+struct qs_span {
+    size_t first, end;
+};
+
+typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *context,
+                         struct qs_error *err);
+
+/* problem.c: allocates what rounding to nearest needs. */
+int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
+void qs_problem_release(struct qs_problem *problem);
+size_t qs_problem_rows(const struct qs_problem *problem);
+/* Runs `work` on all rows, in spans that do not depend on the number of threads. */
+int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
+                    struct qs_error *err);
+/* Reports that a share of the problem's work is done. */
+int qs_problem_report(const struct qs_problem *problem, double share, struct qs_error *err);
+/* to = from * H on the span's rows of two [rows][width] arrays. */
+void qs_problem_multiply(const struct qs_problem *problem, struct qs_span span, const float *from,
+                         float *to);
+/* Sets delta and gradient from the levels. */
+void qs_problem_evaluate(struct qs_problem *problem, struct qs_span span);
+/* Of an evaluated row, in the scaled units of H. */
+double qs_problem_loss(const struct qs_problem *problem, size_t row);
+/* The output error of the present levels on the calibration data, with the best bias. */
+int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy,
+                        struct qs_error *err);
+
+/* hessian.c: with `free_bias` the mean error is left to the bias. */
+int qs_problem_take_moments(struct qs_problem *problem, const struct qs_moments *moments,
+                            bool free_bias, struct qs_error *err);
+
+/* steps.c: chooses steps and zero points for the given weights, and rounds those to nearest.
+ * If `weighted`, each error counts by the variance of its input. */
+int qs_choose_steps(struct qs_problem *problem, const float *weights, bool weighted,
+                    struct qs_error *err);
+/* Spreads the fit's steps and zero points over the weights. */
+void qs_spread_steps(struct qs_problem *problem);
+/* The steps that are best for the present levels, by least squares. */
+int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
+
+/* polish.c: changes single levels for as long as that lowers the loss. */
+int qs_polish(struct qs_problem *problem, struct qs_error *err);
+/* anneal.c: random changes of single levels at a falling temperature; no row ends worse. */
+int qs_anneal(struct qs_problem *problem, int sweeps, struct qs_error *err);
+
+int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
+int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
+
+#endif

@@ -1,0 +1,249 @@
+/* The steps and zero points of a layer's weights. */
+#include "base/memory.h"
+#include "base/vector.h"
+#include "quant/rounding/problem.h"
+
+#define SMALLEST_STEP 1e-18F
+#define TASK_WEIGHTS 16384
+
+/* One step and the weights that share it: a run in every fit->step_rows-th row. */
+struct cell {
+    const struct qs_problem *problem;
+    const float *weights, *importance;
+    size_t first_row, first, length;
+    float min, max, floor;
+};
+
+struct choice {
+    float step, zero_point;
+};
+
+/* Errors count `clip_weight` times where they come from clipping. */
+QS_VECTORIZED static float run_error(const float *weights, const float *importance, size_t count,
+                                     float step, float low, float high, float clip_weight)
+{
+    float inverse = 1 / step;
+    float sum = 0;
+
+#pragma omp simd reduction(+ : sum)
+    for (size_t i = 0; i < count; i++) {
+        float exact = weights[i] * inverse;
+        float nearest = nearbyintf(exact);
+        float level = qs_clamp(nearest, low, high);
+        float error = (level - exact) * (level - exact);
+
+        sum += importance[i] * error * (level == nearest ? 1 : clip_weight);
+    }
+    return sum;
+}
+
+static double cell_error(const struct cell *cell, struct choice choice)
+{
+    const struct qs_problem *p = cell->problem;
+    bool weighted = cell->importance == p->diagonal;
+    double error = 0;
+
+    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += p->fit->step_rows) {
+        size_t group = weighted ? row / p->outputs : 0;
+
+        error += (weighted ? p->scale[group] : 1) *
+                 run_error(cell->weights + row * p->width + cell->first,
+                           cell->importance + group * p->width + cell->first, cell->length,
+                           choice.step, (float)p->fit->lowest - choice.zero_point,
+                           (float)p->fit->highest - choice.zero_point, weighted ? 1 : 1);
+    }
+    return error * choice.step * choice.step;
+}
+
+/* The grid that covers a share of the cell's range. */
+static struct choice covering(const struct cell *cell, float share)
+{
+    const struct qs_fit *fit = cell->problem->fit;
+    float lowest = (float)fit->lowest;
+    float highest = (float)fit->highest;
+    float step = (cell->max - cell->min) / (highest - lowest);
+
+    if (cell->problem->symmetric)
+        step =
+            MAX(cell->max / highest, cell->min / (cell->problem->widest_steps ? -highest : lowest));
+    step = MAX(step * share, cell->floor);
+    if (cell->problem->symmetric)
+        return (struct choice){step, 0};
+    return (struct choice){
+        step, qs_clamp(nearbyintf(lowest - share * cell->min / step), lowest, highest)};
+}
+
+/* Steps down by 6% while the error falls, or did a little before; then looks closely. */
+static struct choice least_error(const struct cell *cell)
+{
+    const float coarse = 0.94F;
+    const int patience = 5;
+    float best = 1;
+    double least = cell_error(cell, covering(cell, 1));
+
+    for (int i = 1, last_gain = 0; i <= last_gain + patience && least > 0; i++) {
+        double error = cell_error(cell, covering(cell, powf(coarse, (float)i)));
+
+        if (error < least) {
+            least = error;
+            best = powf(coarse, (float)i);
+            last_gain = i;
+        }
+    }
+    float centre = best;
+    for (int i = -3; i <= 3 && least > 0; i++) {
+        float share = centre * powf(coarse, (float)i / 4);
+        double error = i ? cell_error(cell, covering(cell, share)) : least;
+
+        if (error < least) {
+            least = error;
+            best = share;
+        }
+    }
+    return covering(cell, best);
+}
+
+static void measure_cell(struct cell *cell, size_t entry)
+{
+    const struct qs_problem *p = cell->problem;
+    const struct qs_fit *fit = p->fit;
+
+    cell->first_row = entry / fit->blocks;
+    cell->first = entry % fit->blocks * fit->block_size;
+    cell->length = MIN(fit->block_size, p->width - cell->first);
+    cell->min = cell->max = 0;
+    cell->floor = SMALLEST_STEP;
+    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += fit->step_rows) {
+        const float *weights = cell->weights + row * p->width + cell->first;
+
+        cell->floor = MAX(cell->floor, p->step_floor[row]);
+        for (size_t i = 0; i < cell->length; i++) {
+            cell->min = MIN(cell->min, weights[i]);
+            cell->max = MAX(cell->max, weights[i]);
+        }
+    }
+}
+
+struct search {
+    struct cell cell;
+    size_t entries, per_task;
+};
+
+static int search_cells(void *context, int thread, size_t task, struct qs_error *err)
+{
+    const struct search *search = context;
+    struct cell cell = search->cell;
+    struct qs_fit *fit = cell.problem->fit;
+
+    (void)thread, (void)err;
+    for (size_t entry = task * search->per_task;
+         entry < MIN((task + 1) * search->per_task, search->entries); entry++) {
+        struct choice choice;
+
+        measure_cell(&cell, entry);
+        choice = cell.problem->widest_steps ? covering(&cell, 1) : least_error(&cell);
+        fit->steps[entry] = choice.step;
+        fit->zero_points[entry] = (int16_t)choice.zero_point;
+    }
+    return 0;
+}
+
+void qs_spread_steps(struct qs_problem *p)
+{
+    const struct qs_fit *fit = p->fit;
+
+    for (size_t row = 0; row < qs_problem_rows(p); row++) {
+        for (size_t block = 0; block < fit->blocks; block++) {
+            size_t entry = row % fit->step_rows * fit->blocks + block;
+            size_t end = row * p->width + MIN((block + 1) * fit->block_size, p->width);
+            float step = fit->steps[entry];
+            float lowest = (float)(fit->lowest - fit->zero_points[entry]);
+
+            for (size_t i = row * p->width + block * fit->block_size; i < end; i++) {
+                p->steps[i] = step;
+                p->lowest[i] = lowest;
+            }
+        }
+    }
+}
+
+QS_VECTORIZED static void round_to_nearest(struct qs_problem *p, const float *weights, size_t count)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        p->levels[i] =
+            qs_clamp(nearbyintf(weights[i] / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
+}
+
+int qs_choose_steps(struct qs_problem *p, const float *weights, bool weighted, struct qs_error *err)
+{
+    size_t count = qs_problem_rows(p) * p->width;
+    g_autofree float *ones = g_new(float, p->width);
+    struct search search = {
+        .cell = {.problem = p, .weights = weights, .importance = weighted ? p->diagonal : ones},
+        .entries = p->fit->step_rows * p->fit->blocks,
+    };
+
+    for (size_t k = 0; k < p->width; k++)
+        ones[k] = 1;
+    search.per_task = qs_divide_up(TASK_WEIGHTS * search.entries, count);
+    if (qs_job_run(p->job,
+                   &(struct qs_tasks){.count = qs_divide_up(search.entries, search.per_task),
+                                      .work = search_cells,
+                                      .context = &search},
+                   err) < 0)
+        return -1;
+    qs_spread_steps(p);
+    round_to_nearest(p, weights, count);
+    return 0;
+}
+
+/* Of the loss, as a function of a factor on one row's step. */
+struct parabola {
+    double slope, curvature;
+};
+
+static int measure_parabolas(struct qs_problem *p, struct qs_span span, void *context,
+                             struct qs_error *err)
+{
+    struct parabola *parabolas = context;
+
+    (void)err;
+    for (size_t i = span.first * p->width; i < span.end * p->width; i++)
+        p->delta[i] = p->steps[i] * p->levels[i];
+    qs_problem_multiply(p, span, p->delta, p->gradient);
+    for (size_t row = span.first; row < span.end; row++) {
+        double scale = p->scale[row / p->outputs];
+
+        parabolas[row] = (struct parabola){0, scale * qs_problem_loss(p, row)};
+        for (size_t i = row * p->width; i < (row + 1) * p->width; i++)
+            parabolas[row].slope += scale * p->gradient[i] * (p->delta[i] - p->target[i]);
+    }
+    return 0;
+}
+
+/* The blocks of a row are scaled together. */
+int qs_refit_steps(struct qs_problem *p, struct qs_error *err)
+{
+    struct qs_fit *fit = p->fit;
+    g_autofree struct parabola *parabolas = g_new(struct parabola, qs_problem_rows(p));
+
+    if (qs_problem_each(p, measure_parabolas, parabolas, err) < 0)
+        return -1;
+    for (size_t first = 0; first < fit->step_rows; first++) {
+        struct parabola sum = {0};
+        float floor = SMALLEST_STEP;
+        double factor;
+
+        for (size_t row = first; row < qs_problem_rows(p); row += fit->step_rows) {
+            sum.slope += parabolas[row].slope;
+            sum.curvature += parabolas[row].curvature;
+            floor = MAX(floor, p->step_floor[row]);
+        }
+        factor = sum.curvature > 0 ? CLAMP(1 - sum.slope / sum.curvature, 0.5, 2) : 1;
+        for (size_t entry = first * fit->blocks; entry < (first + 1) * fit->blocks; entry++)
+            fit->steps[entry] = MAX((float)(fit->steps[entry] * factor), floor);
+    }
+    qs_spread_steps(p);
+    return 0;
+}

@@ -1,0 +1,82 @@
+/* What the quantizer's own files share. */
+#ifndef QS_QUANT_STATE_H
+#define QS_QUANT_STATE_H
+
+#include "exec/pass.h"
+#include "quantscope/quantizer.h"
+
+/* Of one value of the quantizer's graph. */
+struct qs_watch {
+    bool observed; /* some plan could quantize it, or the report wants it */
+    int channel_axis;
+    size_t channel_count;
+    uint64_t grid_key; /* of the choices that the site's grid was made from; 0 for none */
+};
+
+#define QS_BALANCE_UNKNOWN UINT64_MAX
+
+struct qs_quantizer_private {
+    /* Of the present graph. */
+    struct qs_link *links;
+    struct qs_tensor *tensors; /* each value's type and shape in the smallest batch, without data */
+    struct qs_watch *watches;
+    int *node_layers;         /* each node's layer, or QS_NONE */
+    uint64_t *weight_digests; /* of each layer's weight and bias */
+    struct qs_batching batching;
+
+    uint64_t balanced_for; /* the qs_balance_key that the graph answers */
+    struct qs_quantizer *survey;
+};
+
+/* layers.c: makes `graph` (taken over) the quantizer's, with new layers and sites. Fits stay. */
+int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_error *err);
+void qs_release_graph(struct qs_quantizer *q);
+const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer);
+/* The float bias, or NULL. */
+const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer);
+double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_setting setting);
+/* The width that a layer's settings ask for its input, which may be shared with another layer. */
+int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer);
+/* The width, bounds and arrangement of steps that the plan gives a layer, without any arrays. */
+struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t layer);
+bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer);
+bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer);
+/* The step of the layer's input if its bias is to be a multiple of that times the weight step. */
+float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer);
+
+/* fit.c */
+size_t qs_packed_bytes(int bits, size_t weights, size_t steps, size_t rows, bool zero_points);
+
+/* placement.c: decides which sites are quantized, and chooses their grids if calibrated. */
+void qs_place(struct qs_quantizer *q);
+/* Whether a node reads a value through its quantizer. */
+bool qs_reads_quantized(const struct qs_quantizer *q, int node, int value);
+void qs_choose_grids(struct qs_quantizer *q);
+/* Takes the present grids as those of the present settings. */
+void qs_keep_grids(struct qs_quantizer *q);
+
+/* stamps.c: gives each layer the stamp of all that its fit depends on, and sets `fresh`. */
+void qs_stamp_layers(struct qs_quantizer *q);
+uint64_t qs_mix(uint64_t hash, double value);
+
+/* observe.c: fills the statistics of every observed site. */
+int qs_observe(struct qs_quantizer *q, const struct qs_source *source, const char *stage,
+               const struct qs_job *job, struct qs_error *err);
+
+/* balance/balance.c: of the settings that decide the balance; 0 if they ask for none. */
+uint64_t qs_balance_key(const struct qs_quantizer *q);
+/* Replaces the graph if the plan now asks for another. */
+int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
+               struct qs_error *err);
+
+/* simulation.c: like qs_simulation_new, but a layer that is not fresh cannot run until updated. */
+struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts,
+                                          struct qs_error *err);
+int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quantizer *q,
+                         size_t layer, struct qs_error *err);
+
+/* sweep.c: fits the layers that are not fresh, in order. */
+int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
+             struct qs_error *err);
+
+#endif
