@@ -1,0 +1,17 @@
+/* A key means what the view binds it to, else what qs_general_keys does, else it opens a view, else
+ * it starts the command that has it in the library's table. */
+#ifndef QS_TUI_KEYS_H
+#define QS_TUI_KEYS_H
+
+#include "tui/draw/figure.h"
+#include "tui/view.h"
+
+extern const struct qs_binding qs_general_keys[];
+
+/* `bindings` may be NULL, and so is the result if none has that key. */
+const struct qs_binding *qs_binding_for(const struct qs_binding *bindings, int key);
+const struct qs_view *qs_view_for(int key);
+/* "space", "^C", "←" */
+struct qs_figure qs_key_name(int key, bool ascii);
+
+#endif

@@ -1,0 +1,44 @@
+#include "tui/result.h"
+
+#include <math.h>
+
+const json_t *qs_result(const struct qs_frame *frame, const char *command)
+{
+    return json_object_get(json_object_get(frame->results, command), "value");
+}
+
+bool qs_result_is_stale(const struct qs_frame *frame, const char *command)
+{
+    return json_is_true(json_object_get(json_object_get(frame->results, command), "stale"));
+}
+
+const json_t *qs_result_layer(const struct qs_frame *frame, const char *command, size_t row)
+{
+    return json_array_get(json_object_get(qs_result(frame, command), "layers"), row);
+}
+
+double qs_as_number(const json_t *value)
+{
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+double qs_member(const json_t *object, const char *key)
+{
+    return qs_as_number(json_object_get(object, key));
+}
+
+const char *qs_member_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+char *qs_value_text(const json_t *value)
+{
+    if (json_is_string(value))
+        return g_strdup(json_string_value(value));
+    if (json_is_number(value))
+        return g_strdup_printf("%g", json_number_value(value));
+    return g_strdup(json_is_true(value) ? "true" : json_is_false(value) ? "false" : "");
+}

@@ -1,0 +1,288 @@
+#include "tui/screen.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#include "tui/commands.h"
+#include "tui/result.h"
+#include "tui/selection.h"
+#include "tui/trial.h"
+
+#define NOTE_MICROSECONDS ((gint64)5 * G_USEC_PER_SEC)
+#define TICK_MILLISECONDS 40
+#define MAX_NOTE_BYTES 8192
+
+struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *console,
+                                const struct qs_frame *frame, bool ascii)
+{
+    struct qs_screen *screen = g_new(struct qs_screen, 1);
+
+    *screen = (struct qs_screen){
+        .worker = worker,
+        .console = console,
+        .frame = frame,
+        .canvas = qs_canvas_new(ascii),
+        .now = g_get_monotonic_time(),
+        .view = qs_views[0],
+        .tab = qs_views[0],
+        .order = g_new0(size_t, frame->row_count + 1),
+        .marked = g_new0(bool, frame->row_count + 1),
+        .query = g_strdup(""),
+        .step = -1,
+        .histories = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                           (GDestroyNotify)g_ptr_array_unref),
+        .note.text = g_string_new(NULL),
+        .latest = {NAN, NAN},
+        .earlier = {NAN, NAN},
+    };
+    return screen;
+}
+
+void qs_screen_free(struct qs_screen *screen)
+{
+    if (!screen)
+        return;
+    qs_prompt_free(screen->prompt);
+    g_hash_table_unref(screen->histories);
+    g_string_free(screen->note.text, TRUE);
+    g_free(screen->query);
+    g_free(screen->marked);
+    g_free(screen->order);
+    qs_canvas_free(screen->canvas);
+    qs_frame_free(screen->frame);
+    g_free(screen);
+}
+
+struct qs_view_state *qs_screen_state(struct qs_screen *screen)
+{
+    size_t index = 0;
+
+    while (qs_views[index] != screen->view)
+        index++;
+    return &screen->states[index];
+}
+
+void qs_screen_show(struct qs_screen *screen, const struct qs_view *view)
+{
+    screen->view = view;
+    if (g_ascii_isdigit(view->key))
+        screen->tab = view;
+}
+
+/* Messages gather until the next key, except that a passing remark gives way to the next. */
+static void add_to_note(struct qs_screen *screen, enum qs_severity severity, const char *text)
+{
+    struct qs_note *note = &screen->note;
+
+    if (note->expires || note->text->len > MAX_NOTE_BYTES)
+        g_string_truncate(note->text, 0);
+    if (note->text->len > 0)
+        g_string_append_c(note->text, '\n');
+    note->severity = note->text->len > 0 ? MAX(note->severity, severity) : severity;
+    note->expires =
+        note->severity == QS_NOTE && !note->awaited ? screen->now + NOTE_MICROSECONDS : 0;
+    g_string_append(note->text, text);
+}
+
+void qs_screen_say(struct qs_screen *screen, enum qs_severity severity, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    add_to_note(screen, severity, text);
+}
+
+static void take_messages(struct qs_screen *screen)
+{
+    struct qs_note *note = &screen->note;
+
+    if (note->expires && screen->now >= note->expires) {
+        g_string_truncate(note->text, 0);
+        note->expires = 0;
+    }
+    for (size_t i = 0; i < screen->frame->message_count; i++) {
+        const struct qs_message *message = screen->frame->messages[i];
+
+        if (message->serial > note->serial) {
+            note->serial = message->serial;
+            add_to_note(screen, message->severity, message->text);
+        }
+    }
+}
+
+static void take_outcome(struct qs_screen *screen)
+{
+    const struct qs_metrics *metrics = screen->frame->metrics;
+
+    if (metrics && metrics->output.known && isfinite(metrics->output.sqnr_db) &&
+        metrics->output.sqnr_db != screen->latest.sqnr_db) {
+        screen->earlier = screen->latest;
+        screen->latest = (struct qs_outcome){metrics->output.sqnr_db, metrics->agreement};
+    }
+}
+
+/* Never 0, which a request holds before it has been made. */
+static uint64_t hash_plan(const struct qs_frame *frame)
+{
+    uint64_t hash = g_str_hash(frame->target);
+
+    for (size_t row = 0; row < frame->row_count; row++)
+        hash = XXH64(frame->rows[row].settings.value, QS_SETTING_COUNT * sizeof(double), hash);
+    return hash | 1U;
+}
+
+static void request(struct qs_screen *screen, struct qs_request *request, const char *command)
+{
+    request->plan = hash_plan(screen->frame);
+    request->ticket = qs_worker_submit(screen->worker, command, NULL);
+}
+
+/* A command that failed or was cancelled is not tried again until the plan changes. */
+static void keep_up(struct qs_screen *screen, struct qs_request *last, const char *command,
+                    bool out_of_date)
+{
+    if (last->ticket || screen->frame->activity || screen->frame->samples == 0)
+        return;
+    if (!out_of_date)
+        last->plan = 0;
+    else if (last->plan != hash_plan(screen->frame))
+        request(screen, last, command);
+}
+
+static void start_due_work(struct qs_screen *screen)
+{
+    const struct qs_frame *frame = screen->frame;
+    const char *analysis = screen->view->command;
+
+    if (screen->refits)
+        keep_up(screen, &screen->fit, "quantize", !frame->ready || frame->metrics_stale);
+    if (screen->view->refreshes && !screen->fit.ticket)
+        keep_up(screen, &qs_screen_state(screen)->analysis, analysis,
+                !qs_result(frame, analysis) || qs_result_is_stale(frame, analysis));
+}
+
+void qs_screen_fit(struct qs_screen *screen)
+{
+    const struct qs_frame *frame = screen->frame;
+
+    if (frame->ready && frame->metrics && !frame->metrics_stale && !screen->errand)
+        qs_screen_say(screen, QS_NOTE, "Every layer is fitted. Change one and it is fitted again.");
+    qs_worker_pause(screen->worker, false);
+    request(screen, &screen->fit, "quantize");
+    screen->refits = true;
+    screen->follows_fit = true;
+}
+
+void qs_screen_cancel(struct qs_screen *screen)
+{
+    qs_worker_cancel(screen->worker);
+    screen->refits = false;
+    qs_screen_state(screen)->analysis.plan = hash_plan(screen->frame);
+}
+
+static void survey(struct qs_screen *screen)
+{
+    if (screen->frame->samples == 0 || screen->frame->ready)
+        return;
+    qs_worker_submit(screen->worker, "calibrate", NULL);
+    qs_worker_submit(screen->worker, "baseline", NULL);
+}
+
+static void answer_recovery(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
+{
+    if (key == 'y')
+        qs_submit(screen, "recover", NULL);
+    else
+        survey(screen);
+}
+
+void qs_screen_start(struct qs_screen *screen)
+{
+    static const struct qs_question recovery = {{{'y', "recover it"}, {'n', "start afresh"}},
+                                                answer_recovery};
+
+    if (screen->frame->recoverable)
+        qs_ask(screen, &recovery, "An earlier run left unsaved work.", NULL);
+    else
+        survey(screen);
+}
+
+static void answer_quit(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
+{
+    screen->done = key == 'y';
+    if (key == 'w') {
+        qs_screen_cancel(screen);
+        qs_save_and_quit(screen);
+    }
+}
+
+static void quit_or_ask(struct qs_screen *screen)
+{
+    static const struct qs_question unsaved = {
+        {{'y', "quit anyway"}, {'w', "save and quit"}, {'n', "stay"}}, answer_quit};
+
+    screen->quitting = false;
+    if (screen->frame->unsaved || screen->errand)
+        qs_ask(screen, &unsaved, "There is unsaved work.", NULL);
+    else
+        screen->done = true;
+}
+
+void qs_screen_quit(struct qs_screen *screen)
+{
+    /* Only once the last command has run do we know whether anything is unsaved. */
+    if (screen->errand && !screen->quitting)
+        screen->quitting = true;
+    else
+        quit_or_ask(screen);
+}
+
+static void forget_if_ended(struct qs_screen *screen, uint64_t *ticket)
+{
+    if (*ticket && !qs_worker_pending(screen->worker, *ticket))
+        *ticket = 0;
+}
+
+static void take_frame(struct qs_screen *screen)
+{
+    const struct qs_frame *old = screen->frame;
+
+    /* Tickets first: the frame taken after one has ended shows its outcome. */
+    forget_if_ended(screen, &screen->fit.ticket);
+    forget_if_ended(screen, &screen->errand);
+    forget_if_ended(screen, &screen->trial.ticket);
+    for (size_t i = 0; qs_views[i]; i++)
+        forget_if_ended(screen, &screen->states[i].analysis.ticket);
+    screen->frame = qs_worker_frame(screen->worker);
+    g_assert(screen->frame->row_count == old->row_count);
+    qs_frame_free(old);
+}
+
+void qs_screen_update(struct qs_screen *screen)
+{
+    screen->now = g_get_monotonic_time();
+    take_frame(screen);
+    take_messages(screen);
+    take_outcome(screen);
+    qs_trial_update(screen);
+    screen->refits = screen->refits || (screen->frame->ready && !screen->frame->activity);
+    if (screen->follows_fit && screen->frame->fitting && screen->frame->progress.layer >= 0)
+        qs_select(screen, (size_t)screen->frame->progress.layer);
+    if (screen->view->settle)
+        screen->view->settle(screen);
+    if (screen->quitting && !screen->errand)
+        quit_or_ask(screen);
+    else if (!screen->quitting)
+        start_due_work(screen);
+}
+
+int qs_screen_timeout(const struct qs_screen *screen)
+{
+    if (screen->replay_start || screen->trial.threshold > 0 || screen->quitting)
+        return TICK_MILLISECONDS;
+    if (screen->note.expires)
+        return (int)((screen->note.expires - screen->now) / 1000) + 1;
+    return -1;
+}

@@ -1,0 +1,73 @@
+#include "tui/trial.h"
+
+#include <math.h>
+
+#include "tui/commands.h"
+
+#define REST_MICROSECONDS 600000
+#define SMALLEST_SHARE 1e-6 /* of the largest magnitude */
+
+const struct qs_site_view *qs_trial_site(const struct qs_screen *screen)
+{
+    const struct qs_site_view *site = screen->frame->input;
+
+    return site && site->statistics && site->quantized && site->grid.step > 0 ? site : NULL;
+}
+
+struct qs_grid qs_trial_grid(const struct qs_screen *screen)
+{
+    const struct qs_site_view *site = screen->frame->input;
+
+    if (screen->trial.threshold > 0)
+        return qs_grid_for(qs_range_within(site->statistics, screen->trial.threshold),
+                           &site->format);
+    return site->grid;
+}
+
+double qs_trial_threshold(const struct qs_screen *screen)
+{
+    const struct qs_frame *frame = screen->frame;
+
+    if (screen->trial.threshold > 0)
+        return screen->trial.threshold;
+    if (frame->rows[frame->selected].threshold > 0)
+        return frame->rows[frame->selected].threshold;
+    return qs_range_threshold(qs_grid_range(&frame->input->grid));
+}
+
+void qs_trial_move(struct qs_screen *screen, double threshold)
+{
+    const struct qs_statistics *statistics = screen->frame->input->statistics;
+    double peak = fmaxf(fabsf(statistics->min), fabsf(statistics->max));
+
+    if (screen->frame->selected != (int)screen->layer || !(peak > 0))
+        return;
+    screen->trial.threshold = CLAMP(threshold, SMALLEST_SHARE * peak, peak);
+    screen->trial.due = screen->now + REST_MICROSECONDS;
+}
+
+void qs_trial_commit(struct qs_screen *screen)
+{
+    struct qs_trial *trial = &screen->trial;
+    char digits[G_ASCII_DTOSTR_BUF_SIZE];
+
+    if (!trial->due)
+        return;
+    /* Four digits are plenty, and read well in a policy or script written from this work. */
+    g_ascii_formatd(digits, sizeof digits, "%.4g", trial->threshold);
+    qs_submit(screen, "threshold",
+              json_pack("{s:I, s:f}", "layers", (json_int_t)screen->layer + 1, "value",
+                        g_ascii_strtod(digits, NULL)));
+    trial->ticket = screen->errand;
+    trial->due = 0;
+}
+
+void qs_trial_update(struct qs_screen *screen)
+{
+    struct qs_trial *trial = &screen->trial;
+
+    if (trial->due && screen->now >= trial->due && !screen->dragged.key)
+        qs_trial_commit(screen);
+    if (!trial->due && !trial->ticket)
+        trial->threshold = 0;
+}

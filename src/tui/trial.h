@@ -1,0 +1,18 @@
+/* A moved threshold is drawn and estimated at once, and becomes an edit when it comes to rest. */
+#ifndef QS_TUI_TRIAL_H
+#define QS_TUI_TRIAL_H
+
+#include "tui/screen.h"
+
+/* The input that the frame describes, if it has been observed and has a grid; or NULL. */
+const struct qs_site_view *qs_trial_site(const struct qs_screen *screen);
+/* The grid of that input, under the moved threshold if there is one. */
+struct qs_grid qs_trial_grid(const struct qs_screen *screen);
+double qs_trial_threshold(const struct qs_screen *screen);
+
+void qs_trial_move(struct qs_screen *screen, double threshold);
+/* Submits it now, if it is waiting. */
+void qs_trial_commit(struct qs_screen *screen);
+void qs_trial_update(struct qs_screen *screen);
+
+#endif

@@ -1,0 +1,228 @@
+/* The table of layers, over the selected layer's histograms and fit. */
+#include <math.h>
+
+#include "tui/result.h"
+#include "tui/views/panels.h"
+
+#define FULL_BAR_DB 40.0
+#define CHANNEL_ALLOWANCE_DB 9.0 /* the worst of many channels is always well below their sum */
+#define SMALLEST_PANELS 10       /* rows */
+#define LARGEST_PANELS 36
+
+enum sort_key {
+    BY_DEPTH,
+    BY_SQNR,
+    BY_WORST_CHANNEL,
+    BY_COSINE_ERROR,
+    BY_SIZE,
+    BY_MACS,
+    SORT_KEY_COUNT,
+};
+
+/* The worst or largest layer has the lowest rank. */
+static double rank_by(enum sort_key key, const struct qs_frame *frame, size_t row)
+{
+    switch (key) {
+    case BY_SQNR:
+        return qs_row_accuracy(frame, row).sqnr_db;
+    case BY_WORST_CHANNEL:
+        return qs_row_accuracy(frame, row).worst_channel_db;
+    case BY_COSINE_ERROR:
+        return -qs_row_accuracy(frame, row).cosine_error;
+    case BY_SIZE:
+        return -(double)frame->rows[row].bytes;
+    case BY_MACS:
+        return -(double)frame->rows[row].macs;
+    default:
+        return (double)row;
+    }
+}
+
+double qs_rank_as_sorted(const struct qs_screen *screen, size_t row)
+{
+    return rank_by(screen->sort_key, screen->frame, row) * (screen->reversed ? -1 : 1);
+}
+
+static void announce_order(struct qs_screen *screen)
+{
+    static const char *const names[SORT_KEY_COUNT] = {"depth",        "SQNR", "worst channel",
+                                                      "cosine error", "size", "MACs"};
+
+    qs_screen_say(screen, QS_NOTE, "Sorted by %s%s.", names[screen->sort_key],
+                  screen->reversed ? ", reversed" : "");
+}
+
+static void sort_by_next(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+{
+    screen->sort_key = (screen->sort_key + 1) % SORT_KEY_COUNT;
+    screen->reversed = false;
+    announce_order(screen);
+}
+
+static void reverse_order(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+{
+    screen->reversed = !screen->reversed;
+    announce_order(screen);
+}
+
+static void open_settings(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+{
+    qs_screen_show(screen, &qs_view_settings);
+}
+
+static enum qs_style style_of_setting(const struct qs_row *row, enum qs_setting setting)
+{
+    return row->settings.origin[setting] == QS_FROM_EDIT ? QS_ACCENT : QS_PLAIN;
+}
+
+static void draw_setting(struct qs_table *table, const struct qs_row *row, enum qs_setting setting)
+{
+    json_auto_t *value = qs_settings_get(&row->settings, setting);
+    g_autofree char *text = qs_value_text(value);
+
+    qs_table_text(table, style_of_setting(row, setting), text);
+}
+
+static void draw_rounding(struct qs_table *table, const struct qs_frame *frame, size_t index)
+{
+    const struct qs_row *row = &frame->rows[index];
+
+    if (frame->progress.layer == (int)index && !row->fresh) {
+        struct qs_pen pen = qs_table_cell(table);
+
+        qs_bar(&pen, QS_ACCENT, frame->progress.layer_fraction, 4);
+        qs_print(&pen, QS_PLAIN, "%3.0f%%", fmin(100 * frame->progress.layer_fraction, 99));
+    } else if (row->settings.value[QS_SKIP] != 0) {
+        qs_table_text(table, style_of_setting(row, QS_SKIP), "skipped");
+    } else if (!row->has_weights || row->weight_bits == QS_FLOAT_BITS) {
+        qs_table_text(table, QS_FAINT, "none");
+    } else if (!row->fresh) {
+        qs_table_text(table, QS_FAINT, "waiting");
+    } else {
+        draw_setting(table, row, QS_ROUNDING);
+    }
+}
+
+static void draw_accuracy(struct qs_table *table, struct qs_shown_accuracy accuracy)
+{
+    enum qs_style style = qs_style_of_db(accuracy.sqnr_db);
+    enum qs_style worst = qs_style_of_db(accuracy.worst_channel_db + CHANNEL_ALLOWANCE_DB);
+    g_autofree char *flagged = g_strconcat(qs_figure_db(accuracy.worst_channel_db).text,
+                                           worst == QS_PLAIN ? " " : "!", NULL);
+
+    qs_table_text(table, accuracy.current ? QS_PLAIN : QS_FAINT,
+                  qs_figure_error(accuracy.cosine_error).text);
+    qs_table_text(table, accuracy.current ? style : QS_FAINT, qs_figure_db(accuracy.sqnr_db).text);
+    struct qs_pen pen = qs_table_cell(table);
+
+    if (style == QS_PLAIN)
+        style = accuracy.current ? QS_GOOD : QS_PLAIN;
+    if (!isnan(accuracy.sqnr_db))
+        qs_bar(&pen, style, accuracy.sqnr_db / FULL_BAR_DB, pen.area.width);
+    qs_table_text(table, accuracy.current ? worst : QS_FAINT, flagged);
+}
+
+static const char *strongest_origin(const struct qs_settings *settings)
+{
+    enum qs_origin origin = QS_FROM_DEFAULT;
+
+    for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
+        origin = MAX(origin, settings->origin[setting]);
+    return qs_origin_names[origin];
+}
+
+static void draw_row(struct qs_table *table, const struct qs_screen *screen, size_t index)
+{
+    const struct qs_row *row = &screen->frame->rows[index];
+
+    qs_table_layer(table, screen, index);
+    qs_table_text(table, QS_FAINT, row->op);
+    qs_table_text(table, style_of_setting(row, QS_WEIGHT_BITS),
+                  row->has_weights ? qs_figure_bits(row->weight_bits).text : "");
+    qs_table_text(table, style_of_setting(row, QS_ACTIVATION_BITS),
+                  qs_figure_bits(row->activation_bits).text);
+    draw_rounding(table, screen->frame, index);
+    draw_accuracy(table, qs_row_accuracy(screen->frame, index));
+    qs_table_text(table, QS_PLAIN, qs_figure_bytes((double)row->bytes).text);
+    qs_table_text(table, QS_PLAIN, qs_figure_count((double)row->macs).text);
+    draw_setting(table, row, QS_GRANULARITY);
+    draw_setting(table, row, QS_CALIBRATOR);
+    qs_table_text(table, style_of_setting(row, QS_THRESHOLD),
+                  row->threshold > 0 ? qs_figure(row->threshold).text : "");
+    qs_table_text(table, QS_FAINT, strongest_origin(&row->settings));
+}
+
+static void draw_table(struct qs_screen *screen, struct qs_rect area)
+{
+    size_t key = screen->sort_key;
+    const struct qs_column columns[] = {
+        qs_number_column(screen->frame),
+        qs_name_column(screen->frame),
+        {"op", 6, .rank = 4},
+        {"W", 2, .right = true},
+        {"A", 2, .right = true},
+        {"rounding", .width = 8},
+        {key == BY_COSINE_ERROR ? "▼cos err" : "cos err", 8, .right = true},
+        {key == BY_SQNR ? "▼SQNR" : "SQNR", 5, .right = true},
+        {"", 8, 12, .rank = 1},
+        {key == BY_WORST_CHANNEL ? "▼worst ch" : "worst ch", 9, .right = true},
+        {key == BY_SIZE ? "▼size" : "size", 7, .rank = key == BY_SIZE ? 0 : 2, .right = true},
+        {key == BY_MACS ? "▼MACs" : "MACs", 5, .rank = key == BY_MACS ? 0 : 5, .right = true},
+        {"step per", 8, .rank = 8},
+        {"calibrator", 10, .rank = 6},
+        {"threshold", 9, .rank = 7, .right = true},
+        {"set by", 9, .rank = 3},
+        {NULL},
+    };
+    struct qs_table table = qs_table_begin(
+        screen->canvas, area, columns, &qs_screen_state(screen)->scroll, screen->frame->row_count);
+
+    while (qs_table_next(&table))
+        draw_row(&table, screen, screen->order[table.row]);
+}
+
+static void draw_panels(struct qs_screen *screen, struct qs_rect area)
+{
+    struct qs_rect upper = qs_cut_top(&area, area.height * 6 / 13);
+    int left = area.width * 9 / 16;
+    struct qs_rect input = qs_cut_left(&upper, left);
+    struct qs_box box = qs_layer_box(screen, input, "input", qs_described_row(screen));
+
+    qs_draw_input(screen, &box, 0);
+    qs_canvas_add_hotspot(screen->canvas, input, qs_view_range.key, 0);
+    qs_draw_weights(screen, upper);
+    qs_draw_curve(screen, qs_cut_left(&area, left));
+    qs_draw_soft_rounding(screen, area);
+}
+
+static void draw(struct qs_screen *screen, struct qs_rect area)
+{
+    int spare = area.height - 1 - (int)MIN(screen->frame->row_count, (size_t)area.height);
+    int panels = MIN(MAX(area.height * 11 / 20, spare), LARGEST_PANELS);
+
+    if (qs_draw_if_no_layers(screen, area))
+        return;
+    if (panels >= SMALLEST_PANELS)
+        draw_panels(screen, qs_cut_bottom(&area, panels));
+    draw_table(screen, area);
+}
+
+static const struct qs_binding bindings[] = {
+    {{QS_KEY_ENTER}, {0}, "settings", "See and change all of the layer's settings", open_settings},
+    {{'o'}, {0}, "sort", "Sort by the next column", sort_by_next},
+    {{'O'}, {0}, NULL, "Reverse the order", reverse_order},
+    QS_TRACE_BINDINGS,
+    {{0}, {0}, NULL, NULL, NULL},
+};
+
+const struct qs_view qs_view_layers = {
+    .name = "Layers",
+    .help = "Each layer's widths and error, with its histograms and fit",
+    .key = '1',
+    .draw = draw,
+    .hints = "+s\r/uwp:atmoe",
+    .bindings = bindings,
+    .rank = qs_rank_as_sorted,
+    .settle = qs_advance_replay,
+    .pick = qs_pick_step,
+};

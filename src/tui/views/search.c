@@ -1,0 +1,68 @@
+/* The search's front of size against error. */
+#include <math.h>
+
+#include "tui/result.h"
+#include "tui/views/panels.h"
+
+static struct qs_point point_of(const json_t *entry)
+{
+    double decibels = qs_member(entry, "sqnr_db");
+
+    return (struct qs_point){qs_member(entry, "bytes"), decibels < QS_MAX_DB ? decibels : NAN};
+}
+
+/* Gives the points of a list, to be freed, and makes room for those that can be shown. */
+static struct qs_point *include_points(struct qs_plot *plot, const json_t *list)
+{
+    struct qs_point *points = g_new(struct qs_point, json_array_size(list) + 1);
+
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        points[i] = point_of(json_array_get(list, i));
+        qs_plot_include(plot, &points[i], !isnan(points[i].y));
+    }
+    return points;
+}
+
+static void draw(struct qs_screen *screen, struct qs_rect area)
+{
+    const json_t *result = qs_result_or_advice(screen, area);
+
+    if (!result)
+        return;
+    const json_t *front = json_object_get(result, "front");
+    const json_t *uniform = json_object_get(result, "uniform");
+    bool met = json_is_true(json_object_get(result, "met"));
+    struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&area, 1), 1, 0));
+    struct qs_box box = qs_box(screen->canvas, area, "output SQNR against size");
+    struct qs_plot plot = qs_plot_new(screen->canvas, false);
+    struct qs_point chosen = point_of(result);
+    g_autofree struct qs_point *mixed = include_points(&plot, front);
+    g_autofree struct qs_point *even = include_points(&plot, uniform);
+
+    qs_plot_include(&plot, &chosen, 1);
+    qs_plot_axes(&plot, box.inside, qs_figure_bytes, qs_figure_db);
+    qs_plot_line(&plot, mixed, json_array_size(front), QS_DATA);
+    for (size_t i = 0; i < json_array_size(uniform); i++) {
+        double bits = qs_member(json_array_get(uniform, i), "bits");
+
+        qs_plot_marker(&plot, even[i], bits >= 1 && bits <= 9 ? '0' + (gunichar)bits : U'○',
+                       QS_OTHER);
+    }
+    qs_plot_marker(&plot, chosen, U'◆', met ? QS_GOOD : QS_BAD);
+    qs_write(&box.bottom, QS_DATA, " ⠤⠤ best mix of widths ");
+    qs_write(&box.bottom, QS_OTHER, " 4 one width for all ");
+    qs_write(&box.bottom, met ? QS_GOOD : QS_BAD, " ◆ chosen ");
+    qs_print(&pen, met ? QS_GOOD : QS_BAD, "%s: %s dB at %s.",
+             met ? "Goal met" : "Goal not met; the nearest is",
+             qs_figure_db(qs_member(result, "sqnr_db")).text, qs_figure_bytes(chosen.x).text);
+    qs_write(&pen, QS_FAINT, " :write_policy(\"FILE.lua\") keeps it.");
+}
+
+const struct qs_view qs_view_search = {
+    .name = "Search",
+    .help = "Choose each layer's width to meet a least SQNR or a largest size",
+    .key = '9',
+    .draw = draw,
+    .hints = "Muw:",
+    .command = "search",
+};
