@@ -84,3 +84,48 @@ int qs_json_to_shape(const json_t *list, struct qs_shape *shape, struct qs_error
     }
     return qs_shape_check(&fixed, err);
 }
+
+/* False unless the lists have exactly the given shape from `axis` on. */
+static bool gather_numbers(const json_t *json, const struct qs_shape *shape, int axis,
+                           GPtrArray *numbers)
+{
+    if (axis == shape->rank) {
+        g_ptr_array_add(numbers, (void *)json);
+        return json_is_number(json) || json_is_boolean(json);
+    }
+    if (!json_is_array(json) || json_array_size(json) != shape->dim[axis])
+        return false;
+    for (size_t i = 0; i < shape->dim[axis]; i++)
+        if (!gather_numbers(json_array_get(json, i), shape, axis + 1, numbers))
+            return false;
+    return true;
+}
+
+struct qs_tensor *qs_json_to_tensor(const json_t *json, struct qs_error *err)
+{
+    g_autoptr(GPtrArray) numbers = g_ptr_array_new();
+    enum qs_dtype dtype = QS_INT64;
+    struct qs_shape shape = {0};
+    struct qs_tensor *tensor;
+
+    for (const json_t *list = json; json_is_array(list) && shape.rank < QS_MAX_RANK;
+         list = json_array_get(list, 0))
+        shape.dim[shape.rank++] = json_array_size(list);
+    if (!gather_numbers(json, &shape, 0, numbers)) {
+        qs_error_set(err, "a number or a list of numbers is needed");
+        return NULL;
+    }
+    for (size_t i = 0; i < numbers->len; i++)
+        if (json_is_real((json_t *)numbers->pdata[i]))
+            dtype = QS_FLOAT;
+    tensor = qs_tensor_new(dtype, &shape, err);
+    for (size_t i = 0; tensor && i < numbers->len; i++) {
+        const json_t *number = numbers->pdata[i];
+
+        if (dtype == QS_FLOAT)
+            ((float *)tensor->data)[i] = (float)json_number_value(number);
+        else
+            ((int64_t *)tensor->data)[i] = json_is_true(number) ? 1 : json_integer_value(number);
+    }
+    return tensor;
+}

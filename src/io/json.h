@@ -19,5 +19,7 @@ const char *qs_json_get_text(const json_t *object, const char *key, const char *
 json_t *qs_json_from_shape(const struct qs_shape *shape);
 /* Null, text and negative numbers in the list are QS_DYNAMIC. */
 int qs_json_to_shape(const json_t *list, struct qs_shape *shape, struct qs_error *err);
+/* A number, or lists of them to any depth. They are floats if any is written as one. */
+struct qs_tensor *qs_json_to_tensor(const json_t *json, struct qs_error *err);
 
 #endif

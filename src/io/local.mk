@@ -34,7 +34,20 @@ libquantscope_a_SOURCES += \
 	src/io/data/labels.c \
 	src/io/data/numpy.c \
 	src/io/data/outputs.c \
+	src/io/keras/activation.c \
+	src/io/keras/attention.c \
+	src/io/keras/builder.c src/io/keras/builder.h \
+	src/io/keras/call.c \
 	src/io/keras/keras.c src/io/keras/keras.h \
+	src/io/keras/layer.c src/io/keras/layer.h \
+	src/io/keras/layout.c \
+	src/io/keras/linear.c \
+	src/io/keras/math.c \
+	src/io/keras/normalize.c \
+	src/io/keras/shaping.c \
+	src/io/keras/spatial.c \
+	src/io/keras/weights.c \
+	src/io/keras/wiring.c \
 	src/io/snapshot/load.c \
 	src/io/snapshot/record.c src/io/snapshot/record.h \
 	src/io/snapshot/save.c

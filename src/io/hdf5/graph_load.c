@@ -96,31 +96,6 @@ static int load_ports(const struct load *load, const json_t *json, bool is_input
     return 0;
 }
 
-/* A number or a list of them, which are floats if any is written as one. */
-static struct qs_tensor *numbers_to_tensor(const json_t *json, struct qs_error *err)
-{
-    bool is_list = json_is_array(json);
-    size_t count = is_list ? json_array_size(json) : 1;
-    g_autofree int64_t *integers = g_new(int64_t, count);
-    g_autofree float *floats = g_new(float, count);
-    bool whole = true;
-
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = is_list ? json_array_get(json, i) : json;
-
-        if (!json_is_number(item) && !json_is_boolean(item)) {
-            qs_error_set(err,
-                         "it must be text, a number, a list of numbers or {\"dataset\": PATH}");
-            return NULL;
-        }
-        whole = whole && !json_is_real(item);
-        integers[i] = json_is_true(item) ? 1 : json_integer_value(item);
-        floats[i] = (float)json_number_value(item);
-    }
-    return whole ? qs_tensor_of(QS_INT64, is_list, count, integers)
-                 : qs_tensor_of(QS_FLOAT, is_list, count, floats);
-}
-
 static int load_attributes(const struct load *load, struct qs_node *node, json_t *attributes)
 {
     const char *name;
@@ -139,7 +114,7 @@ static int load_attributes(const struct load *load, struct qs_node *node, json_t
             qs_attr_set_text(node, name, json_string_value(json));
             continue;
         }
-        tensor = path ? load_tensor(load, path) : numbers_to_tensor(json, load->err);
+        tensor = path ? load_tensor(load, path) : qs_json_to_tensor(json, load->err);
         if (!tensor)
             return qs_error_prefix(load->err, "attribute '%s'", name);
         qs_attr_set_tensor(node, name, tensor);

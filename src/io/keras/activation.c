@@ -1,0 +1,271 @@
+/* Functions of one tensor: as the name in `activation`, as ops, and as layers. */
+#include <float.h>
+#include <string.h>
+
+#include "io/keras/layer.h"
+
+static int clip(struct qs_builder *b, int x, double low, double high)
+{
+    int bottom = qs_build_float(b, low);
+
+    return qs_build_map(b, "Clip", QS_INPUTS(x, bottom, qs_build_float(b, high)), NULL);
+}
+
+static int with_alpha(struct qs_builder *b, const char *op, int x, double alpha)
+{
+    return qs_build_map(b, op, &x, 1, json_pack("{sf}", "alpha", alpha));
+}
+
+static int relu6(struct qs_keras_call *call, int x)
+{
+    return clip(call->b, x, 0, 6);
+}
+
+static int leaky_relu(struct qs_keras_call *call, int x)
+{
+    return with_alpha(call->b, "LeakyRelu", x, qs_keras_number(call, "negative_slope|alpha", 0.2));
+}
+
+static int elu(struct qs_keras_call *call, int x)
+{
+    return with_alpha(call->b, "Elu", x, qs_keras_number(call, "alpha", 1));
+}
+
+static int hard_sigmoid(struct qs_keras_call *call, int x)
+{
+    return with_alpha(call->b, "HardSigmoid", x, call->b->major < 3 ? 0.2 : 1.0 / 6);
+}
+
+static int hard_tanh(struct qs_keras_call *call, int x)
+{
+    return clip(call->b, x, -1, 1);
+}
+
+static int silu(struct qs_keras_call *call, int x)
+{
+    return qs_build_map(call->b, "Mul", QS_INPUTS(x, qs_build_map(call->b, "Sigmoid", &x, 1, NULL)),
+                        NULL);
+}
+
+static int gelu(struct qs_keras_call *call, int x)
+{
+    bool approximate = qs_keras_flag(call, "approximate", false);
+
+    return qs_build_map(call->b, "Gelu", &x, 1,
+                        json_pack("{ss}", "approximate", approximate ? "tanh" : "none"));
+}
+
+static int log_sigmoid(struct qs_keras_call *call, int x)
+{
+    x = qs_build_map(call->b, "Neg", &x, 1, NULL);
+    x = qs_build_map(call->b, "Softplus", &x, 1, NULL);
+    return qs_build_map(call->b, "Neg", &x, 1, NULL);
+}
+
+static int square(struct qs_keras_call *call, int x)
+{
+    return qs_build_map(call->b, "Mul", QS_INPUTS(x, x), NULL);
+}
+
+static int rsqrt(struct qs_keras_call *call, int x)
+{
+    x = qs_build_map(call->b, "Sqrt", &x, 1, NULL);
+    return qs_build_map(call->b, "Reciprocal", &x, 1, NULL);
+}
+
+static int along_axis(struct qs_keras_call *call, const char *op, int x)
+{
+    int whole = qs_build_unflattened(call->b, x);
+    int axis = qs_build_axis(call->b, whole, qs_keras_integer(call, "axis", -1));
+
+    return qs_build_map(call->b, op, &whole, 1, json_pack("{si}", "axis", axis));
+}
+
+static int softmax(struct qs_keras_call *call, int x)
+{
+    return along_axis(call, "Softmax", x);
+}
+
+static int log_softmax(struct qs_keras_call *call, int x)
+{
+    return along_axis(call, "LogSoftmax", x);
+}
+
+static const struct function {
+    const char *name;
+    const char *op; /* if it is one op without attributes */
+    int (*build)(struct qs_keras_call *call, int x);
+} functions[] = {
+    {"abs", "Abs", NULL},
+    {"absolute", "Abs", NULL},
+    {"ceil", "Ceil", NULL},
+    {"celu", "Celu", NULL},
+    {"cos", "Cos", NULL},
+    {"elu", NULL, elu},
+    {"erf", "Erf", NULL},
+    {"exp", "Exp", NULL},
+    {"exponential", "Exp", NULL},
+    {"floor", "Floor", NULL},
+    {"gelu", NULL, gelu},
+    {"hard_sigmoid", NULL, hard_sigmoid},
+    {"hard_silu", "HardSwish", NULL},
+    {"hard_swish", "HardSwish", NULL},
+    {"hard_tanh", NULL, hard_tanh},
+    {"leaky_relu", NULL, leaky_relu},
+    {"log", "Log", NULL},
+    {"log_sigmoid", NULL, log_sigmoid},
+    {"log_softmax", NULL, log_softmax},
+    {"log_softmax_v2", NULL, log_softmax},
+    {"mish", "Mish", NULL},
+    {"negative", "Neg", NULL},
+    {"reciprocal", "Reciprocal", NULL},
+    {"relu", "Relu", NULL},
+    {"relu6", NULL, relu6},
+    {"rsqrt", NULL, rsqrt},
+    {"selu", "Selu", NULL},
+    {"sigmoid", "Sigmoid", NULL},
+    {"sign", "Sign", NULL},
+    {"silu", NULL, silu},
+    {"sin", "Sin", NULL},
+    {"softmax", NULL, softmax},
+    {"softmax_v2", NULL, softmax},
+    {"softplus", "Softplus", NULL},
+    {"softsign", "Softsign", NULL},
+    {"sqrt", "Sqrt", NULL},
+    {"square", NULL, square},
+    {"swish", NULL, silu},
+    {"tanh", "Tanh", NULL},
+};
+
+/* Takes "hard_sigmoid", "HardSigmoid" or "tf.hard_sigmoid". */
+static const struct function *find_function(const char *name)
+{
+    g_autofree char *snake = qs_keras_snake_case(g_str_has_prefix(name, "tf.") ? name + 3 : name);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(functions); i++)
+        if (strcmp(functions[i].name, snake) == 0)
+            return &functions[i];
+    return NULL;
+}
+
+static int apply_function(struct qs_keras_call *call, const struct function *function, int x)
+{
+    x = qs_build_cast(call->b, x, QS_FLOAT);
+    return function->op ? qs_build_map(call->b, function->op, &x, 1, NULL)
+                        : function->build(call, x);
+}
+
+static int convert_function(struct qs_keras_call *call)
+{
+    g_autofree char *name = qs_keras_type_name(call->layer);
+
+    return apply_function(call, find_function(name), call->x);
+}
+
+const struct qs_keras_type *qs_keras_function_type(const char *name)
+{
+    static const struct qs_keras_type type = {.names = "", .convert = convert_function};
+
+    return find_function(name) ? &type : NULL;
+}
+
+/* `activation` is a name, a wrapped name, or a layer without weights. */
+int qs_keras_activate(struct qs_keras_call *call, int x)
+{
+    const json_t *json = qs_keras_option(call, "activation");
+    const char *name =
+        json_is_object(json) ? qs_json_get_text(json, "config", NULL) : json_string_value(json);
+    struct qs_keras_call inner = {.b = call->b, .x = x};
+    const struct function *function = name ? find_function(name) : NULL;
+
+    if (!json || g_strcmp0(name, "linear") == 0)
+        return x;
+    if (function)
+        return apply_function(&inner, function, x);
+    inner.type = name ? NULL : qs_keras_find_type(json);
+    inner.layer = json;
+    inner.config = json_object_get(json, "config");
+    for (const struct qs_keras_type *type = qs_keras_activations; type->names; type++)
+        if (type == inner.type && !type->trained)
+            return type->convert(&inner);
+    return qs_build_fail(
+        call->b,
+        "the activation '%s' is not supported, and custom code is never run; use a "
+        "built-in one, or export the model to ONNX",
+        name ? name : qs_keras_class(json));
+}
+
+static int convert_activation(struct qs_keras_call *call)
+{
+    return qs_keras_activate(call, call->x);
+}
+
+static int convert_relu(struct qs_keras_call *call)
+{
+    struct qs_builder *b = call->b;
+    double top = qs_keras_number(call, "max_value", FLT_MAX);
+    double slope = qs_keras_number(call, "negative_slope", 0);
+    double threshold = qs_keras_number(call, "threshold", 0);
+    int x = qs_build_cast(b, call->x, QS_FLOAT);
+    int below;
+    int y;
+
+    if (threshold == 0 && slope == 0)
+        return top < FLT_MAX ? clip(b, x, 0, top) : qs_build_map(b, "Relu", &x, 1, NULL);
+    y = threshold == 0 ? with_alpha(b, "LeakyRelu", x, slope)
+                       : with_alpha(b, "ThresholdedRelu", x, threshold);
+    if (top < FLT_MAX)
+        y = clip(b, y, -FLT_MAX, top);
+    if (threshold == 0 || slope == 0)
+        return y;
+    below = clip(b, qs_build_binary(b, "Sub", x, qs_build_float(b, threshold)), -FLT_MAX, 0);
+    return qs_build_map(
+        b, "Add", QS_INPUTS(y, qs_build_binary(b, "Mul", below, qs_build_float(b, slope))), NULL);
+}
+
+static int convert_thresholded_relu(struct qs_keras_call *call)
+{
+    return with_alpha(call->b, "ThresholdedRelu", call->x, qs_keras_number(call, "theta", 1));
+}
+
+static int convert_named(struct qs_keras_call *call)
+{
+    return apply_function(call, find_function(call->type->op), call->x);
+}
+
+static int convert_prelu(struct qs_keras_call *call)
+{
+    return qs_build_binary(call->b, "PRelu", call->x, qs_keras_weight(call));
+}
+
+static int convert_identity(struct qs_keras_call *call)
+{
+    return call->x;
+}
+
+/* Layers that act only in training. */
+static int convert_noise(struct qs_keras_call *call)
+{
+    /* Keras 3 stores training=False unless the user asked for noise at inference too. */
+    if (json_is_true(json_object_get(call->kwargs, "training")))
+        return qs_build_fail(call->b, "it is called with training=True, so its output is random");
+    return call->x;
+}
+
+const struct qs_keras_type qs_keras_activations[] = {
+    {"Activation", convert_activation, .masking = QS_MASK_KEPT},
+    {"ReLU", convert_relu, .masking = QS_MASK_KEPT},
+    {"ThresholdedReLU", convert_thresholded_relu, .masking = QS_MASK_KEPT},
+    {"LeakyReLU", convert_named, .op = "leaky_relu", .masking = QS_MASK_KEPT},
+    {"ELU", convert_named, .op = "elu", .masking = QS_MASK_KEPT},
+    {"Softmax", convert_named, .op = "softmax", .masking = QS_MASK_REFUSED},
+    {"PReLU", convert_prelu, .masking = QS_MASK_KEPT, .trained = 1},
+    {"InputLayer|Identity|ActivityRegularization|StopGradient|tf.identity|tf.stop_gradient|"
+     "tf.convert_to_tensor",
+     convert_identity, .masking = QS_MASK_KEPT},
+    {"Dropout|SpatialDropout1D|SpatialDropout2D|AlphaDropout|GaussianDropout|GaussianNoise|"
+     "StochasticDepth|RandomFlip|RandomRotation|RandomZoom|RandomTranslation|RandomContrast|"
+     "RandomBrightness|RandomHeight|RandomWidth",
+     convert_noise, .masking = QS_MASK_KEPT},
+    {0},
+};
