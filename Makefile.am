@@ -13,7 +13,7 @@ noinst_LIBRARIES = libfront.a
 libfront_a_SOURCES =
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES =
-PRODUCT_LIBS = libfront.a libquantscope.a $(FRONT_LIBS) $(CORE_LIBS) -lm
+PRODUCT_LIBS = libfront.a libquantscope.a $(FRONT_LIBS) $(CORE_LIBS) $(MPI_LIBS) -lm
 
 pkginclude_HEADERS =
 bin_PROGRAMS =
@@ -29,6 +29,7 @@ TESTS = $(check_PROGRAMS) $(dist_check_SCRIPTS)
 AM_TESTS_ENVIRONMENT = export QS_SOURCE='$(abs_srcdir)' QS_BINARY='$(abs_builddir)/quantscope';
 
 include src/base/local.mk
+include src/cluster/local.mk
 include src/graph/local.mk
 include src/ops/local.mk
 include src/ops/linear/local.mk

@@ -29,8 +29,20 @@ PKG_CHECK_MODULES([CORE], [glib-2.0 >= 2.68 hdf5 >= 1.10 openblas jansson libpro
 PKG_CHECK_MODULES([FRONT], [ncursesw $lua >= 5.4 $lua < 5.5])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 
+AC_ARG_WITH([mpi],
+    [AS_HELP_STRING([--without-mpi], [leave out running on many machines (default: use MPI if found)])],
+    [], [with_mpi=check])
+AS_IF([test "x$with_mpi" != xno], [
+    for mpi in mpi-c ompi-c mpich; do
+        PKG_CHECK_EXISTS([$mpi], [break])
+    done
+    PKG_CHECK_MODULES([MPI], [$mpi],
+        [AC_DEFINE([HAVE_MPI], [1], [Define to run on the ranks of an MPI job.])],
+        [AS_IF([test "x$with_mpi" = xyes], [AC_MSG_ERROR([no MPI library was found])])])
+])
+
 dnl Warnings in other people's headers are not ours to fix.
-DEPENDENCY_CFLAGS=`echo " $CORE_CFLAGS $FRONT_CFLAGS" | sed 's/ -I/ -isystem /g'`
+DEPENDENCY_CFLAGS=`echo " $CORE_CFLAGS $FRONT_CFLAGS $MPI_CFLAGS" | sed 's/ -I/ -isystem /g'`
 AC_SUBST([DEPENDENCY_CFLAGS])
 
 AC_CONFIG_HEADERS([config.h])

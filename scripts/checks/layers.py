@@ -12,7 +12,7 @@ from common.paths import ROOT
 
 # From the bottom up.
 LAYERS = [
-    *("base", "graph", "ops", "exec", "rewrite", "cluster", "quant", "analysis", "io"),
+    *("base", "cluster", "graph", "ops", "exec", "rewrite", "quant", "train", "analysis", "io"),
     *("experiment", "lua", "tui", "cli"),
 ]
 # The lowest folder that may use each library that only the front ends link.

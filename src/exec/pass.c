@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cluster/cluster.h"
+
 size_t qs_batch_count(const struct qs_batching *batching, const struct qs_source *source)
 {
     return qs_divide_up(source->count, batching->size);
@@ -13,9 +15,7 @@ struct qs_batch qs_batch_at(const struct qs_batching *batching, const struct qs_
     size_t first = index * batching->size;
     size_t count = MIN(batching->size, source->count - first);
 
-    return (struct qs_batch){index, first, count, MAX(count, batching->smallest),
-                             (index + 1) % batching->per_task == 0 ||
-                                 first + count == source->count};
+    return (struct qs_batch){index, first, count, MAX(count, batching->smallest), false};
 }
 
 size_t qs_batch_sample(const struct qs_batch *batch, const struct qs_source *source, size_t row)
@@ -103,16 +103,24 @@ void qs_crew_stop(struct qs_crew *crew)
     *crew = (struct qs_crew){0};
 }
 
+static struct qs_share batches_of(const struct qs_pass *pass)
+{
+    size_t count = qs_batch_count(&pass->batching, pass->source);
+
+    return pass->shared ? qs_cluster_share(count) : (struct qs_share){0, count};
+}
+
 static int work(void *context, int thread, size_t task, struct qs_error *err)
 {
     const struct qs_pass *pass = context;
-    size_t first = task * pass->batching.per_task;
-    size_t end =
-        MIN(first + pass->batching.per_task, qs_batch_count(&pass->batching, pass->source));
+    struct qs_share share = batches_of(pass);
+    size_t first = share.first + task * pass->batching.per_task;
+    size_t end = MIN(first + pass->batching.per_task, share.end);
 
     for (size_t index = first; index < end; index++) {
         struct qs_batch batch = qs_batch_at(&pass->batching, pass->source, index);
 
+        batch.ends_task = index + 1 == end;
         if (pass->batch(pass->context, thread, &batch, err) < 0)
             return -1;
     }
@@ -135,9 +143,9 @@ void qs_pass_name(struct qs_pass *pass, const char *stage)
 
 int qs_pass_run(const struct qs_pass *pass, const struct qs_job *job, struct qs_error *err)
 {
+    struct qs_share share = batches_of(pass);
     struct qs_tasks tasks = {
-        .count =
-            qs_divide_up(qs_batch_count(&pass->batching, pass->source), pass->batching.per_task),
+        .count = qs_divide_up(share.end - share.first, pass->batching.per_task),
         .work = work,
         .merge = merge,
         .context = (void *)pass,

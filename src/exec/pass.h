@@ -26,7 +26,7 @@ struct qs_batch {
     size_t index;
     size_t first, count; /* samples of the source */
     size_t rows;         /* count, and repeats of those samples to fill the batch */
-    bool ends_task;
+    bool ends_task;      /* in a pass, `merge` comes next */
 };
 
 size_t qs_batch_count(const struct qs_batching *batching, const struct qs_source *source);
@@ -71,6 +71,8 @@ struct qs_pass {
     int (*merge)(void *context, int thread, struct qs_error *err); /* optional */
     void *context;
     struct qs_progress from, to;
+    /* Each MPI rank takes only its share of the batches, and the caller reduces what they found. */
+    bool shared;
 };
 
 /* A pass that is the whole of a stage. */

@@ -121,7 +121,7 @@ static int round_on_moments(struct qs_problem *p, const struct qs_rounding *roun
     if (qs_problem_accuracy(p, &fit->nearest, err) < 0 || improve(p, rounding, err) < 0)
         return -1;
     if (fit->accuracy.sqnr_db >= fit->nearest.sqnr_db)
-        return 0;
+        return qs_cluster_gather(p->levels, fit->row_count, p->width * sizeof *p->levels, err);
     fit->accuracy = fit->nearest;
     return qs_choose_steps(p, p->weights, false, err);
 }

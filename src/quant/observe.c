@@ -1,6 +1,7 @@
 /* The pass of the float model that gathers the statistics. */
 #include <math.h>
 
+#include "cluster/cluster.h"
 #include "quant/histogram.h"
 #include "quant/state.h"
 
@@ -26,7 +27,7 @@ struct observation {
 
     struct qs_statistics **totals; /* when gathering */
     const float *gaps;             /* when looking for freaks */
-    bool *freaks;
+    float *freaks;                 /* for each sample, 1 or 0 */
 };
 
 static struct qs_statistics **statistics_new(const struct qs_quantizer *q)
@@ -68,7 +69,7 @@ static int find_freaks(void *context, int value, const struct qs_tensor *tensor,
         float peak = qs_sample_peak(tensor, row, batch->rows);
 
         if (isfinite(peak) && peak > worker->pass->gaps[value])
-            worker->pass->freaks[batch->first + row] = true;
+            worker->pass->freaks[batch->first + row] = 1;
     }
     return 0;
 }
@@ -106,6 +107,23 @@ static int merge_task(void *context, int thread, struct qs_error *err)
     return 0;
 }
 
+static void merge_block(void *into, const void *from)
+{
+    qs_statistics_merge(into, from);
+}
+
+static int join_ranks(const struct observation *pass, struct qs_error *err)
+{
+    if (pass->freaks)
+        return qs_cluster_max_floats(pass->freaks, pass->source->count, err);
+    for (size_t value = 0; value < pass->q->graph->value_count; value++)
+        if (pass->totals[value] &&
+            qs_cluster_merge(pass->totals[value], qs_statistics_size(pass->totals[value]),
+                             merge_block, err) < 0)
+            return -1;
+    return 0;
+}
+
 static int run(struct observation *observation, const char *stage, const struct qs_job *job,
                struct qs_error *err)
 {
@@ -116,7 +134,8 @@ static int run(struct observation *observation, const char *stage, const struct 
                            .batching = q->private_state->batching,
                            .batch = observe_batch,
                            .merge = merge_task,
-                           .context = observation};
+                           .context = observation,
+                           .shared = true};
     int rc;
 
     for (size_t value = 0; value < q->graph->value_count; value++)
@@ -129,7 +148,7 @@ static int run(struct observation *observation, const char *stage, const struct 
     qs_crew_stop(&observation->crew);
     for (int i = 0; i < job->threads; i++)
         statistics_free(q, workers[i].task);
-    return rc;
+    return rc < 0 ? -1 : join_ranks(observation, err);
 }
 
 /* A magnitude within a wide gap that parts at most 1% of the samples from the rest, or infinity. */
@@ -172,7 +191,7 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
 static int set_fences(struct qs_quantizer *q, const struct qs_source *source, const float *gaps,
                       const char *stage, const struct qs_job *job, struct qs_error *err)
 {
-    g_autofree bool *freaks = g_new0(bool, source->count);
+    g_autofree float *freaks = g_new0(float, source->count);
     g_autofree size_t *samples = g_new(size_t, source->count);
     g_autofree struct qs_source *ordinary = NULL;
     struct observation search = {
@@ -184,7 +203,7 @@ static int set_fences(struct qs_quantizer *q, const struct qs_source *source, co
     if (run(&search, stage, job, err) < 0)
         return -1;
     for (size_t i = 0; i < source->count; i++)
-        if (!freaks[i])
+        if (freaks[i] == 0)
             samples[count++] = i;
     if (count <= source->count / 2)
         return 0;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "cluster/cluster.h"
 #include "exec/cache.h"
 #include "quant/histogram.h"
 #include "quant/layer_fit.h"
@@ -263,7 +264,8 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
                            .merge = merge_task,
                            .context = sweep,
                            .from = *from,
-                           .to = *to};
+                           .to = *to,
+                           .shared = true};
     int rc;
 
     sweep->moments = qs_moments_new(&layer->rows, err);
@@ -279,7 +281,7 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
     for (int model = 0; model < MODELS; model++)
         for (; sweep->reached[model] < sweep->stops[model]; sweep->reached[model]++)
             qs_program_forget(sweep->crews[model].program, (int)sweep->reached[model]);
-    return rc;
+    return rc < 0 ? -1 : qs_cluster_sum(sweep->moments->all, sweep->moments->all_count, err);
 }
 
 static int fit_layer(struct sweep *sweep, const struct qs_progress *from,

@@ -93,34 +93,48 @@ static void schedule(struct state *s, int iteration, int iterations)
 
 QS_VECTORIZED static void round_hard(struct qs_problem *p, const struct state *s)
 {
-    size_t count = qs_problem_rows(p) * p->width;
+    struct qs_span own = qs_problem_own(p);
 
 #pragma omp simd
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = own.first * p->width; i < own.end * p->width; i++)
         p->levels[i] = s->below[i] + (s->soft[i] >= 0.5F ? 1.0F : 0.0F);
 }
 
 static int record(struct qs_problem *p, const struct state *s, int iteration, struct qs_error *err)
 {
-    struct qs_trace_point point = {.iteration = iteration, .beta = s->beta};
-    size_t count = qs_problem_rows(p) * p->width;
+    enum {
+        UNDECIDED = QS_SOFT_BINS,
+        FLIPPED,
+        ALL,
+        COUNTS
+    };
+    struct qs_span own = qs_problem_own(p);
     /* An odd stride meets every input; the shares of a large layer need no more than a sample. */
-    size_t stride = count / 16384 | 1;
-    float share = 1 / (float)qs_divide_up(count, stride);
+    size_t stride = qs_problem_rows(p) * p->width / 4096 | 1;
+    struct qs_trace_point *point = &p->fit->trace[p->fit->trace_count];
+    float counts[COUNTS] = {0};
 
     round_hard(p, s);
-    if (qs_problem_accuracy(p, &p->fit->accuracy, err) < 0)
-        return -1;
-    point.cosine_error = (float)p->fit->accuracy.cosine_error;
-    for (size_t i = 0; i < count; i += stride) {
+    for (size_t i = own.first * p->width; i < own.end * p->width; i += stride) {
         float nearest =
             qs_clamp(rintf(p->weights[i] / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
 
-        point.soft[MIN((int)(s->soft[i] * QS_SOFT_BINS), QS_SOFT_BINS - 1)] += share;
-        point.undecided += s->soft[i] > 0.05F && s->soft[i] < 0.95F ? share : 0;
-        point.flipped += p->levels[i] != nearest ? share : 0;
+        counts[s->soft[i] < 1 ? (int)(s->soft[i] * QS_SOFT_BINS) : QS_SOFT_BINS - 1]++;
+        counts[UNDECIDED] += (float)(s->soft[i] > 0.05F && s->soft[i] < 0.95F);
+        counts[FLIPPED] += (float)(p->levels[i] != nearest);
+        counts[ALL]++;
     }
-    p->fit->trace[p->fit->trace_count++] = point;
+    if (qs_cluster_sum_floats(counts, COUNTS, err) < 0 ||
+        qs_problem_accuracy(p, &p->fit->accuracy, err) < 0)
+        return -1;
+    *point = (struct qs_trace_point){.iteration = iteration,
+                                     .beta = s->beta,
+                                     .cosine_error = (float)p->fit->accuracy.cosine_error,
+                                     .undecided = counts[UNDECIDED] / counts[ALL],
+                                     .flipped = counts[FLIPPED] / counts[ALL]};
+    for (int bin = 0; bin < QS_SOFT_BINS; bin++)
+        point->soft[bin] = counts[bin] / counts[ALL];
+    p->fit->trace_count++;
     return 0;
 }
 

@@ -214,5 +214,8 @@ int qs_problem_take_moments(struct qs_problem *p, const struct qs_moments *momen
                    &(struct qs_tasks){.count = p->groups, .work = prepare_group, .context = &setup},
                    err) < 0)
         return -1;
-    return qs_problem_each(p, solve_targets, &setup, err);
+    if (qs_problem_each(p, solve_targets, &setup, err) < 0 ||
+        qs_cluster_gather(p->row_moments, qs_problem_rows(p), sizeof *p->row_moments, err) < 0)
+        return -1;
+    return qs_cluster_gather(p->target, qs_problem_rows(p), p->width * sizeof *p->target, err);
 }

@@ -40,8 +40,16 @@ void qs_problem_release(struct qs_problem *p)
         g_free(blocks[i]);
 }
 
+struct qs_span qs_problem_own(const struct qs_problem *p)
+{
+    struct qs_share share = qs_cluster_share(qs_problem_rows(p));
+
+    return (struct qs_span){share.first, share.end};
+}
+
 struct each {
     struct qs_problem *problem;
+    struct qs_span own;
     size_t rows; /* in a span */
     qs_span_work *work;
     void *context;
@@ -50,8 +58,8 @@ struct each {
 static int work_on_span(void *context, int thread, size_t task, struct qs_error *err)
 {
     const struct each *each = context;
-    struct qs_span span = {task * each->rows,
-                           MIN((task + 1) * each->rows, qs_problem_rows(each->problem))};
+    size_t first = each->own.first + task * each->rows;
+    struct qs_span span = {first, MIN(first + each->rows, each->own.end)};
 
     (void)thread;
     return each->work(each->problem, span, each->context, err);
@@ -59,11 +67,12 @@ static int work_on_span(void *context, int thread, size_t task, struct qs_error 
 
 int qs_problem_each(struct qs_problem *p, qs_span_work *work, void *context, struct qs_error *err)
 {
-    size_t rows = qs_problem_rows(p);
+    struct qs_span own = qs_problem_own(p);
+    size_t rows = own.end - own.first;
     size_t most = MAX(SPAN_ROWS, SPAN_WEIGHTS / p->width);
     /* An even number of spans, so that two threads finish together. */
     size_t spans = rows * p->width < SPAN_WEIGHTS ? 1 : qs_round_up(qs_divide_up(rows, most), 2);
-    struct each each = {p, qs_divide_up(rows, spans), work, context};
+    struct each each = {p, own, MAX(qs_divide_up(rows, spans), 1), work, context};
 
     return qs_job_run(p->job,
                       &(struct qs_tasks){.count = qs_divide_up(rows, each.rows),
@@ -165,7 +174,8 @@ int qs_problem_accuracy(struct qs_problem *p, struct qs_accuracy *accuracy, stru
 {
     g_autofree struct qs_error_sums *sums = g_new(struct qs_error_sums, qs_problem_rows(p));
 
-    if (qs_problem_each(p, sum_errors, sums, err) < 0)
+    if (qs_problem_each(p, sum_errors, sums, err) < 0 ||
+        qs_cluster_gather(sums, qs_problem_rows(p), sizeof *sums, err) < 0)
         return -1;
     *accuracy = qs_accuracy_of(sums, qs_problem_rows(p));
     return 0;

@@ -7,6 +7,7 @@
 #ifndef QS_QUANT_PROBLEM_H
 #define QS_QUANT_PROBLEM_H
 
+#include "cluster/cluster.h"
 #include "quant/rounding/moments.h"
 #include "quantscope/fit.h"
 #include "quantscope/job.h"
@@ -61,7 +62,10 @@ typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *
 int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
 void qs_problem_release(struct qs_problem *problem);
 size_t qs_problem_rows(const struct qs_problem *problem);
-/* Runs `work` on all rows, in spans that do not depend on the number of threads. */
+/* The rows of this MPI rank. Of the others it knows the target and the steps, but not the levels.
+ */
+struct qs_span qs_problem_own(const struct qs_problem *problem);
+/* Runs `work` on those rows, in spans that do not depend on the number of threads. */
 int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
                     struct qs_error *err);
 /* Reports that a share of the problem's work is done. */

@@ -126,7 +126,8 @@ static void measure_cell(struct cell *cell, size_t entry)
 
 struct search {
     struct cell cell;
-    size_t entries, per_task;
+    struct qs_share entries;
+    size_t per_task;
 };
 
 static int search_cells(void *context, int thread, size_t task, struct qs_error *err)
@@ -134,10 +135,11 @@ static int search_cells(void *context, int thread, size_t task, struct qs_error 
     const struct search *search = context;
     struct cell cell = search->cell;
     struct qs_fit *fit = cell.problem->fit;
+    size_t first = search->entries.first + task * search->per_task;
 
     (void)thread, (void)err;
-    for (size_t entry = task * search->per_task;
-         entry < MIN((task + 1) * search->per_task, search->entries); entry++) {
+    for (size_t entry = first; entry < MIN(first + search->per_task, search->entries.end);
+         entry++) {
         struct choice choice;
 
         measure_cell(&cell, entry);
@@ -178,20 +180,23 @@ QS_VECTORIZED static void round_to_nearest(struct qs_problem *p, const float *we
 int qs_choose_steps(struct qs_problem *p, const float *weights, bool weighted, struct qs_error *err)
 {
     size_t count = qs_problem_rows(p) * p->width;
+    size_t entries = p->fit->step_rows * p->fit->blocks;
     g_autofree float *ones = g_new(float, p->width);
     struct search search = {
         .cell = {.problem = p, .weights = weights, .importance = weighted ? p->diagonal : ones},
-        .entries = p->fit->step_rows * p->fit->blocks,
+        .entries = qs_cluster_share(entries),
+        .per_task = qs_divide_up(TASK_WEIGHTS * entries, count),
     };
+    struct qs_tasks tasks = {
+        .count = qs_divide_up(search.entries.end - search.entries.first, search.per_task),
+        .work = search_cells,
+        .context = &search};
 
     for (size_t k = 0; k < p->width; k++)
         ones[k] = 1;
-    search.per_task = qs_divide_up(TASK_WEIGHTS * search.entries, count);
-    if (qs_job_run(p->job,
-                   &(struct qs_tasks){.count = qs_divide_up(search.entries, search.per_task),
-                                      .work = search_cells,
-                                      .context = &search},
-                   err) < 0)
+    if (qs_job_run(p->job, &tasks, err) < 0 ||
+        qs_cluster_gather(p->fit->steps, entries, sizeof *p->fit->steps, err) < 0 ||
+        qs_cluster_gather(p->fit->zero_points, entries, sizeof *p->fit->zero_points, err) < 0)
         return -1;
     qs_spread_steps(p);
     round_to_nearest(p, weights, count);
@@ -228,7 +233,8 @@ int qs_refit_steps(struct qs_problem *p, struct qs_error *err)
     struct qs_fit *fit = p->fit;
     g_autofree struct parabola *parabolas = g_new(struct parabola, qs_problem_rows(p));
 
-    if (qs_problem_each(p, measure_parabolas, parabolas, err) < 0)
+    if (qs_problem_each(p, measure_parabolas, parabolas, err) < 0 ||
+        qs_cluster_gather(parabolas, qs_problem_rows(p), sizeof *parabolas, err) < 0)
         return -1;
     for (size_t first = 0; first < fit->step_rows; first++) {
         struct parabola sum = {0};

@@ -1,0 +1,200 @@
+#include "cluster/cluster.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "config.h"
+
+static int rank;
+static int size = 1;
+
+int qs_cluster_rank(void)
+{
+    return rank;
+}
+
+int qs_cluster_size(void)
+{
+    return size;
+}
+
+static struct qs_share share_of(size_t count, int whose)
+{
+    return (struct qs_share){count * (size_t)whose / (size_t)size,
+                             count * (size_t)(whose + 1) / (size_t)size};
+}
+
+struct qs_share qs_cluster_share(size_t count)
+{
+    return share_of(count, rank);
+}
+
+/* As Open MPI, MPICH and Slurm tell it. */
+static bool was_launched(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_SIZE") || getenv("PMIX_RANK");
+}
+
+#ifdef HAVE_MPI
+
+#include <mpi.h>
+
+#define LONGEST_MESSAGE ((size_t)1 << 27) /* elements; MPI counts are int */
+
+static bool started;
+static bool unwinding; /* from a failure that every rank already knows of */
+
+int qs_cluster_start(struct qs_error *err)
+{
+    int provided = 0;
+
+    if (!was_launched())
+        return 0;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    started = true;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (provided < MPI_THREAD_FUNNELED)
+        return qs_error_set(err, "this MPI library does not allow threads");
+    return 0;
+}
+
+void qs_cluster_stop(void)
+{
+    if (started)
+        MPI_Finalize();
+    started = false;
+}
+
+static int vote(int rc, struct qs_error *err)
+{
+    int failed = rc < 0 ? rank : size;
+
+    MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (failed == size)
+        return 0;
+    MPI_Bcast(err, sizeof *err, MPI_BYTE, failed, MPI_COMM_WORLD);
+    unwinding = true;
+    return failed ? qs_error_prefix(err, "rank %d", failed) : -1;
+}
+
+int qs_cluster_agree(int rc, struct qs_error *err)
+{
+    if (size > 1)
+        rc = unwinding ? -1 : vote(rc, err);
+    unwinding = false;
+    return rc;
+}
+
+static void broadcast(void *data, size_t bytes, int root)
+{
+    for (size_t done = 0; done < bytes; done += LONGEST_MESSAGE)
+        MPI_Bcast((char *)data + done, (int)MIN(LONGEST_MESSAGE, bytes - done), MPI_BYTE, root,
+                  MPI_COMM_WORLD);
+}
+
+/* MPI_Allreduce does not promise every rank the same rounding. */
+static int reduce(void *values, size_t count, size_t item_size, MPI_Datatype type, MPI_Op op,
+                  struct qs_error *err)
+{
+    if (size == 1)
+        return 0;
+    if (vote(0, err) < 0)
+        return -1;
+    for (size_t done = 0; done < count; done += LONGEST_MESSAGE) {
+        char *part = (char *)values + done * item_size;
+
+        MPI_Reduce(rank ? part : MPI_IN_PLACE, rank ? NULL : part,
+                   (int)MIN(LONGEST_MESSAGE, count - done), type, op, 0, MPI_COMM_WORLD);
+    }
+    broadcast(values, count * item_size, 0);
+    return 0;
+}
+
+int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_error *err)
+{
+    if (size > 1 && vote(0, err) < 0)
+        return -1;
+    for (int root = 0; size > 1 && root < size; root++) {
+        struct qs_share share = share_of(count, root);
+
+        broadcast((char *)items + share.first * item_size, (share.end - share.first) * item_size,
+                  root);
+    }
+    return 0;
+}
+
+/* Up a binary tree to rank 0, each rank taking in the ones just above it. */
+int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const void *from),
+                     struct qs_error *err)
+{
+    g_autofree void *other = NULL;
+
+    if (size == 1)
+        return 0;
+    other = qs_alloc(bytes, 1, err);
+    if (!other || vote(0, err) < 0)
+        return -1;
+    for (int gap = 1; gap < size && rank % gap == 0; gap *= 2) {
+        if (rank % (2 * gap)) {
+            MPI_Send(block, (int)bytes, MPI_BYTE, rank - gap, 0, MPI_COMM_WORLD);
+        } else if (rank + gap < size) {
+            MPI_Recv(other, (int)bytes, MPI_BYTE, rank + gap, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            merge(block, other);
+        }
+    }
+    broadcast(block, bytes, 0);
+    return 0;
+}
+
+#else
+
+#define reduce(values, count, item_size, type, op, err)                                            \
+    ((void)(values), (void)(count), (void)(err), 0)
+
+/* Each copy would do all the work, and write the same files. */
+int qs_cluster_start(struct qs_error *err)
+{
+    return was_launched() ? qs_error_set(err, "this quantscope was built without MPI") : 0;
+}
+
+void qs_cluster_stop(void)
+{
+}
+
+int qs_cluster_agree(int rc, struct qs_error *err)
+{
+    (void)err;
+    return rc;
+}
+
+int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_error *err)
+{
+    (void)items, (void)count, (void)item_size, (void)err;
+    return 0;
+}
+
+int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const void *from),
+                     struct qs_error *err)
+{
+    (void)block, (void)bytes, (void)merge, (void)err;
+    return 0;
+}
+
+#endif
+
+int qs_cluster_sum(double *values, size_t count, struct qs_error *err)
+{
+    return reduce(values, count, sizeof *values, MPI_DOUBLE, MPI_SUM, err);
+}
+
+int qs_cluster_sum_floats(float *values, size_t count, struct qs_error *err)
+{
+    return reduce(values, count, sizeof *values, MPI_FLOAT, MPI_SUM, err);
+}
+
+int qs_cluster_max_floats(float *values, size_t count, struct qs_error *err)
+{
+    return reduce(values, count, sizeof *values, MPI_FLOAT, MPI_MAX, err);
+}
