@@ -3,6 +3,7 @@ pkginclude_HEADERS += include/quantscope/op.h
 libquantscope_a_SOURCES += \
 	src/ops/activation.c \
 	src/ops/arithmetic.c \
+	src/ops/attention.c \
 	src/ops/broadcast.c \
 	src/ops/broadcast.h \
 	src/ops/call.c \
@@ -34,3 +35,6 @@ libquantscope_a_SOURCES += \
 	src/ops/view.h \
 	src/ops/window.c \
 	src/ops/window.h
+
+check_PROGRAMS += \
+	tests/ops/test_ops_properties

@@ -208,3 +208,17 @@ static int run_atanh(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_atanh = {QS_FLOAT_MAP("Atanh", 9, 0, run_atanh)};
+
+static int run_log1p(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, log1pf, err);
+}
+
+const struct qs_op qs_op_log1p = {QS_FLOAT_MAP("Log1p", 29, 0, run_log1p)};
+
+static int run_expm1(const struct qs_call *call, struct qs_error *err)
+{
+    return qs_map(call, expm1f, err);
+}
+
+const struct qs_op qs_op_expm1 = {QS_FLOAT_MAP("Expm1", 29, 0, run_expm1)};

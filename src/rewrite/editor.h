@@ -32,9 +32,9 @@ struct qs_editor {
 
 typedef int qs_rule(struct qs_editor *editor, int node);
 
-qs_rule qs_drop_copy, qs_fold_constants, qs_use_plainer_op;
+qs_rule qs_drop_copy, qs_fold_constants, qs_use_plainer_op, qs_spell_attention;
 qs_rule qs_normalize_layer, qs_fold_affine, qs_fold_padding;
-qs_rule qs_merge_transposes, qs_sink_transpose;
+qs_rule qs_merge_transposes, qs_sink_transpose, qs_sink_transpose_past_axes;
 qs_rule qs_fuse_gate, qs_fuse_layer_norm, qs_fuse_flat_softmax;
 
 /* The graph must be scheduled. */

@@ -2,6 +2,7 @@ pkginclude_HEADERS += include/quantscope/rewrite.h
 
 libquantscope_a_SOURCES += \
 	src/rewrite/affine.c \
+	src/rewrite/attention.c \
 	src/rewrite/constants.c \
 	src/rewrite/editor.c \
 	src/rewrite/editor.h \
@@ -12,3 +13,6 @@ libquantscope_a_SOURCES += \
 	src/rewrite/schedule.c \
 	src/rewrite/simplify.c \
 	src/rewrite/transposes.c
+
+check_PROGRAMS += \
+	tests/rewrite/test_simplify

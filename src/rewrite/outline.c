@@ -28,8 +28,8 @@ static int larger(int a, int b)
     return a < 0 || b < 0 ? QS_UNKNOWN : MAX(a, b);
 }
 
-/* Asks the op what it makes of scalars of the inputs' types. */
-static int elementwise_type(const struct qs_editor *editor, int index)
+/* Asks the op what it makes of scalars of the inputs' types, with `guess` for those not known. */
+static int type_given(const struct qs_editor *editor, int index, enum qs_dtype guess)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     struct qs_tensor scalars[] = {{.dtype = QS_FLOAT}, {.dtype = QS_INT64}, {.dtype = QS_BOOL}};
@@ -42,14 +42,24 @@ static int elementwise_type(const struct qs_editor *editor, int index)
     for (size_t i = 0; i < node->input_count; i++) {
         int dtype = of_input(editor, index, i).dtype;
 
-        if (dtype != QS_UNKNOWN)
-            inputs[i] = &scalars[dtype];
-        else if (node->op == &qs_op_cast)
-            inputs[i] = &scalars[QS_FLOAT];
-        else if (node->inputs[i] != QS_NONE || i < node->op->min_inputs)
-            return QS_UNKNOWN;
+        inputs[i] = &scalars[dtype == QS_UNKNOWN ? (int)guess : dtype];
     }
     return node->op->infer(&call, &ignored) < 0 ? QS_UNKNOWN : (int)output.dtype;
+}
+
+/* The type is known if every guess that the op accepts leads to the same one. */
+static int elementwise_type(const struct qs_editor *editor, int node)
+{
+    int found = QS_UNKNOWN;
+
+    for (enum qs_dtype guess = QS_FLOAT; guess <= QS_BOOL; guess++) {
+        int dtype = type_given(editor, node, guess);
+
+        if (dtype != QS_UNKNOWN && found != QS_UNKNOWN && dtype != found)
+            return QS_UNKNOWN;
+        found = MAX(found, dtype);
+    }
+    return found;
 }
 
 static struct qs_outline of_elementwise(const struct qs_editor *editor, int node)
@@ -104,7 +114,10 @@ static struct qs_outline of_same_rank(const struct qs_editor *editor, int index)
     const struct qs_node *node = qs_edit_node(editor, index);
     struct qs_outline first = of_input(editor, index, 0);
     struct qs_outline result = {first.dtype, first.rank, QS_UNKNOWN, false};
+    size_t axes;
 
+    if (node->op == &qs_op_transpose && qs_attr_ints(node, "perm", &axes) && axes > 0)
+        result.rank = (int)axes;
     if (node->op == &qs_op_slice && first.rank == 1)
         result.count = sliced_count(editor, index, first.count);
     if (node->op == &qs_op_concat) {
@@ -137,6 +150,18 @@ static int reshaped_rank(const struct qs_node *node, struct qs_outline first,
     return second.count > 0 ? difference(first.rank, second.count) : QS_UNKNOWN;
 }
 
+static int shape_count(const struct qs_node *node, int rank)
+{
+    const struct qs_tensor input = {.shape.rank = rank};
+    struct qs_tensor output = {0};
+    struct qs_call call = {node, (const struct qs_tensor *[]){&input},
+                           (struct qs_tensor *[]){&output}, .scratch = NULL};
+    struct qs_error ignored;
+
+    return rank < 0 || qs_op_shape.infer(&call, &ignored) < 0 ? QS_UNKNOWN
+                                                              : (int)output.shape.dim[0];
+}
+
 static struct qs_outline of_output(const struct qs_editor *editor, int index)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
@@ -161,8 +186,10 @@ static struct qs_outline of_output(const struct qs_editor *editor, int index)
     if (op == &qs_op_expand || g_str_has_prefix(op->name, "Reduce"))
         return (struct qs_outline){first.dtype, reshaped_rank(node, first, second), QS_UNKNOWN,
                                    false};
+    if (op->traits & QS_OP_SELECTS)
+        return (struct qs_outline){first.dtype, QS_UNKNOWN, QS_UNKNOWN, false};
     if (op == &qs_op_shape)
-        return (struct qs_outline){QS_INT64, 1, node->attr_count ? QS_UNKNOWN : first.rank, false};
+        return (struct qs_outline){QS_INT64, 1, shape_count(node, first.rank), false};
     if (op == &qs_op_range)
         return (struct qs_outline){first.dtype, 1, QS_UNKNOWN, false};
     if (op == &qs_op_constant_of_shape)

@@ -3,9 +3,11 @@
 #include "rewrite/editor.h"
 
 static qs_rule *const rules[] = {
-    qs_drop_copy,       qs_fold_constants,    qs_use_plainer_op, qs_normalize_layer,
-    qs_fold_padding,    qs_merge_transposes,  qs_sink_transpose, qs_fuse_gate,
-    qs_fuse_layer_norm, qs_fuse_flat_softmax, qs_fold_affine,
+    qs_spell_attention,  qs_drop_copy,       qs_fold_constants,
+    qs_use_plainer_op,   qs_normalize_layer, qs_fold_padding,
+    qs_merge_transposes, qs_sink_transpose,  qs_sink_transpose_past_axes,
+    qs_fuse_gate,        qs_fuse_layer_norm, qs_fuse_flat_softmax,
+    qs_fold_affine,
 };
 
 static int rewrite_node(struct qs_editor *editor, int node)

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "ops/common.h"
-#include "quantscope/exec.h"
 #include "rewrite/editor.h"
 
 /* False unless a Transpose with a valid 'perm' writes the value. */
@@ -96,6 +95,14 @@ static bool common_order(const struct qs_editor *editor, int node, struct qs_lis
     return order->count > 0 && widest_constant <= order->count;
 }
 
+static int transpose_result(struct qs_editor *editor, int node, const struct qs_list *order)
+{
+    int transpose = qs_edit_insert_after(editor, node, &qs_op_transpose, QS_NONE);
+
+    qs_attr_set_ints(qs_edit_node(editor, transpose), "perm", order->at, (size_t)order->count);
+    return 1;
+}
+
 int qs_sink_transpose(struct qs_editor *editor, int index)
 {
     struct qs_node *node = qs_edit_node(editor, index);
@@ -124,7 +131,67 @@ int qs_sink_transpose(struct qs_editor *editor, int index)
             qs_edit_set_constant(editor, index, i, "operand", constant);
         }
     }
-    node = qs_edit_node(editor, qs_edit_insert_after(editor, index, &qs_op_transpose, QS_NONE));
-    qs_attr_set_ints(node, "perm", order.at, (size_t)order.count);
-    return 1;
+    return transpose_result(editor, index, &order);
+}
+
+/* For a Pad of every axis. False if the amounts are not one constant pair for each. */
+static bool untranspose_pads(struct qs_list *pads, const struct qs_list *order)
+{
+    struct qs_list old = *pads;
+
+    for (int axis = 0; axis < order->count; axis++) {
+        pads->at[order->at[axis]] = old.at[axis];
+        pads->at[order->count + order->at[axis]] = old.at[order->count + axis];
+    }
+    return pads->count == 2 * order->count;
+}
+
+/* For a reduction. If that drops its axes, they are taken out of `order` too. */
+static bool untranspose_axes(struct qs_list *axes, bool keep, struct qs_list *order)
+{
+    struct qs_error ignored;
+    int reduced = qs_list_to_axes(axes, order->count, &ignored);
+    struct qs_list old = *order;
+
+    /* One over the last axis may be part of a layer norm, which is fused only as it stands. */
+    if (reduced <= 0 || reduced >> (order->count - 1))
+        return false;
+    for (int i = 0; i < axes->count; i++)
+        axes->at[i] = old.at[axes->at[i]];
+    order->count = 0;
+    for (int axis = 0; axis < old.count; axis++) {
+        int64_t source = old.at[axis];
+
+        for (int i = 0; !keep && i < axes->count; i++)
+            source -= axes->at[i] < old.at[axis];
+        if (keep || !(reduced & 1 << axis))
+            order->at[order->count++] = source;
+    }
+    return true;
+}
+
+int qs_sink_transpose_past_axes(struct qs_editor *editor, int index)
+{
+    struct qs_node *node = qs_edit_node(editor, index);
+    const struct qs_tensor *constant = qs_edit_constant(editor, index, 1);
+    int input = qs_edit_input(editor, index, 0);
+    struct qs_list order;
+    struct qs_list list = {0};
+    bool movable = false;
+
+    if (!constant || constant->dtype != QS_INT64 ||
+        qs_tensor_count(constant) > G_N_ELEMENTS(list.at) || !order_of(editor, input, &order))
+        return 0;
+    list.count = (int)qs_tensor_count(constant);
+    memcpy(list.at, constant->data, qs_tensor_bytes(constant));
+    if (node->op == &qs_op_pad && qs_edit_input(editor, index, 3) == QS_NONE)
+        movable = untranspose_pads(&list, &order);
+    else if (g_str_has_prefix(node->op->name, "Reduce"))
+        movable = untranspose_axes(&list, qs_attr_int(node, "keepdims", 1) != 0, &order);
+    if (!movable)
+        return 0;
+    qs_edit_set_input(editor, index, 0, before_transpose(editor, input));
+    qs_edit_set_constant(editor, index, 1, "axes",
+                         qs_tensor_of(QS_INT64, 1, (size_t)list.count, list.at));
+    return transpose_result(editor, index, &order);
 }

@@ -28,6 +28,7 @@ static const struct late_attribute {
     {"ScatterND", "reduction", 18, 0, "none", false},
     {"Shape", "start", 15, 0, NULL, false},
     {"Shape", "end", 15, INT64_MAX, NULL, false},
+    {"SpaceToDepth", "mode", 28, 0, "DCR", false},
     {"Split", "num_outputs", 18, 0, NULL, false},
 };
 

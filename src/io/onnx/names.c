@@ -83,7 +83,9 @@ char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bi
 
     if (proto->name[0] == '/')
         name = from_scopes(proto->name, is_layer);
-    if (is_layer && (made_up || (name && is_made_up(name, proto->op_type)))) {
+    else if (made_up)
+        name = from_metadata(proto, is_layer);
+    if (is_layer && (name ? is_made_up(name, proto->op_type) : made_up)) {
         char *better = from_parameters(proto, bias);
 
         if (better) {
@@ -91,8 +93,6 @@ char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bi
             return better;
         }
     }
-    if (made_up)
-        name = from_metadata(proto, is_layer);
     if (name)
         return name;
     /* TensorFlow joins the names of the ops that it has fused with semicolons. */

@@ -23,6 +23,7 @@ static const struct {
     const char *retired, *successor;
 } successors[] = {
     {"Dropout", "Identity"},
+    {"Erfc", "Erf"}, /* not ONNX, but what tf2onnx writes for GELU */
     {"Scatter", "ScatterElements"},
     {"Upsample", "Resize"},
 };
@@ -123,6 +124,18 @@ static void upgrade_softmax(struct qs_graph *graph, struct qs_node *node)
     add_step(graph, &qs_op_reshape, parts, 2, output);
 }
 
+/* Makes a node that computes erf give 1 - erf. */
+static void complement(struct qs_graph *graph, struct qs_node *node)
+{
+    int output = node->outputs[0];
+    int parts[2];
+
+    parts[0] = add_value(graph, node, "one", qs_tensor_of(QS_FLOAT, 0, 1, (float[]){1}));
+    parts[1] = add_value(graph, node, "result", NULL);
+    node->outputs[0] = parts[1];
+    add_step(graph, &qs_op_sub, parts, 2, output);
+}
+
 /* Indices and sizes fit in 32 bits, so only narrower casts can change a value. */
 static int upgrade_type(struct qs_node *node, const char *name, struct qs_error *err)
 {
@@ -175,5 +188,7 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
         return upgrade_type(node, op == &qs_op_cast ? "to" : "dtype", err);
     if (opset < 13 && (op == &qs_op_softmax || op == &qs_op_log_softmax || op == &qs_op_hardmax))
         upgrade_softmax(graph, node);
+    else if (strcmp(op_type, "Erfc") == 0 && node->output_count)
+        complement(graph, node);
     return 0;
 }
