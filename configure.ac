@@ -24,7 +24,7 @@ for lua in lua5.4 lua-5.4 lua; do
     PKG_CHECK_EXISTS([$lua >= 5.4 $lua < 5.5], [break])
 done
 
-PKG_CHECK_MODULES([CORE], [glib-2.0 >= 2.68 hdf5 >= 1.10 openblas jansson libprotobuf-c
+PKG_CHECK_MODULES([CORE], [glib-2.0 >= 2.72 hdf5 >= 1.10 openblas jansson libprotobuf-c
                            libzip libjpeg libpng liblzf libxxhash])
 PKG_CHECK_MODULES([FRONT], [ncursesw $lua >= 5.4 $lua < 5.5])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])

@@ -27,9 +27,11 @@ struct qs_argument {
 
 enum qs_command_flag {
     QS_COMMAND_EDITS = 1 << 0,    /* may change the plan, and can be undone */
-    QS_COMMAND_RECORDED = 1 << 1, /* bears on the result, so it is part of the history */
-    QS_COMMAND_RESUMES = 1 << 2,  /* loses little if it is stopped and run again */
+    QS_COMMAND_RECORDED = 1 << 1, /* goes into the history as it was given */
+    QS_COMMAND_RESUMES = 1 << 2,  /* may be stopped for other commands and run again */
     QS_COMMAND_ANALYSES = 1 << 3, /* its result is kept, for frames and reports */
+    QS_COMMAND_SAVES = 1 << 4,    /* writes a snapshot, so it may replace the open one */
+    QS_COMMAND_REVERTS = 1 << 5,  /* an edit that moves through the others: undo and redo */
 };
 
 struct qs_command {

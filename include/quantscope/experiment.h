@@ -11,6 +11,12 @@ struct qs_option {
     const char *name;        /* with underscores; the command line has dashes instead */
     const char *placeholder; /* for help; NULL if the option is a flag */
     const char *help;
+    enum qs_scope {
+        QS_SCOPE_PLAN, /* saved with the work, as are those of the data */
+        QS_SCOPE_DATA,
+        QS_SCOPE_RUN,
+    } scope;
+    int setting; /* the layer setting that it gives, or -1 */
 };
 
 /* Every option, those that set a layer setting included. False past the last. */
@@ -25,9 +31,12 @@ struct qs_policy {
     /* Given an array that describes the layers, returns an object with
      *   "layers":    for each layer {"type": settings, "name": settings}, either being optional;
      *   "unmatched": a description of each rule that matched no layer;
-     *   "waits":     true if it asked for a statistic that is not known yet. It may then leave a
-     *                layer undecided, unless `last_call` is set. */
-    json_t *(*decide)(struct qs_policy *policy, const json_t *layers, bool last_call,
+     *   "unused":    the settings of those rules;
+     *   "printed":   lines for the user;
+     *   "consults":  true if it read any statistic;
+     *   "waits":     true if it asked for one that calibration will bring. It may then leave
+     *                layers undecided. This cannot happen once `calibrated` is set. */
+    json_t *(*decide)(struct qs_policy *policy, const json_t *layers, bool calibrated,
                       struct qs_error *err);
     void (*free)(struct qs_policy *policy);
 };
@@ -41,10 +50,13 @@ struct qs_scorer {
     void (*free)(struct qs_scorer *scorer);
 };
 
+struct qs_host;
+
 /* Turns the text of the user's files into callbacks; the library has no interpreter itself. */
 struct qs_language {
     struct qs_policy *(*policy)(const char *name, const char *text, struct qs_error *err);
-    struct qs_scorer *(*scorer)(const char *name, const char *text, struct qs_error *err);
+    struct qs_scorer *(*scorer)(const char *name, const char *text, const struct qs_host *host,
+                                struct qs_error *err);
 };
 
 enum qs_severity {
@@ -56,21 +68,31 @@ enum qs_severity {
 /* How an experiment reaches whoever drives it. Any member may be NULL. */
 struct qs_host {
     const struct qs_language *language;
-    bool (*report)(void *context, const struct qs_progress *progress); /* as in qs_job */
+    /* As in qs_job. Without a stage it only asks whether to go on. */
+    bool (*report)(void *context, const struct qs_progress *progress);
     void (*say)(void *context, enum qs_severity severity, const char *text);
     void *context;
 };
+
+void qs_host_say(const struct qs_host *host, enum qs_severity severity, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
+/* Fails with err->cancelled if the work is to stop. */
+int qs_host_poll(const struct qs_host *host, struct qs_error *err);
 
 struct qs_experiment;
 
 /* `model` is a model or a snapshot. `data` and `options` (made with qs_options_set) may be NULL. */
 struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
                                          const struct qs_host *host, struct qs_error *err);
+/* The same for a look at a snapshot, or a run on other samples: its own data is left alone. */
+struct qs_experiment *qs_experiment_inspect(const char *snapshot, const json_t *options,
+                                            const struct qs_host *host, struct qs_error *err);
 void qs_experiment_free(struct qs_experiment *experiment);
 typedef struct qs_experiment qs_experiment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_experiment, qs_experiment_free)
 
 const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *experiment);
+const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment);
 /* Where `save` writes when it is given no path. Until this is set, or a snapshot is opened or
  * saved, there is no such place. */
 void qs_experiment_set_snapshot_path(struct qs_experiment *experiment, const char *path);
@@ -78,10 +100,25 @@ void qs_experiment_set_snapshot_path(struct qs_experiment *experiment, const cha
  * on may be replaced by another snapshot. */
 int qs_experiment_check_output(const struct qs_experiment *experiment, const char *path,
                                bool is_snapshot, struct qs_error *err);
+/* Saves unsaved work where `recover` finds it. The path is borrowed; NULL if there was nothing to
+ * keep, or no way to keep it, which the host is told. */
+const char *qs_experiment_keep(struct qs_experiment *experiment);
 
 /* Both take over their argument, also on failure; NULL removes what there was. */
 int qs_experiment_set_policy(struct qs_experiment *experiment, struct qs_policy *policy,
                              struct qs_error *err);
 void qs_experiment_set_scorer(struct qs_experiment *experiment, struct qs_scorer *scorer);
+
+/* Refuses a path that cannot be written, or that is `input` (which may be NULL). */
+int qs_output_check(const char *path, const char *input, struct qs_error *err);
+
+/* Jobs that need no experiment. Each returns an object that says what was done. */
+
+/* Runs a model, or a snapshot's quantized model, over all of `data`. `output` may be NULL. */
+json_t *qs_infer_file(const char *model, const char *data, const char *output,
+                      const json_t *options, const struct qs_host *host, struct qs_error *err);
+/* Writes a model, arrays or a folder of images as HDF5. */
+json_t *qs_import_file(const char *source, const char *output, const json_t *options,
+                       const struct qs_host *host, struct qs_error *err);
 
 #endif

@@ -1,0 +1,199 @@
+#include <getopt.h>
+#include <string.h>
+
+#include "base/suggest.h"
+#include "cli/cli.h"
+
+/* getopt's codes: a flag, an option of the experiment, or a boolean one with "no-" before it. */
+#define FIRST_FLAG 0x100
+#define FIRST_OPTION 0x200
+#define FIRST_NEGATION 0x400
+
+const struct qs_option qs_flags[QS_FLAG_COUNT] = {
+    [QS_FLAG_OUTPUT] = {"output", "FILE",
+                        .help = "The file to write; of an experiment, its snapshot"},
+    [QS_FLAG_EXPORT] = {"export", "FILE.onnx", .help = "Write the quantized model as QDQ ONNX"},
+    [QS_FLAG_FLOAT_WEIGHTS] = {"float_weights", NULL,
+                               .help = "Export float weights behind Q/DQ nodes"},
+    [QS_FLAG_JSON] = {"json", "FILE", .help = "Write the result as JSON; - is standard output"},
+    [QS_FLAG_CSV] = {"csv", "FILE", .help = "Write the layer table as CSV; - is standard output"},
+    [QS_FLAG_REPORT] = {"report", "FILE.html", .help = "Write a page with tables and plots"},
+    [QS_FLAG_THRESHOLDS] = {"thresholds", "FILE", .help = "Write every threshold and step as JSON"},
+    [QS_FLAG_WRITE_POLICY] = {"write_policy", "FILE.lua", .help = "Write the plan as a policy"},
+    [QS_FLAG_WRITE_SCRIPT] = {"write_script", "FILE.lua",
+                              .help = "Write the history as a batch script"},
+    [QS_FLAG_QUIET] = {"quiet", NULL, .help = "No notes and no progress bar"},
+    [QS_FLAG_HELP] = {"help", NULL, .help = "Show this help"},
+    [QS_FLAG_VERSION] = {"version", NULL, .help = "Show the version"},
+};
+
+static void add_option(GArray *table, const char *prefix, const char *name, int argument, int code)
+{
+    struct option option = {g_strdelimit(g_strconcat(prefix, name, NULL), "_", '-'), argument, NULL,
+                            code};
+
+    g_array_append_val(table, option);
+}
+
+static void clear_option(void *option)
+{
+    g_free((char *)((struct option *)option)->name);
+}
+
+static GArray *getopt_table(void)
+{
+    GArray *table = g_array_new(TRUE, TRUE, sizeof(struct option));
+    struct qs_option option;
+
+    g_array_set_clear_func(table, clear_option);
+    for (int i = 0; i < QS_FLAG_COUNT; i++)
+        add_option(table, "", qs_flags[i].name,
+                   qs_flags[i].placeholder ? required_argument : no_argument, FIRST_FLAG + i);
+    for (int i = 0; qs_option_at((size_t)i, &option); i++) {
+        add_option(table, "", option.name,
+                   option.placeholder ? required_argument : optional_argument, FIRST_OPTION + i);
+        if (!option.placeholder && option.setting >= 0)
+            add_option(table, "no_", option.name, no_argument, FIRST_NEGATION + i);
+        if (option.setting >= 0 && strcmp(option.name, qs_setting_table[i].name) != 0)
+            add_option(table, "", qs_setting_table[i].name, required_argument, FIRST_OPTION + i);
+    }
+    return table;
+}
+
+static int refuse_unknown(const GArray *table, const char *word, struct qs_error *err)
+{
+    g_autofree char *name = g_strndup(word, strcspn(word, "="));
+    const char *bare = name + strspn(name, "-");
+    const char *nearest = "help";
+
+    for (const struct option *option = (void *)table->data; option->name; option++)
+        if (qs_edit_distance(bare, option->name) < qs_edit_distance(bare, nearest))
+            nearest = option->name;
+    if (strcmp(bare, nearest) == 0 && word[strlen(name)] == '=')
+        return qs_error_set(err, "--%s takes no value", nearest);
+    return qs_error_set(err, "unknown option '%s'; did you mean '--%s'?", name, nearest);
+}
+
+static int refuse_misplaced(const struct qs_request *request, const char *name,
+                            struct qs_error *err)
+{
+    g_autofree char *dashed = g_strdelimit(g_strdup(name), "_", '-');
+    const char *subcommand = request->subcommand->name;
+
+    return qs_error_set(err, "--%s does not apply to %s", dashed,
+                        *subcommand ? subcommand : "the workbench");
+}
+
+static int take_flag(struct qs_request *request, enum qs_flag flag, struct qs_error *err)
+{
+    if (flag < QS_FLAG_QUIET && !(request->subcommand->flags & 1U << flag))
+        return refuse_misplaced(request, qs_flags[flag].name, err);
+    request->flags[flag] = qs_flags[flag].placeholder ? optarg : "";
+    return 0;
+}
+
+/* A boolean's value may also follow as a word of its own. */
+static const char *boolean_value(char **argv)
+{
+    static const char *const words[] = {"true", "false", "yes", "no", "on", "off", "auto", NULL};
+
+    if (optarg)
+        return optarg;
+    return argv[optind] && g_strv_contains(words, argv[optind]) ? argv[optind++] : "true";
+}
+
+static int take_option(struct qs_request *request, int code, char **argv, struct qs_error *err)
+{
+    bool negated = code >= FIRST_NEGATION;
+    g_autoptr(json_t) value = NULL;
+    struct qs_option option;
+
+    qs_option_at((size_t)(code - (negated ? FIRST_NEGATION : FIRST_OPTION)), &option);
+    if (!(request->subcommand->scopes & 1U << option.scope))
+        return refuse_misplaced(request, option.name, err);
+    value = negated ? json_false() : qs_json_raw(option.placeholder ? optarg : boolean_value(argv));
+    return qs_options_set(request->options, option.name, value, err);
+}
+
+static int take(struct qs_request *request, const GArray *table, int code, char **argv,
+                struct qs_error *err)
+{
+    static const struct {
+        int letter;
+        enum qs_flag flag;
+    } letters[] = {
+        {'o', QS_FLAG_OUTPUT}, {'q', QS_FLAG_QUIET}, {'h', QS_FLAG_HELP}, {'V', QS_FLAG_VERSION}};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(letters); i++)
+        if (code == letters[i].letter)
+            return take_flag(request, letters[i].flag, err);
+    if (code >= FIRST_OPTION)
+        return take_option(request, code, argv, err);
+    if (code >= FIRST_FLAG)
+        return take_flag(request, (enum qs_flag)(code - FIRST_FLAG), err);
+    if (code == ':')
+        return qs_error_set(err, "%s needs a value", argv[optind - 1]);
+    if (optopt > 0 && optopt < FIRST_FLAG)
+        return qs_error_set(err, "unknown option '-%c'", optopt);
+    return refuse_unknown(table, argv[optind - 1], err);
+}
+
+static const char *subcommand_name(size_t index)
+{
+    return qs_subcommands[index + 1].name;
+}
+
+/* A first word that is neither a subcommand nor like a path is most likely a mistyped one. */
+static const struct qs_subcommand *choose_subcommand(const char *word, struct qs_error *err)
+{
+    int index;
+
+    if (!word || word[0] == '-')
+        return qs_subcommands;
+    index = qs_name_find(word, subcommand_name, "command", err);
+    if (index >= 0)
+        return &qs_subcommands[index + 1];
+    return strpbrk(word, "./") || g_file_test(word, G_FILE_TEST_EXISTS) ? qs_subcommands : NULL;
+}
+
+static int check_operands(const struct qs_request *request, struct qs_error *err)
+{
+    const struct qs_subcommand *subcommand = request->subcommand;
+
+    if (request->operand_count > subcommand->most_operands)
+        return qs_error_set(err, "unexpected argument '%s'",
+                            request->operands[subcommand->most_operands]);
+    if (request->operand_count < subcommand->fewest_operands ||
+        (subcommand->needs_output && !request->flags[QS_FLAG_OUTPUT]))
+        return qs_error_set(err, "usage: quantscope %s %s", subcommand->name, subcommand->operands);
+    return 0;
+}
+
+int qs_request_parse(struct qs_request *request, int argc, char **argv, struct qs_error *err)
+{
+    g_autoptr(GArray) table = getopt_table();
+    bool wants_help = argc > 1 && strcmp(argv[1], "help") == 0;
+    const char *letters;
+    int code;
+
+    argc -= wants_help;
+    argv += wants_help;
+    *request = (struct qs_request){choose_subcommand(argv[1], err), .options = json_object()};
+    if (!request->subcommand)
+        return -1;
+    if (*request->subcommand->name) {
+        argc--;
+        argv++;
+    }
+    letters = request->subcommand->most_operands == SIZE_MAX ? "+:o:qhV" : ":o:qhV";
+    while ((code = getopt_long(argc, argv, letters, (struct option *)table->data, NULL)) != -1)
+        if (take(request, table, code, argv, err) < 0)
+            return -1;
+    request->operands = argv + optind;
+    request->operand_count = (size_t)(argc - optind);
+    if (wants_help)
+        request->flags[QS_FLAG_HELP] = "";
+    if (request->flags[QS_FLAG_HELP] || request->flags[QS_FLAG_VERSION])
+        return 0;
+    return check_operands(request, err);
+}

@@ -1,0 +1,49 @@
+/* The whole job with no screen. */
+#include "cli/cli.h"
+
+static int run(struct qs_experiment *experiment, const char *command, struct qs_error *err)
+{
+    g_autoptr(json_t) result = qs_command_run(experiment, command, NULL, err);
+
+    return result ? 0 : -1;
+}
+
+static void print_results(struct qs_experiment *experiment)
+{
+    struct qs_error never;
+    g_autoptr(json_t) layers = qs_command_run(experiment, "layers", NULL, &never);
+    g_autoptr(json_t) summary = qs_command_run(experiment, "summary", NULL, &never);
+
+    qs_terminal_clear_bar();
+    qs_print_layers(layers);
+    putchar('\n');
+    qs_print_summary(summary);
+}
+
+/* The requested snapshot is left alone: it may hold finished work. */
+static int rescue(const struct qs_request *request, struct qs_experiment *experiment)
+{
+    const char *kept = qs_experiment_keep(experiment);
+
+    if (kept)
+        qs_host_say(request->host, QS_WARNING,
+                    "the work so far is kept in %s; give that in place of the model to go on",
+                    kept);
+    return -1;
+}
+
+int qs_cli_quantize(const struct qs_request *request, struct qs_error *err)
+{
+    g_autoptr(qs_experiment) experiment = qs_experiment_open(
+        request->operands[0], request->operands[1], request->options, request->host, err);
+
+    if (!experiment || qs_outputs_check(request, experiment, err) < 0)
+        return -1;
+    if (run(experiment, "quantize", err) < 0)
+        return err->cancelled ? rescue(request, experiment) : -1;
+    if (qs_outputs_write(request, experiment, QS_FLAG_OUTPUT, err) < 0)
+        return rescue(request, experiment);
+    if (!qs_outputs_take_standard_output(request))
+        print_results(experiment);
+    return 0;
+}

@@ -1,0 +1,264 @@
+/* Finding a command, checking its arguments and running it. */
+#include <math.h>
+#include <string.h>
+
+#include "base/suggest.h"
+#include "experiment/state.h"
+
+static const struct qs_command *const families[] = {
+    qs_work_commands, qs_edit_commands, qs_query_commands, qs_file_commands, qs_recovery_commands,
+};
+
+const struct qs_command *qs_command_at(size_t index)
+{
+    for (size_t family = 0; family < G_N_ELEMENTS(families); family++)
+        for (const struct qs_command *command = families[family]; command->name; command++)
+            if (index-- == 0)
+                return command;
+    return NULL;
+}
+
+static const char *command_name(size_t index)
+{
+    const struct qs_command *command = qs_command_at(index);
+
+    return command ? command->name : NULL;
+}
+
+const struct qs_command *qs_command_find(const char *name, struct qs_error *err)
+{
+    int index = qs_name_find(name, command_name, "command", err);
+
+    return index < 0 ? NULL : qs_command_at((size_t)index);
+}
+
+const struct qs_command *qs_command_for_key(int key)
+{
+    const struct qs_command *command;
+
+    for (size_t i = 0; key && (command = qs_command_at(i)); i++)
+        if (command->key == key)
+            return command;
+    return NULL;
+}
+
+char *qs_command_signature(const struct qs_command *command)
+{
+    GString *text = g_string_new(command->name);
+
+    g_string_append_c(text, '(');
+    for (const struct qs_argument *argument = command->arguments; argument->name; argument++)
+        g_string_append_printf(text, argument->optional ? "%s[%s]" : "%s%s",
+                               argument == command->arguments ? "" : ", ", argument->name);
+    g_string_append_c(text, ')');
+    return g_string_free(text, FALSE);
+}
+
+json_t *qs_command_done(int rc)
+{
+    return rc < 0 ? NULL : json_null();
+}
+
+size_t qs_layer_argument(const json_t *number)
+{
+    return (size_t)json_integer_value(number) - 1;
+}
+
+static int refuse_layer_name(const struct qs_quantizer *quantizer, const char *name,
+                             struct qs_error *err)
+{
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        size_t distance = qs_edit_distance(name, quantizer->layers[i].name);
+
+        if (distance < least) {
+            least = distance;
+            nearest = quantizer->layers[i].name;
+        }
+    }
+    if (!nearest)
+        return qs_error_set(err, "the model has no layer to quantize");
+    return qs_error_set(err, "no layer matches '%s'; did you mean '%s'?", name, nearest);
+}
+
+/* A layer's own name is never read as a pattern. */
+static int mark_by_name(const struct qs_quantizer *quantizer, const char *name, bool *marks,
+                        struct qs_error *err)
+{
+    bool found = false;
+
+    for (size_t i = 0; i < quantizer->layer_count; i++)
+        if (strcmp(name, quantizer->layers[i].name) == 0) {
+            marks[i] = true;
+            return 0;
+        }
+    for (size_t i = 0; i < quantizer->layer_count && g_utf8_validate(name, -1, NULL); i++)
+        if (g_pattern_match_simple(name, quantizer->layers[i].name))
+            found = marks[i] = true;
+    return found ? 0 : refuse_layer_name(quantizer, name, err);
+}
+
+static int mark_layers(const struct qs_quantizer *quantizer, const json_t *value, bool *marks,
+                       struct qs_error *err)
+{
+    double number = json_number_value(value);
+
+    if (json_is_string(value))
+        return mark_by_name(quantizer, json_string_value(value), marks, err);
+    if (json_is_array(value)) {
+        for (size_t i = 0; i < json_array_size(value); i++)
+            if (mark_layers(quantizer, json_array_get(value, i), marks, err) < 0)
+                return -1;
+        return 0;
+    }
+    if (number < 1 || number > (double)quantizer->layer_count || number != floor(number))
+        return qs_error_set(err, "expected a layer's name, or its number from 1 to %zu",
+                            quantizer->layer_count);
+    marks[(size_t)number - 1] = true;
+    return 0;
+}
+
+static json_t *layer_numbers(const struct qs_quantizer *quantizer, const json_t *value, bool single,
+                             struct qs_error *err)
+{
+    g_autofree bool *marks = g_new0(bool, quantizer->layer_count + 1);
+    g_autoptr(json_t) numbers = json_array();
+
+    if (mark_layers(quantizer, value, marks, err) < 0)
+        return NULL;
+    for (size_t i = 0; i < quantizer->layer_count; i++)
+        if (marks[i])
+            json_array_append_new(numbers, qs_json_size(i + 1));
+    if (!single)
+        return json_incref(numbers);
+    if (json_array_size(numbers) != 1)
+        qs_error_set(err, "expected one layer, not %zu", json_array_size(numbers));
+    return json_array_size(numbers) == 1 ? json_incref(json_array_get(numbers, 0)) : NULL;
+}
+
+/* Gives back `value`, which is taken over, if it is what was wanted. */
+static json_t *expect(json_t *value, bool ok, const char *wanted, struct qs_error *err)
+{
+    g_autofree char *text = NULL;
+
+    if (ok)
+        return value;
+    text = qs_json_plain(value);
+    qs_error_set(err, "expected %s, not '%s'", wanted, text);
+    json_decref(value);
+    return NULL;
+}
+
+/* Paths are typed at prompts too, where no shell expands "~". */
+static json_t *check_path(const json_t *value, struct qs_error *err)
+{
+    const char *text = json_string_value(value);
+    g_autofree char *expanded = NULL;
+
+    if (!text || !g_str_has_prefix(text, "~/"))
+        return expect(json_deep_copy(value), text != NULL, "a path", err);
+    expanded = g_build_filename(g_get_home_dir(), text + 2, NULL);
+    return qs_json_raw(expanded);
+}
+
+static json_t *check_argument(const struct qs_experiment *experiment, enum qs_argument_type type,
+                              const json_t *value, struct qs_error *err)
+{
+    json_t *meant;
+
+    switch (type) {
+    case QS_ARG_LAYER:
+    case QS_ARG_LAYERS:
+        return layer_numbers(experiment->quantizer, value, type == QS_ARG_LAYER, err);
+    case QS_ARG_NUMBER:
+        meant = qs_json_interpret(value);
+        return expect(meant, json_is_number(meant), "a number", err);
+    case QS_ARG_BOOLEAN:
+        meant = qs_json_interpret(value);
+        return expect(meant, json_is_boolean(meant), "true or false", err);
+    case QS_ARG_TEXT:
+        return expect(json_deep_copy(value), json_is_string(value), "text", err);
+    case QS_ARG_INPUT:
+    case QS_ARG_OUTPUT:
+        return check_path(value, err);
+    case QS_ARG_TABLE:
+        /* Lua has one value for the empty list and the empty table. */
+        if (json_is_array(value) && json_array_size(value) == 0)
+            return json_object();
+        return expect(json_deep_copy(value), json_is_object(value), "a table with names", err);
+    case QS_ARG_VALUE:
+        break;
+    }
+    return qs_json_interpret(value);
+}
+
+static int check_arguments(const struct qs_experiment *experiment, const struct qs_command *command,
+                           const json_t *given, json_t *checked, struct qs_error *err)
+{
+    g_autofree char *signature = qs_command_signature(command);
+    size_t known = 0;
+
+    for (const struct qs_argument *argument = command->arguments; argument->name; argument++) {
+        const json_t *value = json_object_get(given, argument->name);
+        json_t *accepted;
+
+        known += value != NULL;
+        if (!value || json_is_null(value)) {
+            if (!argument->optional)
+                return qs_error_set(err, "%s: '%s' is missing", signature, argument->name);
+            continue;
+        }
+        accepted = check_argument(experiment, argument->type, value, err);
+        if (!accepted)
+            return qs_error_prefix(err, "%s: %s", command->name, argument->name);
+        json_object_set_new(checked, argument->name, accepted);
+        if (argument->type == QS_ARG_OUTPUT &&
+            qs_experiment_check_output(experiment, json_string_value(accepted),
+                                       command->flags & QS_COMMAND_SAVES, err) < 0)
+            return -1;
+    }
+    if (known < json_object_size(given))
+        return qs_error_set(err, "%s takes no other arguments", signature);
+    return 0;
+}
+
+void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value)
+{
+    json_object_set_new(experiment->analyses, name,
+                        json_pack("{so so sO}", "serial",
+                                  qs_json_size(++experiment->analysis_serial), "version",
+                                  qs_json_size(experiment->version), "value", value));
+}
+
+json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name)
+{
+    const json_t *entry = json_object_get(experiment->analyses, name);
+
+    return qs_size_at(entry, "version") == experiment->version ? json_object_get(entry, "value")
+                                                               : NULL;
+}
+
+json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,
+                       struct qs_error *err)
+{
+    g_autoptr(json_t) given = arguments;
+    g_autoptr(json_t) checked = json_object();
+    g_autoptr(json_t) before = json_incref(experiment->decisions);
+    const struct qs_command *command = qs_command_find(name, err);
+    json_t *result;
+
+    if (!command || check_arguments(experiment, command, given, checked, err) < 0)
+        return NULL;
+    result = command->run(experiment, checked, err);
+    if (!result)
+        return NULL;
+    if (command->flags & QS_COMMAND_RECORDED)
+        qs_history_add(experiment, command->name, json_incref(checked));
+    if ((command->flags & QS_COMMAND_EDITS) && !(command->flags & QS_COMMAND_REVERTS))
+        qs_undo_push(experiment, before);
+    if (command->flags & QS_COMMAND_ANALYSES)
+        qs_analysis_keep(experiment, command->name, result);
+    return result;
+}

@@ -1,0 +1,243 @@
+/* The samples of an experiment, and whether they are still those that its work was done on. */
+#include <string.h>
+
+#include "experiment/state.h"
+
+#define DEFAULT_SAMPLES 1024
+
+struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
+                                const struct qs_data_options *options, const struct qs_host *host,
+                                struct qs_error *err)
+{
+    struct qs_dataset *data = qs_dataset_open(path, model, options, err);
+
+    for (size_t i = 0; data && data->notes && data->notes[i]; i++)
+        qs_host_say(host, QS_NOTE, "%s", data->notes[i]);
+    return data;
+}
+
+static struct qs_dataset *open_calibration(struct qs_experiment *experiment, const char *path,
+                                           const struct qs_graph *model, const json_t *options,
+                                           struct qs_error *err)
+{
+    struct qs_data_options choice = qs_options_for_data(options, DEFAULT_SAMPLES);
+    struct qs_dataset *data = qs_data_open(path, model, &choice, &experiment->host, err);
+
+    if (data && data->source.count < data->total && !json_object_get(options, "samples"))
+        qs_host_say(&experiment->host, QS_NOTE,
+                    "using %zu of the %zu samples, spread evenly; --samples changes that",
+                    data->source.count, data->total);
+    return data;
+}
+
+/* Leaves *data NULL if the options name no held-out data. Makes its path absolute in them. */
+static int open_evaluation(struct qs_experiment *experiment, const struct qs_graph *model,
+                           json_t *options, struct qs_dataset **data, struct qs_error *err)
+{
+    struct qs_data_options choice = qs_options_for_data(options, 0);
+
+    if (!qs_text_at(options, "eval"))
+        return 0;
+    choice.samples = qs_size_at(options, "eval_samples");
+    *data = qs_data_open(qs_text_at(options, "eval"), model, &choice, &experiment->host, err);
+    if (!*data)
+        return -1;
+    json_object_set_new(options, "eval", qs_json_raw((*data)->path));
+    qs_experiment_protect(experiment, (*data)->file);
+    return 0;
+}
+
+static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
+{
+    qs_dataset_free(experiment->data);
+    experiment->data = data;
+    g_clear_pointer(&experiment->data_problem, g_free);
+    json_decref(experiment->data_record);
+    experiment->data_record =
+        json_pack("{so ss so so}", "path", qs_json_raw(data->path), "hash", data->hash, "samples",
+                  qs_json_size(data->source.count), "total", qs_json_size(data->total));
+    qs_experiment_protect(experiment, data->file);
+}
+
+/* Without samples, sizes that the model leaves open are tried with values that are common. */
+static struct qs_quantizer *quantizer_without_data(const struct qs_graph *model,
+                                                   struct qs_error *err)
+{
+    static const size_t guesses[] = {32, 224, 3, 1};
+    g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, model->input_count + 1);
+    struct qs_quantizer *quantizer = NULL;
+    bool guessed = true;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(guesses) && guessed && !quantizer; i++) {
+        guessed = false;
+        for (size_t port = 0; port < model->input_count; port++) {
+            struct qs_shape *shape = &shapes[port];
+
+            *shape = model->inputs[port].shape;
+            shape->rank = MAX(shape->rank, 1);
+            shape->dim[0] = 1;
+            for (int axis = 1; axis < shape->rank; axis++)
+                if (shape->dim[axis] == QS_DYNAMIC) {
+                    shape->dim[axis] = guesses[i];
+                    guessed = true;
+                }
+        }
+        quantizer = qs_quantizer_new(qs_graph_copy(model), shapes, err);
+    }
+    if (!quantizer && guessed)
+        qs_error_set(err, "the model leaves the size of its input open: give samples as well");
+    return quantizer;
+}
+
+int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, const char *path,
+                  struct qs_error *err)
+{
+    g_autoptr(qs_graph) graph = model;
+    struct qs_quantizer *quantizer;
+
+    if (path) {
+        struct qs_dataset *data =
+            open_calibration(experiment, path, graph, experiment->data_options, err);
+
+        if (!data)
+            return -1;
+        keep_data(experiment, data);
+    }
+    if (open_evaluation(experiment, graph, experiment->data_options, &experiment->evaluation, err))
+        return -1;
+    quantizer =
+        path ? qs_quantizer_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
+             : quantizer_without_data(graph, err);
+    if (!quantizer)
+        return qs_error_prefix(err, "%s", experiment->opened_path);
+    qs_experiment_adopt(experiment, quantizer);
+    return 0;
+}
+
+static bool same_option(const json_t *a, const json_t *b, const char *key)
+{
+    const json_t *first = json_object_get(a, key);
+    const json_t *second = json_object_get(b, key);
+
+    return first == second || json_equal(first, second);
+}
+
+/* What follows the file in a data path: the choice of arrays. */
+static const char *array_choice(const char *path)
+{
+    const char *colon = path ? strrchr(path, ':') : NULL;
+
+    return colon && !g_file_test(path, G_FILE_TEST_EXISTS) ? colon : "";
+}
+
+static bool same_samples(const struct qs_experiment *experiment, const struct qs_dataset *data,
+                         const json_t *options)
+{
+    static const char *const preprocessing[] = {"scale", "mean", "std", "resize", "crop"};
+    const json_t *record = experiment->data_record;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(preprocessing); i++)
+        if (!same_option(options, experiment->data_options, preprocessing[i]))
+            return false;
+    return g_strcmp0(qs_text_at(record, "hash"), data->hash) == 0 &&
+           qs_size_at(record, "samples") == data->source.count &&
+           strcmp(array_choice(qs_text_at(record, "path")), array_choice(data->path)) == 0;
+}
+
+static int start_again(struct qs_experiment *experiment, const struct qs_dataset *data,
+                       struct qs_error *err)
+{
+    const struct qs_quantizer *old = experiment->quantizer;
+    struct qs_quantizer *fresh =
+        qs_quantizer_new(qs_graph_copy(old->model), data->source.shapes, err);
+
+    if (!fresh || qs_quantizer_set_plan(fresh, old->plan, err) < 0) {
+        qs_quantizer_free(fresh);
+        return -1;
+    }
+    if (experiment->data_record)
+        qs_host_say(&experiment->host, QS_WARNING,
+                    "%s: the samples have changed since the work was done; it starts again, with "
+                    "the same settings",
+                    data->file);
+    qs_experiment_adopt(experiment, fresh);
+    return 0;
+}
+
+int qs_data_change(struct qs_experiment *experiment, const char *path, const json_t *options,
+                   struct qs_error *err)
+{
+    const struct qs_graph *model = experiment->quantizer->model;
+    g_autoptr(json_t) merged = json_copy(experiment->data_options);
+    g_autoptr(qs_dataset) data = NULL;
+    g_autoptr(qs_dataset) evaluation = NULL;
+    bool same;
+
+    json_object_update(merged, (json_t *)options);
+    if (!path && !qs_text_at(experiment->data_record, "path"))
+        return qs_error_set(err, "no samples are open: give their path");
+    data = open_calibration(experiment, path ? path : qs_text_at(experiment->data_record, "path"),
+                            model, merged, err);
+    if (!data || open_evaluation(experiment, model, merged, &evaluation, err) < 0)
+        return -1;
+    same = same_samples(experiment, data, merged);
+    if (!same && !path && g_strcmp0(qs_text_at(experiment->data_record, "hash"), data->hash) != 0)
+        return qs_error_set(err, "%s has changed since the work was done; name it to start again",
+                            data->file);
+    if (!same && start_again(experiment, data, err) < 0)
+        return -1;
+    if (!same || !json_equal(merged, experiment->data_options)) {
+        experiment->measured_version = 0;
+        qs_undo_clear(experiment);
+        qs_history_add(experiment, "data",
+                       json_pack("{so sO}", "path", qs_json_raw(data->path), "options", merged));
+    }
+    keep_data(experiment, g_steal_pointer(&data));
+    qs_dataset_free(experiment->evaluation);
+    experiment->evaluation = g_steal_pointer(&evaluation);
+    json_decref(experiment->data_options);
+    experiment->data_options = g_steal_pointer(&merged);
+    return 0;
+}
+
+void qs_data_reopen(struct qs_experiment *experiment)
+{
+    const char *path = qs_text_at(experiment->data_record, "path");
+    struct qs_data_options choice = qs_options_for_data(experiment->data_options, DEFAULT_SAMPLES);
+    g_autoptr(qs_dataset) data = NULL;
+    struct qs_error err;
+
+    if (!path)
+        return;
+    data = qs_dataset_open(path, experiment->quantizer->model, &choice, &err);
+    if (data && same_samples(experiment, data, experiment->data_options)) {
+        keep_data(experiment, g_steal_pointer(&data));
+        return;
+    }
+    if (data)
+        qs_error_set(&err, "%s has changed since the snapshot was saved", data->file);
+    experiment->data_problem = g_strdup(err.message);
+    qs_host_say(&experiment->host, QS_WARNING,
+                "%s; the snapshot can be looked at and exported, but more work needs its data",
+                err.message);
+}
+
+const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, struct qs_error *err)
+{
+    if (experiment->data)
+        return &experiment->data->source;
+    qs_error_set(err, "this needs samples: give DATA after the model, or use data(path)");
+    if (experiment->data_problem)
+        qs_error_prefix(err, "%s", experiment->data_problem);
+    return NULL;
+}
+
+const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)
+{
+    if (!experiment->evaluation &&
+        open_evaluation(experiment, experiment->quantizer->model, experiment->data_options,
+                        &experiment->evaluation, err) < 0)
+        return NULL;
+    return experiment->evaluation ? &experiment->evaluation->source
+                                  : qs_data_calibration(experiment, err);
+}

@@ -1,0 +1,376 @@
+#include "experiment/describe.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#include "config.h"
+#include "experiment/state.h"
+#include "quantscope/export.h"
+
+#define PLOT_BINS 96
+
+static int most_common(const size_t counts[QS_FLOAT_BITS + 1])
+{
+    int best = QS_FLOAT_BITS;
+
+    for (int bits = 0; bits < QS_FLOAT_BITS; bits++)
+        if (counts[bits] && counts[bits] >= counts[best])
+            best = bits;
+    return best;
+}
+
+static size_t float_bytes(const struct qs_layer *layer)
+{
+    return layer->params * sizeof(float);
+}
+
+struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer)
+{
+    size_t weights[QS_FLOAT_BITS + 1] = {0};
+    size_t activations[QS_FLOAT_BITS + 1] = {0};
+    struct qs_totals totals = {0};
+
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        weights[qs_layer_weight_bits(quantizer, i)] += quantizer->layers[i].weight != NULL;
+        activations[qs_layer_activation_bits(quantizer, i)]++;
+        totals.bytes += qs_layer_bytes(quantizer, i);
+        totals.float_bytes += float_bytes(&quantizer->layers[i]);
+    }
+    totals.weight_bits = most_common(weights);
+    totals.activation_bits = most_common(activations);
+    return totals;
+}
+
+float qs_site_threshold(const struct qs_site *site)
+{
+    struct qs_range range;
+
+    if (!site->quantized || site->grid.step <= 0)
+        return 0;
+    range = qs_grid_range(&site->grid);
+    /* A symmetric grid has one code more below zero than its threshold asks for. */
+    return site->format.symmetric ? range.high : qs_range_threshold(range);
+}
+
+static json_t *describe_bits(int bits)
+{
+    return bits == QS_FLOAT_BITS ? json_string("float") : json_integer(bits);
+}
+
+json_t *qs_describe_accuracy(const struct qs_accuracy *accuracy)
+{
+    if (!accuracy->known)
+        return json_object();
+    return json_pack("{so so so so}", "cosine_error", qs_json_number(accuracy->cosine_error),
+                     "sqnr_db", qs_json_number(accuracy->sqnr_db), "worst_channel_db",
+                     qs_json_number(accuracy->worst_channel_db), "worst_channel",
+                     qs_json_size(accuracy->worst_channel));
+}
+
+json_t *qs_describe_statistics(const struct qs_statistics *statistics)
+{
+    double sum = 0;
+    double square_sum = 0;
+    double mean;
+
+    if (!statistics || statistics->count == 0)
+        return json_object();
+    for (size_t i = 0; i < statistics->channel_count; i++) {
+        sum += statistics->channels[i].sum;
+        square_sum += statistics->channels[i].square_sum;
+    }
+    mean = sum / (double)statistics->count;
+    return json_pack(
+        "{so so so so so}", "min", qs_json_number(statistics->min), "max",
+        qs_json_number(statistics->max), "absmax",
+        qs_json_number(fmaxf(-statistics->min, statistics->max)), "mean", qs_json_number(mean),
+        "std", qs_json_number(sqrt(fmax(square_sum / (double)statistics->count - mean * mean, 0))));
+}
+
+json_t *qs_describe_structure(const struct qs_quantizer *quantizer, size_t index)
+{
+    const struct qs_layer *layer = &quantizer->layers[index];
+
+    return json_pack("{so ss ss so so so so so}", "index", qs_json_size(index + 1), "name",
+                     layer->name, "op", layer->op, "params", qs_json_size(layer->params), "macs",
+                     qs_json_size(layer->macs), "shape",
+                     layer->weight ? qs_json_from_shape(&layer->weight->shape) : json_array(),
+                     "input_shape", qs_json_from_shape(&layer->input_shape), "output_shape",
+                     qs_json_from_shape(&layer->output_shape));
+}
+
+static json_t *describe_histogram(const struct qs_statistics *statistics)
+{
+    json_t *counts = json_array();
+    double bins[PLOT_BINS];
+
+    qs_histogram_resample(&statistics->values, statistics->min, statistics->max, bins, PLOT_BINS);
+    for (size_t i = 0; i < PLOT_BINS; i++)
+        json_array_append_new(counts, qs_json_number(bins[i]));
+    return counts;
+}
+
+static json_t *describe_grid(const struct qs_site *site)
+{
+    const struct qs_grid *grid = &site->grid;
+    struct qs_range range = qs_grid_range(grid);
+    json_t *object =
+        json_pack("{so si so si si si so so}", "threshold", qs_json_number(qs_site_threshold(site)),
+                  "bits", site->format.bits, "step", qs_json_number(grid->step), "zero_point",
+                  grid->zero_point, "lowest", grid->lowest, "highest", grid->highest, "low",
+                  qs_json_number(range.low), "high", qs_json_number(range.high));
+
+    if (site->statistics) {
+        struct qs_estimate estimate = qs_grid_estimate(grid, site->statistics);
+
+        json_object_set_new(object, "clipped", qs_json_number(estimate.clipped_share));
+        json_object_set_new(object, "levels_used", qs_json_size(estimate.levels_used));
+    }
+    return object;
+}
+
+/* For a value without a quantizer, the threshold that the layer's calibrator would give it. */
+static json_t *unused_threshold(const struct qs_quantizer *quantizer, size_t layer,
+                                const struct qs_statistics *statistics)
+{
+    const struct qs_site *input = &quantizer->sites[quantizer->layers[layer].input];
+    double calibrator = quantizer->plan->layers[layer].value[QS_CALIBRATOR];
+
+    if (!quantizer->calibrated || !statistics || !input->quantized || calibrator < 0)
+        return json_null();
+    return qs_json_number(
+        qs_range_threshold(qs_calibrators[(size_t)calibrator].range(statistics, &input->format)));
+}
+
+static json_t *describe_site(const struct qs_quantizer *quantizer, size_t layer, int value,
+                             bool detailed)
+{
+    const struct qs_site *site = &quantizer->sites[value];
+    const struct qs_statistics *statistics = site->statistics;
+    json_t *object = json_pack("{ss sb}", "tensor", quantizer->graph->values[value].name,
+                               "quantized", site->quantized);
+
+    if (qs_site_threshold(site) > 0)
+        json_object_update_new(object, describe_grid(site));
+    else
+        json_object_set_new(object, "threshold", unused_threshold(quantizer, layer, statistics));
+    json_object_update_new(object, qs_describe_statistics(statistics));
+    if (detailed && statistics && statistics->max > statistics->min)
+        json_object_set_new(object, "histogram", describe_histogram(statistics));
+    return object;
+}
+
+static void add_settings(json_t *object, const struct qs_settings *settings)
+{
+    json_t *values = json_object();
+    json_t *origins = json_object();
+    enum qs_origin highest = QS_FROM_DEFAULT;
+
+    for (int i = 0; i < QS_SETTING_COUNT; i++) {
+        json_object_set_new(values, qs_setting_table[i].name, qs_settings_get(settings, i));
+        json_object_set_new(origins, qs_setting_table[i].name,
+                            json_string(qs_origin_names[settings->origin[i]]));
+        highest = MAX(highest, settings->origin[i]);
+    }
+    json_object_update_new(object, json_pack("{ss so so}", "set_by", qs_origin_names[highest],
+                                             "settings", values, "origins", origins));
+}
+
+static json_t *describe_trace(const struct qs_fit *fit)
+{
+    json_t *points = json_array();
+
+    for (size_t i = 0; i < fit->trace_count; i++) {
+        const struct qs_trace_point *point = &fit->trace[i];
+
+        json_array_append_new(points, json_pack("{si so so so so}", "iteration", point->iteration,
+                                                "beta", qs_json_number(point->beta), "cosine_error",
+                                                qs_json_number(point->cosine_error), "undecided",
+                                                qs_json_number(point->undecided), "flipped",
+                                                qs_json_number(point->flipped)));
+    }
+    return points;
+}
+
+static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
+{
+    json_object_update_new(object, qs_describe_accuracy(&fit->accuracy));
+    if (fit->nearest.known)
+        json_object_set_new(object, "nearest", qs_describe_accuracy(&fit->nearest));
+    if (fit->codes)
+        json_object_set_new(
+            object, "codes_hash",
+            json_sprintf("%016" G_GINT64_MODIFIER "x",
+                         (guint64)XXH3_64bits(fit->codes, fit->weight_count * sizeof *fit->codes)));
+    if (detailed)
+        json_object_set_new(object, "trace", describe_trace(fit));
+}
+
+static json_t *describe_layer(const struct qs_experiment *experiment, size_t index,
+                              const struct qs_export_report *verdicts, bool detailed)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_layer *layer = &quantizer->layers[index];
+    json_t *object = qs_describe_structure(quantizer, index);
+    json_t *input = describe_site(quantizer, index, layer->input, detailed);
+    json_t *output = describe_site(quantizer, index, layer->result, detailed);
+
+    json_object_update_new(
+        object,
+        json_pack("{so so so so sb sO sO}", "weight_bits",
+                  layer->weight ? describe_bits(qs_layer_weight_bits(quantizer, index))
+                                : json_null(),
+                  "activation_bits", describe_bits(qs_layer_activation_bits(quantizer, index)),
+                  "bytes", qs_json_size(qs_layer_bytes(quantizer, index)), "float_bytes",
+                  qs_json_size(float_bytes(layer)), "fitted", layer->fresh, "input_threshold",
+                  json_object_get(input, "threshold"), "output_threshold",
+                  json_object_get(output, "threshold")));
+    if (layer->fresh && layer->fit)
+        add_fit(object, layer->fit, detailed);
+    if (qs_experiment_measured(experiment) && index < experiment->metrics->layer_count)
+        json_object_set_new(object, "accumulated",
+                            qs_describe_accuracy(&experiment->metrics->layers[index]));
+    if (verdicts)
+        json_object_update_new(object,
+                               json_pack("{sb ss?}", "integer", verdicts->layers[index].integer,
+                                         "why_not_integer", verdicts->layers[index].reason));
+    add_settings(object, &quantizer->plan->layers[index]);
+    json_object_set_new(object, "input", input);
+    if (layer->operand != QS_NONE)
+        json_object_set_new(object, "second_input",
+                            describe_site(quantizer, index, layer->operand, detailed));
+    json_object_set_new(object, "output", output);
+    return object;
+}
+
+/* NULL while there is nothing to export. */
+static struct qs_export_report *verdicts_of(const struct qs_quantizer *quantizer)
+{
+    struct qs_error left_to_export;
+
+    if (!qs_quantizer_ready(quantizer))
+        return NULL;
+    return qs_export_onnx(quantizer, NULL, &(struct qs_export_options){0}, &left_to_export);
+}
+
+json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index)
+{
+    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantizer);
+
+    return describe_layer(experiment, index, verdicts, true);
+}
+
+json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed)
+{
+    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantizer);
+    json_t *layers = json_array();
+
+    for (size_t i = 0; i < experiment->quantizer->layer_count; i++)
+        json_array_append_new(layers, describe_layer(experiment, i, verdicts, detailed));
+    return layers;
+}
+
+json_t *qs_describe_metrics(const struct qs_experiment *experiment)
+{
+    const struct qs_metrics *metrics = experiment->metrics;
+    const struct qs_graph *model = experiment->quantizer->model;
+    json_t *outputs;
+    json_t *object;
+
+    if (!qs_experiment_measured(experiment))
+        return json_null();
+    outputs = json_array();
+    for (size_t i = 0; i < MIN(metrics->output_count, model->output_count); i++) {
+        json_t *output = json_pack("{ss}", "name", model->values[model->outputs[i].value].name);
+
+        json_object_update_new(output, qs_describe_accuracy(&metrics->outputs[i]));
+        json_array_append_new(outputs, output);
+    }
+    object = qs_describe_accuracy(&metrics->output);
+    json_object_update_new(
+        object,
+        json_pack("{so sb so so so so so sO* so}", "samples", qs_json_size(metrics->samples),
+                  "held_out", qs_text_at(experiment->data_options, "eval") != NULL, "agreement",
+                  qs_json_number(metrics->agreement), "top1", qs_json_number(metrics->top1), "top5",
+                  qs_json_number(metrics->top5), "float_top1", qs_json_number(metrics->float_top1),
+                  "float_top5", qs_json_number(metrics->float_top5), "score", experiment->score,
+                  "outputs", outputs));
+    return object;
+}
+
+json_t *qs_describe_summary(const struct qs_experiment *experiment)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const json_t *policy = json_object_get(experiment->decisions, "policy");
+    struct qs_totals totals = qs_totals_of(quantizer);
+    json_t *options = json_object();
+    g_autofree char *name = qs_experiment_name(experiment);
+
+    json_object_update(options, json_object_get(experiment->decisions, "options"));
+    json_object_update(options, experiment->data_options);
+    return json_pack(
+        "{ss so so sO? so ss so so so sO? sO* so so so so sb so}", "version", PACKAGE_VERSION,
+        "name", qs_json_raw(name), "model", qs_json_raw(experiment->opened_path), "data",
+        experiment->data_record, "samples",
+        qs_json_size(qs_size_at(experiment->data_record, "samples")), "target",
+        quantizer->plan->target->name, "seed", qs_json_size(quantizer->plan->seed), "options",
+        options, "layer_count", qs_json_size(quantizer->layer_count), "policy",
+        json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
+        "weight_bits", describe_bits(totals.weight_bits), "activation_bits",
+        describe_bits(totals.activation_bits), "bytes", qs_json_size(totals.bytes), "float_bytes",
+        qs_json_size(totals.float_bytes), "ready", qs_quantizer_ready(quantizer), "metrics",
+        qs_describe_metrics(experiment));
+}
+
+json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed)
+{
+    json_t *report = qs_describe_summary(experiment);
+    const char *name;
+    json_t *unused;
+
+    json_object_set_new(report, "layers", qs_describe_layers(experiment, detailed));
+    json_object_foreach (experiment->analyses, name, unused)
+        if (qs_analysis_current(experiment, name) && !json_object_get(report, name))
+            json_object_set(report, name, qs_analysis_current(experiment, name));
+    return report;
+}
+
+static json_t *describe_steps(const struct qs_layer *layer)
+{
+    const struct qs_fit *fit = layer->fit;
+    json_t *thresholds = json_array();
+    json_t *steps = json_array();
+    json_t *zero_points = json_array();
+
+    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++) {
+        int zero = fit->zero_points[i];
+        int reach = zero == 0 ? fit->highest : MAX(fit->highest - zero, zero - fit->lowest);
+
+        json_array_append_new(thresholds, qs_json_number((double)fit->steps[i] * reach));
+        json_array_append_new(steps, qs_json_number(fit->steps[i]));
+        json_array_append_new(zero_points, json_integer(zero));
+    }
+    return json_pack("{si si si so so so so so}", "bits", fit->bits, "lowest", fit->lowest,
+                     "highest", fit->highest, "axis",
+                     fit->step_rows > 1 ? json_integer(layer->rows.axis) : json_null(),
+                     "block_size", fit->blocks > 1 ? qs_json_size(fit->block_size) : json_null(),
+                     "thresholds", thresholds, "steps", steps, "zero_points", zero_points);
+}
+
+json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer)
+{
+    json_t *activations = json_object();
+    json_t *weights = json_object();
+
+    for (size_t i = 0; i < quantizer->graph->value_count; i++)
+        if (qs_site_threshold(&quantizer->sites[i]) > 0)
+            json_object_set_new(activations, quantizer->graph->values[i].name,
+                                describe_grid(&quantizer->sites[i]));
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        const struct qs_layer *layer = &quantizer->layers[i];
+
+        if (layer->fresh && layer->fit && layer->fit->codes)
+            json_object_set_new(weights, layer->name, describe_steps(layer));
+    }
+    return json_pack("{so so}", "activations", activations, "weights", weights);
+}

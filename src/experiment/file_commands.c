@@ -1,0 +1,156 @@
+/* Commands that write files. */
+#include <string.h>
+
+#include "experiment/describe.h"
+#include "experiment/formats.h"
+#include "experiment/lua_text.h"
+#include "experiment/state.h"
+#include "io/atomic.h"
+#include "quantscope/export.h"
+
+static json_t *save(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
+{
+    const char *path = qs_text_at(arguments, "path");
+
+    if (!path)
+        path = experiment->snapshot_path;
+    if (!path)
+        return qs_command_done(qs_error_set(err, "save: give the path of the snapshot"));
+    if (qs_experiment_check_output(experiment, path, true, err) < 0 ||
+        qs_session_save(experiment, path, err) < 0)
+        return NULL;
+    qs_experiment_set_snapshot_path(experiment, path);
+    experiment->saved_changes = experiment->changes;
+    qs_recovery_drop(experiment);
+    qs_host_say(&experiment->host, QS_NOTE, "saved %s", experiment->snapshot_path);
+    return json_null();
+}
+
+static json_t *export(struct qs_experiment *experiment, const json_t *arguments,
+                      struct qs_error *err)
+{
+    struct qs_export_options options = {.float_weights = qs_flag_at(arguments, "float_weights")};
+    const char *path = qs_text_at(arguments, "path");
+    g_autofree struct qs_export_report *report = NULL;
+
+    if (qs_experiment_fit(experiment, err) < 0)
+        return NULL;
+    report = qs_export_onnx(experiment->quantizer, path, &options, err);
+    if (!report)
+        return NULL;
+    qs_host_say(&experiment->host, QS_NOTE,
+                "exported %s (opset %d); %s runs %zu of its %zu layers in integers", path,
+                report->opset, experiment->quantizer->plan->target->name, report->integer_count,
+                report->layer_count);
+    return json_pack("{so si so so so}", "path", qs_json_raw(path), "opset", report->opset, "bytes",
+                     qs_json_size(report->bytes), "layers", qs_json_size(report->layer_count),
+                     "integer_layers", qs_json_size(report->integer_count));
+}
+
+/* Takes over `text`. Without a path, the text is the result. */
+static json_t *write_text(struct qs_experiment *experiment, const json_t *arguments, char *text,
+                          struct qs_error *err)
+{
+    g_autofree char *owned = text;
+    const char *path = qs_text_at(arguments, "path");
+
+    if (!path)
+        return qs_json_raw(owned);
+    if (qs_atomic_write(path, owned, strlen(owned), err) < 0)
+        return NULL;
+    if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
+        qs_host_say(&experiment->host, QS_NOTE, "wrote %s", path);
+    return json_null();
+}
+
+static const struct {
+    const char *name;
+    char *(*format)(const json_t *report);
+    bool detailed;
+} report_formats[] = {
+    {"json", qs_format_json, false},
+    {"csv", qs_format_csv, false},
+    {"html", qs_format_html, true},
+    {"htm", qs_format_html, true},
+};
+
+static json_t *report(struct qs_experiment *experiment, const json_t *arguments,
+                      struct qs_error *err)
+{
+    const char *path = qs_text_at(arguments, "path");
+    const char *format = qs_text_at(arguments, "format");
+    const char *extension = path ? strrchr(path, '.') : ".json";
+
+    if (!format && !extension)
+        format = "";
+    for (size_t i = 0; i < G_N_ELEMENTS(report_formats); i++) {
+        g_autoptr(json_t) content = NULL;
+
+        if (g_ascii_strcasecmp(format ? format : extension + 1, report_formats[i].name) != 0)
+            continue;
+        content = qs_describe_report(experiment, report_formats[i].detailed);
+        return write_text(experiment, arguments, report_formats[i].format(content), err);
+    }
+    qs_error_set(err, "report: the file's extension, or the format, must be html, json or csv");
+    return NULL;
+}
+
+static json_t *write_thresholds(struct qs_experiment *experiment, const json_t *arguments,
+                                struct qs_error *err)
+{
+    g_autoptr(json_t) thresholds = NULL;
+
+    if (qs_experiment_fit(experiment, err) < 0)
+        return NULL;
+    thresholds = qs_describe_thresholds(experiment->quantizer);
+    return write_text(experiment, arguments, qs_format_json(thresholds), err);
+}
+
+static json_t *write_policy(struct qs_experiment *experiment, const json_t *arguments,
+                            struct qs_error *err)
+{
+    if (qs_policy_settle(experiment, err) < 0)
+        return NULL;
+    return write_text(experiment, arguments, qs_lua_policy(experiment->quantizer), err);
+}
+
+static json_t *write_script(struct qs_experiment *experiment, const json_t *arguments,
+                            struct qs_error *err)
+{
+    return write_text(experiment, arguments, qs_lua_script(experiment), err);
+}
+
+const struct qs_command qs_file_commands[] = {
+    {"save", 'w', {{"path", QS_ARG_OUTPUT, true}}, "Save a snapshot", QS_COMMAND_SAVES, save},
+    {"export",
+     'e',
+     {{"path", QS_ARG_OUTPUT, false}, {"float_weights", QS_ARG_BOOLEAN, true}},
+     "Write the quantized model as QDQ ONNX",
+     0,
+     export},
+    {"report",
+     0,
+     {{"path", QS_ARG_OUTPUT, true}, {"format", QS_ARG_TEXT, true}},
+     "Write a report as html, json or csv",
+     0,
+     report},
+    {"write_thresholds",
+     0,
+     {{"path", QS_ARG_OUTPUT, true}},
+     "Write every threshold and step as JSON",
+     0,
+     write_thresholds},
+    {"write_policy",
+     0,
+     {{"path", QS_ARG_OUTPUT, true}},
+     "Write the plan as a Lua policy",
+     0,
+     write_policy},
+    {"write_script",
+     0,
+     {{"path", QS_ARG_OUTPUT, true}},
+     "Write the history as a batch script that repeats it",
+     0,
+     write_script},
+    {0},
+};

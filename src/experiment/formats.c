@@ -1,0 +1,108 @@
+#include "experiment/formats.h"
+
+#include <string.h>
+
+#include "experiment/values.h"
+#include "quantscope/plan.h"
+
+/* Enough digits to give back every float. */
+#define DIGITS 9
+
+char *qs_format_json(const json_t *value)
+{
+    g_autoptr(json_t) valid = qs_json_valid(value);
+    g_autofree char *text =
+        json_dumps(valid, JSON_ENCODE_ANY | JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS));
+
+    return g_strconcat(text, "\n", NULL);
+}
+
+/* Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text. */
+static void put_cell(GString *out, const json_t *value)
+{
+    const char *text = json_string_value(value);
+    g_autofree char *number = NULL;
+    bool quoted;
+
+    if (!text) {
+        if (value && !json_is_null(value))
+            number = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(DIGITS));
+        g_string_append(out, number ? number : "");
+        return;
+    }
+    quoted = text[strcspn(text, ",;\"\t\r\n")] != '\0';
+    g_string_append(out, quoted ? "\"" : "");
+    if (*text && strchr("=+-@\t\r", *text))
+        g_string_append_c(out, '\'');
+    for (; *text; text++)
+        g_string_append_len(out, *text == '"' ? "\"\"" : text, *text == '"' ? 2 : 1);
+    g_string_append(out, quoted ? "\"" : "");
+}
+
+/* A layer as one flat object, with the same keys whatever is known. */
+static json_t *flatten(const json_t *layer)
+{
+    static const char *const own[] = {"index",
+                                      "name",
+                                      "op",
+                                      "weight_bits",
+                                      "activation_bits",
+                                      "cosine_error",
+                                      "sqnr_db",
+                                      "worst_channel_db",
+                                      "input_threshold",
+                                      "output_threshold",
+                                      "params",
+                                      "macs",
+                                      "bytes",
+                                      "integer",
+                                      "why_not_integer",
+                                      "set_by"};
+    static const char *const nested[] = {"nearest", "accumulated"};
+    json_t *row = json_object();
+
+    for (size_t i = 0; i < G_N_ELEMENTS(own); i++)
+        json_object_update_new(row, json_pack("{sO?}", own[i], json_object_get(layer, own[i])));
+    for (size_t i = 0; i < G_N_ELEMENTS(nested); i++)
+        json_object_update_new(
+            row, json_pack("{s+O?}", nested[i], "_sqnr_db",
+                           json_object_get(json_object_get(layer, nested[i]), "sqnr_db")));
+    for (size_t i = 0; i < QS_SETTING_COUNT; i++) {
+        const char *name = qs_setting_table[i].name;
+
+        json_object_update_missing_new(
+            row,
+            json_pack("{sO?}", name, json_object_get(json_object_get(layer, "settings"), name)));
+    }
+    return row;
+}
+
+static void put_line(GString *out, const json_t *layer)
+{
+    g_autoptr(json_t) row = flatten(layer);
+    const char *separator = "";
+    const char *key;
+    json_t *value;
+
+    json_object_foreach (row, key, value) {
+        g_string_append(out, separator);
+        if (layer)
+            put_cell(out, value);
+        else
+            g_string_append(out, key);
+        separator = ",";
+    }
+    g_string_append_c(out, '\n');
+}
+
+char *qs_format_csv(const json_t *report)
+{
+    GString *out = g_string_new(NULL);
+    size_t index;
+    json_t *layer;
+
+    put_line(out, NULL);
+    json_array_foreach (json_object_get(report, "layers"), index, layer)
+        put_line(out, layer);
+    return g_string_free(out, FALSE);
+}

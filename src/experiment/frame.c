@@ -1,0 +1,324 @@
+#include "experiment/frame.h"
+
+#include <string.h>
+
+#include "experiment/describe.h"
+#include "experiment/shared.h"
+#include "experiment/state.h"
+#include "experiment/views.h"
+
+/* What changes only with a command. */
+struct header {
+    char *model_name, *snapshot_path, *policy_path;
+    char **names; /* each layer's name, then its op */
+    struct qs_totals totals;
+    struct qs_metrics metrics;
+    json_t *results;
+};
+
+struct table {
+    const struct header *header; /* owns the rows' names */
+    size_t count;
+    struct qs_row rows[];
+};
+
+struct frame {
+    struct qs_frame public; /* first, so that it is the shared block */
+    const struct table *table;
+};
+
+/* Tells whether a layer's fit is the one that was seen before. */
+struct fit_mark {
+    const struct qs_fit *fit;
+    uint64_t stamp;
+};
+
+struct qs_framer {
+    const struct qs_experiment *experiment;
+    uint64_t frame_serial, message_serial;
+    const struct qs_message *messages[QS_MAX_MESSAGES];
+    size_t message_count;
+
+    /* Each of these is NULL when it has to be made again. */
+    const struct header *header;
+    const struct table *table;
+    const struct qs_site_view *input, *output;
+    const struct qs_weight_view *weights;
+
+    struct fit_mark *marks; /* of the table's rows */
+    bool calibrated;
+    int selected;
+};
+
+const struct qs_frame *qs_frame_share(const struct qs_frame *frame)
+{
+    return qs_shared_take(frame);
+}
+
+void qs_frame_free(const struct qs_frame *frame)
+{
+    qs_shared_drop(frame);
+}
+
+static void clear_header(void *block)
+{
+    struct header *header = block;
+
+    g_free(header->model_name);
+    g_free(header->snapshot_path);
+    g_free(header->policy_path);
+    g_strfreev(header->names);
+    json_decref(header->results);
+}
+
+/* A deep copy, since Jansson's reference counts are not for sharing between threads. */
+static json_t *copy_results(const struct qs_experiment *experiment)
+{
+    json_t *results = json_deep_copy(experiment->analyses);
+    const char *name;
+    json_t *entry;
+
+    json_object_foreach (results, name, entry)
+        json_object_set_new(entry, "stale", json_boolean(!qs_analysis_current(experiment, name)));
+    return results;
+}
+
+static const struct header *header_new(const struct qs_experiment *experiment)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+    struct header *header = qs_shared_new(sizeof *header, clear_header);
+
+    header->model_name = qs_experiment_name(experiment);
+    header->snapshot_path = g_strdup(experiment->snapshot_path);
+    header->policy_path = g_strdup(qs_policy_path(experiment));
+    header->names = g_new0(char *, 2 * quantizer->layer_count + 1);
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        header->names[2 * i] = g_strdup(quantizer->layers[i].name);
+        header->names[2 * i + 1] = g_strdup(quantizer->layers[i].op);
+    }
+    header->totals = qs_totals_of(quantizer);
+    if (experiment->metrics) {
+        header->metrics = *experiment->metrics;
+        header->metrics.outputs = header->metrics.layers = NULL;
+        header->metrics.output_count = header->metrics.layer_count = 0;
+    }
+    header->results = copy_results(experiment);
+    return header;
+}
+
+static void clear_table(void *block)
+{
+    struct table *table = block;
+
+    for (size_t i = 0; i < table->count; i++)
+        qs_shared_drop(table->rows[i].trace);
+    qs_shared_drop(table->header);
+}
+
+static bool fit_is_marked(const struct qs_framer *framer, size_t layer)
+{
+    const struct qs_fit *fit = framer->experiment->quantizer->layers[layer].fit;
+
+    return framer->table && framer->marks[layer].fit == fit &&
+           (!fit || framer->marks[layer].stamp == fit->stamp);
+}
+
+static struct qs_row row_of(const struct qs_framer *framer, size_t i)
+{
+    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    const struct qs_metrics *metrics = framer->experiment->metrics;
+    const struct qs_layer *layer = &quantizer->layers[i];
+    struct qs_row row = {
+        .name = framer->header->names[2 * i],
+        .op = framer->header->names[2 * i + 1],
+        .has_weights = layer->weight != NULL,
+        .params = layer->params,
+        .macs = layer->macs,
+        .bytes = qs_layer_bytes(quantizer, i),
+        .settings = quantizer->plan->layers[i],
+        .weight_bits = qs_layer_weight_bits(quantizer, i),
+        .activation_bits = qs_layer_activation_bits(quantizer, i),
+        .fresh = layer->fresh,
+        .threshold = qs_site_threshold(&quantizer->sites[layer->input]),
+    };
+
+    if (metrics && i < metrics->layer_count)
+        row.accumulated = metrics->layers[i];
+    if (fit_is_marked(framer, i))
+        row.trace = qs_shared_take(framer->table->rows[i].trace);
+    else if (layer->fit)
+        row.trace = qs_trace_new(layer->fit);
+    return row;
+}
+
+static bool table_is_current(const struct qs_framer *framer)
+{
+    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+
+    if (!framer->table || framer->calibrated != quantizer->calibrated)
+        return false;
+    for (size_t i = 0; i < quantizer->layer_count; i++)
+        if (!fit_is_marked(framer, i) || framer->table->rows[i].fresh != quantizer->layers[i].fresh)
+            return false;
+    return true;
+}
+
+static void update_table(struct qs_framer *framer)
+{
+    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    size_t count = quantizer->layer_count;
+    struct table *table = qs_shared_new(sizeof *table + count * sizeof *table->rows, clear_table);
+
+    table->header = qs_shared_take(framer->header);
+    table->count = count;
+    framer->marks = g_renew(struct fit_mark, framer->marks, count);
+    for (size_t i = 0; i < count; i++) {
+        const struct qs_fit *fit = quantizer->layers[i].fit;
+
+        table->rows[i] = row_of(framer, i);
+        framer->marks[i] = (struct fit_mark){fit, fit ? fit->stamp : 0};
+    }
+    qs_shared_drop(framer->table);
+    framer->table = table;
+    framer->calibrated = quantizer->calibrated;
+}
+
+static void forget_sites(struct qs_framer *framer)
+{
+    g_clear_pointer(&framer->input, qs_shared_drop);
+    g_clear_pointer(&framer->output, qs_shared_drop);
+}
+
+/* Comes before update_table, whose marks tell what has changed. */
+static void update_selection(struct qs_framer *framer, int selected)
+{
+    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    const struct qs_layer *layer = &quantizer->layers[selected];
+    bool moved = selected != framer->selected;
+
+    if (moved || !quantizer->calibrated || !framer->calibrated)
+        forget_sites(framer);
+    if (moved || !fit_is_marked(framer, (size_t)selected)) {
+        qs_shared_drop(framer->weights);
+        framer->weights = qs_weight_view_new(layer);
+    }
+    if (!framer->input) {
+        framer->input = qs_site_view_new(quantizer, layer->input);
+        framer->output = qs_site_view_new(quantizer, layer->result);
+    }
+    framer->selected = selected;
+}
+
+struct qs_framer *qs_framer_new(const struct qs_experiment *experiment)
+{
+    struct qs_framer *framer = g_new0(struct qs_framer, 1);
+
+    framer->experiment = experiment;
+    return framer;
+}
+
+void qs_framer_refresh(struct qs_framer *framer)
+{
+    g_clear_pointer(&framer->header, qs_shared_drop);
+    g_clear_pointer(&framer->table, qs_shared_drop);
+    g_clear_pointer(&framer->weights, qs_shared_drop);
+    forget_sites(framer);
+}
+
+void qs_framer_free(struct qs_framer *framer)
+{
+    qs_framer_refresh(framer);
+    for (size_t i = 0; i < framer->message_count; i++)
+        qs_shared_drop(framer->messages[i]);
+    g_free(framer->marks);
+    g_free(framer);
+}
+
+void qs_framer_say(struct qs_framer *framer, enum qs_severity severity, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    struct qs_message *message = qs_shared_new(sizeof *message + size, NULL);
+
+    message->serial = ++framer->message_serial;
+    message->severity = severity;
+    memcpy(message->text, text, size);
+    if (framer->message_count == QS_MAX_MESSAGES) {
+        qs_shared_drop(framer->messages[0]);
+        memmove(framer->messages, framer->messages + 1,
+                --framer->message_count * sizeof *framer->messages);
+    }
+    framer->messages[framer->message_count++] = message;
+}
+
+static void clear_frame(void *block)
+{
+    struct frame *frame = block;
+
+    qs_shared_drop(frame->table);
+    qs_shared_drop(frame->public.fitting);
+    qs_shared_drop(frame->public.input);
+    qs_shared_drop(frame->public.output);
+    qs_shared_drop(frame->public.weights);
+    for (size_t i = 0; i < frame->public.message_count; i++)
+        qs_shared_drop(frame->public.messages[i]);
+}
+
+static void fill_header(struct qs_frame *frame, const struct qs_experiment *experiment,
+                        const struct header *header)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+
+    frame->model_name = header->model_name;
+    frame->target = quantizer->plan->target->name;
+    frame->snapshot_path = header->snapshot_path;
+    frame->policy_path = header->policy_path;
+    frame->samples = experiment->data ? experiment->data->source.count : 0;
+    frame->weight_bits = header->totals.weight_bits;
+    frame->activation_bits = header->totals.activation_bits;
+    frame->bytes = header->totals.bytes;
+    frame->float_bytes = header->totals.float_bytes;
+    frame->calibrated = quantizer->calibrated;
+    frame->ready = qs_quantizer_ready(quantizer);
+    frame->unsaved = experiment->changes != experiment->saved_changes;
+    frame->can_undo = json_array_size(experiment->undo) > 0;
+    frame->can_redo = json_array_size(experiment->redo) > 0;
+    frame->metrics = header->metrics.samples ? &header->metrics : NULL;
+    frame->metrics_stale = !qs_experiment_measured(experiment);
+    frame->results = header->results;
+}
+
+const struct qs_frame *qs_framer_make(struct qs_framer *framer,
+                                      const struct qs_frame_status *status)
+{
+    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    struct frame *whole = qs_shared_new(sizeof *whole, clear_frame);
+    struct qs_frame *frame = &whole->public;
+
+    if (!framer->header)
+        framer->header = header_new(framer->experiment);
+    frame->selected = MIN(MAX(status->selected, 0), (int)quantizer->layer_count - 1);
+    if (frame->selected >= 0)
+        update_selection(framer, frame->selected);
+    if (!table_is_current(framer))
+        update_table(framer);
+
+    whole->table = qs_shared_take(framer->table);
+    frame->serial = ++framer->frame_serial;
+    fill_header(frame, framer->experiment, framer->header);
+    frame->recoverable = status->recoverable;
+    frame->activity = status->activity;
+    frame->paused = status->paused;
+    frame->progress = status->progress;
+    frame->seconds_left = status->seconds_left;
+    if (quantizer->fitting && status->progress.layer >= 0)
+        frame->fitting = qs_trace_new(quantizer->fitting);
+    frame->rows = framer->table->rows;
+    frame->row_count = framer->table->count;
+    frame->input = qs_shared_take(framer->input);
+    frame->output = qs_shared_take(framer->output);
+    frame->weights = qs_shared_take(framer->weights);
+    frame->message_count = framer->message_count;
+    for (size_t i = 0; i < framer->message_count; i++)
+        frame->messages[i] = qs_shared_take(framer->messages[i]);
+    return frame;
+}

@@ -1,0 +1,18 @@
+/* Writing Lua for people to read. Names from the user's files appear only inside strings. */
+#ifndef QS_EXPERIMENT_LUA_TEXT_H
+#define QS_EXPERIMENT_LUA_TEXT_H
+
+#include "quantscope/experiment.h"
+
+/* All results are to be freed. */
+
+/* A value as an expression on one line. */
+char *qs_lua_literal(const json_t *value);
+/* A list of rules: `common` (or NULL) for every layer, then the settings of each layer by name. */
+char *qs_lua_rules(const json_t *common, const json_t *by_name);
+/* A policy that gives the present plan. */
+char *qs_lua_policy(const struct qs_quantizer *quantizer);
+/* A batch script that repeats the history. */
+char *qs_lua_script(const struct qs_experiment *experiment);
+
+#endif

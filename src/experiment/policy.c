@@ -1,0 +1,190 @@
+/* Asking a policy, and keeping its answers as data, so that undo and snapshots need no Lua. */
+
+#include "experiment/describe.h"
+#include "experiment/lua_text.h"
+#include "experiment/state.h"
+
+static void add_statistics(json_t *facts, const char *side, const struct qs_statistics *statistics)
+{
+    g_autoptr(json_t) figures = qs_describe_statistics(statistics);
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (figures, name, value) {
+        g_autofree char *key = g_strdup_printf("%s_%s", side, name);
+
+        json_object_set(facts, key, value);
+    }
+}
+
+static json_t *layer_facts(const struct qs_quantizer *quantizer, size_t index)
+{
+    const struct qs_layer *layer = &quantizer->layers[index];
+    json_t *facts = qs_describe_structure(quantizer, index);
+
+    json_object_set_new(facts, "first", json_boolean(index == 0));
+    json_object_set_new(facts, "last", json_boolean(index + 1 == quantizer->layer_count));
+    if (quantizer->calibrated) {
+        add_statistics(facts, "input", quantizer->sites[layer->input].statistics);
+        add_statistics(facts, "output", quantizer->sites[layer->result].statistics);
+    }
+    if (layer->fit)
+        json_object_update_new(facts, qs_describe_accuracy(&layer->fit->accuracy));
+    return facts;
+}
+
+static void relay(const struct qs_host *host, const char *name, json_t *answer)
+{
+    size_t index;
+    json_t *line;
+
+    json_array_foreach (json_object_get(answer, "printed"), index, line)
+        qs_host_say(host, QS_NOTE, "%s", json_string_value(line));
+    json_array_foreach (json_object_get(answer, "unmatched"), index, line)
+        qs_host_say(host, QS_WARNING, "%s: %s matches no layer", name, json_string_value(line));
+    json_object_del(answer, "printed");
+}
+
+/* A mistyped key is an error even in a rule that no layer meets. */
+static int check_unused(const char *name, json_t *answer, struct qs_error *err)
+{
+    size_t index;
+    json_t *unused;
+
+    json_array_foreach (json_object_get(answer, "unused"), index, unused) {
+        struct qs_settings settings = qs_settings_default();
+
+        if (qs_settings_update(&settings, unused, QS_FROM_NAME_RULE, err) < 0)
+            return qs_error_prefix(err, "%s", name);
+    }
+    json_object_del(answer, "unused");
+    return 0;
+}
+
+/* The answers as a policy of their own. */
+static char *answers_as_text(const struct qs_quantizer *quantizer, const json_t *answer)
+{
+    g_autoptr(json_t) by_name = json_object();
+
+    for (size_t i = 0; i < quantizer->layer_count; i++) {
+        const json_t *ruling = json_array_get(json_object_get(answer, "layers"), i);
+        json_t *settings = json_object();
+
+        json_object_update(settings, json_object_get(ruling, "type"));
+        json_object_update(settings, json_object_get(ruling, "name"));
+        json_object_set_new(by_name, quantizer->layers[i].name, settings);
+    }
+    return qs_lua_rules(NULL, by_name);
+}
+
+/* A policy that looks at statistics could answer differently when the history is run again, so
+ * there its answers take the place of its text. */
+static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const char *path,
+               struct qs_error *err)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+    g_autoptr(json_t) layers = json_array();
+    g_autoptr(json_t) answer = NULL;
+    g_autofree char *replayed = NULL;
+
+    for (size_t i = 0; i < quantizer->layer_count; i++)
+        json_array_append_new(layers, layer_facts(quantizer, i));
+    answer = policy->decide(policy, layers, quantizer->calibrated, err);
+    if (!answer || check_unused(policy->name, answer, err) < 0)
+        return -1;
+    relay(&experiment->host, policy->name, answer);
+    if (policy->text && (qs_flag_at(answer, "waits") || !qs_flag_at(answer, "consults")))
+        replayed = g_strdup(policy->text);
+    else
+        replayed = answers_as_text(quantizer, answer);
+    json_object_update_new(answer,
+                           json_pack("{so so so}", "name", qs_json_raw(policy->name), "text",
+                                     qs_json_raw(policy->text ? policy->text : replayed), "path",
+                                     qs_json_raw(path)));
+    if (qs_flag_at(answer, "waits"))
+        json_object_set_new(answer, "waiting", qs_json_size(experiment->waiting->len + 1));
+    if (qs_decide(experiment, "policy", json_incref(answer), err) < 0)
+        return -1;
+    qs_history_add(experiment, "policy_text", json_pack("{so}", "text", qs_json_raw(replayed)));
+    return 0;
+}
+
+static int use(struct qs_experiment *experiment, struct qs_policy *policy, const char *path,
+               struct qs_error *err)
+{
+    int rc;
+
+    if (!policy) {
+        rc = qs_decide(experiment, "policy", NULL, err);
+        if (rc == 0)
+            qs_history_add(experiment, "policy", json_object());
+        return rc;
+    }
+    rc = ask(experiment, policy, path, err);
+    if (rc == 0 && qs_flag_at(json_object_get(experiment->decisions, "policy"), "waits"))
+        g_ptr_array_add(experiment->waiting, policy);
+    else
+        policy->free(policy);
+    return rc;
+}
+
+int qs_experiment_set_policy(struct qs_experiment *experiment, struct qs_policy *policy,
+                             struct qs_error *err)
+{
+    g_autoptr(json_t) before = json_incref(experiment->decisions);
+    int rc = use(experiment, policy, NULL, err);
+
+    qs_undo_push(experiment, before);
+    return rc;
+}
+
+int qs_policy_use_text(struct qs_experiment *experiment, const char *name, const char *text,
+                       const char *path, struct qs_error *err)
+{
+    const struct qs_language *language = experiment->host.language;
+    struct qs_policy *policy;
+
+    if (!text)
+        return use(experiment, NULL, NULL, err);
+    if (!language)
+        return qs_error_set(err, "%s: this program cannot run policies", name);
+    policy = language->policy(name, text, err);
+    return policy ? use(experiment, policy, path, err) : -1;
+}
+
+int qs_policy_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err)
+{
+    g_autofree char *text = qs_text_file_read(path, err);
+    g_autofree char *name = g_strdup(path);
+    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+
+    if (!text || qs_policy_use_text(experiment, name, text, absolute, err) < 0)
+        return -1;
+    qs_experiment_protect(experiment, absolute);
+    experiment->policy_loaded = true;
+    return 0;
+}
+
+const char *qs_policy_path(const struct qs_experiment *experiment)
+{
+    return qs_text_at(json_object_get(experiment->decisions, "policy"), "path");
+}
+
+int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
+{
+    g_autoptr(json_t) record = json_incref(json_object_get(experiment->decisions, "policy"));
+    size_t number = qs_size_at(record, "waiting");
+    const struct qs_source *source;
+
+    if (!qs_flag_at(record, "waits"))
+        return 0;
+    if (number == 0 || number > experiment->waiting->len)
+        return qs_error_set(err,
+                            "%s was saved before the statistics that it needs; load it again, "
+                            "since the Lua in a snapshot is never run",
+                            qs_text_at(record, "name"));
+    source = qs_data_calibration(experiment, err);
+    if (!source || qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) < 0)
+        return -1;
+    return ask(experiment, experiment->waiting->pdata[number - 1], qs_text_at(record, "path"), err);
+}

@@ -1,0 +1,142 @@
+/* What a snapshot holds beyond the quantizer. It is read as untrusted input. */
+#include "experiment/state.h"
+#include "quantscope/snapshot.h"
+
+/* Only results that describe the saved model are saved. */
+static json_t *current_analyses(const struct qs_experiment *experiment)
+{
+    json_t *values = json_object();
+    const char *name;
+    json_t *entry;
+
+    json_object_foreach (experiment->analyses, name, entry)
+        if (qs_size_at(entry, "version") == experiment->version)
+            json_object_set(values, name, json_object_get(entry, "value"));
+    return values;
+}
+
+int qs_session_save(const struct qs_experiment *experiment, const char *path, struct qs_error *err)
+{
+    bool measured = qs_experiment_measured(experiment);
+    const json_t *decisions = experiment->decisions;
+    g_autoptr(json_t) session = json_pack(
+        "{sO* sO* sO* sO* sO* sO* so so sO*}", "options", json_object_get(decisions, "options"),
+        "policy", json_object_get(decisions, "policy"), "edits",
+        json_object_get(decisions, "edits"), "data", experiment->data_record, "data_options",
+        experiment->data_options, "start", experiment->start, "history",
+        qs_history_steps(experiment), "analyses", current_analyses(experiment), "score",
+        measured ? experiment->score : NULL);
+    g_autoptr(json_t) valid = qs_json_valid(session);
+    struct qs_snapshot snapshot = {
+        .quantizer = experiment->quantizer,
+        .metrics = measured ? experiment->metrics : NULL,
+        .session = valid,
+    };
+
+    json_object_del(json_object_get(valid, "policy"), "waiting");
+    return qs_snapshot_save(&snapshot, path, err);
+}
+
+static json_t *checked_options(const json_t *saved, enum qs_scope scope, struct qs_error *err)
+{
+    g_autoptr(json_t) options = json_object();
+    const char *name;
+    json_t *value;
+
+    json_object_foreach ((json_t *)saved, name, value)
+        if (qs_options_set(options, name, value, err) < 0)
+            return NULL;
+    return qs_options_in(options, scope);
+}
+
+/* Whatever nobody chose keeps its saved value, even if this release has another default. */
+static struct qs_plan *defaults_of(const struct qs_plan *saved, bool has_decisions)
+{
+    struct qs_settings standard = qs_settings_default();
+    struct qs_plan *plan = qs_plan_copy(saved);
+
+    for (size_t i = 0; has_decisions && i < plan->layer_count; i++)
+        for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
+            if (plan->layers[i].origin[setting] != QS_FROM_DEFAULT) {
+                plan->layers[i].origin[setting] = QS_FROM_DEFAULT;
+                plan->layers[i].value[setting] = standard.value[setting];
+            }
+    return plan;
+}
+
+/* A new reference to the member if it has the type; else NULL. */
+static json_t *member(const json_t *session, const char *key, json_type type)
+{
+    json_t *value = json_object_get(session, key);
+
+    return value && json_typeof(value) == type ? json_incref(value) : NULL;
+}
+
+static void replace(json_t **place, json_t *value)
+{
+    json_decref(*place);
+    *place = value;
+}
+
+static void restore_decisions(struct qs_experiment *experiment, const json_t *session,
+                              json_t *options)
+{
+    json_t *history = member(session, "history", JSON_ARRAY);
+    json_t *policy = member(session, "policy", JSON_OBJECT);
+
+    json_object_del(policy, "waiting");
+    if (policy && !qs_text_at(policy, "name"))
+        json_object_set_new(policy, "name", json_string("policy"));
+    replace(&experiment->history, history ? history : json_array());
+    replace(&experiment->decisions,
+            json_pack("{sO so* so* so}", "options", options, "policy", policy, "edits",
+                      member(session, "edits", JSON_OBJECT), "steps",
+                      qs_json_size(json_array_size(history))));
+    replace(&experiment->start, member(session, "start", JSON_OBJECT));
+    g_free(experiment->defaults);
+    experiment->defaults =
+        defaults_of(experiment->quantizer->plan, json_object_get(session, "options") != NULL);
+    qs_undo_clear(experiment);
+}
+
+static void restore_results(struct qs_experiment *experiment, struct qs_snapshot *snapshot)
+{
+    const char *name;
+    json_t *value;
+
+    experiment->metrics = g_steal_pointer(&snapshot->metrics);
+    experiment->measured_version = experiment->version;
+    experiment->score = member(snapshot->session, "score", JSON_OBJECT);
+    json_object_foreach (json_object_get(snapshot->session, "analyses"), name, value)
+        qs_analysis_keep(experiment, name, value);
+}
+
+int qs_session_load(struct qs_experiment *experiment, const char *path, struct qs_error *err)
+{
+    g_autoptr(qs_snapshot) snapshot = qs_snapshot_load(path, err);
+    g_autoptr(json_t) options = NULL;
+    g_autoptr(json_t) data_options = NULL;
+    const json_t *session;
+
+    if (!snapshot)
+        return -1;
+    session = snapshot->session;
+    options = checked_options(json_object_get(session, "options"), QS_SCOPE_PLAN, err);
+    data_options = checked_options(json_object_get(session, "data_options"), QS_SCOPE_DATA, err);
+    if (!options || !data_options)
+        return qs_error_prefix(err, "%s", path);
+
+    qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantizer));
+    restore_decisions(experiment, session, options);
+    restore_results(experiment, snapshot);
+    replace(&experiment->data_options, json_incref(data_options));
+    replace(&experiment->data_record, member(session, "data", JSON_OBJECT));
+    g_clear_pointer(&experiment->data, qs_dataset_free);
+    g_clear_pointer(&experiment->evaluation, qs_dataset_free);
+    g_clear_pointer(&experiment->data_problem, g_free);
+    qs_experiment_protect(experiment, qs_text_at(experiment->start, "model"));
+    qs_experiment_protect(experiment, qs_text_at(experiment->data_record, "path"));
+    qs_experiment_protect(experiment, qs_text_at(data_options, "eval"));
+    qs_experiment_protect(experiment, qs_policy_path(experiment));
+    return 0;
+}

@@ -1,0 +1,15 @@
+/* Immutable blocks that threads share by counting references. GLib has the like, but its atomics
+ * are hidden from ThreadSanitizer. */
+#ifndef QS_EXPERIMENT_SHARED_H
+#define QS_EXPERIMENT_SHARED_H
+
+#include <stddef.h>
+
+/* Zeroed, with one reference. `clear` (or NULL) releases what the block points to. */
+void *qs_shared_new(size_t size, void (*clear)(void *block));
+void *qs_shared_copy(const void *data, size_t size);
+/* Both accept NULL. */
+const void *qs_shared_take(const void *block);
+void qs_shared_drop(const void *block);
+
+#endif

@@ -1,0 +1,203 @@
+#include "experiment/values.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LARGEST_TEXT_FILE ((size_t)16 << 20)
+#define LARGEST_EXACT_INTEGER 0x1p53
+
+json_t *qs_json_number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *qs_json_raw(const char *text)
+{
+    return text ? json_string_nocheck(text) : json_null();
+}
+
+json_t *qs_json_size(size_t value)
+{
+    return json_integer((json_int_t)MIN(value, (size_t)INT64_MAX));
+}
+
+json_t *qs_json_interpret(const json_t *value)
+{
+    static const char *const yes[] = {"true", "yes", "on", NULL};
+    static const char *const no[] = {"false", "no", "off", NULL};
+    const char *text = json_string_value(value);
+    gint64 whole;
+    char *end;
+    double number;
+
+    if (!text)
+        return json_deep_copy(value);
+    if (g_strv_contains(yes, text) || g_strv_contains(no, text))
+        return json_boolean(g_strv_contains(yes, text));
+    if (g_ascii_string_to_signed(text, 10, INT64_MIN, INT64_MAX, &whole, NULL))
+        return json_integer(whole);
+    number = g_ascii_strtod(text, &end);
+    return end != text && !*end && isfinite(number) ? json_real(number) : qs_json_raw(text);
+}
+
+json_t *qs_json_valid(const json_t *value)
+{
+    json_t *copy;
+    json_t *item;
+    const char *key;
+    size_t index;
+
+    if (json_is_string(value))
+        return qs_json_text(json_string_value(value));
+    if (json_is_array(value)) {
+        copy = json_array();
+        json_array_foreach (value, index, item)
+            json_array_append_new(copy, qs_json_valid(item));
+        return copy;
+    }
+    if (!json_is_object(value))
+        return json_deep_copy(value);
+    copy = json_object();
+    json_object_foreach ((json_t *)value, key, item)
+        json_object_set_new(copy, key, qs_json_valid(item));
+    return copy;
+}
+
+const char *qs_text_at(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+double qs_number_at(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+size_t qs_size_at(const json_t *object, const char *key)
+{
+    json_int_t value = json_integer_value(json_object_get(object, key));
+
+    return value > 0 ? (size_t)value : 0;
+}
+
+bool qs_flag_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+/* 0 if the text is no unit. */
+static double unit_size(const char *unit)
+{
+    static const char prefixes[] = "kmgt";
+    const char *prefix = *unit ? strchr(prefixes, g_ascii_tolower(*unit)) : NULL;
+    double size = 1;
+
+    if (prefix) {
+        bool binary = *++unit == 'i';
+
+        size = pow(binary ? 1024 : 1000, (double)(prefix - prefixes + 1));
+        unit += binary;
+    }
+    return !*unit || g_ascii_strcasecmp(unit, "b") == 0 ? size : 0;
+}
+
+int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err)
+{
+    g_autofree char *text = qs_json_plain(value);
+    char *unit;
+    double size = g_ascii_strtod(text, &unit);
+
+    size *= unit_size(unit + strspn(unit, " "));
+    if (!(size >= 1 && size <= LARGEST_EXACT_INTEGER))
+        return qs_error_set(err, "'%s' is not a size such as 4096, 300kB or 2GiB", text);
+    *bytes = (size_t)size;
+    return 0;
+}
+
+char *qs_bytes_text(size_t bytes)
+{
+    g_autofree char *text = g_format_size(bytes);
+    g_auto(GStrv) parts = g_strsplit(text, "\u00a0", -1);
+
+    /* GLib puts a no-break space before the unit, which only a UTF-8 terminal can show. */
+    return g_strjoinv(" ", parts);
+}
+
+char *qs_json_plain(const json_t *value)
+{
+    char number[G_ASCII_DTOSTR_BUF_SIZE];
+
+    if (!value || json_is_null(value))
+        return g_strdup("");
+    if (json_is_string(value))
+        return g_strdup(json_string_value(value));
+    if (!json_is_real(value)) {
+        g_autoptr(json_t) valid = qs_json_valid(value);
+
+        return json_dumps(valid, JSON_ENCODE_ANY);
+    }
+    g_ascii_formatd(number, sizeof number, "%.15g", json_real_value(value));
+    if (g_ascii_strtod(number, NULL) != json_real_value(value))
+        g_ascii_dtostr(number, sizeof number, json_real_value(value));
+    return g_strdup(number);
+}
+
+static int read_bytes(const char *path, GString *bytes, struct qs_error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    char block[4096];
+    int problem;
+
+    if (!file)
+        return qs_error_set(err, "%s: %s", path, g_strerror(errno));
+    while (bytes->len <= LARGEST_TEXT_FILE && !feof(file) && !ferror(file))
+        g_string_append_len(bytes, block, (gssize)fread(block, 1, sizeof block, file));
+    problem = ferror(file) ? errno : 0;
+    (void)fclose(file);
+    if (problem)
+        return qs_error_set(err, "%s: %s", path, g_strerror(problem));
+    if (bytes->len > LARGEST_TEXT_FILE)
+        return qs_error_set(err, "%s: too large for a Lua file (over 16 MiB)", path);
+    return 0;
+}
+
+/* Windows editors write UTF-16 with a byte-order mark, or their own 8-bit code page. */
+static char *decode(const GString *bytes)
+{
+    const char *encoding = "WINDOWS-1252";
+
+    if (g_str_has_prefix(bytes->str, "\xff\xfe") || g_str_has_prefix(bytes->str, "\xfe\xff"))
+        encoding = "UTF-16";
+    else if (memchr(bytes->str, 0, bytes->len))
+        return NULL;
+    else if (g_utf8_validate(bytes->str, -1, NULL))
+        return g_strdup(bytes->str);
+    return g_convert(bytes->str, (gssize)bytes->len, "UTF-8", encoding, NULL, NULL, NULL);
+}
+
+char *qs_text_file_read(const char *path, struct qs_error *err)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    g_autoptr(GString) bytes = g_string_new(NULL);
+    g_autofree char *text = NULL;
+    const char *from;
+    char *to;
+
+    if (read_bytes(path, bytes, err) < 0)
+        return NULL;
+    text = decode(bytes);
+    if (!text) {
+        qs_error_set(err, "%s: not a text file", path);
+        return NULL;
+    }
+    from = text + (g_str_has_prefix(text, mark) ? strlen(mark) : 0);
+    for (to = text; *from; from++)
+        if (from[0] != '\r' || from[1] != '\n')
+            *to++ = *from;
+    *to = '\0';
+    return g_strdelimit(g_steal_pointer(&text), "\r", '\n');
+}

@@ -1,0 +1,35 @@
+/* Between C, the user's text and JSON. Functions that give a json_t give a new reference. */
+#ifndef QS_EXPERIMENT_VALUES_H
+#define QS_EXPERIMENT_VALUES_H
+
+#include "io/json.h"
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* Null for NaN and infinity. */
+json_t *qs_json_number(double value);
+/* Null for NULL. Takes any bytes, since paths need not be UTF-8. */
+json_t *qs_json_raw(const char *text);
+json_t *qs_json_size(size_t value);
+/* What typed text stands for: a boolean, a number, or else itself. Other values are kept. */
+json_t *qs_json_interpret(const json_t *value);
+/* A deep copy that can be written out: bytes that are not UTF-8 are replaced. */
+json_t *qs_json_valid(const json_t *value);
+
+/* Members of an object; NULL, NaN or 0 if missing or of another type. */
+const char *qs_text_at(const json_t *object, const char *key);
+double qs_number_at(const json_t *object, const char *key);
+size_t qs_size_at(const json_t *object, const char *key);
+bool qs_flag_at(const json_t *object, const char *key);
+
+/* A number of bytes such as 4096, "300k", "1.5 MB" or "2GiB". */
+int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err);
+/* "142.3 kB", to be freed. */
+char *qs_bytes_text(size_t bytes);
+/* A value as a user would type it, to be freed: text without quotes, null as nothing. */
+char *qs_json_plain(const json_t *value);
+
+/* A small text file as UTF-8 with plain line ends, whatever editor saved it. To be freed. */
+char *qs_text_file_read(const char *path, struct qs_error *err);
+
+#endif

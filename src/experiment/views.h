@@ -1,0 +1,12 @@
+/* The parts of a frame that describe one layer. Each is a shared block (see shared.h). */
+#ifndef QS_EXPERIMENT_VIEWS_H
+#define QS_EXPERIMENT_VIEWS_H
+
+#include "quantscope/worker.h"
+
+const struct qs_trace *qs_trace_new(const struct qs_fit *fit);
+const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value);
+/* NULL for a layer without weights. */
+const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer);
+
+#endif

@@ -1,0 +1,308 @@
+/* This also runs in a forked child, so it keeps away from GLib's containers and their locks. */
+#include "lua/policy.h"
+
+#include <string.h>
+
+#include "experiment/values.h"
+
+enum {
+    INQUIRY = 1, /* places on the stack of `inquire` */
+    POLICY,
+};
+
+/* Statistics that calibration brings, and those that a fit brings. */
+static bool comes_with_calibration(const char *key)
+{
+    return (g_str_has_prefix(key, "input_") || g_str_has_prefix(key, "output_")) &&
+           !g_str_has_suffix(key, "_shape");
+}
+
+static bool is_statistic(const char *key)
+{
+    return comes_with_calibration(key) || g_str_has_suffix(key, "_db") ||
+           strcmp(key, "cosine_error") == 0 || strcmp(key, "worst_channel") == 0;
+}
+
+/* The __index of a layer: statistics are served from here, so that their use is noticed. */
+static int look_up_statistic(lua_State *lua)
+{
+    struct qs_inquiry **current = lua_touserdata(lua, lua_upvalueindex(1));
+    struct qs_inquiry *inquiry = *current;
+    const char *key = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
+
+    if (inquiry && is_statistic(key)) {
+        json_object_set_new(inquiry->answer, "consults", json_true());
+        inquiry->waits |= !inquiry->calibrated && comes_with_calibration(key);
+    }
+    lua_getfield(lua, lua_upvalueindex(2), key);
+    return 1;
+}
+
+static void push_layer(lua_State *lua, int handle, const json_t *facts)
+{
+    const char *key;
+    json_t *value;
+
+    lua_newtable(lua);
+    lua_newtable(lua);
+    lua_pushvalue(lua, handle);
+    lua_newtable(lua);
+    json_object_foreach ((json_t *)facts, key, value) {
+        qs_lua_push_json(lua, value);
+        lua_setfield(lua, is_statistic(key) ? -2 : -5, key);
+    }
+    lua_pushcclosure(lua, look_up_statistic, 2);
+    lua_setfield(lua, -2, "__index");
+    lua_setmetatable(lua, -2);
+}
+
+static void enter_layer(struct qs_inquiry *inquiry, size_t number)
+{
+    inquiry->layer = number;
+    if (inquiry->published_layer)
+        *inquiry->published_layer = number;
+}
+
+/* Pushes a holder with the table at `index` as an object. */
+static json_t *hold_table(lua_State *lua, int index, const char *what)
+{
+    const char *problem;
+    json_t **held;
+
+    index = lua_absindex(lua, index);
+    if (!lua_istable(lua, index))
+        luaL_error(lua, "%s must be a table such as { weight_bits = 4 }, not a %s", what,
+                   luaL_typename(lua, index));
+    held = qs_lua_push_holder(lua);
+    *held = qs_lua_to_json(lua, index, &problem);
+    if (!*held)
+        luaL_error(lua, "%s holds %s", what, problem);
+    if (json_array_size(*held))
+        luaL_error(lua, "%s must have names, as in { weight_bits = 4 }", what);
+    if (json_is_array(*held)) {
+        json_decref(*held);
+        *held = json_object();
+    }
+    return *held;
+}
+
+static void rule(struct qs_inquiry *inquiry, size_t layer, const char *kind, json_t *settings)
+{
+    json_t *ruling = json_array_get(json_object_get(inquiry->answer, "layers"), layer);
+
+    if (!json_object_get(ruling, kind))
+        json_object_set_new(ruling, kind, json_object());
+    json_object_update(json_object_get(ruling, kind), settings);
+}
+
+static void ask_function(lua_State *lua, struct qs_inquiry *inquiry, int handle)
+{
+    int top = lua_gettop(lua);
+    size_t index;
+    json_t *facts;
+
+    json_array_foreach (inquiry->layers, index, facts) {
+        enter_layer(inquiry, index + 1);
+        lua_pushvalue(lua, POLICY);
+        push_layer(lua, handle, facts);
+        /* An error may come of a statistic that is still nil. If not, it comes again later. */
+        if (lua_pcall(lua, 1, 1, 0) != LUA_OK) {
+            if (!inquiry->waits)
+                lua_error(lua);
+        } else if (lua_toboolean(lua, -1)) {
+            rule(inquiry, index, "name", hold_table(lua, -1, "the result"));
+        }
+        lua_settop(lua, top);
+    }
+}
+
+static bool lua_pattern_matches(lua_State *lua, const char *pattern, const char *text)
+{
+    bool matches;
+
+    lua_pushstring(lua, text);
+    lua_getfield(lua, -1, "find");
+    lua_insert(lua, -2);
+    lua_pushstring(lua, pattern);
+    lua_call(lua, 2, 1);
+    matches = lua_toboolean(lua, -1);
+    lua_pop(lua, 1);
+    return matches;
+}
+
+struct selection {
+    lua_State *lua;
+    const json_t *names; /* of all layers, as keys */
+    const json_t *facts;
+};
+
+static bool selects(const struct selection *selection, const char *key, const json_t *selector)
+{
+    const char *name = qs_text_at(selection->facts, "name");
+    const char *wanted = json_string_value(selector);
+
+    if (json_is_array(selector)) {
+        for (size_t i = 0; i < json_array_size(selector); i++)
+            if (selects(selection, key, json_array_get(selector, i)))
+                return true;
+        return false;
+    }
+    if (!wanted || !g_utf8_validate(wanted, -1, NULL))
+        return luaL_error(selection->lua, "a rule's %s must be text, or a list of texts", key);
+    if (strcmp(key, "op") == 0)
+        return g_ascii_strcasecmp(wanted, qs_text_at(selection->facts, "op")) == 0;
+    if (strcmp(key, "match") == 0)
+        return lua_pattern_matches(selection->lua, wanted, name);
+    /* A layer's own name is never read as a pattern. */
+    return json_object_get(selection->names, wanted) ? strcmp(wanted, name) == 0
+                                                     : g_pattern_match_simple(wanted, name);
+}
+
+static bool all_select(const struct selection *selection, json_t *selectors)
+{
+    const char *key;
+    json_t *selector;
+
+    json_object_foreach (selectors, key, selector)
+        if (!selects(selection, key, selector))
+            return false;
+    return true;
+}
+
+static void report_unmatched(struct qs_inquiry *inquiry, lua_Integer number,
+                             const json_t *selectors, json_t *settings)
+{
+    g_autofree char *text = json_dumps(selectors, 0);
+
+    json_array_append_new(json_object_get(inquiry->answer, "unmatched"),
+                          json_sprintf("rule %lld %s", (long long)number, text ? text : ""));
+    json_array_append(json_object_get(inquiry->answer, "unused"), settings);
+}
+
+static void apply_rule(lua_State *lua, struct qs_inquiry *inquiry, lua_Integer number,
+                       const json_t *names)
+{
+    static const char *const selector_keys[] = {"name", "match", "op"};
+    json_t *settings = hold_table(lua, -1, "each rule");
+    json_t *selectors = *qs_lua_push_holder(lua) = json_object();
+    struct selection selection = {lua, names, NULL};
+    bool by_name = json_object_get(settings, "name") || json_object_get(settings, "match");
+    bool matched = false;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(selector_keys); i++) {
+        json_object_set(selectors, selector_keys[i], json_object_get(settings, selector_keys[i]));
+        json_object_del(settings, selector_keys[i]);
+    }
+    for (size_t i = 0; i < json_array_size(inquiry->layers); i++) {
+        selection.facts = json_array_get(inquiry->layers, i);
+        if (all_select(&selection, selectors)) {
+            rule(inquiry, i, by_name ? "name" : "type", settings);
+            matched = true;
+        }
+    }
+    if (!matched)
+        report_unmatched(inquiry, number, selectors, settings);
+}
+
+static bool has_named_keys(lua_State *lua, int index)
+{
+    for (lua_pushnil(lua); lua_next(lua, index); lua_pop(lua, 1))
+        if (!lua_isinteger(lua, -2) || lua_tointeger(lua, -2) < 1 ||
+            lua_tointeger(lua, -2) > (lua_Integer)lua_rawlen(lua, index)) {
+            lua_pop(lua, 2);
+            return true;
+        }
+    return false;
+}
+
+static void ask_rules(lua_State *lua, struct qs_inquiry *inquiry)
+{
+    json_t *names = *qs_lua_push_holder(lua) = json_object();
+    lua_Integer count = (lua_Integer)lua_rawlen(lua, POLICY);
+    int top = lua_gettop(lua);
+    size_t index;
+    json_t *facts;
+
+    json_array_foreach (inquiry->layers, index, facts)
+        json_object_set_new(names, qs_text_at(facts, "name"), json_true());
+    if (has_named_keys(lua, POLICY)) {
+        if (count)
+            luaL_error(lua, "a list of rules must hold only rules, each in its own { }");
+        /* One rule may stand alone. */
+        lua_pushvalue(lua, POLICY);
+        apply_rule(lua, inquiry, 1, names);
+    }
+    for (lua_Integer number = 1; number <= count; number++) {
+        lua_rawgeti(lua, POLICY, number);
+        apply_rule(lua, inquiry, number, names);
+        lua_settop(lua, top);
+    }
+}
+
+static int forget_inquiry(lua_State *lua)
+{
+    *(struct qs_inquiry **)lua_touserdata(lua, 1) = NULL;
+    return 0;
+}
+
+/* A layer that the policy keeps may outlive the inquiry, so it gets a handle that is emptied. */
+static int push_handle(lua_State *lua, struct qs_inquiry *inquiry)
+{
+    *(struct qs_inquiry **)lua_newuserdatauv(lua, sizeof inquiry, 0) = inquiry;
+    lua_newtable(lua);
+    lua_pushcfunction(lua, forget_inquiry);
+    lua_setfield(lua, -2, "__close");
+    lua_setmetatable(lua, -2);
+    lua_toclose(lua, -1);
+    return lua_gettop(lua);
+}
+
+static int inquire(lua_State *lua)
+{
+    struct qs_inquiry *inquiry = lua_touserdata(lua, INQUIRY);
+
+    if (lua_isfunction(lua, POLICY))
+        ask_function(lua, inquiry, push_handle(lua, inquiry));
+    else if (lua_istable(lua, POLICY))
+        ask_rules(lua, inquiry);
+    else
+        return luaL_error(lua, "a policy must return a function or a list of rules, not %s",
+                          luaL_typename(lua, POLICY));
+    return 0;
+}
+
+int qs_lua_blame(const struct qs_inquiry *inquiry, size_t layer, const char *message,
+                 struct qs_error *err)
+{
+    const char *name = qs_text_at(json_array_get(inquiry->layers, layer - 1), "name");
+    bool names_file = g_str_has_prefix(message, inquiry->name);
+
+    if (name)
+        return qs_error_set(err, "%s%s%s (for layer '%s')", names_file ? "" : inquiry->name,
+                            names_file ? "" : ": ", message, name);
+    return qs_error_set(err, "%s%s%s", names_file ? "" : inquiry->name, names_file ? "" : ": ",
+                        message);
+}
+
+int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *err)
+{
+    json_t *rulings = json_array();
+    int status;
+
+    for (size_t i = 0; i < json_array_size(inquiry->layers); i++)
+        json_array_append_new(rulings, json_object());
+    json_object_update_new(inquiry->answer,
+                           json_pack("{so s[] s[]}", "layers", rulings, "unmatched", "unused"));
+    lua_pushcfunction(lua, inquire);
+    lua_pushlightuserdata(lua, inquiry);
+    lua_rotate(lua, -3, 2);
+    status = lua_pcall(lua, 2, 0, 0);
+    if (status != LUA_OK) {
+        qs_lua_blame(inquiry, inquiry->layer, qs_lua_error_text(lua), err);
+        lua_pop(lua, 1);
+        return -1;
+    }
+    if (inquiry->waits)
+        json_object_set_new(inquiry->answer, "waits", json_true());
+    return 0;
+}
