@@ -10,3 +10,5 @@ libquantscope_a_SOURCES += \
 	src/exec/pass.c src/exec/pass.h \
 	src/exec/pool.c src/exec/pool.h \
 	src/exec/selection.c
+
+check_PROGRAMS += tests/exec/test_exec

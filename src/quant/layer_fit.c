@@ -7,6 +7,7 @@
 #include "quant/rounding/problem.h"
 
 #define MEAN_POSITIONS 512
+#define FEWEST_FOR_A_MEAN 8
 /* A bias of at most this many steps leaves an int32 room to be corrected, and for the products. */
 #define BIAS_STEPS 0x1p28F
 
@@ -126,11 +127,22 @@ static int round_on_moments(struct qs_problem *p, const struct qs_rounding *roun
     return qs_choose_steps(p, p->weights, false, err);
 }
 
+/* A mean of n positions removes the error's mean, but adds 1/n of its variance. */
+static bool corrects_bias(const struct qs_quantizer *q, const struct qs_fit_request *request)
+{
+    const struct qs_statistics *input = q->sites[q->layers[request->layer].input].statistics;
+
+    if (qs_layer_setting(q, request->layer, QS_BIAS_CORRECTION) == 0)
+        return false;
+    return request->moments ? *request->moments->count >= FEWEST_FOR_A_MEAN
+                            : input->count >= FEWEST_FOR_A_MEAN * input->channel_count;
+}
+
 static int solve(const struct qs_quantizer *q, const struct qs_fit_request *request,
                  struct qs_problem *p, struct qs_error *err)
 {
     size_t layer = request->layer;
-    bool free_bias = qs_layer_setting(q, layer, QS_BIAS_CORRECTION) != 0;
+    bool free_bias = corrects_bias(q, request);
 
     if (qs_problem_start(p, err) < 0 || qs_choose_steps(p, p->weights, false, err) < 0)
         return -1;

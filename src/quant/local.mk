@@ -30,3 +30,9 @@ libquantscope_a_SOURCES += \
 	src/quant/state.h \
 	src/quant/statistics.c \
 	src/quant/sweep.c
+
+check_PROGRAMS += \
+	tests/quant/test_calibrators \
+	tests/quant/test_faults \
+	tests/quant/test_quantizer \
+	tests/quant/test_rounding

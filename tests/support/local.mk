@@ -1,1 +1,2 @@
 libsupport_a_SOURCES += tests/support/support.c tests/support/support.h
+libsupport_a_SOURCES += tests/support/network.c tests/support/network.h
