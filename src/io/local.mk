@@ -51,3 +51,12 @@ libquantscope_a_SOURCES += \
 	src/io/snapshot/load.c \
 	src/io/snapshot/record.c src/io/snapshot/record.h \
 	src/io/snapshot/save.c
+
+libsupport_a_SOURCES += tests/io/files.c tests/io/files.h
+check_PROGRAMS += \
+	tests/io/test_atomic \
+	tests/io/test_dataset \
+	tests/io/test_damage \
+	tests/io/test_model \
+	tests/io/test_snapshot
+EXTRA_DIST += tests/io/fixtures

@@ -105,8 +105,7 @@ static int load_attributes(const struct load *load, struct qs_node *node, json_t
         (!json_is_object(attributes) || json_object_size(attributes) > MAX_ATTRIBUTES))
         return qs_error_set(load->err, "'attributes' must be an object of at most %d members",
                             MAX_ATTRIBUTES);
-    json_object_foreach(attributes, name, json)
-    {
+    json_object_foreach (attributes, name, json) {
         const char *path = qs_json_get_text(json, "dataset", NULL);
         struct qs_tensor *tensor;
 

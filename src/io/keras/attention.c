@@ -88,6 +88,13 @@ static int attention_mask(struct qs_keras_call *call, int query, int key, int va
     return both(b, mask, given);
 }
 
+/* Keras 3 takes the masks off the tensors that attention has used, for all later layers. */
+static void consume_masks(struct qs_builder *b, const int *inputs, size_t count)
+{
+    for (size_t i = 0; i < count && b->major >= 3 && !b->failed; i++)
+        qs_build_value(b, inputs[i])->mask = QS_NONE;
+}
+
 static int convert_multi_head(struct qs_keras_call *call)
 {
     static const int64_t heads_first[] = {0, 2, 1, 3};
@@ -107,6 +114,7 @@ static int convert_multi_head(struct qs_keras_call *call)
     b->named = true;
     key = key == QS_NONE ? value : key;
     mask = attention_mask(call, query, key, value);
+    consume_masks(b, QS_INPUTS(query, key, value));
     query = project_heads(call, "query", query, heads_first,
                           1 / sqrt((double)MAX(qs_keras_integer(call, "key_dim", 1), 1)));
     key = project_heads(call, "key", key, steps_last, 1);

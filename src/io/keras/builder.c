@@ -299,8 +299,7 @@ static void set_attributes(struct qs_builder *b, struct qs_node *node, json_t *a
     const char *name;
     json_t *json;
 
-    json_object_foreach(attributes, name, json)
-    {
+    json_object_foreach (attributes, name, json) {
         struct qs_tensor *tensor = NULL;
 
         if (json_is_string(json))

@@ -37,7 +37,8 @@ void qs_keras_flatten(const json_t *json, GArray *tensors)
     if (x != QS_NONE || !json_is_object(json))
         return;
     keys = g_ptr_array_new();
-    json_object_foreach((json_t *)json, key, member) g_ptr_array_add(keys, (void *)key);
+    json_object_foreach ((json_t *)json, key, member)
+        g_ptr_array_add(keys, (void *)key);
     g_ptr_array_sort(keys, compare_keys);
     for (size_t i = 0; i < keys->len; i++)
         qs_keras_flatten(json_object_get(json, keys->pdata[i]), tensors);
@@ -174,7 +175,7 @@ int qs_keras_mask(const struct qs_keras_call *call, const char *name, int x)
     const json_t *given = json_object_get(call->kwargs, name);
     const struct qs_keras_value *value = qs_build_value(call->b, x);
 
-    /* Keras 3 writes out the masks of a Functional model as arguments. */
+    /* Some releases of Keras 3 write out the masks of a Functional model as arguments. */
     if (given)
         return qs_keras_as_tensor(json_is_array(given) ? json_array_get(given, 0) : given);
     return value ? value->mask : QS_NONE;

@@ -162,6 +162,7 @@ static int convert(struct qs_keras_call *call)
 {
     g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(int));
     size_t weights = json_array_size(json_object_get(call->layer, "weights"));
+    int mask;
     int y;
 
     qs_keras_flatten(call->args, tensors);
@@ -169,6 +170,7 @@ static int convert(struct qs_keras_call *call)
     if (!call->type || tensors->len == 0)
         return qs_build_fail(call->b, call->type ? "it has no input" : "it is not supported");
     call->x = g_array_index(tensors, int, 0);
+    mask = qs_keras_mask(call, "mask", call->x);
     y = call->type->convert(call);
     if (y == QS_NONE)
         return qs_build_fail(call->b, "an input is missing");
@@ -177,7 +179,7 @@ static int convert(struct qs_keras_call *call)
                              "it has %zu weights where %zu are expected; quantized and LoRA layers "
                              "are not supported",
                              weights, call->weights_taken);
-    carry_mask(call, qs_keras_mask(call, "mask", call->x), y);
+    carry_mask(call, mask, y);
     return y;
 }
 

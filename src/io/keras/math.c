@@ -3,30 +3,44 @@
 
 #include "io/keras/layer.h"
 
+/* A step counts in Keras 2 if it does in every masked operand, and in Keras 3 if it does in any. */
+static int merged_mask(struct qs_builder *b, const GArray *operands)
+{
+    int mask = QS_NONE;
+
+    for (size_t i = 0; i < operands->len && !b->failed; i++) {
+        int own = qs_build_value(b, g_array_index(operands, int, i))->mask;
+
+        if (own == QS_NONE && b->major >= 3)
+            return QS_NONE;
+        if (own != QS_NONE && own != mask)
+            mask =
+                mask == QS_NONE ? own : qs_build_binary(b, b->major >= 3 ? "Or" : "And", mask, own);
+    }
+    return mask;
+}
+
 /* A merging layer takes a list. It adds missing axes after the batch, where an op adds them before.
  */
 static int merge(struct qs_keras_call *call, const char *op)
 {
     struct qs_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
-    int mask = QS_NONE;
     int y = QS_NONE;
     int rank = 0;
+    int mask;
 
     for (size_t i = 0; i < operands->len; i++)
         rank = MAX(rank, qs_build_rank(b, g_array_index(operands, int, i)));
     for (size_t i = 0; i < operands->len && !b->failed; i++) {
         int x = g_array_index(operands, int, i);
-        int own = qs_build_value(b, x)->mask;
 
         while (!b->failed && qs_build_rank(b, x) < rank)
             x = qs_build_unsqueeze(b, qs_build_plain(b, x), 1);
         y = i == 0 ? x : qs_build_binary(b, op, y, x);
-        if (own != QS_NONE && own != mask)
-            mask = mask == QS_NONE ? own : qs_build_binary(b, "And", mask, own);
     }
-    /* Keras 3 has other rules, and writes out what they give. */
-    if (!b->failed && b->major < 3)
+    mask = merged_mask(b, operands);
+    if (!b->failed)
         qs_build_value(b, y)->mask = mask;
     return y;
 }
@@ -55,7 +69,7 @@ static int convert_binary(struct qs_keras_call *call)
 
     if (is_merging_layer(call)) {
         if (b->major >= 3 && strcmp(op, "Add") != 0 && strcmp(op, "Sub") != 0 &&
-            qs_keras_mask(call, "mask", QS_NONE) != QS_NONE)
+            qs_keras_mask(call, "mask", call->x) != QS_NONE)
             return qs_build_fail(b, "its input is masked (mask_zero), which is not supported here");
         return merge(call, op);
     }

@@ -200,11 +200,15 @@ static int convert_resizing(struct qs_keras_call *call)
     struct qs_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     int size = qs_keras_operand(call, qs_keras_option(call, "size"));
-    int leading = qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, NULL), 0, 0, 2);
+    int leading;
+
+    b->part = "leading";
+    leading = qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, NULL), 0, 0, 2);
 
     if (size == QS_NONE)
         size = qs_build_ints(b, QS_LIST(int64_t, qs_keras_integer(call, "height", 0),
                                         qs_keras_integer(call, "width", 0)));
+    b->part = "size";
     size = qs_build_node(b, "Concat", QS_INPUTS(leading, size), json_pack("{si}", "axis", 0));
     return qs_build_map(b, "Resize", QS_INPUTS(x, QS_NONE, QS_NONE, size),
                         resize_attributes(call, "bilinear"));

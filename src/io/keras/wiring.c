@@ -82,8 +82,9 @@ static json_t *resolve_object(struct scope *scope, const json_t *json)
                        config ? json_object_get(config, "value") : json_object_get(json, "items"));
     result = json_object();
     /* Only look_up may make a tensor. */
-    json_object_foreach((json_t *)json, key, member) json_object_set_new(
-        result, strcmp(key, "tensor") == 0 ? "input" : key, resolve(scope, member));
+    json_object_foreach ((json_t *)json, key, member)
+        json_object_set_new(result, strcmp(key, "tensor") == 0 ? "input" : key,
+                            resolve(scope, member));
     return result;
 }
 
@@ -119,7 +120,7 @@ static json_t *resolve_old_call(struct scope *scope, const json_t *layer, const 
 
     if (strcmp(qs_keras_class(layer), "TensorFlowOpLayer") != 0 || !json_is_array(first))
         args = json_array_size(first) == 1 ? first : json_pack("[o]", first);
-    json_object_foreach(constants, place, constant)
+    json_object_foreach (constants, place, constant)
         json_array_insert_new(args, g_ascii_strtoull(place, NULL, 10), resolve(scope, constant));
     return json_pack("{so so}", "args", args, "kwargs", resolve(scope, json_array_get(entry, 3)));
 }
@@ -159,7 +160,8 @@ static void gather_references(json_t *json, json_t *references)
     }
     for (size_t i = 0; i < json_array_size(json); i++)
         gather_references(json_array_get(json, i), references);
-    json_object_foreach(json, key, member) keys = g_list_prepend(keys, (void *)key);
+    json_object_foreach (json, key, member)
+        keys = g_list_prepend(keys, (void *)key);
     keys = g_list_sort(keys, (GCompareFunc)strcmp);
     for (const GList *item = keys; item; item = item->next)
         gather_references(json_object_get(json, item->data), references);
@@ -204,14 +206,16 @@ static json_t *apply_functional(struct qs_builder *b, const json_t *model, const
     if (tensors->len != json_array_size(input_ends))
         qs_build_fail(b, "the model '%s' takes %zu inputs, but is given %u", qs_keras_name(model),
                       json_array_size(input_ends), tensors->len);
-    json_object_foreach(layers, name, layer) json_object_set_new(results, name, json_array());
+    json_object_foreach (layers, name, layer)
+        json_object_set_new(results, name, json_array());
     for (size_t i = 0; !b->failed && i < tensors->len; i++)
         json_object_set_new(results, end_name(input_ends, i),
                             json_pack("[[o]]", qs_keras_tensor(g_array_index(tensors, int, i))));
     /* A shared layer's later calls may need layers that are listed after it. */
     for (size_t made = 1; made > 0 && !b->failed;) {
         made = 0;
-        json_object_foreach(layers, name, layer) made += advance(&scope, layer);
+        json_object_foreach (layers, name, layer)
+            made += advance(&scope, layer);
     }
     scope.waiting = false;
     outputs = resolve(&scope, output_ends);

@@ -63,8 +63,7 @@ static int load_settings(struct qs_settings *settings, json_t *json, struct qs_e
     const char *name;
     json_t *entry;
 
-    json_object_foreach(json, name, entry)
-    {
+    json_object_foreach (json, name, entry) {
         enum qs_origin origin = origin_named(qs_json_get_text(entry, "origin", ""));
         int setting = qs_setting_find(name, err);
 
@@ -255,8 +254,7 @@ static int load_tensors(const struct load *load)
 
     if (json_object_size(paths) > 0)
         load->snapshot->tensors = qs_loaded_tensors_new();
-    json_object_foreach(paths, name, path)
-    {
+    json_object_foreach (paths, name, path) {
         struct qs_tensor *tensor =
             qs_h5_read_tensor(load->reader, qs_json_get_text(paths, name, ""), NULL, load->err);
 
