@@ -17,7 +17,7 @@ struct qs_verdict {
 
 struct qs_export_report {
     int opset;
-    size_t bytes;
+    size_t bytes; /* 0 if nothing was written */
     size_t layer_count, integer_count;
     struct qs_verdict layers[];
 };

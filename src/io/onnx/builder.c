@@ -271,8 +271,6 @@ int qs_builder_save(struct qs_builder *builder, const char *graph_name, const ch
     model.n_opset_import = 1;
 
     *size = qs_onnx__model__get_packed_size(&model);
-    if (!path)
-        return 0;
     if (*size > INT32_MAX)
         return qs_error_set(err, "%s: the model is past ONNX's limit of 2 GiB in one file", path);
     bytes = qs_alloc(*size, 1, err);

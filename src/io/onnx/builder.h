@@ -44,7 +44,7 @@ void qs_builder_float(struct qs_builder *builder, const char *name, float value)
 void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name,
                      const struct qs_port *port);
 
-/* Replaces the file atomically, unless `path` is NULL. Gives the size either way. */
+/* Replaces the file atomically, and gives its size. */
 int qs_builder_save(struct qs_builder *builder, const char *graph_name, const char *path,
                     size_t *size, struct qs_error *err);
 

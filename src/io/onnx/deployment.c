@@ -1,6 +1,7 @@
 #include "io/onnx/deployment.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ops/table.h"
 
@@ -22,7 +23,9 @@ static int quantizer_before(const struct qs_deployment *d, int value)
 
 static int sole_reader(const struct qs_deployment *d, int node)
 {
-    return qs_link_sole_reader(&d->links[d->graph->nodes[node].outputs[0]]);
+    int output = d->graph->nodes[node].outputs[0];
+
+    return output == QS_NONE ? QS_NONE : qs_link_sole_reader(&d->links[output]);
 }
 
 static struct qs_stage stage_of(const struct qs_deployment *d, int index)
@@ -134,17 +137,31 @@ static bool has_mixed_zero_points(const struct qs_deployment *d, size_t layer)
     return fit && is_convolution(d, layer) && !zero_points_equal(fit, fit->zero_points[0]);
 }
 
-/* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
-bool qs_deployment_must_isolate(const struct qs_deployment *d, size_t layer)
+static bool has_float_parameters(const struct qs_deployment *d, size_t layer)
 {
     struct qs_parameters parameters;
 
-    if (!fuses_outputs(d) || quantizer_before(d, node_of(d, layer)->inputs[0]) == QS_NONE)
-        return false;
-    if (!qs_deployment_parameters(d, layer, &parameters))
-        return parameters.weight != NULL;
-    return has_mixed_zero_points(d, layer) ||
-           (parameters.fit->blocks == 1 && !qs_bias_is_integer(&parameters));
+    if (qs_deployment_parameters(d, layer, &parameters))
+        return parameters.fit->blocks == 1 && !qs_bias_is_integer(&parameters);
+    return parameters.weight || qs_node_input(node_of(d, layer), 2) != QS_NONE;
+}
+
+/* The runtime moves a Q back across clamps and across ops that only select. */
+static bool leads_to_quantizer(const struct qs_deployment *d, int node)
+{
+    do
+        node = sole_reader(d, node);
+    while (node != QS_NONE && (d->graph->nodes[node].op->traits & QS_OP_SELECTS ||
+                               stage_of(d, node).kind == QS_STAGE_CLAMP));
+    return if_quantizer(d, node) != QS_NONE;
+}
+
+/* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
+bool qs_deployment_must_isolate(const struct qs_deployment *d, size_t layer)
+{
+    return fuses_outputs(d) && quantizer_before(d, node_of(d, layer)->inputs[0]) != QS_NONE &&
+           (has_mixed_zero_points(d, layer) || has_float_parameters(d, layer)) &&
+           leads_to_quantizer(d, d->simulation->layer_nodes[layer]);
 }
 
 static const char *operand_obstacle(const struct qs_deployment *d, size_t layer)
@@ -175,12 +192,11 @@ static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
         return "the runtime has no integer ConvTranspose";
     if (has_mixed_zero_points(d, layer))
         return "its channels have different zero points";
-    if (qs_deployment_must_isolate(d, layer) ||
-        (!fit_of(d, layer) && qs_node_input(node, 2) != QS_NONE))
+    if (has_float_parameters(d, layer))
         return "its bias is float";
     if (output == QS_NONE)
         return node->op->linear->needs_quantized_output ? "its output is read as float" : NULL;
-    if (is_wide(d, output) && (node->op != &qs_op_matmul || qs_node_input(node, 2) == QS_NONE))
+    if (is_wide(d, output) && node->op != &qs_op_matmul)
         return "its output has more than 8 bits";
     return NULL;
 }
@@ -237,15 +253,17 @@ static int check_rules(const struct qs_deployment *d, struct qs_error *err)
 }
 
 struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
-                                        const struct qs_export_options *options,
+                                        const struct qs_export_options *options, bool with_weights,
                                         struct qs_error *err)
 {
     g_autoptr(qs_deployment) d = g_new0(struct qs_deployment, 1);
+    g_autofree unsigned char *parts = g_malloc(quantizer->layer_count + 1);
 
+    memset(parts, with_weights ? QS_PART_BOTH : QS_PART_ACTIVATIONS, quantizer->layer_count);
     d->quantizer = quantizer;
     if (options)
         d->options = *options;
-    d->simulation = qs_simulation_new(quantizer, NULL, err);
+    d->simulation = qs_simulation_new(quantizer, parts, err);
     if (!d->simulation)
         return NULL;
     d->graph = d->simulation->graph;

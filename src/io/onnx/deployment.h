@@ -13,9 +13,10 @@ struct qs_deployment {
     struct qs_link *links;
 };
 
-/* Fails if the plan breaks a rule of its target. */
+/* Fails if the plan breaks a rule of its target. Verdicts need no weights, which take time to make.
+ */
 struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
-                                        const struct qs_export_options *options,
+                                        const struct qs_export_options *options, bool with_weights,
                                         struct qs_error *err);
 void qs_deployment_free(struct qs_deployment *deployment);
 typedef struct qs_deployment qs_deployment;

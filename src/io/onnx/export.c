@@ -252,7 +252,7 @@ struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, co
                                         const struct qs_export_options *options,
                                         struct qs_error *err)
 {
-    g_autoptr(qs_deployment) deployment = qs_deployment_new(quantizer, options, err);
+    g_autoptr(qs_deployment) deployment = qs_deployment_new(quantizer, options, path != NULL, err);
     g_autofree struct qs_export_report *report = NULL;
 
     if (!deployment) {
@@ -267,5 +267,5 @@ struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, co
         report->layers[layer] = qs_deployment_verdict(deployment, layer);
         report->integer_count += report->layers[layer].integer;
     }
-    return write_file(deployment, path, report, err) < 0 ? NULL : g_steal_pointer(&report);
+    return path && write_file(deployment, path, report, err) < 0 ? NULL : g_steal_pointer(&report);
 }

@@ -30,4 +30,5 @@ src/io/onnx/schema.pb-c.h: $(srcdir)/src/io/onnx/schema.proto
 src/io/onnx/schema.pb-c.c: src/io/onnx/schema.pb-c.h
 
 check_PROGRAMS += \
-	tests/io/onnx/test_conformance
+	tests/io/onnx/test_conformance \
+	tests/io/onnx/test_files
