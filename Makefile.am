@@ -33,6 +33,7 @@ include src/cluster/local.mk
 include src/graph/local.mk
 include src/ops/local.mk
 include src/ops/linear/local.mk
+include src/ops/backward/local.mk
 include src/exec/local.mk
 include src/rewrite/local.mk
 include src/quant/local.mk

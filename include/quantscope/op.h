@@ -40,6 +40,21 @@ const struct qs_tensor *qs_call_input(const struct qs_call *call, size_t index);
 /* Aligned, uninitialised memory that lasts until the next request on this thread. */
 void *qs_call_scratch(const struct qs_call *call, size_t bytes, struct qs_error *err);
 
+/* Where a node adds the gradients of its own parameters. Each may be NULL. */
+struct qs_sums {
+    float *weights; /* of a node that has qs_node_rows, as [rows][K] */
+    float *bias;    /* of such a node, one for each row, whether or not it has a bias */
+    float *step;    /* of a quantizer */
+};
+
+/* One call taken backwards. Every gradient has the shape and layout of its tensor in `call`. */
+struct qs_reverse {
+    struct qs_call call; /* with its outputs filled; `prepared` is from op->prepare_backward */
+    const struct qs_tensor *const *from; /* for each output; NULL for zeros, but not for all */
+    struct qs_tensor *const *to;         /* for each input, uninitialised; NULL where not wanted */
+    struct qs_sums sums;
+};
+
 enum qs_layout {
     QS_LAYOUT_PLAIN,         /* every input arrives row-major, and so are the outputs */
     QS_LAYOUT_CHANNELS_LAST, /* input 0 arrives channels-last if its rank is 3 or more */
@@ -100,6 +115,11 @@ struct qs_op {
     /* Fills the outputs, which are uninitialised and never alias an input. */
     int (*run)(const struct qs_call *call, struct qs_error *err);
 
+    /* Optional: fills the wanted gradients. Without it, no gradient passes through the op. */
+    int (*backward)(const struct qs_reverse *reverse, struct qs_error *err);
+    /* Optional: like `prepare`, for when the gradient of input 0 is wanted. */
+    void *(*prepare_backward)(const struct qs_call *call, struct qs_error *err);
+
     /* Optional: true if the node is a CLAMP or QUANTIZE stage on input 0. */
     bool (*stage)(const struct qs_graph *graph, const struct qs_node *node, struct qs_stage *stage);
     const struct qs_linear *linear;
@@ -113,6 +133,9 @@ extern const struct qs_op *const qs_ops[];
 /* Rounds input 0 to a grid and back. It occurs only in simulations, so it is not in the table. */
 extern const struct qs_op qs_op_quantize;
 void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid);
+struct qs_grid qs_quantize_node_grid(const struct qs_node *node);
+/* Gradients pass straight through the rounding. With this they pass the clipping as well. */
+void qs_quantize_node_pass_clipped(struct qs_node *node);
 /* ONNX's QuantizeLinear then DequantizeLinear; `to` may be `from`. */
 void qs_grid_apply(const struct qs_grid *grid, const float *from, float *to, size_t count);
 

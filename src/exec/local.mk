@@ -9,6 +9,7 @@ libquantscope_a_SOURCES += \
 	src/exec/machine.c src/exec/machine.h \
 	src/exec/pass.c src/exec/pass.h \
 	src/exec/pool.c src/exec/pool.h \
-	src/exec/selection.c
+	src/exec/selection.c \
+	src/exec/tape.c src/exec/tape.h
 
 check_PROGRAMS += tests/exec/test_exec

@@ -11,7 +11,7 @@
 struct qs_program {
     const struct qs_graph *graph;
     struct qs_link *links;
-    _Atomic(void *) *prepared; /* for each node, once it has run */
+    _Atomic(void *) *prepared; /* for each node, once it has run: forward, then backward */
     pthread_mutex_t preparing;
     size_t most_inputs, most_outputs;
 };
@@ -22,6 +22,8 @@ struct qs_machine {
     struct qs_pool pool;
     struct qs_scratch scratch;
     bool skip_products;
+    struct qs_scratch *homes; /* if values are kept: the buffer that each had last, or NULL */
+    void *own_preparation;    /* of the present call, if it cannot be shared */
 
     /* The call being made, with room for the widest node. */
     const struct qs_tensor **in;
@@ -37,7 +39,7 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
 
     program->graph = graph;
     program->links = qs_graph_links(graph);
-    program->prepared = g_malloc0_n(graph->node_count, sizeof *program->prepared);
+    program->prepared = g_malloc0_n(2 * graph->node_count, sizeof *program->prepared);
     pthread_mutex_init(&program->preparing, NULL);
     for (size_t i = 0; i < graph->node_count; i++) {
         program->most_inputs = MAX(program->most_inputs, graph->nodes[i].input_count);
@@ -48,7 +50,8 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
 
 void qs_program_forget(struct qs_program *program, int node)
 {
-    g_free(atomic_exchange(&program->prepared[node], NULL));
+    g_free(atomic_exchange(&program->prepared[2 * node], NULL));
+    g_free(atomic_exchange(&program->prepared[2 * node + 1], NULL));
 }
 
 void qs_program_free(struct qs_program *program)
@@ -85,6 +88,10 @@ void qs_machine_free(struct qs_machine *machine)
     qs_pool_drain(&machine->pool);
     for (size_t i = 0; i < machine->program->most_inputs; i++)
         g_free(machine->conversions[i].data);
+    for (size_t i = 0; machine->homes && i < machine->program->graph->value_count; i++)
+        g_free(machine->homes[i].data);
+    g_free(machine->homes);
+    g_free(machine->own_preparation);
     g_free(machine->scratch.data);
     g_free(machine->conversions);
     g_free(machine->views);
@@ -105,13 +112,31 @@ void qs_machine_skip_products(struct qs_machine *machine)
     machine->skip_products = true;
 }
 
+void qs_machine_keep_values(struct qs_machine *machine)
+{
+    if (!machine->homes)
+        machine->homes = g_new0(struct qs_scratch, machine->program->graph->value_count);
+}
+
+/* So many values are live at once when they are kept that the pool would not hold them. */
+static struct qs_scratch *home_of(const struct qs_machine *machine, const struct qs_parked *slot)
+{
+    return machine->homes && slot->value != QS_NONE ? &machine->homes[slot->value] : NULL;
+}
+
 static int allocate(struct qs_machine *machine, struct qs_parked *slot, struct qs_error *err)
 {
+    struct qs_scratch *home = home_of(machine, slot);
     struct qs_scratch buffer;
 
     if (qs_shape_check(&slot->tensor.shape, err) < 0)
         return -1;
-    buffer = qs_pool_take(&machine->pool, qs_tensor_bytes(&slot->tensor), err);
+    if (home) {
+        qs_scratch_reserve(home, qs_tensor_bytes(&slot->tensor), err);
+        buffer = *home;
+    } else {
+        buffer = qs_pool_take(&machine->pool, qs_tensor_bytes(&slot->tensor), err);
+    }
     slot->tensor.data = buffer.data;
     slot->capacity = buffer.capacity;
     return buffer.data ? 0 : -1;
@@ -119,7 +144,7 @@ static int allocate(struct qs_machine *machine, struct qs_parked *slot, struct q
 
 static void release(struct qs_machine *machine, struct qs_parked *slot)
 {
-    if (slot->tensor.data)
+    if (slot->tensor.data && !home_of(machine, slot))
         qs_pool_give(&machine->pool, (struct qs_scratch){slot->tensor.data, slot->capacity});
     slot->tensor.data = NULL;
 }
@@ -275,39 +300,42 @@ static bool has_constant_operands(const struct qs_graph *graph, const struct qs_
     return true;
 }
 
-static void *shared_preparation(struct qs_program *program, const struct step *step,
-                                struct qs_error *err)
+static int prepare_call(struct qs_machine *machine, struct qs_call *call, bool backward,
+                        struct qs_error *err)
 {
-    _Atomic(void *) *kept = &program->prepared[step->first];
+    struct qs_program *program = machine->program;
+    const struct qs_node *node = call->node;
+    void *(*prepare)(const struct qs_call *, struct qs_error *) =
+        backward ? node->op->prepare_backward : node->op->prepare;
+    _Atomic(void *) *kept = &program->prepared[2 * (node - program->graph->nodes) + backward];
 
-    if (!*kept) {
+    g_clear_pointer(&machine->own_preparation, g_free);
+    if (!prepare)
+        return 0;
+    if (!has_constant_operands(program->graph, node)) {
+        machine->own_preparation = prepare(call, err);
+    } else if (!*kept) {
         pthread_mutex_lock(&program->preparing);
         if (!*kept)
-            *kept = step->call.node->op->prepare(&step->call, err);
+            *kept = prepare(call, err);
         pthread_mutex_unlock(&program->preparing);
     }
-    return *kept;
+    call->prepared = machine->own_preparation ? machine->own_preparation : *kept;
+    return call->prepared ? 0 : -1;
 }
 
 static int compute(struct qs_machine *machine, struct step *step, struct qs_error *err)
 {
     const struct qs_node *node = step->call.node;
-    g_autofree void *for_this_call = NULL;
 
     if (machine->skip_products && node->op->linear) {
         memset(machine->out[0]->data, 0, qs_tensor_bytes(machine->out[0]));
         return 0;
     }
-    if (node->op->traits & QS_OP_FUSES)
+    if ((node->op->traits & QS_OP_FUSES) && !machine->homes)
         fuse_stages(machine, step);
-    if (node->op->prepare) {
-        if (has_constant_operands(machine->program->graph, node))
-            step->call.prepared = shared_preparation(machine->program, step, err);
-        else
-            step->call.prepared = for_this_call = node->op->prepare(&step->call, err);
-        if (!step->call.prepared)
-            return -1;
-    }
+    if (prepare_call(machine, &step->call, false, err) < 0)
+        return -1;
     return node->op->run(&step->call, err);
 }
 
@@ -326,7 +354,7 @@ static int call_node(struct qs_machine *machine, struct step *step, struct qs_er
 static void release_finished(struct qs_machine *machine, const int *values, size_t count,
                              size_t last_run)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; !machine->homes && i < count; i++) {
         const struct qs_link *link;
 
         if (values[i] == QS_NONE)
@@ -359,7 +387,7 @@ static int run_step(struct qs_machine *machine, struct step *step, struct qs_err
                                   .stages = step->stages,
                                   .scratch = &machine->scratch};
     for (size_t i = 0; i < node->output_count; i++) {
-        machine->results[i] = (struct qs_parked){0};
+        machine->results[i] = (struct qs_parked){.value = node->outputs[i]};
         machine->out[i] = &machine->results[i].tensor;
     }
     rc = call_node(machine, step, err);
@@ -370,10 +398,13 @@ static int run_step(struct qs_machine *machine, struct step *step, struct qs_err
     for (size_t i = 0; i < node->output_count; i++) {
         struct qs_parked *result = &machine->results[i];
 
-        result->value = rc < 0 ? QS_NONE : last->outputs[i];
-        release(machine, result->value == QS_NONE ? result : &machine->slots[result->value]);
-        if (result->value != QS_NONE)
+        result->value = last->outputs[i];
+        if (rc < 0 || result->value == QS_NONE) {
+            release(machine, result);
+        } else {
+            release(machine, &machine->slots[result->value]);
             machine->slots[result->value] = *result;
+        }
     }
     for (size_t i = 0; rc == 0 && i < node->output_count; i++)
         rc = show(machine, step->observer, last->outputs[i], err);
@@ -398,4 +429,22 @@ int qs_machine_run(struct qs_machine *machine, size_t first, size_t end,
             return -1;
     }
     return 0;
+}
+
+int qs_machine_recall(struct qs_machine *machine, size_t node, bool prepare, struct qs_call *call,
+                      struct qs_error *err)
+{
+    *call = (struct qs_call){.node = &machine->program->graph->nodes[node],
+                             .in = machine->in,
+                             .out = machine->out,
+                             .scratch = &machine->scratch};
+    for (size_t i = 0; i < call->node->output_count; i++) {
+        int value = call->node->outputs[i];
+
+        machine->results[i] = value == QS_NONE ? (struct qs_parked){0} : machine->slots[value];
+        machine->out[i] = &machine->results[i].tensor;
+    }
+    if (bind_inputs(machine, call->node, err) < 0)
+        return -1;
+    return prepare ? prepare_call(machine, call, true, err) : 0;
 }

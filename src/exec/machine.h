@@ -31,6 +31,8 @@ void qs_machine_free(struct qs_machine *machine);
 const struct qs_graph *qs_machine_graph(const struct qs_machine *machine);
 /* From now on linear nodes give zeros without computing, which is enough to learn shapes. */
 void qs_machine_skip_products(struct qs_machine *machine);
+/* From now on every value is computed, with no fusing, and lives until the machine is cleared. */
+void qs_machine_keep_values(struct qs_machine *machine);
 void qs_machine_clear(struct qs_machine *machine);
 
 /* Makes a value live, with the type, shape and layout of `like` and contents left to the caller. */
@@ -45,6 +47,11 @@ const struct qs_tensor *qs_machine_value(const struct qs_machine *machine, int v
 /* Runs nodes [first, end). The observer is optional, and sees the inputs too if first is 0. */
 int qs_machine_run(struct qs_machine *machine, size_t first, size_t end,
                    const struct qs_observer *observer, struct qs_error *err);
+
+/* Describes again the call of a node that has run on a machine that keeps values, with what
+ * `prepare_backward` makes if `prepare` is set. It lasts until the machine is next used. */
+int qs_machine_recall(struct qs_machine *machine, size_t node, bool prepare, struct qs_call *call,
+                      struct qs_error *err);
 
 /* A live value outside its machine; it owns tensor.data. */
 struct qs_parked {

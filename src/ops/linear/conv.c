@@ -2,6 +2,7 @@
 #include "ops/linear/conv.h"
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 
 static const struct qs_conv_method *const methods[] = {
     &qs_conv_depthwise, &qs_conv_winograd, &qs_conv_patches, /* suits everything */
@@ -69,36 +70,48 @@ static int conv_infer(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static void *conv_prepare(const struct qs_call *call, struct qs_error *err)
+void *qs_conv_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err)
 {
-    size_t count = qs_tensor_count(call->in[1]);
+    size_t count = qs_rows_count(&conv->rows) * qs_rows_width(&conv->rows);
     const struct qs_conv_method *const *method = methods;
     g_autofree float *matrix = qs_alloc(count, sizeof(float), err);
     struct prepared *prepared;
-    struct qs_conv conv;
 
-    if (!matrix || qs_conv_describe(call, false, &conv, err) < 0)
+    if (!matrix)
         return NULL;
-    while (!(*method)->suits(&conv))
+    while (!(*method)->suits(conv))
         method++;
     count = count / (*method)->packed_denominator * (*method)->packed_numerator;
     prepared = qs_alloc(1, sizeof *prepared + count * sizeof(float), err);
     if (!prepared)
         return NULL;
     prepared->method = *method;
-    qs_rows_pack(&conv.rows, call->in[1]->data, matrix, sizeof(float));
-    (*method)->pack(&conv, matrix, prepared->packed);
+    qs_rows_pack(&conv->rows, weight, matrix, sizeof(float));
+    (*method)->pack(conv, matrix, prepared->packed);
     return prepared;
+}
+
+int qs_conv_compute(const struct qs_conv *conv, struct qs_error *err)
+{
+    const struct prepared *prepared = conv->call->prepared;
+
+    return prepared->method->run(conv, prepared->packed, err);
+}
+
+static void *conv_prepare(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_conv conv;
+
+    if (qs_conv_describe(call, false, &conv, err) < 0)
+        return NULL;
+    return qs_conv_pack(&conv, call->in[1]->data, err);
 }
 
 static int conv_run(const struct qs_call *call, struct qs_error *err)
 {
-    const struct prepared *prepared = call->prepared;
     struct qs_conv conv;
 
-    if (qs_conv_describe(call, false, &conv, err) < 0)
-        return -1;
-    return prepared->method->run(&conv, prepared->packed, err);
+    return qs_conv_describe(call, false, &conv, err) < 0 ? -1 : qs_conv_compute(&conv, err);
 }
 
 static void conv_gather(const struct qs_call *call, const size_t *positions, size_t count,
@@ -137,5 +150,7 @@ const struct qs_op qs_op_conv = {
     .infer = conv_infer,
     .prepare = conv_prepare,
     .run = conv_run,
+    .backward = qs_conv_backward,
+    .prepare_backward = qs_conv_prepare_backward,
     .linear = &conv_linear,
 };

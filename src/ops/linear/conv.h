@@ -46,6 +46,15 @@ void qs_conv_patch_tap(const struct qs_rows *rows, size_t tap, const float *chan
 int qs_conv_describe(const struct qs_call *call, bool transposed, struct qs_conv *conv,
                      struct qs_error *err);
 
+/* What `prepare` and `run` do, given the geometry. The weight is read through conv->rows, and the
+ * packed form is taken from conv->call. */
+void *qs_conv_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err);
+int qs_conv_compute(const struct qs_conv *conv, struct qs_error *err);
+void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err);
+int qs_conv_transpose_compute(const struct qs_conv *conv, struct qs_error *err);
+/* The same weight with inputs and outputs exchanged. */
+struct qs_rows qs_rows_transposed(const struct qs_rows *rows);
+
 /* The taps [first, end) along an axis that fall inside the input, for an output coordinate. */
 struct qs_taps {
     ptrdiff_t first, end;

@@ -1,6 +1,7 @@
 /* ConvTranspose: each input pixel times the weights gives a window of outputs, which add up. */
 #include "base/memory.h"
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/linear/conv.h"
 
 static bool transpose_rows(const struct qs_node *node, const struct qs_shape *weight,
@@ -35,27 +36,41 @@ static int transpose_infer(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-/* For each group, the panels of a channels x (taps * outputs) matrix. */
-static void *transpose_prepare(const struct qs_call *call, struct qs_error *err)
+struct qs_rows qs_rows_transposed(const struct qs_rows *rows)
 {
-    size_t count = qs_tensor_count(call->in[1]);
+    struct qs_rows turned = *rows;
+
+    turned.outputs = rows->channels;
+    turned.output_stride = rows->channel_stride;
+    turned.channels = rows->outputs;
+    turned.channel_stride = rows->output_stride;
+    return turned;
+}
+
+/* For each group, the panels of a channels x (taps * outputs) matrix. */
+void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err)
+{
+    struct qs_rows by_channel = qs_rows_transposed(&conv->rows);
+    size_t width = qs_rows_width(&by_channel);
+    size_t count = qs_rows_count(&by_channel) * width;
     g_autofree float *matrix = qs_alloc(count, sizeof(float), err);
     float *packed = matrix ? qs_alloc(count, sizeof(float), err) : NULL;
-    struct qs_rows rows;
-    struct qs_rows by_channel;
 
-    if (!packed || !transpose_rows(call->node, &call->in[1]->shape, &rows))
-        return packed;
-    by_channel = rows;
-    by_channel.outputs = rows.channels;
-    by_channel.output_stride = rows.channel_stride;
-    by_channel.channels = rows.outputs;
-    by_channel.channel_stride = rows.output_stride;
-    qs_rows_pack(&by_channel, call->in[1]->data, matrix, sizeof(float));
-    for (size_t at = 0; at < count; at += rows.group_stride)
-        qs_panels_pack(packed + at, matrix + at, rows.channels, qs_rows_width(&by_channel),
-                       qs_rows_width(&by_channel), 1);
+    if (!packed)
+        return NULL;
+    qs_rows_pack(&by_channel, weight, matrix, sizeof(float));
+    for (size_t at = 0; at < count; at += conv->rows.group_stride)
+        qs_panels_pack(packed + at, matrix + at, conv->rows.channels, width, width, 1);
     return packed;
+}
+
+static void *transpose_prepare(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_conv conv;
+
+    if (qs_conv_describe(call, true, &conv, err) < 0)
+        return NULL;
+    return qs_conv_transpose_pack(&conv, call->in[1]->data, err);
 }
 
 /* Adds one input pixel's products, [taps][outputs], to one group's channels of the output. */
@@ -84,39 +99,44 @@ QS_VECTORIZED static void scatter(const struct qs_conv *conv, size_t position,
     }
 }
 
-static int transpose_run(const struct qs_call *call, struct qs_error *err)
+int qs_conv_transpose_compute(const struct qs_conv *conv, struct qs_error *err)
 {
-    size_t count = qs_tensor_count(call->out[0]);
-    struct qs_product product;
-    struct qs_conv conv;
-    size_t positions;
-    size_t tile;
+    const struct qs_call *call = conv->call;
+    const struct qs_window *w = &conv->window;
+    size_t count = conv->images * (size_t)(w->out[0] * w->out[1]) * conv->out_channels;
+    size_t positions = conv->images * (size_t)(w->in[0] * w->in[1]);
+    struct qs_product product = {.depth = conv->rows.channels,
+                                 .width = conv->rows.taps * conv->rows.outputs,
+                                 .a_stride = conv->in_channels,
+                                 .c_stride = conv->rows.taps * conv->rows.outputs};
+    size_t tile = qs_tile_rows(product.depth, product.width);
 
-    if (qs_conv_describe(call, true, &conv, err) < 0)
-        return -1;
-    positions = qs_tensor_count(call->in[0]) / conv.in_channels;
-    product = (struct qs_product){.depth = conv.rows.channels,
-                                  .width = conv.rows.taps * conv.rows.outputs,
-                                  .a_stride = conv.in_channels,
-                                  .c_stride = conv.rows.taps * conv.rows.outputs};
-    tile = qs_tile_rows(product.depth, product.width);
     product.c = qs_call_scratch(call, tile * product.width * sizeof(float), err);
     if (!product.c)
         return -1;
-    qs_fill_rows(conv.output, count / conv.out_channels, conv.bias, conv.out_channels);
+    qs_fill_rows(conv->output, count / conv->out_channels, conv->bias, conv->out_channels);
     for (size_t first = 0; first < positions; first += tile) {
         product.rows = MIN(tile, positions - first);
-        for (size_t group = 0; group < conv.rows.groups; group++) {
-            product.a = conv.input + first * conv.in_channels + group * product.depth;
-            product.panels = (const float *)call->prepared + group * conv.rows.group_stride;
+        for (size_t group = 0; group < conv->rows.groups; group++) {
+            product.a = conv->input + first * conv->in_channels + group * product.depth;
+            product.panels = (const float *)call->prepared + group * conv->rows.group_stride;
             qs_panels_multiply(&product);
             for (size_t i = 0; i < product.rows; i++)
-                scatter(&conv, first + i, product.c + i * product.width,
-                        conv.output + group * conv.rows.outputs);
+                scatter(conv, first + i, product.c + i * product.width,
+                        conv->output + group * conv->rows.outputs);
         }
     }
     qs_stages_apply(call, 0, count);
     return 0;
+}
+
+static int transpose_run(const struct qs_call *call, struct qs_error *err)
+{
+    struct qs_conv conv;
+
+    if (qs_conv_describe(call, true, &conv, err) < 0)
+        return -1;
+    return qs_conv_transpose_compute(&conv, err);
 }
 
 /* The input coordinate that reaches an output coordinate through a tap, or -1. */
@@ -174,5 +194,7 @@ const struct qs_op qs_op_conv_transpose = {
     .infer = transpose_infer,
     .prepare = transpose_prepare,
     .run = transpose_run,
+    .backward = qs_conv_transpose_backward,
+    .prepare_backward = qs_conv_transpose_prepare_backward,
     .linear = &transpose_linear,
 };

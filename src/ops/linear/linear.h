@@ -20,6 +20,18 @@ void qs_fill_rows(float *to, size_t count, const float *bias, size_t width);
 /* Applies the call's stages to `count` finished elements of its output, starting at `first`. */
 void qs_stages_apply(const struct qs_call *call, size_t first, size_t count);
 
+/* A stack of rows x depth times depth x width products. A vector counts as one row on the left and
+ * as one column on the right. */
+struct qs_stack {
+    size_t rows, depth, width;
+    struct qs_shape batch;
+};
+
+/* False if the shapes cannot be multiplied. */
+bool qs_stack_describe(const struct qs_shape *a, const struct qs_shape *b, struct qs_stack *stack);
+/* Which of an operand's matrices belongs to an entry of the broadcast batch. */
+size_t qs_stack_index(const struct qs_shape *operand, const struct qs_shape *batch, size_t entry);
+
 #define QS_PANEL_WIDTH 64
 
 /* Repacks a depth x width matrix as row-major panels of QS_PANEL_WIDTH columns (the last may be

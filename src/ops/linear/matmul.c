@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/linear/linear.h"
 
 /* A MatMul has no transB, so this serves both ops. */
@@ -147,19 +148,12 @@ static int gemm_run(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-/* A stack of rows x depth times depth x width products. A vector counts as one row on the left and
- * as one column on the right. */
-struct stack {
-    size_t rows, depth, width;
-    struct qs_shape batch;
-};
-
-static bool describe_stack(const struct qs_shape *a, const struct qs_shape *b, struct stack *stack)
+bool qs_stack_describe(const struct qs_shape *a, const struct qs_shape *b, struct qs_stack *stack)
 {
-    *stack = (struct stack){dim_from_end(a, 1),
-                            dim_from_end(a, 0),
-                            b->rank > 1 ? dim_from_end(b, 0) : 1,
-                            {MAX(MAX(a->rank, b->rank) - 2, 0), {0}}};
+    *stack = (struct qs_stack){dim_from_end(a, 1),
+                               dim_from_end(a, 0),
+                               b->rank > 1 ? dim_from_end(b, 0) : 1,
+                               {MAX(MAX(a->rank, b->rank) - 2, 0), {0}}};
     for (int back = 0; back < stack->batch.rank; back++) {
         size_t left = dim_from_end(a, back + 2);
         size_t right = dim_from_end(b, back + 2);
@@ -174,11 +168,11 @@ static bool describe_stack(const struct qs_shape *a, const struct qs_shape *b, s
 static int matmul_infer(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_shape *shape = &call->out[0]->shape;
-    struct stack stack;
+    struct qs_stack stack;
 
     if (qs_attr_find(call->node, "transA") || qs_attr_find(call->node, "transB"))
         return qs_error_set(err, "MatMul cannot transpose its inputs");
-    if (!describe_stack(&call->in[0]->shape, &call->in[1]->shape, &stack))
+    if (!qs_stack_describe(&call->in[0]->shape, &call->in[1]->shape, &stack))
         return mismatch(call, err);
     call->out[0]->dtype = QS_FLOAT;
     *shape = stack.batch;
@@ -189,9 +183,7 @@ static int matmul_infer(const struct qs_call *call, struct qs_error *err)
     return qs_linear_check(call, stack.width, err);
 }
 
-/* Which of an operand's matrices belongs to an entry of the broadcast batch. */
-static size_t matrix_index(const struct qs_shape *operand, const struct qs_shape *batch,
-                           size_t entry)
+size_t qs_stack_index(const struct qs_shape *operand, const struct qs_shape *batch, size_t entry)
 {
     size_t index = 0;
     size_t stride = 1;
@@ -212,22 +204,22 @@ static int matmul_run(const struct qs_call *call, struct qs_error *err)
     const struct qs_tensor *b = call->in[1];
     const float *bias = qs_linear_bias(call);
     struct qs_rows rows;
-    struct stack s;
+    struct qs_stack s;
 
     (void)err;
     if (matrix_rows(call->node, &b->shape, &rows)) {
         run_packed(call, &rows);
         return 0;
     }
-    describe_stack(&a->shape, &b->shape, &s);
+    qs_stack_describe(&a->shape, &b->shape, &s);
     for (size_t i = 0, size = s.rows * s.width; size && i < qs_shape_count(&s.batch); i++) {
         const float *left = a->data;
         const float *right = b->data;
         float *c = (float *)call->out[0]->data + i * size;
         bool started = bias || !s.depth;
 
-        left += matrix_index(&a->shape, &s.batch, i) * s.rows * s.depth;
-        right += matrix_index(&b->shape, &s.batch, i) * s.depth * s.width;
+        left += qs_stack_index(&a->shape, &s.batch, i) * s.rows * s.depth;
+        right += qs_stack_index(&b->shape, &s.batch, i) * s.depth * s.width;
         if (started)
             qs_fill_rows(c, s.rows, bias, s.width);
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)s.rows, (int)s.width,
@@ -253,6 +245,7 @@ const struct qs_op qs_op_gemm = {
     .infer = gemm_infer,
     .prepare = matrix_prepare,
     .run = gemm_run,
+    .backward = qs_product_backward,
     .linear = &matrix_linear,
 };
 
@@ -265,5 +258,6 @@ const struct qs_op qs_op_matmul = {
     .infer = matmul_infer,
     .prepare = matrix_prepare,
     .run = matmul_run,
+    .backward = qs_product_backward,
     .linear = &matrix_linear,
 };

@@ -1,6 +1,6 @@
 /* A quantizer in a simulation. */
 #include "base/vector.h"
-#include "quantscope/op.h"
+#include "ops/backward/backward.h"
 
 QS_VECTORIZED static void round_to_grid(const float *from, float *to, size_t count, float step,
                                         float low, float high)
@@ -26,7 +26,7 @@ void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid)
     qs_attr_set_int(node, "highest", grid->highest);
 }
 
-static struct qs_grid node_grid(const struct qs_node *node)
+struct qs_grid qs_quantize_node_grid(const struct qs_node *node)
 {
     return (struct qs_grid){
         .step = qs_attr_float(node, "step", 1),
@@ -34,6 +34,11 @@ static struct qs_grid node_grid(const struct qs_node *node)
         .lowest = (int32_t)qs_attr_int(node, "lowest", 0),
         .highest = (int32_t)qs_attr_int(node, "highest", 0),
     };
+}
+
+void qs_quantize_node_pass_clipped(struct qs_node *node)
+{
+    qs_attr_set_int(node, "pass_clipped", 1);
 }
 
 static int quantize_infer(const struct qs_call *call, struct qs_error *err)
@@ -48,7 +53,7 @@ static int quantize_infer(const struct qs_call *call, struct qs_error *err)
 
 static int quantize_run(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_grid grid = node_grid(call->node);
+    struct qs_grid grid = qs_quantize_node_grid(call->node);
 
     (void)err;
     qs_grid_apply(&grid, call->in[0]->data, call->out[0]->data, qs_tensor_count(call->in[0]));
@@ -59,7 +64,7 @@ static bool quantize_stage(const struct qs_graph *graph, const struct qs_node *n
                            struct qs_stage *stage)
 {
     (void)graph;
-    *stage = (struct qs_stage){.kind = QS_STAGE_QUANTIZE, .grid = node_grid(node)};
+    *stage = (struct qs_stage){.kind = QS_STAGE_QUANTIZE, .grid = qs_quantize_node_grid(node)};
     return true;
 }
 
@@ -71,5 +76,6 @@ const struct qs_op qs_op_quantize = {
     .layout = QS_LAYOUT_ANY,
     .infer = quantize_infer,
     .run = quantize_run,
+    .backward = qs_quantize_backward,
     .stage = quantize_stage,
 };
