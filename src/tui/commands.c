@@ -241,6 +241,6 @@ void qs_start_lua(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
     static const struct qs_field lua = {.accept = accept_lua, .complete = qs_complete_lua};
 
-    qs_prompt(screen, &lua, ":", "", "Lua, such as set(layer, {weight_bits = 6}); Tab completes",
+    qs_prompt(screen, &lua, ":", "", "Lua, such as set(selected, {weight_bits = 6}); Tab completes",
               NULL);
 }

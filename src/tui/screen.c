@@ -192,16 +192,16 @@ static void survey(struct qs_screen *screen)
 
 static void answer_recovery(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
 {
-    if (key == 'y')
-        qs_submit(screen, "recover", NULL);
-    else
+    if (key != 'n')
+        qs_submit(screen, key == 'y' ? "recover" : "discard", NULL);
+    if (key != 'y')
         survey(screen);
 }
 
 void qs_screen_start(struct qs_screen *screen)
 {
-    static const struct qs_question recovery = {{{'y', "recover it"}, {'n', "start afresh"}},
-                                                answer_recovery};
+    static const struct qs_question recovery = {
+        {{'y', "recover it"}, {'d', "delete it"}, {'n', "decide another time"}}, answer_recovery};
 
     if (screen->frame->recoverable)
         qs_ask(screen, &recovery, "An earlier run left unsaved work.", NULL);

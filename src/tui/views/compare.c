@@ -16,8 +16,7 @@ static char *describe_changes(const json_t *layer)
     json_t *changes = json_object_get(layer, "changes"), *pair;
     const char *setting;
 
-    json_object_foreach(changes, setting, pair)
-    {
+    json_object_foreach (changes, setting, pair) {
         g_autofree char *before = qs_value_text(json_array_get(pair, 0));
         g_autofree char *after = qs_value_text(json_array_get(pair, 1));
 

@@ -121,7 +121,7 @@ static void draw_help(struct qs_screen *screen, struct qs_rect area)
     }
     write_heading(&pen, "Reading the figures");
     write_glossary(&pen);
-    write_heading(&pen, "At the : prompt, where `layer` is the selected layer");
+    write_heading(&pen, "At the : prompt, where `selected` is the selected layer");
     write_commands(&pen, false);
     end_page(screen, &box, &pen);
 }
