@@ -99,8 +99,7 @@ static void finish_call(struct qs_screen *screen, json_t *call)
         if (g_strcmp0(qs_views[i]->command, name) == 0)
             qs_screen_show(screen, qs_views[i]);
     }
-    /* A copy, since the worker's thread will own it. */
-    qs_submit(screen, name, json_deep_copy(json_object_get(call, "arguments")));
+    qs_submit(screen, name, json_incref(json_object_get(call, "arguments")));
     screen->quitting = json_is_true(json_object_get(call, "quit"));
 }
 

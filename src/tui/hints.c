@@ -11,31 +11,37 @@ static void write_key(struct qs_pen *pen, int key)
     qs_canvas_add_hotspot(pen->canvas, (struct qs_rect){start, pen->y, pen->x - start, 1}, key, 0);
 }
 
-/* Whole or not at all. `first` is 0 unless the hint is for a pair of keys. */
-static void write_hint(struct qs_pen *pen, int first, int key, const char *word)
+/* Whole or not at all. */
+static void write_hint(struct qs_pen *pen, struct qs_key_pair keys, const char *word)
 {
     bool ascii = pen->canvas->ascii;
-    int width = qs_text_width(qs_key_name(key, ascii).text) + 1 + qs_text_width(word) +
-                (first ? qs_text_width(qs_key_name(first, ascii).text) + 1 : 0);
+    int width = qs_text_width(qs_key_name(keys.first, ascii).text) + 1 + qs_text_width(word) +
+                (keys.second ? qs_text_width(qs_key_name(keys.second, ascii).text) + 1 : 0);
 
     if (width > qs_pen_room(pen))
         return;
-    qs_canvas_add_hotspot(pen->canvas, (struct qs_rect){pen->x, pen->y, width, 1}, key, 0);
-    if (first) {
-        write_key(pen, first);
+    qs_canvas_add_hotspot(pen->canvas, (struct qs_rect){pen->x, pen->y, width, 1}, keys.first, 0);
+    write_key(pen, keys.first);
+    if (keys.second) {
         qs_write(pen, QS_FAINT, "/");
+        write_key(pen, keys.second);
     }
-    write_key(pen, key);
     qs_print(pen, QS_PLAIN, " %s  ", word);
+}
+
+static struct qs_key_pair alone(int key)
+{
+    return (struct qs_key_pair){key, 0};
 }
 
 static void write_binding(struct qs_pen *pen, const struct qs_binding *binding)
 {
     /* Letters are shorter than the names of arrows. */
     int which = pen->canvas->ascii && binding->opposite[1];
+struct qs_key_pair pair = qs_binding_pair(binding, which);
 
     if (binding->hint)
-        write_hint(pen, binding->opposite[which], binding->keys[which], binding->hint);
+        write_hint(pen, pair, binding->hint);
 }
 
 static void write_hint_for(struct qs_pen *pen, int key)
@@ -49,7 +55,7 @@ static void write_hint_for(struct qs_pen *pen, int key)
     } else if (command) {
         const char *word = qs_command_hint(command, &opposite);
 
-        write_hint(pen, opposite ? key : 0, opposite ? opposite : key, word);
+        write_hint(pen, (struct qs_key_pair){key, opposite}, word);
     }
 }
 
@@ -60,7 +66,7 @@ static void draw_prompt_hints(const struct qs_prompt *prompt, struct qs_pen pen)
     if (!question)
         qs_write(&pen, QS_FAINT, prompt->help);
     for (size_t i = 0; question && question->answers[i].key; i++)
-        write_hint(&pen, 0, question->answers[i].key, question->answers[i].meaning);
+        write_hint(&pen, alone(question->answers[i].key), question->answers[i].meaning);
 }
 
 void qs_draw_hints(struct qs_screen *screen, struct qs_rect line)
@@ -78,7 +84,7 @@ void qs_draw_hints(struct qs_screen *screen, struct qs_rect line)
     struct qs_pen pen = qs_pen_at(screen->canvas, line);
 
     if (frame->activity || frame->paused) {
-        write_hint(&pen, 0, ' ', frame->paused ? "go on" : "pause");
+        write_hint(&pen, alone(' '), frame->paused ? "go on" : "pause");
         write_hint_for(&pen, QS_CONTROL('c'));
     } else if (!frame->ready && frame->samples > 0) {
         write_hint_for(&pen, qs_command_key("quantize"));
@@ -91,6 +97,6 @@ void qs_draw_hints(struct qs_screen *screen, struct qs_rect line)
         else
             write_hint_for(&pen, *key);
     }
-    write_hint(&last, 0, qs_view_help.key, "help");
-    write_hint(&last, 0, 'q', view == screen->tab ? "quit" : "back");
+    write_hint(&last, alone(qs_view_help.key), "help");
+    write_hint(&last, alone('q'), view == screen->tab ? "quit" : "back");
 }

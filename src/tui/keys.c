@@ -108,6 +108,13 @@ const struct qs_binding *qs_binding_for(const struct qs_binding *bindings, int k
     return NULL;
 }
 
+struct qs_key_pair qs_binding_pair(const struct qs_binding *binding, int which)
+{
+    if (binding->keys[0] == QS_KEY_RIGHT)
+        return (struct qs_key_pair){binding->opposite[which], binding->keys[which]};
+    return (struct qs_key_pair){binding->keys[which], binding->opposite[which]};
+}
+
 const struct qs_view *qs_view_for(int key)
 {
     for (size_t i = 0; qs_views[i]; i++) {

@@ -11,6 +11,13 @@ extern const struct qs_binding qs_general_keys[];
 /* `bindings` may be NULL, and so is the result if none has that key. */
 const struct qs_binding *qs_binding_for(const struct qs_binding *bindings, int key);
 const struct qs_view *qs_view_for(int key);
+
+struct qs_key_pair {
+    int first, second; /* the second may be 0 */
+};
+
+/* A binding's first or second key with its opposite, in the order in which people name them. */
+struct qs_key_pair qs_binding_pair(const struct qs_binding *binding, int which);
 /* "space", "^C", "←" */
 struct qs_figure qs_key_name(int key, bool ascii);
 

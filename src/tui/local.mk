@@ -37,5 +37,5 @@ libfront_a_SOURCES += \
 	src/tui/views/where.c \
 	src/tui/views/why.c
 
-check_PROGRAMS += tests/tui/test_draw tests/tui/test_views
+check_PROGRAMS += tests/tui/test_draw tests/tui/test_keys tests/tui/test_views
 dist_check_SCRIPTS += tests/tui/terminal.sh

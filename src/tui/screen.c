@@ -260,6 +260,16 @@ static void take_frame(struct qs_screen *screen)
     qs_frame_free(old);
 }
 
+/* Until a layer's iterations begin, the one before it has more to show. */
+static void follow_fit(struct qs_screen *screen)
+{
+    const struct qs_frame *frame = screen->frame;
+    int row = frame->progress.layer - (frame->fitting ? 0 : 1);
+
+    if (row >= 0 && g_strcmp0(frame->activity, "quantize") == 0)
+        qs_select(screen, (size_t)row);
+}
+
 void qs_screen_update(struct qs_screen *screen)
 {
     screen->now = g_get_monotonic_time();
@@ -268,8 +278,8 @@ void qs_screen_update(struct qs_screen *screen)
     take_outcome(screen);
     qs_trial_update(screen);
     screen->refits = screen->refits || (screen->frame->ready && !screen->frame->activity);
-    if (screen->follows_fit && screen->frame->fitting && screen->frame->progress.layer >= 0)
-        qs_select(screen, (size_t)screen->frame->progress.layer);
+    if (screen->follows_fit && screen->fit.ticket)
+        follow_fit(screen);
     if (screen->view->settle)
         screen->view->settle(screen);
     if (screen->quitting && !screen->errand)

@@ -57,7 +57,7 @@ void qs_plot_axes(struct qs_plot *plot, struct qs_rect area, struct qs_figure (*
 void qs_plot_line(const struct qs_plot *plot, const struct qs_point *points, size_t count,
                   enum qs_style style);
 /* These two are rules across the plot. Draw them before the lines. */
-void qs_plot_level(const struct qs_plot *plot, double y, enum qs_style style, const char *label);
+void qs_plot_level(const struct qs_plot *plot, double y, enum qs_style style);
 void qs_plot_cursor(const struct qs_plot *plot, double x);
 void qs_plot_marker(const struct qs_plot *plot, struct qs_point point, gunichar glyph,
                     enum qs_style style);

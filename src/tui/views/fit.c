@@ -114,24 +114,32 @@ static void draw_no_curve(const struct qs_screen *screen, struct qs_rect area)
     qs_write_centred(screen->canvas, area, QS_FAINT, text);
 }
 
+static bool is_finished(const struct qs_screen *screen, const struct qs_trace *trace)
+{
+    return trace != screen->frame->fitting && trace->accuracy.known;
+}
+
 static void plot_trace(struct qs_screen *screen, const struct qs_trace *trace, struct qs_rect area)
 {
     struct qs_plot plot = qs_plot_new(screen->canvas, true);
     double nearest = trace->nearest.known ? trace->nearest.cosine_error : NAN;
-    struct qs_point ends[] = {{0, nearest}, {trace->iterations, nearest}}, points[QS_MAX_TRACE];
+    struct qs_point ends[] = {{0, nearest}, {trace->iterations, nearest}}, points[QS_MAX_TRACE + 1];
     size_t step = shown_step(screen, trace);
-    g_autofree char *label = g_strdup_printf("nearest %s", qs_figure_error(nearest).text);
+    size_t count = trace->count;
 
     for (size_t i = 0; i < trace->count; i++)
         points[i] = (struct qs_point){trace->points[i].iteration, trace->points[i].cosine_error};
+    /* Polishing goes on from where the iterations end. */
+    if (is_finished(screen, trace))
+        points[count++] = (struct qs_point){trace->iterations, trace->accuracy.cosine_error};
     qs_plot_include(&plot, ends, 2);
-    qs_plot_include(&plot, points, trace->count);
+    qs_plot_include(&plot, points, count);
     qs_plot_axes(&plot, area, area.height > 8 ? qs_figure : NULL, qs_figure_error);
     if (screen->step >= 0)
         qs_plot_cursor(&plot, points[step].x);
-    qs_plot_level(&plot, nearest, QS_OTHER, label);
-    qs_plot_line(&plot, points + step, trace->count - step, QS_FAINT);
-    qs_plot_line(&plot, points, step + 1, QS_GOOD);
+    qs_plot_level(&plot, nearest, QS_OTHER);
+    qs_plot_line(&plot, points + step, count - step, QS_FAINT);
+    qs_plot_line(&plot, points, screen->step < 0 ? count : step + 1, QS_GOOD);
     qs_canvas_add_hotspot(screen->canvas, plot.area, QS_KEY_PICK_PLACE, 0);
 }
 
@@ -147,14 +155,16 @@ void qs_draw_curve(struct qs_screen *screen, struct qs_rect area)
         return;
     }
     const struct qs_trace_point *point = &trace->points[shown_step(screen, trace)];
-    bool final = screen->step < 0 && trace != screen->frame->fitting && trace->accuracy.known;
+    bool final = screen->step < 0 && is_finished(screen, trace);
 
     plot_trace(screen, trace, box.inside);
+    if (point->beta > 0 && !final)
+        qs_print(&box.top, QS_FAINT, "β %.1f ", point->beta);
     qs_box_note(&box.top, QS_GOOD, "%s %s", final ? "final" : "now",
                 qs_figure_error(final ? trace->accuracy.cosine_error : point->cosine_error).text);
     qs_print(&box.bottom, QS_PLAIN, " iteration %d/%d ", point->iteration, trace->iterations);
-    if (point->beta > 0)
-        qs_box_note(&box.bottom, QS_FAINT, "β %.1f", point->beta);
+    if (trace->nearest.known)
+        qs_box_note(&box.bottom, QS_OTHER, "╌ nearest %s", qs_figure_error(trace->nearest.cosine_error).text);
 }
 
 void qs_draw_soft_rounding(const struct qs_screen *screen, struct qs_rect area)

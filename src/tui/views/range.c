@@ -36,6 +36,14 @@ static void zoom(struct qs_screen *screen, int direction)
     screen->zoom = CLAMP(screen->zoom + direction, 0, DEEPEST_ZOOM);
 }
 
+static bool is_in_use(const struct qs_screen *screen, size_t calibrator)
+{
+    const struct qs_settings *settings = &screen->frame->rows[qs_described_row(screen)].settings;
+
+    return !(settings->value[QS_THRESHOLD] > 0 || screen->trial.threshold > 0) &&
+           calibrator == (size_t)settings->value[QS_CALIBRATOR];
+}
+
 static void draw_histogram(struct qs_screen *screen, struct qs_rect area)
 {
     struct qs_box box = qs_layer_box(screen, area, "input", qs_described_row(screen));
@@ -50,7 +58,8 @@ static void draw_histogram(struct qs_screen *screen, struct qs_rect area)
     for (size_t i = 0; i < site->range_count; i++) {
         struct qs_range range = site->ranges[i];
 
-        qs_bars_mark(&bars, range.high >= -range.low ? range.high : range.low, U'┊', QS_OTHER,
+        if (!is_in_use(screen, i))
+qs_bars_mark(&bars, range.high >= -range.low ? range.high : range.low, U'┊', QS_OTHER,
                      qs_calibrators[i].name);
     }
     qs_canvas_add_hotspot(screen->canvas, box.inside, QS_KEY_PICK_PLACE, 0);
@@ -66,8 +75,6 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         {NULL},
     };
     const struct qs_site_view *site = qs_trial_site(screen);
-    const struct qs_settings *settings = &screen->frame->rows[qs_described_row(screen)].settings;
-    bool fixed = settings->value[QS_THRESHOLD] > 0 || screen->trial.threshold > 0;
 
     if (!site)
         return;
@@ -77,7 +84,7 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         struct qs_range range = site->ranges[table.row];
         struct qs_grid grid = qs_grid_for(range, &site->format);
         struct qs_estimate estimate = qs_grid_estimate(&grid, site->statistics);
-        bool in_use = !fixed && table.row == (size_t)settings->value[QS_CALIBRATOR];
+        bool in_use = is_in_use(screen, table.row);
 
         qs_table_text(&table, in_use ? QS_ACCENT : QS_PLAIN, qs_calibrators[table.row].name);
         qs_table_text(&table, QS_PLAIN, qs_figure(qs_range_threshold(range)).text);
