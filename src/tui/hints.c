@@ -38,7 +38,7 @@ static void write_binding(struct qs_pen *pen, const struct qs_binding *binding)
 {
     /* Letters are shorter than the names of arrows. */
     int which = pen->canvas->ascii && binding->opposite[1];
-struct qs_key_pair pair = qs_binding_pair(binding, which);
+    struct qs_key_pair pair = qs_binding_pair(binding, which);
 
     if (binding->hint)
         write_hint(pen, pair, binding->hint);

@@ -135,6 +135,7 @@ weathers_a_storm_during_a_fit() {
     start && press r || return
     RANDOM=1
     for _ in {1..60}; do
+        [[ ! -f $folder/after ]] || return
         terminal resize-window -t "$session" -x $((1 + RANDOM % 160)) -y $((1 + RANDOM % 50))
         for _ in {1..5}; do
             press "${keys[RANDOM % ${#keys[@]}]}"

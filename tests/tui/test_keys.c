@@ -117,7 +117,8 @@ static void marked_layers_are_edited_and_undone_together(void **state)
     work(f, "/*.depthwise\r*+");
     assert_shows(f, "8 marked");
     for (size_t i = 0; i < f->screen->frame->row_count; i++)
-        assert_int_equal(row(f, i)->weight_bits, g_str_has_suffix(row(f, i)->name, "depthwise") ? 5 : 4);
+        assert_int_equal(row(f, i)->weight_bits,
+                         g_str_has_suffix(row(f, i)->name, "depthwise") ? 5 : 4);
     work(f, "u");
     assert_int_equal(row(f, 1)->weight_bits + row(f, 3)->weight_bits, 8);
     work(f, "U\033gs");

@@ -125,13 +125,13 @@ void qs_plot_line(const struct qs_plot *plot, const struct qs_point *points, siz
 
 void qs_plot_level(const struct qs_plot *plot, double y, enum qs_style style)
 {
- struct qs_point point = {plot->low.x, y};
+    struct qs_point point = {plot->low.x, y};
 
     if (is_empty(plot) || !can_show(plot, point))
         return;
     struct qs_rect row = {plot->area.x, dot_of(plot, point).y / 4, plot->area.width, 1};
 
-qs_canvas_fill(plot->canvas, row, U'╌', style);
+    qs_canvas_fill(plot->canvas, row, U'╌', style);
 }
 
 void qs_plot_cursor(const struct qs_plot *plot, double x)

@@ -164,7 +164,8 @@ void qs_draw_curve(struct qs_screen *screen, struct qs_rect area)
                 qs_figure_error(final ? trace->accuracy.cosine_error : point->cosine_error).text);
     qs_print(&box.bottom, QS_PLAIN, " iteration %d/%d ", point->iteration, trace->iterations);
     if (trace->nearest.known)
-        qs_box_note(&box.bottom, QS_OTHER, "╌ nearest %s", qs_figure_error(trace->nearest.cosine_error).text);
+        qs_box_note(&box.bottom, QS_OTHER, "╌ nearest %s",
+                    qs_figure_error(trace->nearest.cosine_error).text);
 }
 
 void qs_draw_soft_rounding(const struct qs_screen *screen, struct qs_rect area)

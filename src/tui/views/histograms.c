@@ -74,7 +74,9 @@ bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
 
         draw_threshold(screen, &bars);
         box->bottom.x += 2;
-        qs_print(&box->bottom, QS_PLAIN, " clipped %s at %s ", qs_figure_share(qs_grid_estimate(&grid, statistics).clipped_share).text, qs_figure(qs_trial_threshold(screen)).text);
+        qs_print(&box->bottom, QS_PLAIN, " clipped %s at %s ",
+                 qs_figure_share(qs_grid_estimate(&grid, statistics).clipped_share).text,
+                 qs_figure(qs_trial_threshold(screen)).text);
     } else if (!site->quantized) {
         box->bottom.x += 2;
         qs_write(&box->bottom, QS_PLAIN, " stays float ");

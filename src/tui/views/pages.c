@@ -52,8 +52,10 @@ static void write_bindings(struct qs_pen *pen, const struct qs_binding *binding)
         for (int i = 0; i < 2 && binding->keys[i]; i++) {
             struct qs_key_pair pair = qs_binding_pair(binding, i);
 
-g_string_append_printf(keys, "%s%s", i ? "  " : "", qs_key_name(pair.first, ascii).text);
-if (pair.second) g_string_append_printf(keys, "/%s", qs_key_name(pair.second, ascii).text);
+            g_string_append_printf(keys, "%s%s", i ? "  " : "",
+                                   qs_key_name(pair.first, ascii).text);
+            if (pair.second)
+                g_string_append_printf(keys, "/%s", qs_key_name(pair.second, ascii).text);
         }
         write_entry(pen, keys->str, binding->help);
     }

@@ -59,8 +59,8 @@ static void draw_histogram(struct qs_screen *screen, struct qs_rect area)
         struct qs_range range = site->ranges[i];
 
         if (!is_in_use(screen, i))
-qs_bars_mark(&bars, range.high >= -range.low ? range.high : range.low, U'┊', QS_OTHER,
-                     qs_calibrators[i].name);
+            qs_bars_mark(&bars, range.high >= -range.low ? range.high : range.low, U'┊', QS_OTHER,
+                         qs_calibrators[i].name);
     }
     qs_canvas_add_hotspot(screen->canvas, box.inside, QS_KEY_PICK_PLACE, 0);
 }
