@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "tui/result.h"
 #include "tui/selection.h"
 
 /* A command whose arguments are being gathered is {"command", "arguments", "quit"}. */
@@ -21,7 +22,7 @@ int qs_command_key(const char *name)
     return command ? command->key : 0;
 }
 
-void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
+static void submit(struct qs_screen *screen, const char *command, json_t *arguments)
 {
     const struct qs_command *known = find_command(command);
     uint64_t ticket = qs_worker_submit(screen->worker, command, arguments);
@@ -30,9 +31,28 @@ void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
         screen->errand = ticket;
 }
 
+static void answer_untrain(struct qs_screen *screen, int key, json_t *call)
+{
+    if (key == 'y')
+        submit(screen, qs_member_text(call, "command"), json_incref(json_object_get(call, "arguments")));
+}
+
+void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
+{
+    static const struct qs_question untrain = {{{'y', "edit anyway"}, {'n', "keep the training"}}, answer_untrain};
+    const struct qs_command *known = find_command(command);
+    bool trained = qs_result(screen->frame, "train") && !qs_result_is_stale(screen->frame, "train");
+
+    if (trained && known && (known->flags & QS_COMMAND_EDITS))
+        qs_ask(screen, &untrain, "Edited layers and those after them lose their training.",
+               json_pack("{s:s, s:o*}", "command", command, "arguments", arguments));
+    else
+        submit(screen, command, arguments);
+}
+
 static const struct qs_command *command_of(const json_t *call)
 {
-    return find_command(json_string_value(json_object_get(call, "command")));
+    return find_command(qs_member_text(call, "command"));
 }
 
 static bool is_path(const struct qs_argument *argument)
@@ -193,7 +213,7 @@ static const struct presentation {
 } presentations[] = {
     {"quantize", "run", NULL, start_fit},
     {"save", "save", NULL, start_save},
-    {"search", "set a goal", NULL, start_search},
+    {"search", "search", NULL, start_search},
     {"more_bits", "bits", "fewer_bits", start_any},
     {"more_activation_bits", "input bits", "fewer_activation_bits", start_any},
     {"next_rounding", "rounding", NULL, start_any},

@@ -14,9 +14,8 @@ static void write_key(struct qs_pen *pen, int key)
 /* Whole or not at all. */
 static void write_hint(struct qs_pen *pen, struct qs_key_pair keys, const char *word)
 {
-    bool ascii = pen->canvas->ascii;
-    int width = qs_text_width(qs_key_name(keys.first, ascii).text) + 1 + qs_text_width(word) +
-                (keys.second ? qs_text_width(qs_key_name(keys.second, ascii).text) + 1 : 0);
+    g_autofree char *names = qs_key_pair_name(keys, pen->canvas->ascii);
+    int width = qs_text_width(names) + 1 + qs_text_width(word);
 
     if (width > qs_pen_room(pen))
         return;
@@ -36,12 +35,8 @@ static struct qs_key_pair alone(int key)
 
 static void write_binding(struct qs_pen *pen, const struct qs_binding *binding)
 {
-    /* Letters are shorter than the names of arrows. */
-    int which = pen->canvas->ascii && binding->opposite[1];
-    struct qs_key_pair pair = qs_binding_pair(binding, which);
-
     if (binding->hint)
-        write_hint(pen, pair, binding->hint);
+        write_hint(pen, qs_binding_hint_pair(binding, pen->canvas->ascii), binding->hint);
 }
 
 static void write_hint_for(struct qs_pen *pen, int key)

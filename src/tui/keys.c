@@ -80,7 +80,7 @@ const struct qs_binding qs_general_keys[] = {
     {{QS_KEY_END, 'G'}, {QS_KEY_HOME, 'g'}, NULL, "Go to the last or first row", move_to_end},
     {{QS_KEY_TAB}, {QS_KEY_BACK_TAB}, NULL, "Show the next or previous view", next_tab},
     {{'/'}, {0}, "find", "Find a layer by name, pattern or op", qs_start_find},
-    {{'n'}, {'N'}, NULL, "Go to the next or previous match", qs_find_next},
+    {{'n'}, {'N'}, "next match", "Go to the next or previous match", qs_find_next},
     {{'m'}, {0}, "mark", "Mark the layer; edits apply to all that are marked", qs_toggle_mark},
     {{'*'}, {0}, "mark all", "Mark every match, or every layer", qs_mark_matches},
     {{'L'}, {0}, "log/linear", "Switch input histograms between log and linear", toggle_scale},
@@ -88,7 +88,7 @@ const struct qs_binding qs_general_keys[] = {
     {{QS_CONTROL('c')}, {0}, "cancel", "Cancel the work; quit if there is none", interrupt},
     {{QS_KEY_ESCAPE}, {0}, "back", "Close, clear marks, go back to Layers, or cancel", go_back},
     {{':'}, {0}, "Lua", "Run a line of Lua", qs_start_lua},
-    {{'W'}, {0}, NULL, "Save the snapshot under a new name", qs_save_as},
+    {{'W'}, {0}, "save as", "Save the snapshot under a new name", qs_save_as},
     {{QS_KEY_F1}, {0}, NULL, "Show this help", show_help},
     {{'q'}, {0}, "quit", "Quit, asking first if there is unsaved work", quit},
     {{0}, {0}, NULL, NULL, NULL},
@@ -113,6 +113,18 @@ struct qs_key_pair qs_binding_pair(const struct qs_binding *binding, int which)
     if (binding->keys[0] == QS_KEY_RIGHT)
         return (struct qs_key_pair){binding->opposite[which], binding->keys[which]};
     return (struct qs_key_pair){binding->keys[which], binding->opposite[which]};
+}
+
+struct qs_key_pair qs_binding_hint_pair(const struct qs_binding *binding, bool ascii)
+{
+    return qs_binding_pair(binding, ascii && binding->opposite[1]);
+}
+
+char *qs_key_pair_name(struct qs_key_pair keys, bool ascii)
+{
+    if (!keys.second)
+        return g_strdup(qs_key_name(keys.first, ascii).text);
+    return g_strdup_printf("%s/%s", qs_key_name(keys.first, ascii).text, qs_key_name(keys.second, ascii).text);
 }
 
 const struct qs_view *qs_view_for(int key)
@@ -165,6 +177,8 @@ static void press(struct qs_screen *screen, int key)
         qs_trial_commit(screen);
         binding = qs_binding_for(qs_general_keys, key);
     }
+    if (screen->prompt)
+        return;
     if (binding)
         binding->act(screen, is_among(binding->keys, key) ? 1 : -1);
     else if (view)

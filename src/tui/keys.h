@@ -18,6 +18,10 @@ struct qs_key_pair {
 
 /* A binding's first or second key with its opposite, in the order in which people name them. */
 struct qs_key_pair qs_binding_pair(const struct qs_binding *binding, int which);
+/* The pair for a hint: letters rather than arrows where the arrows would be spelled out. */
+struct qs_key_pair qs_binding_hint_pair(const struct qs_binding *binding, bool ascii);
+/* "+/-", to be freed. */
+char *qs_key_pair_name(struct qs_key_pair keys, bool ascii);
 /* "space", "^C", "←" */
 struct qs_figure qs_key_name(int key, bool ascii);
 

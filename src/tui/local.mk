@@ -34,6 +34,7 @@ libfront_a_SOURCES += \
 	src/tui/views/range.c \
 	src/tui/views/search.c \
 	src/tui/views/settings.c \
+	src/tui/views/train.c \
 	src/tui/views/where.c \
 	src/tui/views/why.c
 

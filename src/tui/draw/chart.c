@@ -69,8 +69,8 @@ void qs_bars_draw(const struct qs_bars *bars, const double *values, size_t count
     for (size_t i = 0; i < count; i++)
         tallest = fmax(tallest, bar_height(bars, values[i]));
     for (size_t column = 0; column < columns && tallest > 0; column++) {
-        size_t first = column * count / columns;
-        size_t end = MAX((column + 1) * count / columns, first + 1);
+        size_t first = (2 * column + (count < columns)) * count / (2 * columns);
+        size_t end = count < columns ? first + 1 : (column + 1) * count / columns;
         double height = 0;
 
         for (size_t i = first; i < end; i++)

@@ -18,14 +18,18 @@ static int compare_doubles(const void *first, const void *second)
 static size_t draw_bars(struct qs_box *box, const double *values, size_t count)
 {
     struct qs_bars bars = {box->top.canvas, box->inside, 0, (double)count, false};
+    int pitch = (int)((size_t)bars.area.width / count);
     size_t tallest = 0;
 
-    /* Bars of one width look like the equals that they are. */
-    if (count <= (size_t)bars.area.width)
-        bars.area = qs_inset(bars.area, bars.area.width % (int)count / 2, 0);
-    if (count <= (size_t)bars.area.width)
-        bars.area.width -= bars.area.width % (int)count;
+    /* Where there is room, the bars get one width and a gap between them. */
+    if (pitch > 0)
+        bars.area.width = pitch * (int)count;
+    bars.area.x += (box->inside.width - bars.area.width) / 2;
     qs_bars_draw(&bars, values, count);
+    for (struct qs_rect rest = bars.area; pitch > 1 && rest.width > 0;) {
+        qs_cut_left(&rest, pitch - 1);
+        qs_canvas_fill(bars.canvas, qs_cut_left(&rest, 1), ' ', QS_PLAIN);
+    }
     for (size_t i = 1; i < count; i++)
         tallest = values[i] > values[tallest] ? i : tallest;
     qs_print(&box->bottom, QS_FAINT, " %zu channels ", count);

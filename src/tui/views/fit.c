@@ -7,14 +7,14 @@
 
 #define REPLAY_MICROSECONDS 4000000
 
-/* NULL unless there is a point to show. Training reports its trace for no layer in particular. */
+/* NULL unless there is a point to show. */
 static const struct qs_trace *shown_trace(const struct qs_screen *screen)
 {
     const struct qs_frame *frame = screen->frame;
     const struct qs_trace *trace = frame->row_count ? frame->rows[screen->layer].trace : NULL;
 
     if (frame->fitting &&
-        (frame->progress.layer < 0 || frame->progress.layer == (int)screen->layer))
+        frame->progress.layer == (int)screen->layer)
         trace = frame->fitting;
     return trace && trace->count > 0 ? trace : NULL;
 }

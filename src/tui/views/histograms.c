@@ -142,6 +142,16 @@ void qs_draw_weights(const struct qs_screen *screen, struct qs_rect area)
     }
 }
 
+void qs_draw_histograms(const struct qs_screen *screen, struct qs_rect area)
+{
+    struct qs_rect input = qs_cut_left(&area, QS_LEFT_PANEL(area.width));
+    struct qs_box box = qs_layer_box(screen, input, "input", qs_described_row(screen));
+
+    qs_draw_input(screen, &box, 0);
+    qs_canvas_add_hotspot(screen->canvas, input, qs_view_range.key, 0);
+    qs_draw_weights(screen, area);
+}
+
 static void write_cause(struct qs_pen *pen, const char *cause, double error, double total)
 {
     qs_print(pen, QS_FAINT, "%-12s", cause);

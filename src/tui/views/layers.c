@@ -185,15 +185,8 @@ static void draw_table(struct qs_screen *screen, struct qs_rect area)
 
 static void draw_panels(struct qs_screen *screen, struct qs_rect area)
 {
-    struct qs_rect upper = qs_cut_top(&area, area.height * 6 / 13);
-    int left = area.width * 9 / 16;
-    struct qs_rect input = qs_cut_left(&upper, left);
-    struct qs_box box = qs_layer_box(screen, input, "input", qs_described_row(screen));
-
-    qs_draw_input(screen, &box, 0);
-    qs_canvas_add_hotspot(screen->canvas, input, qs_view_range.key, 0);
-    qs_draw_weights(screen, upper);
-    qs_draw_curve(screen, qs_cut_left(&area, left));
+    qs_draw_histograms(screen, qs_cut_top(&area, area.height * 6 / 13));
+    qs_draw_curve(screen, qs_cut_left(&area, QS_LEFT_PANEL(area.width)));
     qs_draw_soft_rounding(screen, area);
 }
 

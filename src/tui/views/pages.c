@@ -1,8 +1,11 @@
 /* The views that are running text: help and the messages. */
+#include "tui/commands.h"
 #include "tui/keys.h"
 #include "tui/views/panels.h"
 
-#define KEY_COLUMN 22
+#define KEY_COLUMN 18
+#define OVERVIEW_COLUMN 19
+#define OVERVIEW_KEY_COLUMN 6
 
 /* A page is written whole, by a pen that starts above the area by as much as it is scrolled. */
 static struct qs_pen begin_page(struct qs_screen *screen, const struct qs_box *box)
@@ -50,12 +53,9 @@ static void write_bindings(struct qs_pen *pen, const struct qs_binding *binding)
         g_autoptr(GString) keys = g_string_new(NULL);
 
         for (int i = 0; i < 2 && binding->keys[i]; i++) {
-            struct qs_key_pair pair = qs_binding_pair(binding, i);
+            g_autofree char *names = qs_key_pair_name(qs_binding_pair(binding, i), ascii);
 
-            g_string_append_printf(keys, "%s%s", i ? "  " : "",
-                                   qs_key_name(pair.first, ascii).text);
-            if (pair.second)
-                g_string_append_printf(keys, "/%s", qs_key_name(pair.second, ascii).text);
+            g_string_append_printf(keys, "%s%s", i ? "  " : "", names);
         }
         write_entry(pen, keys->str, binding->help);
     }
@@ -84,6 +84,49 @@ static void write_commands(struct qs_pen *pen, bool with_keys)
     }
 }
 
+static void write_brief(struct qs_pen *pen, struct qs_key_pair keys, const char *word)
+{
+    if (pen->x > pen->area.x && pen->x + OVERVIEW_COLUMN > pen->area.x + pen->area.width)
+        qs_pen_newline(pen);
+    int start = pen->x;
+    g_autofree char *names = qs_key_pair_name(keys, pen->canvas->ascii);
+
+    qs_write(pen, QS_ACCENT, names);
+    pen->x = MAX(start + OVERVIEW_KEY_COLUMN, pen->x + 1);
+    qs_write(pen, QS_PLAIN, word);
+    pen->x = start + OVERVIEW_COLUMN;
+}
+
+static void write_brief_bindings(struct qs_pen *pen, const struct qs_binding *binding)
+{
+    for (; binding && binding->act; binding++) {
+        if (binding->hint)
+            write_brief(pen, qs_binding_hint_pair(binding, pen->canvas->ascii), binding->hint);
+    }
+}
+
+/* The first screenful: every key that has a hint. */
+static void write_overview(struct qs_pen *pen, const struct qs_view *view)
+{
+    int opposite = 0;
+
+    qs_write_paragraph(pen, QS_STRONG, "Commands; edits apply to the selected or marked layers");
+    for (size_t i = 0; qs_command_at(i); i++) {
+        const struct qs_command *command = qs_command_at(i);
+
+        if (command->key && command->key != opposite) {
+            const char *word = qs_command_hint(command, &opposite);
+
+            write_brief(pen, (struct qs_key_pair){command->key, opposite}, word);
+        }
+    }
+    qs_pen_newline(pen);
+    write_heading(pen, "Getting around; the digits choose a view");
+    write_brief_bindings(pen, qs_general_keys);
+    write_brief_bindings(pen, view->bindings);
+    qs_pen_newline(pen);
+}
+
 static void write_glossary(struct qs_pen *pen)
 {
     static const char *const terms[][2] = {
@@ -106,23 +149,21 @@ static void draw_help(struct qs_screen *screen, struct qs_rect area)
     struct qs_box box = qs_box(screen->canvas, area, "help");
     struct qs_pen pen = begin_page(screen, &box);
 
-    qs_write_paragraph(&pen, QS_STRONG, "Commands; edits apply to the selected or marked layers");
-    write_commands(&pen, true);
-    write_view_keys(&pen, screen->tab);
-    write_heading(&pen, "Everywhere");
-    write_bindings(&pen, qs_general_keys);
+    write_overview(&pen, screen->tab);
+    write_heading(&pen, "Reading the figures");
+    write_glossary(&pen);
     write_heading(&pen, "Views");
     for (size_t i = 0; qs_views[i]; i++) {
         g_autofree char *term = g_strdup_printf("%c %s", qs_views[i]->key, qs_views[i]->name);
 
         write_entry(&pen, term, qs_views[i]->help);
     }
-    for (size_t i = 0; qs_views[i]; i++) {
-        if (qs_views[i] != screen->tab)
-            write_view_keys(&pen, qs_views[i]);
-    }
-    write_heading(&pen, "Reading the figures");
-    write_glossary(&pen);
+    write_heading(&pen, "Commands");
+    write_commands(&pen, true);
+    write_heading(&pen, "Everywhere");
+    write_bindings(&pen, qs_general_keys);
+    for (size_t i = 0; qs_views[i]; i++)
+        write_view_keys(&pen, qs_views[i]);
     write_heading(&pen, "At the : prompt, where `selected` is the selected layer");
     write_commands(&pen, false);
     end_page(screen, &box, &pen);

@@ -5,6 +5,8 @@
 #include "tui/draw/chart.h"
 #include "tui/screen.h"
 
+#define QS_LEFT_PANEL(width) ((width) * 9 / 16)
+
 /* A box titled "WHAT of LAYER". */
 struct qs_box qs_layer_box(const struct qs_screen *screen, struct qs_rect area, const char *what,
                            size_t row);
@@ -38,6 +40,8 @@ struct qs_bars qs_input_bars(const struct qs_screen *screen, struct qs_rect area
 /* Draws the histogram with its threshold. Unless it gives false, more marks can be added. */
 bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom);
 void qs_draw_weights(const struct qs_screen *screen, struct qs_rect area);
+/* Input and weights, side by side. */
+void qs_draw_histograms(const struct qs_screen *screen, struct qs_rect area);
 /* What the input's grid costs, split by cause. */
 void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area);
 

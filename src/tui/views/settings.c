@@ -104,7 +104,7 @@ static const struct qs_binding bindings[] = {
      "change",
      "Take the next or previous value",
      cycle_value},
-    {{QS_KEY_ENTER}, {0}, "type a value", "Type a value for the setting", ask_for_value},
+    {{QS_KEY_ENTER}, {0}, "type value", "Type a value for the setting", ask_for_value},
     {{0}, {0}, NULL, NULL, NULL},
 };
 

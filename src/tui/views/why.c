@@ -106,7 +106,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 }
 
 static const struct qs_binding bindings[] = {
-    {{'f', QS_KEY_ENTER}, {0}, "apply the fix", "Apply the selected finding's fix", apply_fix},
+    {{'f', QS_KEY_ENTER}, {0}, "apply fix", "Apply the selected finding's fix", apply_fix},
     {{0}, {0}, NULL, NULL, NULL},
 };
 

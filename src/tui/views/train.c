@@ -1,0 +1,100 @@
+/* Quantization-aware training: its curves, over the selected layer's histograms. */
+#include <math.h>
+
+#include "tui/result.h"
+#include "tui/views/panels.h"
+
+struct course {
+    struct qs_point *losses, *errors;
+    size_t count;
+    double steps, start_db, best_db;
+};
+
+static struct course new_course(size_t count, double steps, double start_db, double best_db)
+{
+    return (struct course){g_new(struct qs_point, count + 1), g_new(struct qs_point, count + 1),
+                           count, steps, start_db, best_db};
+}
+
+/* Training reports itself as the fit of no layer, with the loss in the place of beta. */
+static struct course course_so_far(const struct qs_trace *trace)
+{
+    struct course course =
+        new_course(trace->count, trace->iterations, trace->nearest.sqnr_db, trace->accuracy.sqnr_db);
+
+    for (size_t i = 0; i < trace->count; i++) {
+        const struct qs_trace_point *point = &trace->points[i];
+
+        course.losses[i] = (struct qs_point){point->iteration, point->beta};
+        course.errors[i] = (struct qs_point){point->iteration, point->cosine_error};
+    }
+    return course;
+}
+
+static struct course finished_course(const json_t *result)
+{
+    const json_t *curve = json_object_get(result, "curve");
+    struct course course = new_course(json_array_size(curve), qs_member(result, "steps"),
+                                      qs_member(result, "start_db"), qs_member(result, "best_db"));
+
+    for (size_t i = 0; i < course.count; i++) {
+        const json_t *point = json_array_get(curve, i);
+        double step = qs_member(point, "step");
+
+        course.losses[i] = (struct qs_point){step, qs_member(point, "loss")};
+        course.errors[i] = (struct qs_point){step, qs_member(point, "cosine_error")};
+    }
+    return course;
+}
+
+static void plot_curve(struct qs_box *box, const struct course *course,
+                       const struct qs_point *points, enum qs_style style)
+{
+    struct qs_plot plot = qs_plot_new(box->top.canvas, true);
+    struct qs_point ends[] = {{0, NAN}, {course->steps, NAN}};
+
+    qs_plot_include(&plot, ends, 2);
+    qs_plot_include(&plot, points, course->count);
+    qs_plot_axes(&plot, box->inside, qs_figure, qs_figure_error);
+    qs_plot_line(&plot, points, course->count, style);
+    if (course->count > 0)
+        qs_box_note(&box->top, style, "%s", qs_figure_error(points[course->count - 1].y).text);
+}
+
+static void draw_course(const struct qs_screen *screen, struct course course, struct qs_rect area)
+{
+    struct qs_box loss = qs_box(screen->canvas, qs_cut_left(&area, area.width / 2), "training loss");
+    struct qs_box error = qs_box(screen->canvas, area, "held-out cosine error");
+
+    plot_curve(&loss, &course, course.losses, QS_DATA);
+    plot_curve(&error, &course, course.errors, QS_GOOD);
+    qs_print(&loss.bottom, QS_PLAIN, " step %.0f/%.0f ",
+             course.count ? course.errors[course.count - 1].x : 0, course.steps);
+    qs_print(&error.bottom, QS_PLAIN, " from %s dB, best %s dB ", qs_figure_db(course.start_db).text,
+             qs_figure_db(course.best_db).text);
+    g_free(course.losses);
+    g_free(course.errors);
+}
+
+static void draw(struct qs_screen *screen, struct qs_rect area)
+{
+    const struct qs_frame *frame = screen->frame;
+
+    if (qs_draw_if_no_layers(screen, area))
+        return;
+    qs_draw_histograms(screen, qs_cut_bottom(&area, area.height * 2 / 5));
+    if (frame->fitting && frame->progress.layer < 0)
+        draw_course(screen, course_so_far(frame->fitting), area);
+    else if (qs_result_or_advice(screen, area))
+        draw_course(screen, finished_course(qs_result(frame, "train")), area);
+}
+
+const struct qs_view qs_view_train = {
+    .name = "Train",
+    .help = "Quantization-aware training, starting from the present fit",
+    .key = 'Y',
+    .draw = draw,
+    .hints = "Tjw\033",
+    .command = "train",
+    .rank = qs_rank_as_sorted,
+};
