@@ -14,7 +14,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmarks import calibration, commands, engine, rounding
+from benchmarks import calibration, commands, engine, rounding, screen
 from benchmarks.harness import Harness
 from common.paths import BINARY
 from common.process import CommandError
@@ -30,6 +30,7 @@ TABLE = {
     "startup": commands.startup,
     "scaling": calibration.scaling,
     "commands": commands.commands,
+    "screen": screen.screen,
 }
 ROWS = TABLE | {"aimet-full": rounding.run_aimet_in_full}
 

@@ -105,7 +105,9 @@ def key_delays(frames: list[tuple[float, list[str]]], presses: list[float]) -> l
     delays = []
     for pressed in presses:
         before = selected_name([lines for when, lines in frames if when < pressed][-1])
-        moved = (when for when, lines in frames if when > pressed and selected_name(lines) != before)
+        moved = (
+            when for when, lines in frames if when > pressed and selected_name(lines) != before
+        )
         delays.append(next(moved, float("inf")) - pressed)
     return delays
 

@@ -34,12 +34,14 @@ static void submit(struct qs_screen *screen, const char *command, json_t *argume
 static void answer_untrain(struct qs_screen *screen, int key, json_t *call)
 {
     if (key == 'y')
-        submit(screen, qs_member_text(call, "command"), json_incref(json_object_get(call, "arguments")));
+        submit(screen, qs_member_text(call, "command"),
+               json_incref(json_object_get(call, "arguments")));
 }
 
 void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
 {
-    static const struct qs_question untrain = {{{'y', "edit anyway"}, {'n', "keep the training"}}, answer_untrain};
+    static const struct qs_question untrain = {{{'y', "edit anyway"}, {'n', "keep the training"}},
+                                               answer_untrain};
     const struct qs_command *known = find_command(command);
     bool trained = qs_result(screen->frame, "train") && !qs_result_is_stale(screen->frame, "train");
 

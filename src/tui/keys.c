@@ -124,7 +124,8 @@ char *qs_key_pair_name(struct qs_key_pair keys, bool ascii)
 {
     if (!keys.second)
         return g_strdup(qs_key_name(keys.first, ascii).text);
-    return g_strdup_printf("%s/%s", qs_key_name(keys.first, ascii).text, qs_key_name(keys.second, ascii).text);
+    return g_strdup_printf("%s/%s", qs_key_name(keys.first, ascii).text,
+                           qs_key_name(keys.second, ascii).text);
 }
 
 const struct qs_view *qs_view_for(int key)

@@ -13,8 +13,7 @@ static const struct qs_trace *shown_trace(const struct qs_screen *screen)
     const struct qs_frame *frame = screen->frame;
     const struct qs_trace *trace = frame->row_count ? frame->rows[screen->layer].trace : NULL;
 
-    if (frame->fitting &&
-        frame->progress.layer == (int)screen->layer)
+    if (frame->fitting && frame->progress.layer == (int)screen->layer)
         trace = frame->fitting;
     return trace && trace->count > 0 ? trace : NULL;
 }

@@ -130,7 +130,7 @@ static void write_overview(struct qs_pen *pen, const struct qs_view *view)
 static void write_glossary(struct qs_pen *pen)
 {
     static const char *const terms[][2] = {
-        {"SQNR", "Signal over error, in dB. Higher is better; 6 dB more is half the error."},
+        {"SQNR", "Signal over error, in dB. Higher is better; 6 dB more halves the RMS error."},
         {"cos err", "1 - cos(float, quantized). It hides gain errors: 0.01 is only 17 dB."},
         {"worst ch", "The SQNR of the layer's worst output channel; ! if it is very low."},
         {"agree", "How often the quantized model picks the float model's class."},

@@ -5,7 +5,7 @@
 #include "tui/draw/chart.h"
 #include "tui/screen.h"
 
-#define QS_LEFT_PANEL(width) ((width) * 9 / 16)
+#define QS_LEFT_PANEL(width) ((width)*9 / 16)
 
 /* A box titled "WHAT of LAYER". */
 struct qs_box qs_layer_box(const struct qs_screen *screen, struct qs_rect area, const char *what,

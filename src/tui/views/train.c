@@ -12,15 +12,19 @@ struct course {
 
 static struct course new_course(size_t count, double steps, double start_db, double best_db)
 {
-    return (struct course){g_new(struct qs_point, count + 1), g_new(struct qs_point, count + 1),
-                           count, steps, start_db, best_db};
+    return (struct course){g_new(struct qs_point, count + 1),
+                           g_new(struct qs_point, count + 1),
+                           count,
+                           steps,
+                           start_db,
+                           best_db};
 }
 
 /* Training reports itself as the fit of no layer, with the loss in the place of beta. */
 static struct course course_so_far(const struct qs_trace *trace)
 {
-    struct course course =
-        new_course(trace->count, trace->iterations, trace->nearest.sqnr_db, trace->accuracy.sqnr_db);
+    struct course course = new_course(trace->count, trace->iterations, trace->nearest.sqnr_db,
+                                      trace->accuracy.sqnr_db);
 
     for (size_t i = 0; i < trace->count; i++) {
         const struct qs_trace_point *point = &trace->points[i];
@@ -63,15 +67,16 @@ static void plot_curve(struct qs_box *box, const struct course *course,
 
 static void draw_course(const struct qs_screen *screen, struct course course, struct qs_rect area)
 {
-    struct qs_box loss = qs_box(screen->canvas, qs_cut_left(&area, area.width / 2), "training loss");
+    struct qs_box loss =
+        qs_box(screen->canvas, qs_cut_left(&area, area.width / 2), "training loss");
     struct qs_box error = qs_box(screen->canvas, area, "held-out cosine error");
 
     plot_curve(&loss, &course, course.losses, QS_DATA);
     plot_curve(&error, &course, course.errors, QS_GOOD);
     qs_print(&loss.bottom, QS_PLAIN, " step %.0f/%.0f ",
              course.count ? course.errors[course.count - 1].x : 0, course.steps);
-    qs_print(&error.bottom, QS_PLAIN, " from %s dB, best %s dB ", qs_figure_db(course.start_db).text,
-             qs_figure_db(course.best_db).text);
+    qs_print(&error.bottom, QS_PLAIN, " from %s dB, best %s dB ",
+             qs_figure_db(course.start_db).text, qs_figure_db(course.best_db).text);
     g_free(course.losses);
     g_free(course.errors);
 }
