@@ -220,7 +220,7 @@ def record(model, path):
             values[1:, -3:] = 0
         else:
             values = random.normal(0, 1, shape).astype("float32")
-        inputs[tensor.name.split(":")[0]] = values
+        inputs[tensor._keras_history[0].name] = values
     values = list(inputs.values())
     outputs = model.predict_on_batch(values if len(values) > 1 else values[0])
     np.savez(f"{path}.in.npz", **inputs)

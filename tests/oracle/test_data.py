@@ -1,4 +1,4 @@
-"""Data as h5py, NumPy and Pillow write it. The model is an identity, so infer shows what was read."""
+"""Data as h5py, NumPy and Pillow write it. Through an identity model, infer shows what is read."""
 
 import json
 

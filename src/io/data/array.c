@@ -6,7 +6,8 @@
 
 #include "base/memory.h"
 
-#define CACHE_BYTES ((size_t)16 << 20)
+#define CACHE_BYTES ((size_t)1 << 20)
+#define COMPRESSED_CACHE_BYTES ((size_t)16 << 20)
 #define MIN_BLOCKS 2
 #define MAX_BLOCKS 64
 
@@ -50,11 +51,12 @@ struct qs_array *qs_array_new(const struct qs_array *description)
 {
     struct qs_array *array = g_memdup2(description, sizeof *array);
     size_t block_bytes = qs_size_multiply(array->block_rows, qs_array_row_bytes(array));
+    size_t room = array->compressed ? COMPRESSED_CACHE_BYTES : CACHE_BYTES;
 
     array->name = g_strdup(description->name);
     if (block_bytes > 0) {
         array->cache = g_new0(struct qs_block_cache, 1);
-        array->cache->count = CLAMP(CACHE_BYTES / block_bytes, MIN_BLOCKS, MAX_BLOCKS);
+        array->cache->count = CLAMP(room / block_bytes, MIN_BLOCKS, MAX_BLOCKS);
         pthread_mutex_init(&array->cache->lock, NULL);
         pthread_cond_init(&array->cache->changed, NULL);
     }

@@ -15,6 +15,7 @@ struct qs_array {
     struct qs_shape shape;
     /* Rows are loaded in blocks of this many, and kept for a while; 0 if any are as cheap alone. */
     size_t block_rows;
+    bool compressed; /* then more blocks are kept, for later passes over the same samples */
     /* Called from several threads at once. */
     int (*load)(const struct qs_array *array, size_t first, size_t count, void *to,
                 struct qs_error *err);

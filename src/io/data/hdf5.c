@@ -36,7 +36,9 @@ static void add_dataset(struct qs_collection *collection, char *path)
     } else if (info.kind == QS_H5_NUMBERS) {
         array.element = info.element;
         array.shape = info.shape;
-        array.block_rows = block_rows(&array, info.chunk_rows);
+        array.block_rows =
+            block_rows(&array, CLAMP(info.chunk_rows, 1, MAX(qs_array_rows(&array), 1)));
+        array.compressed = info.chunk_rows > 0;
         g_ptr_array_add(collection->arrays, qs_array_new(&array));
     } else if (info.kind == QS_H5_TEXT || info.kind == QS_H5_OTHER) {
         g_ptr_array_add(collection->refusals,

@@ -17,7 +17,7 @@ static int blame(const char *path, const char *attribute, struct qs_error *err)
 static bool is_sound(const struct qs_h5_info *info)
 {
     return (unsigned)info->kind <= QS_H5_OTHER && (unsigned)info->element < QS_ELEMENT_COUNT &&
-           (unsigned)info->shape.rank <= QS_MAX_RANK && info->chunk_rows > 0;
+           (unsigned)info->shape.rank <= QS_MAX_RANK;
 }
 
 int qs_h5_describe(struct qs_h5_reader *reader, const char *path, const char *attribute,

@@ -24,7 +24,7 @@ struct qs_h5_info {
     enum qs_h5_kind kind;
     enum qs_element element;
     struct qs_shape shape;
-    size_t chunk_rows; /* the length along axis 0 that is decoded at once */
+    size_t chunk_rows; /* the length along axis 0 that is decoded at once; 0 if not compressed */
 };
 
 struct qs_h5_reader;

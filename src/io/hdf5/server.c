@@ -192,7 +192,7 @@ static void close_object(struct server *server)
     for (size_t i = 0; i < G_N_ELEMENTS(ids); i++)
         if (ids[i] > 0)
             H5Idec_ref(ids[i]);
-    server->object = (struct object){.info.chunk_rows = 1};
+    server->object = (struct object){0};
     server->opened.path[0] = '\0';
 }
 

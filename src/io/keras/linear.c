@@ -20,7 +20,8 @@ int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes
     dims[kept] = product(&shape, 0, axes);
     if (axes > 1)
         x = qs_build_reshape(b, x, dims, (size_t)kept + 1);
-    kernel = qs_build_reshape(b, kernel, QS_LIST(int64_t, dims[kept], -1));
+    if (shape.rank > 2)
+        kernel = qs_build_reshape(b, kernel, QS_LIST(int64_t, dims[kept], -1));
     if (bias != QS_NONE)
         bias = qs_build_reshape(b, bias, QS_LIST(int64_t, product(&shape, axes, shape.rank)));
     y = qs_build_node(b, "MatMul", QS_INPUTS(qs_build_cast(b, x, QS_FLOAT), kernel, bias), NULL);
