@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The workbench in a real terminal: a tmux server of this test's own.
+# shellcheck disable=SC2317 # the cases are called by name
 set -uo pipefail
 : "${QS_BINARY:?}" "${QS_SOURCE:?}"
 

@@ -96,7 +96,8 @@ static void draw_rounding(struct qs_table *table, const struct qs_frame *frame, 
         qs_table_text(table, style_of_setting(row, QS_SKIP), "skipped");
     } else if (!row->has_weights || row->weight_bits == QS_FLOAT_BITS) {
         qs_table_text(table, QS_FAINT, "none");
-    } else if (!row->fresh && (frame->activity || row->settings.origin[QS_ROUNDING] != QS_FROM_EDIT)) {
+    } else if (!row->fresh &&
+               (frame->activity || row->settings.origin[QS_ROUNDING] != QS_FROM_EDIT)) {
         qs_table_text(table, QS_FAINT, "waiting");
     } else {
         draw_setting(table, row, QS_ROUNDING);
