@@ -146,24 +146,6 @@ static bool has_float_parameters(const struct qs_deployment *d, size_t layer)
     return parameters.weight || qs_node_input(node_of(d, layer), 2) != QS_NONE;
 }
 
-/* The runtime moves a Q back across clamps and across ops that only select. */
-static bool leads_to_quantizer(const struct qs_deployment *d, int node)
-{
-    do
-        node = sole_reader(d, node);
-    while (node != QS_NONE && (d->graph->nodes[node].op->traits & QS_OP_SELECTS ||
-                               stage_of(d, node).kind == QS_STAGE_CLAMP));
-    return if_quantizer(d, node) != QS_NONE;
-}
-
-/* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
-bool qs_deployment_must_isolate(const struct qs_deployment *d, size_t layer)
-{
-    return fuses_outputs(d) && quantizer_before(d, node_of(d, layer)->inputs[0]) != QS_NONE &&
-           (has_mixed_zero_points(d, layer) || has_float_parameters(d, layer)) &&
-           leads_to_quantizer(d, d->simulation->layer_nodes[layer]);
-}
-
 static const char *operand_obstacle(const struct qs_deployment *d, size_t layer)
 {
     const struct qs_node *node = node_of(d, layer);
@@ -182,6 +164,49 @@ static const char *operand_obstacle(const struct qs_deployment *d, size_t layer)
     return NULL;
 }
 
+/* The Q that the runtime can move back to the node, across clamps and selections; or QS_NONE. */
+static int quantizer_ahead(const struct qs_deployment *d, int node)
+{
+    do
+        node = sole_reader(d, node);
+    while (node != QS_NONE && (d->graph->nodes[node].op->traits & QS_OP_SELECTS ||
+                               stage_of(d, node).kind == QS_STAGE_CLAMP));
+    return if_quantizer(d, node);
+}
+
+/* An integer product can give floats, but not if it is followed by a clamp or a wide Q. */
+static bool has_obstructed_output(const struct qs_deployment *d, size_t layer)
+{
+    int node = d->simulation->layer_nodes[layer];
+    int next = sole_reader(d, node);
+    int ahead = quantizer_ahead(d, node);
+
+    if (is_convolution(d, layer) || next == QS_NONE || operand_obstacle(d, layer))
+        return false;
+    return (stage_of(d, next).kind == QS_STAGE_CLAMP && !qs_deployment_absorbs(d, next)) ||
+           (ahead != QS_NONE && is_wide(d, ahead));
+}
+
+/* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
+bool qs_deployment_isolates_output(const struct qs_deployment *d, size_t layer)
+{
+    if (!fuses_outputs(d) || quantizer_before(d, node_of(d, layer)->inputs[0]) == QS_NONE)
+        return false;
+    if (has_mixed_zero_points(d, layer) || has_float_parameters(d, layer))
+        return quantizer_ahead(d, d->simulation->layer_nodes[layer]) != QS_NONE;
+    return has_obstructed_output(d, layer);
+}
+
+/* ONNX Runtime turns a float product with a DQ weight into MatMulNBits, which rounds the input to 8
+ * bits. That is what 4-bit blocks are for, and is slight beside their own error. */
+bool qs_deployment_isolates_weight(const struct qs_deployment *d, size_t layer)
+{
+    const struct qs_fit *fit = fit_of(d, layer);
+
+    return fuses_outputs(d) && fit && !is_convolution(d, layer) &&
+           qs_code_bits(qs_weight_type(fit)) == 8 && !qs_deployment_verdict(d, layer).integer;
+}
+
 static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
 {
     const struct qs_node *node = node_of(d, layer);
@@ -194,11 +219,11 @@ static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
         return "its channels have different zero points";
     if (has_float_parameters(d, layer))
         return "its bias is float";
+    if (!node->op->linear->needs_quantized_output)
+        return NULL;
     if (output == QS_NONE)
-        return node->op->linear->needs_quantized_output ? "its output is read as float" : NULL;
-    if (is_wide(d, output) && node->op != &qs_op_matmul)
-        return "its output has more than 8 bits";
-    return NULL;
+        return "its output is read as float";
+    return is_wide(d, output) ? "its output has more than 8 bits" : NULL;
 }
 
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t layer)

@@ -31,9 +31,10 @@ struct qs_activation qs_deployment_activation(const struct qs_deployment *deploy
 /* False if the layer has no quantized weights. */
 bool qs_deployment_parameters(const struct qs_deployment *deployment, size_t layer,
                               struct qs_parameters *parameters);
-/* True if the runtime must be kept from fusing the layer with the quantizer after it, because that
- * would fail or change the result. */
-bool qs_deployment_must_isolate(const struct qs_deployment *deployment, size_t layer);
+/* True if the runtime must be kept from fusing the layer with what follows it, or with its weight's
+ * DQ, because it would then fail, change the result or fall back to float. */
+bool qs_deployment_isolates_output(const struct qs_deployment *deployment, size_t layer);
+bool qs_deployment_isolates_weight(const struct qs_deployment *deployment, size_t layer);
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *deployment, size_t layer);
 
 #endif

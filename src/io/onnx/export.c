@@ -93,6 +93,12 @@ static void write_quantizer(struct writer *writer, int node)
                         name_of(writer, writer->graph->nodes[node].outputs[0]));
 }
 
+/* The Max of one tensor is a copy that optimisers leave in place and do not look through. */
+static const char *write_barrier(struct qs_builder *builder, const char *input)
+{
+    return qs_builder_step(builder, input, "Max", input, NULL);
+}
+
 static void write_layer(struct writer *writer, const struct qs_node *node, size_t layer)
 {
     struct qs_builder *builder = writer->builder;
@@ -103,6 +109,8 @@ static void write_layer(struct writer *writer, const struct qs_node *node, size_
 
     if (qs_deployment_parameters(writer->deployment, layer, &parameters)) {
         inputs[1] = qs_write_weight(builder, &parameters);
+        if (qs_deployment_isolates_weight(writer->deployment, layer))
+            inputs[1] = write_barrier(builder, inputs[1]);
         bias = qs_write_bias(builder, &parameters);
     } else {
         inputs[1] = name_of(writer, node->inputs[1]);
@@ -112,9 +120,8 @@ static void write_layer(struct writer *writer, const struct qs_node *node, size_
     qs_onnx_write_node(builder, writer->graph, node, inputs, (const char *[]){result, NULL});
     if (bias && !inputs[2])
         result = qs_builder_step(builder, node->name, "Add", result, bias);
-    /* The Max of one tensor is a copy that optimisers leave in place. */
-    if (qs_deployment_must_isolate(writer->deployment, layer))
-        qs_builder_step(builder, node->name, "Max", result, NULL);
+    if (qs_deployment_isolates_output(writer->deployment, layer))
+        write_barrier(builder, result);
     qs_builder_rename_result(builder, name_of(writer, node->outputs[0]));
 }
 

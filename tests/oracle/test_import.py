@@ -1,0 +1,205 @@
+"""Imported ONNX models compute what ONNX Runtime computes, and bad files get a clear message."""
+
+import itertools
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+from graphs import SHARED_MODELS, Graph, random_samples, shared_samples
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+@pytest.fixture
+def agreement(infer, run_onnx, write_samples, sqnr):
+    """agreement(model) gives the SQNR of the worst output against ONNX Runtime."""
+
+    def measure(model, samples=None):
+        samples = samples or random_samples(model, 3)
+        expected = run_onnx(model, samples, optimise=False, batch=1)
+        actual = infer(model, write_samples(samples))
+        return min(sqnr(*pair) for pair in zip(expected, actual, strict=True))
+
+    return measure
+
+
+@pytest.mark.parametrize("name", SHARED_MODELS)
+def test_shared_models(name, shared, agreement):
+    model = shared(f"models/onnx/{name}.onnx")
+    assert agreement(model, shared_samples(model, 2)) > (35 if "fp16" in name else 60)
+
+
+def test_control_flow_is_refused_with_every_unsupported_op(shared, quantscope):
+    message = quantscope("info", shared("models/onnx/silero-vad.onnx"), status=1).stderr
+    assert "If, LSTM" in message
+
+
+def convolved(graph, shape=(4, 9, 7)):
+    """A convolution's result, which the executor keeps channels-last."""
+    return graph.Conv(graph.input("x", shape), graph.normal(4, shape[0], 1, 1))
+
+
+def test_old_opset(path, agreement):
+    g = Graph(opset=9)
+    x = g.Pad(convolved(g), pads=[0, 0, 1, 2, 0, 0, 2, 1], value=0.5)
+    x = g.Upsample(g.Clip(x, min=-1.0, max=1.0), np.float32([1, 1, 2, 3]), mode="linear")
+    x = g.Slice(g.Dropout(x), starts=[1], ends=[-2], axes=[3])
+    left, right = g.Split(x, outputs=2, axis=1, split=[1, 3])
+    mean = g.Unsqueeze(g.ReduceMean(right, axes=[1], keepdims=0), axes=[1])
+    outputs = g.Softmax(x), g.Softmax(x, axis=3), g.TopK(g.Add(left, mean), outputs=2, k=2)[0]
+    assert agreement(g.save(path, *outputs)) > 100
+
+
+def test_resize_in_every_mode(path, agreement):
+    g = Graph(opset=19)
+    x = convolved(g)
+    mappings = [
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+    ]
+    amounts = [(np.float32([1, 1, 2, 1.5]),), (np.float32([1, 1, 0.6, 0.5]),), ("", [1, 4, 5, 16])]
+    outputs = [
+        g.Resize(x, "", *amount, mode=mode, coordinate_transformation_mode=mapping)
+        for mode, mapping, amount in itertools.product(
+            ["nearest", "linear", "cubic"], mappings, amounts
+        )
+    ]
+    outputs.append(g.Resize(x, "", "", [4, 3], mode="linear", antialias=1, axes=[2, 3]))
+    model = g.save(path, *outputs)
+    assert agreement(model, random_samples(model, 1)) > 90
+
+
+def test_newer_ops(path, agreement):
+    g = Graph(opset=24)
+    x = convolved(g)
+    grid = g.Slice(g.Transpose(x, perm=[0, 2, 3, 1]), [0], [2], [3])
+    outputs = [
+        g.GroupNormalization(x, g.normal(4), g.normal(4), num_groups=2),
+        g.RMSNormalization(x, g.normal(7)),
+        g.Gelu(x, approximate="tanh"),
+        g.Mish(x),
+        g.Swish(x),
+        g.Pad(x, [1, 2, 3, 4], "", [-1, 2], mode="wrap"),
+        g.AveragePool(x, kernel_shape=[2, 3], dilations=[2, 1], strides=[2, 2], ceil_mode=1),
+        g.Split(x, outputs=2, axis=3, num_outputs=2)[1],
+        g.GridSample(x, grid, padding_mode="reflection"),
+        g.Einsum(x, x, equation="bchw,bdhw->bdc"),
+    ]
+    assert agreement(g.save(path, *outputs)) > 100
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_attention(path, agreement, interleaved):
+    g = Graph(opset=23)
+    x = g.input("x", [5, 16])
+    keys, values = g.MatMul(x, g.normal(16, 8)), g.MatMul(x, g.normal(16, 8))
+    tables = g.normal(5, 2), g.normal(5, 2), [[4, 0, 1, 3, 2]]
+    queries = g.RotaryEmbedding(x, *tables, num_heads=4, interleaved=interleaved)
+    heads = g.Reshape(x, [0, 2, 5, 8])
+    outputs = [
+        g.Attention(queries, keys, values, q_num_heads=4, kv_num_heads=2, is_causal=1),
+        g.Attention(heads, heads, heads, np.tri(5, k=1, dtype=bool), scale=0.3),
+        g.Attention(heads, heads, heads, g.normal(5, 5)),
+        g.Attention(heads, heads, heads, softcap=2.0),
+    ]
+    model = g.save(path, *outputs)
+    assert agreement(model, random_samples(model, 1)) > 100
+
+
+def function(name, nodes, attributes=()):
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, ["a"], ["b"], nodes, opsets, list(attributes))
+
+
+def test_functions_are_inlined(path, agreement):
+    leak = helper.make_node("LeakyRelu", ["a"], ["b"])
+    leak.attribute.append(onnx.AttributeProto(name="alpha", type=1, ref_attr_name="slope"))
+    twice = [
+        helper.make_node("Leak", ["a"], ["x"], domain="local", slope=0.5),
+        helper.make_node("Leak", ["x"], ["b"], domain="local"),
+    ]
+    functions = [function("Leak", [leak], ["slope"]), function("Twice", twice)]
+    g = Graph()
+    x = g.Twice(g.Leak(convolved(g), domain="local", slope=3.0), domain="local")
+    assert agreement(g.save(path, x, functions=functions)) > 100
+
+
+def test_recursive_function_is_refused(path, quantscope):
+    g = Graph()
+    itself = function("Again", [helper.make_node("Again", ["a"], ["b"], domain="local")])
+    g.save(path, g.Again(convolved(g), domain="local"), functions=[itself])
+    assert "nested" in quantscope("info", path, status=1).stderr
+
+
+def test_layers_get_their_authors_names(path, quantscope, write_samples):
+    g = Graph()
+    x = g.input("x", [4, 4])
+    g.constants.append(onnx.numpy_helper.from_array(g.normal(4, 4), "encoder.fc.weight"))
+    x = g.MatMul(x, g.normal(4, 4), name="/layer2/layer2.1/fc/MatMul")
+    x = g.MatMul(g.Relu(x), "encoder.fc.weight", name="MatMul_7")
+    x = g.MatMul(g.Relu(x), g.normal(4, 4), name="node_MatMul_9")
+    scopes = "['', 'blocks.3', 'blocks.3.proj', 'linear']"
+    g.nodes[-1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    g.save(path, g.MatMul(g.Relu(x), g.normal(4, 4), name="my head"))
+    data = write_samples(random_samples(path, 8))
+    layers = json.loads(quantscope("quantize", path, data, "--json", "-").stdout)["layers"]
+    names = [layer["name"] for layer in layers]
+    assert names == ["layer2.1.fc", "encoder.fc", "blocks.3.proj", "my head"]
+
+
+def with_external_weight(folder, location, **entries):
+    """A model in a folder of its own, whose one weight is said to be at `location`."""
+    g = Graph()
+    x = convolved(g)
+    weight = g.constants[0]
+    folder.mkdir()
+    (folder / "weights.bin").write_bytes(bytes(8) + weight.raw_data)
+    weight.ClearField("raw_data")
+    weight.data_location = TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": "8", **entries}.items():
+        weight.external_data.add(key=key, value=str(value))
+    return g.save(folder / "model.onnx", x)
+
+
+def test_external_data(tmp_path, agreement):
+    assert agreement(with_external_weight(tmp_path / "model", "weights.bin", length=64)) > 100
+
+
+@pytest.mark.parametrize("location", ["../outside.bin", "link.bin", "{root}/outside.bin"])
+def test_external_data_stays_in_the_folder(tmp_path, quantscope, location):
+    model = with_external_weight(tmp_path / "model", location.format(root=tmp_path))
+    shutil.copy(model.with_name("weights.bin"), tmp_path / "outside.bin")
+    model.with_name("link.bin").symlink_to(tmp_path / "outside.bin")
+    assert "outside the model's folder" in quantscope("info", model, status=1).stderr
+
+
+@pytest.mark.parametrize("entries", [{"offset": 9}, {"offset": -1}, {"length": 60}])
+def test_external_data_is_bounded(tmp_path, quantscope, entries):
+    model = with_external_weight(tmp_path / "model", "weights.bin", **entries)
+    assert "weights.bin" in quantscope("info", model, status=1).stderr
+
+
+def test_quantized_model_is_refused(path, quantscope):
+    g = Graph()
+    g.save(path, g.DequantizeLinear(g.QuantizeLinear(convolved(g), 0.1), 0.1))
+    assert "already quantized" in quantscope("info", path, status=1).stderr
+
+
+def test_index_from_data_is_checked(path, quantscope, write_samples):
+    g = Graph()
+    tokens = g.input("tokens", [3], TensorProto.INT64)
+    g.save(path, g.Gather(g.normal(10, 4), tokens, name="embedding"))
+    data = write_samples({"tokens": np.int64([[1, 2, 10]])})
+    message = quantscope("infer", path, data, "-o", path.with_suffix(".h5"), status=1).stderr
+    assert "embedding" in message
+    assert "index 10" in message
