@@ -1,6 +1,7 @@
 /* Activation functions. */
 #include <string.h>
 
+#include "ops/backward/backward.h"
 #include "ops/table.h"
 #include "ops/unary.h"
 
@@ -71,7 +72,8 @@ static bool clip_stage(const struct qs_graph *graph, const struct qs_node *node,
 }
 
 const struct qs_op qs_op_clip = {QS_ELEMENTWISE("Clip", 12, 1, 3, 0), .infer = infer_clip,
-                                 .run = run_clip, .stage = clip_stage};
+                                 .run = run_clip, .stage = clip_stage,
+                                 .backward = qs_clip_backward};
 
 static int run_relu(const struct qs_call *call, struct qs_error *err)
 {
@@ -88,7 +90,8 @@ static bool relu_stage(const struct qs_graph *graph, const struct qs_node *node,
 }
 
 const struct qs_op qs_op_relu = {QS_ELEMENTWISE("Relu", 6, 1, 1, QS_OP_HOMOGENEOUS),
-                                 .infer = infer_clip, .run = run_relu, .stage = relu_stage};
+                                 .infer = infer_clip, .run = run_relu, .stage = relu_stage,
+                                 .backward = qs_relu_backward};
 
 static float alpha_of(const struct qs_call *call, float fallback)
 {
@@ -107,7 +110,8 @@ QS_VECTORIZED static int run_leaky_relu(const struct qs_call *call, struct qs_er
 }
 
 const struct qs_op qs_op_leaky_relu = {
-    QS_FLOAT_MAP("LeakyRelu", 6, QS_OP_HOMOGENEOUS, run_leaky_relu)};
+    QS_FLOAT_MAP("LeakyRelu", 6, QS_OP_HOMOGENEOUS, run_leaky_relu),
+    .backward = qs_leaky_relu_backward};
 
 static int run_thresholded_relu(const struct qs_call *call, struct qs_error *err)
 {
@@ -115,21 +119,24 @@ static int run_thresholded_relu(const struct qs_call *call, struct qs_error *err
 }
 
 const struct qs_op qs_op_thresholded_relu = {
-    QS_FLOAT_MAP("ThresholdedRelu", 10, 0, run_thresholded_relu)};
+    QS_FLOAT_MAP("ThresholdedRelu", 10, 0, run_thresholded_relu),
+    .backward = qs_thresholded_relu_backward};
 
 QS_VECTORIZED static int run_sigmoid(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, qs_sigmoid, err);
 }
 
-const struct qs_op qs_op_sigmoid = {QS_FLOAT_MAP("Sigmoid", 6, 0, run_sigmoid)};
+const struct qs_op qs_op_sigmoid = {QS_FLOAT_MAP("Sigmoid", 6, 0, run_sigmoid),
+                                    .backward = qs_sigmoid_backward};
 
 QS_VECTORIZED static int run_tanh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, qs_tanh, err);
 }
 
-const struct qs_op qs_op_tanh = {QS_FLOAT_MAP("Tanh", 6, 0, run_tanh)};
+const struct qs_op qs_op_tanh = {QS_FLOAT_MAP("Tanh", 6, 0, run_tanh),
+                                 .backward = qs_tanh_backward};
 
 QS_INLINE float hard_sigmoid(float x, float slope, float offset)
 {
@@ -142,7 +149,8 @@ QS_VECTORIZED static int run_hard_sigmoid(const struct qs_call *call, struct qs_
                     qs_attr_float(call->node, "beta", 0.5F), err);
 }
 
-const struct qs_op qs_op_hard_sigmoid = {QS_FLOAT_MAP("HardSigmoid", 6, 0, run_hard_sigmoid)};
+const struct qs_op qs_op_hard_sigmoid = {QS_FLOAT_MAP("HardSigmoid", 6, 0, run_hard_sigmoid),
+                                         .backward = qs_hard_sigmoid_backward};
 
 QS_INLINE float hard_swish(float x)
 {
@@ -154,7 +162,8 @@ QS_VECTORIZED static int run_hard_swish(const struct qs_call *call, struct qs_er
     return qs_map(call, hard_swish, err);
 }
 
-const struct qs_op qs_op_hard_swish = {QS_FLOAT_MAP("HardSwish", 14, 0, run_hard_swish)};
+const struct qs_op qs_op_hard_swish = {QS_FLOAT_MAP("HardSwish", 14, 0, run_hard_swish),
+                                       .backward = qs_hard_swish_backward};
 
 /* x * sigmoid(a * x + b * x^3), which covers Swish and the tanh form of GELU. */
 QS_INLINE float gate(float x, float a, float b)
@@ -167,7 +176,8 @@ QS_VECTORIZED static int run_swish(const struct qs_call *call, struct qs_error *
     return map_with(call, gate, alpha_of(call, 1), 0, err);
 }
 
-const struct qs_op qs_op_swish = {QS_FLOAT_MAP("Swish", 24, 0, run_swish)};
+const struct qs_op qs_op_swish = {QS_FLOAT_MAP("Swish", 24, 0, run_swish),
+                                  .backward = qs_swish_backward};
 
 QS_INLINE float gelu(float x)
 {
@@ -183,7 +193,8 @@ QS_VECTORIZED static int run_gelu(const struct qs_call *call, struct qs_error *e
     return qs_map(call, gelu, err);
 }
 
-const struct qs_op qs_op_gelu = {QS_FLOAT_MAP("Gelu", 20, 0, run_gelu)};
+const struct qs_op qs_op_gelu = {QS_FLOAT_MAP("Gelu", 20, 0, run_gelu),
+                                 .backward = qs_gelu_backward};
 
 QS_INLINE float scaled_elu(float x, float alpha, float gain)
 {
@@ -195,7 +206,7 @@ QS_VECTORIZED static int run_elu(const struct qs_call *call, struct qs_error *er
     return map_with(call, scaled_elu, alpha_of(call, 1), 1, err);
 }
 
-const struct qs_op qs_op_elu = {QS_FLOAT_MAP("Elu", 6, 0, run_elu)};
+const struct qs_op qs_op_elu = {QS_FLOAT_MAP("Elu", 6, 0, run_elu), .backward = qs_elu_backward};
 
 QS_VECTORIZED static int run_selu(const struct qs_call *call, struct qs_error *err)
 {
@@ -203,7 +214,8 @@ QS_VECTORIZED static int run_selu(const struct qs_call *call, struct qs_error *e
                     qs_attr_float(call->node, "gamma", 1.05070102F), err);
 }
 
-const struct qs_op qs_op_selu = {QS_FLOAT_MAP("Selu", 6, 0, run_selu)};
+const struct qs_op qs_op_selu = {QS_FLOAT_MAP("Selu", 6, 0, run_selu),
+                                 .backward = qs_selu_backward};
 
 QS_INLINE float celu(float x, float alpha, float inverse)
 {
@@ -215,7 +227,8 @@ QS_VECTORIZED static int run_celu(const struct qs_call *call, struct qs_error *e
     return map_with(call, celu, alpha_of(call, 1), 1 / alpha_of(call, 1), err);
 }
 
-const struct qs_op qs_op_celu = {QS_FLOAT_MAP("Celu", 12, 0, run_celu)};
+const struct qs_op qs_op_celu = {QS_FLOAT_MAP("Celu", 12, 0, run_celu),
+                                 .backward = qs_celu_backward};
 
 /* max(x, 0) + log(1 + u) for u = exp(-|x|), by the series of 2 * atanh(u / (2 + u)). */
 QS_INLINE float softplus(float x)
@@ -233,7 +246,8 @@ QS_VECTORIZED static int run_softplus(const struct qs_call *call, struct qs_erro
     return qs_map(call, softplus, err);
 }
 
-const struct qs_op qs_op_softplus = {QS_FLOAT_MAP("Softplus", 1, 0, run_softplus)};
+const struct qs_op qs_op_softplus = {QS_FLOAT_MAP("Softplus", 1, 0, run_softplus),
+                                     .backward = qs_softplus_backward};
 
 QS_INLINE float mish(float x)
 {
@@ -245,7 +259,8 @@ QS_VECTORIZED static int run_mish(const struct qs_call *call, struct qs_error *e
     return qs_map(call, mish, err);
 }
 
-const struct qs_op qs_op_mish = {QS_FLOAT_MAP("Mish", 18, 0, run_mish)};
+const struct qs_op qs_op_mish = {QS_FLOAT_MAP("Mish", 18, 0, run_mish),
+                                 .backward = qs_mish_backward};
 
 QS_INLINE float softsign(float x)
 {
@@ -257,7 +272,8 @@ QS_VECTORIZED static int run_softsign(const struct qs_call *call, struct qs_erro
     return qs_map(call, softsign, err);
 }
 
-const struct qs_op qs_op_softsign = {QS_FLOAT_MAP("Softsign", 1, 0, run_softsign)};
+const struct qs_op qs_op_softsign = {QS_FLOAT_MAP("Softsign", 1, 0, run_softsign),
+                                     .backward = qs_softsign_backward};
 
 QS_INLINE float shrink(float x, float limit, float bias)
 {

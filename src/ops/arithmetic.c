@@ -1,5 +1,6 @@
 /* Arithmetic between broadcast tensors. Integers wrap around, and dividing one by 0 gives 0. */
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 
@@ -103,9 +104,9 @@ static int run_add(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_add = {QS_ELEMENTWISE("Add", 7, 2, 2, QS_OP_SUMS), .infer = infer_numbers,
-                                .run = run_add};
+                                .run = run_add, .backward = qs_sum_backward};
 const struct qs_op qs_op_sum = {QS_ELEMENTWISE("Sum", 8, 1, SIZE_MAX, 0), .infer = infer_floats,
-                                .run = run_add};
+                                .run = run_add, .backward = qs_sum_backward};
 
 QS_INLINE float subtract(float a, float b)
 {
@@ -128,7 +129,7 @@ static int run_sub(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_sub = {QS_ELEMENTWISE("Sub", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_sub};
+                                .run = run_sub, .backward = qs_sub_backward};
 
 QS_INLINE float multiply(float a, float b)
 {
@@ -151,7 +152,7 @@ static int run_mul(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_mul = {QS_ELEMENTWISE("Mul", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_mul};
+                                .run = run_mul, .backward = qs_mul_backward};
 
 QS_INLINE float divide(float a, float b)
 {
@@ -174,7 +175,7 @@ static int run_div(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_div = {QS_ELEMENTWISE("Div", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_div};
+                                .run = run_div, .backward = qs_div_backward};
 
 QS_INLINE float least(float a, float b)
 {
@@ -197,7 +198,7 @@ static int run_min(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_min = {QS_ELEMENTWISE("Min", 12, 1, SIZE_MAX, 0), .infer = infer_numbers,
-                                .run = run_min};
+                                .run = run_min, .backward = qs_extreme_backward};
 
 QS_INLINE float greatest(float a, float b)
 {
@@ -220,7 +221,7 @@ static int run_max(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_max = {QS_ELEMENTWISE("Max", 12, 1, SIZE_MAX, 0), .infer = infer_numbers,
-                                .run = run_max};
+                                .run = run_max, .backward = qs_extreme_backward};
 
 QS_INLINE float leak(float a, float b)
 {
@@ -238,7 +239,8 @@ static int run_prelu(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_prelu = {QS_ELEMENTWISE("PRelu", 9, 2, 2, QS_OP_HOMOGENEOUS),
-                                  .infer = infer_floats, .run = run_prelu};
+                                  .infer = infer_floats, .run = run_prelu,
+                                  .backward = qs_prelu_backward};
 
 static int run_mean(const struct qs_call *call, struct qs_error *err)
 {
@@ -251,7 +253,7 @@ static int run_mean(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_mean = {QS_ELEMENTWISE("Mean", 8, 1, SIZE_MAX, 0), .infer = infer_floats,
-                                 .run = run_mean};
+                                 .run = run_mean, .backward = qs_mean_backward};
 
 static void remainder_floats(const struct qs_plane *plane)
 {
@@ -341,4 +343,4 @@ static int run_pow(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_pow = {QS_ELEMENTWISE("Pow", 12, 2, 2, 0), .infer = infer_pow,
-                                .run = run_pow};
+                                .run = run_pow, .backward = qs_pow_backward};

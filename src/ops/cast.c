@@ -1,6 +1,7 @@
 /* Conversions between element types. Narrow integers wrap; narrow floats keep their precision. */
 #include <string.h>
 
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 #include "ops/types.h"
@@ -75,7 +76,7 @@ static int run_cast(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_cast = {QS_ELEMENTWISE("Cast", 9, 1, 1, 0), .infer = infer_cast,
-                                 .run = run_cast};
+                                 .run = run_cast, .backward = qs_reshape_backward};
 
 static int infer_cast_like(const struct qs_call *call, struct qs_error *err)
 {
@@ -93,4 +94,5 @@ const struct qs_op qs_op_cast_like = {
     .layout = QS_LAYOUT_ANY,
     .infer = infer_cast_like,
     .run = convert,
+    .backward = qs_reshape_backward,
 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -198,34 +199,95 @@ static void multiply(const struct equation *equation, const float *left, const f
                     to + i * sizes[ROWS] * sizes[COLUMNS], (int)sizes[COLUMNS]);
 }
 
+/* Gives the product of the first two tensors in scratch memory, packed as `result` describes the
+ * third. */
+static const float *contract(const struct qs_call *call, const struct equation *equation,
+                             const struct qs_tensor *const *tensors, struct arrangement *result,
+                             struct qs_error *err)
+{
+    struct arrangement views[3];
+    size_t starts[4] = {0};
+    float *packed;
+
+    for (int i = 0; i < 3; i++) {
+        if (arrange(equation, i, tensors[i], &views[i], err) < 0)
+            return NULL;
+        starts[i + 1] = starts[i] + qs_tensor_count(&views[i].packed);
+    }
+    packed = qs_call_scratch(call, starts[3] * sizeof *packed, err);
+    if (!packed)
+        return NULL;
+    for (int i = 0; i < 2; i++)
+        qs_strided_copy(packed + starts[i], views[i].packed_strides, tensors[i]->data,
+                        views[i].strides, &views[i].packed.shape, sizeof *packed);
+    multiply(equation, packed, packed + starts[1], packed + starts[RESULT]);
+    *result = views[RESULT];
+    return packed + starts[RESULT];
+}
+
 static int run_einsum(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_tensor one = {.dtype = QS_FLOAT, .data = (float[]){1}};
     const struct qs_tensor *tensors[] = {
         call->in[0], call->node->input_count > 1 ? call->in[1] : &one, call->out[0]};
-    struct arrangement views[3];
+    struct arrangement result;
     struct equation equation;
-    size_t starts[4] = {0};
-    float *packed;
+    const float *packed;
 
     if (qs_tensor_count(call->out[0]) == 0)
         return 0;
     if (parse(call, &equation, err) < 0)
         return -1;
-    for (int i = 0; i < 3; i++) {
-        if (arrange(&equation, i, tensors[i], &views[i], err) < 0)
-            return -1;
-        starts[i + 1] = starts[i] + qs_tensor_count(&views[i].packed);
-    }
-    packed = qs_call_scratch(call, starts[3] * sizeof *packed, err);
+    packed = contract(call, &equation, tensors, &result, err);
     if (!packed)
         return -1;
-    for (int i = 0; i < 2; i++)
-        qs_strided_copy(packed + starts[i], views[i].packed_strides, tensors[i]->data,
-                        views[i].strides, &views[i].packed.shape, sizeof *packed);
-    multiply(&equation, packed, packed + starts[1], packed + starts[RESULT]);
-    qs_strided_copy(call->out[0]->data, views[RESULT].strides, packed + starts[RESULT],
-                    views[RESULT].packed_strides, &views[RESULT].packed.shape, sizeof *packed);
+    qs_strided_copy(call->out[0]->data, result.strides, packed, result.packed_strides,
+                    &result.packed.shape, sizeof *packed);
+    return 0;
+}
+
+/* Adds a packed gradient to the places that its elements were copied from. */
+static void add_unpacked(float *to, const struct arrangement *view, const float *packed)
+{
+    const struct qs_shape *shape = &view->packed.shape;
+
+    for (size_t i = 0, count = qs_shape_count(shape); i < count; i++) {
+        ptrdiff_t offset = 0;
+        size_t rest = i;
+
+        for (int axis = shape->rank - 1; axis >= 0; rest /= shape->dim[axis--])
+            offset += (ptrdiff_t)(rest % shape->dim[axis]) * view->strides[axis];
+        to[offset] += packed[i];
+    }
+}
+
+/* An operand's gradient is the Einsum of the result's gradient with the other operand. */
+static int reverse_einsum(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    const struct qs_call *call = &reverse->call;
+    const struct qs_tensor one = {.dtype = QS_FLOAT, .data = (float[]){1}};
+    struct equation equation;
+
+    if (parse(call, &equation, err) < 0)
+        return -1;
+    qs_zero_gradients(reverse, 0);
+    for (size_t i = 0; i < call->node->input_count; i++) {
+        const struct qs_tensor *tensors[] = {
+            reverse->from[0], call->node->input_count > 1 ? call->in[1 - i] : &one, reverse->to[i]};
+        struct equation turned = equation;
+        struct arrangement result;
+        const float *packed;
+
+        if (!reverse->to[i] || !qs_tensor_count(reverse->to[i]))
+            continue;
+        turned.terms[0] = equation.terms[RESULT];
+        turned.terms[1] = equation.terms[1 - i];
+        turned.terms[RESULT] = equation.terms[i];
+        packed = contract(call, &turned, tensors, &result, err);
+        if (!packed)
+            return -1;
+        add_unpacked(reverse->to[i]->data, &result, packed);
+    }
     return 0;
 }
 
@@ -237,4 +299,5 @@ const struct qs_op qs_op_einsum = {
     .layout = QS_LAYOUT_ANY,
     .infer = infer_einsum,
     .run = run_einsum,
+    .backward = reverse_einsum,
 };

@@ -1,6 +1,7 @@
 /* Reading and writing at indices that come from data. Each index is checked as it is used. */
 #include <string.h>
 
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -73,6 +74,7 @@ const struct qs_op qs_op_gather = {
     .traits = QS_OP_SELECTS,
     .infer = infer_gather,
     .run = run_gather,
+    .backward = qs_move_backward,
 };
 
 static int check_element_indices(const struct qs_call *call, struct qs_error *err)
@@ -150,6 +152,7 @@ const struct qs_op qs_op_gather_elements = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_gather_elements,
     .run = run_gather_elements,
+    .backward = qs_move_backward,
 };
 
 /* The last axis of the indices holds tuples, each of which names a run of the data. */
@@ -235,6 +238,7 @@ const struct qs_op qs_op_gather_nd = {
     .traits = QS_OP_SELECTS,
     .infer = infer_gather_nd,
     .run = run_gather_nd,
+    .backward = qs_move_backward,
 };
 
 enum reduction {

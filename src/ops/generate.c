@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 #include "ops/types.h"
@@ -200,4 +201,5 @@ const struct qs_op qs_op_trilu = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_trilu,
     .run = run_trilu,
+    .backward = qs_move_backward,
 };

@@ -1,5 +1,6 @@
 /* Comparisons, boolean logic and selection. */
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 
@@ -253,4 +254,4 @@ static int run_where(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_where = {QS_ELEMENTWISE("Where", 9, 3, 3, 0), .infer = infer_where,
-                                  .run = run_where};
+                                  .run = run_where, .backward = qs_move_backward};

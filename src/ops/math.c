@@ -1,4 +1,5 @@
 /* Mathematical functions of one number. */
+#include "ops/backward/backward.h"
 #include "ops/table.h"
 #include "ops/unary.h"
 
@@ -56,7 +57,7 @@ QS_VECTORIZED static int run_neg(const struct qs_call *call, struct qs_error *er
 }
 
 const struct qs_op qs_op_neg = {QS_ELEMENTWISE("Neg", 6, 1, 1, 0), .infer = infer_number,
-                                .run = run_neg};
+                                .run = run_neg, .backward = qs_neg_backward};
 
 QS_VECTORIZED static int run_abs(const struct qs_call *call, struct qs_error *err)
 {
@@ -65,7 +66,7 @@ QS_VECTORIZED static int run_abs(const struct qs_call *call, struct qs_error *er
 }
 
 const struct qs_op qs_op_abs = {QS_ELEMENTWISE("Abs", 6, 1, 1, 0), .infer = infer_number,
-                                .run = run_abs};
+                                .run = run_abs, .backward = qs_abs_backward};
 
 QS_VECTORIZED static int run_sign(const struct qs_call *call, struct qs_error *err)
 {
@@ -81,28 +82,30 @@ QS_VECTORIZED static int run_reciprocal(const struct qs_call *call, struct qs_er
     return qs_map(call, reciprocal, err);
 }
 
-const struct qs_op qs_op_reciprocal = {QS_FLOAT_MAP("Reciprocal", 6, 0, run_reciprocal)};
+const struct qs_op qs_op_reciprocal = {QS_FLOAT_MAP("Reciprocal", 6, 0, run_reciprocal),
+                                       .backward = qs_reciprocal_backward};
 
 QS_VECTORIZED static int run_sqrt(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, sqrtf, err);
 }
 
-const struct qs_op qs_op_sqrt = {QS_FLOAT_MAP("Sqrt", 6, 0, run_sqrt)};
+const struct qs_op qs_op_sqrt = {QS_FLOAT_MAP("Sqrt", 6, 0, run_sqrt),
+                                 .backward = qs_sqrt_backward};
 
 QS_VECTORIZED static int run_exp(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, qs_exp, err);
 }
 
-const struct qs_op qs_op_exp = {QS_FLOAT_MAP("Exp", 6, 0, run_exp)};
+const struct qs_op qs_op_exp = {QS_FLOAT_MAP("Exp", 6, 0, run_exp), .backward = qs_exp_backward};
 
 QS_VECTORIZED static int run_erf(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, qs_erf, err);
 }
 
-const struct qs_op qs_op_erf = {QS_FLOAT_MAP("Erf", 9, 0, run_erf)};
+const struct qs_op qs_op_erf = {QS_FLOAT_MAP("Erf", 9, 0, run_erf), .backward = qs_erf_backward};
 
 QS_VECTORIZED static int run_floor(const struct qs_call *call, struct qs_error *err)
 {
@@ -130,21 +133,21 @@ static int run_log(const struct qs_call *call, struct qs_error *err)
     return qs_map(call, logf, err);
 }
 
-const struct qs_op qs_op_log = {QS_FLOAT_MAP("Log", 6, 0, run_log)};
+const struct qs_op qs_op_log = {QS_FLOAT_MAP("Log", 6, 0, run_log), .backward = qs_log_backward};
 
 static int run_sin(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, sinf, err);
 }
 
-const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin)};
+const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin), .backward = qs_sin_backward};
 
 static int run_cos(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, cosf, err);
 }
 
-const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos)};
+const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos), .backward = qs_cos_backward};
 
 static int run_tan(const struct qs_call *call, struct qs_error *err)
 {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 #include "ops/view.h"
@@ -69,6 +70,7 @@ const struct qs_op qs_op_transpose = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_transpose,
     .run = run_transpose,
+    .backward = qs_move_backward,
 };
 
 static int infer_expand(const struct qs_call *call, struct qs_error *err)
@@ -99,6 +101,7 @@ const struct qs_op qs_op_expand = {
     .traits = QS_OP_SELECTS,
     .infer = infer_expand,
     .run = run_expand,
+    .backward = qs_move_backward,
 };
 
 static int infer_tile(const struct qs_call *call, struct qs_error *err)
@@ -148,6 +151,7 @@ const struct qs_op qs_op_tile = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_tile,
     .run = run_tile,
+    .backward = qs_move_backward,
 };
 
 /* Views a deep tensor and its wide counterpart as [N][C][H][block][W][block]. */
@@ -214,6 +218,7 @@ const struct qs_op qs_op_depth_to_space = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_blocks,
     .run = run_blocks,
+    .backward = qs_move_backward,
 };
 
 const struct qs_op qs_op_space_to_depth = {
@@ -225,4 +230,5 @@ const struct qs_op qs_op_space_to_depth = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_blocks,
     .run = run_blocks,
+    .backward = qs_move_backward,
 };

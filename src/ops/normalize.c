@@ -1,6 +1,7 @@
 /* Normalisation by stored or measured statistics. */
 #include "base/memory.h"
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 
@@ -83,6 +84,7 @@ const struct qs_op qs_op_batch_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_per_channel,
     .run = run_batch_norm,
+    .backward = qs_batch_norm_backward,
 };
 
 /* Adds up each channel of one sample and its squares, in double so that they can be subtracted. */
@@ -171,6 +173,7 @@ const struct qs_op qs_op_instance_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_per_channel,
     .run = run_instance_norm,
+    .backward = qs_instance_norm_backward,
 };
 
 static int infer_group_norm(const struct qs_call *call, struct qs_error *err)
@@ -201,6 +204,7 @@ const struct qs_op qs_op_group_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_group_norm,
     .run = run_group_norm,
+    .backward = qs_group_norm_backward,
 };
 
 static int infer_layer_norm(const struct qs_call *call, struct qs_error *err)
@@ -289,6 +293,7 @@ const struct qs_op qs_op_layer_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_layer_norm,
     .run = run_layer_norm,
+    .backward = qs_layer_norm_backward,
 };
 
 const struct qs_op qs_op_rms_normalization = {
@@ -299,6 +304,7 @@ const struct qs_op qs_op_rms_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_layer_norm,
     .run = run_layer_norm,
+    .backward = qs_rms_norm_backward,
 };
 
 static int infer_lrn(const struct qs_call *call, struct qs_error *err)
@@ -342,4 +348,5 @@ const struct qs_op qs_op_lrn = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_lrn,
     .run = run_lrn,
+    .backward = qs_lrn_backward,
 };

@@ -1,4 +1,5 @@
 /* Pad, whose negative amounts crop. */
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 #include "ops/view.h"
@@ -124,4 +125,5 @@ const struct qs_op qs_op_pad = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_pad,
     .run = run_pad,
+    .backward = qs_move_backward,
 };

@@ -1,6 +1,7 @@
 /* Pooling over a sliding window, with the channels innermost. */
 #include "base/memory.h"
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 #include "ops/window.h"
@@ -128,6 +129,7 @@ const struct qs_op qs_op_max_pool = {
     .traits = QS_OP_SELECTS | QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
     .infer = infer_pool,
     .run = run_max_pool,
+    .backward = qs_max_pool_backward,
 };
 
 static int run_average_pool(const struct qs_call *call, struct qs_error *err)
@@ -146,4 +148,5 @@ const struct qs_op qs_op_average_pool = {
     .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
     .infer = infer_pool,
     .run = run_average_pool,
+    .backward = qs_average_pool_backward,
 };

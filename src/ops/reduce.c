@@ -1,6 +1,7 @@
 /* Reductions over any set of axes, and global pooling. */
 #include "base/memory.h"
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/broadcast.h"
 #include "ops/table.h"
 
@@ -270,25 +271,27 @@ static int run_log_sum(const struct qs_call *call, struct qs_error *err)
     .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 2, .layout = QS_LAYOUT_ANY
 
 const struct qs_op qs_op_reduce_sum = {REDUCTION("ReduceSum", 13), .infer = infer_reduce,
-                                       .run = run_sum};
+                                       .run = run_sum, .backward = qs_reduce_sum_backward};
 const struct qs_op qs_op_reduce_max = {REDUCTION("ReduceMax", 18), .infer = infer_reduce,
-                                       .run = run_max};
+                                       .run = run_max, .backward = qs_reduce_extreme_backward};
 const struct qs_op qs_op_reduce_min = {REDUCTION("ReduceMin", 18), .infer = infer_reduce,
-                                       .run = run_min};
+                                       .run = run_min, .backward = qs_reduce_extreme_backward};
 const struct qs_op qs_op_reduce_prod = {REDUCTION("ReduceProd", 18), .infer = infer_reduce,
                                         .run = run_prod};
 const struct qs_op qs_op_reduce_l1 = {REDUCTION("ReduceL1", 18), .infer = infer_reduce,
-                                      .run = run_l1};
+                                      .run = run_l1, .backward = qs_reduce_l1_backward};
 const struct qs_op qs_op_reduce_l2 = {REDUCTION("ReduceL2", 18), .infer = infer_reduce,
-                                      .run = run_l2};
+                                      .run = run_l2, .backward = qs_reduce_l2_backward};
 const struct qs_op qs_op_reduce_sum_square = {REDUCTION("ReduceSumSquare", 18),
-                                              .infer = infer_reduce, .run = run_sum_square};
+                                              .infer = infer_reduce, .run = run_sum_square,
+                                              .backward = qs_reduce_sum_square_backward};
 const struct qs_op qs_op_reduce_log_sum = {REDUCTION("ReduceLogSum", 18), .infer = infer_reduce,
                                            .run = run_log_sum};
 const struct qs_op qs_op_reduce_mean = {REDUCTION("ReduceMean", 18), .infer = infer_reduce,
-                                        .run = run_mean};
-const struct qs_op qs_op_reduce_log_sum_exp = {
-    REDUCTION("ReduceLogSumExp", 18), .infer = infer_reduce_floats, .run = run_log_sum_exp};
+                                        .run = run_mean, .backward = qs_reduce_mean_backward};
+const struct qs_op qs_op_reduce_log_sum_exp = {REDUCTION("ReduceLogSumExp", 18),
+                                               .infer = infer_reduce_floats, .run = run_log_sum_exp,
+                                               .backward = qs_reduce_log_sum_exp_backward};
 
 const struct qs_op qs_op_global_average_pool = {
     .name = "GlobalAveragePool",
@@ -299,6 +302,7 @@ const struct qs_op qs_op_global_average_pool = {
     .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
     .infer = infer_reduce_floats,
     .run = run_mean,
+    .backward = qs_reduce_mean_backward,
 };
 
 const struct qs_op qs_op_global_max_pool = {
@@ -310,4 +314,5 @@ const struct qs_op qs_op_global_max_pool = {
     .traits = QS_OP_SELECTS | QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
     .infer = infer_reduce_floats,
     .run = run_max,
+    .backward = qs_reduce_extreme_backward,
 };

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -43,6 +44,7 @@ const struct qs_op qs_op_identity = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK | QS_OP_HOMOGENEOUS,
     .infer = infer_identity,
     .run = run_copy,
+    .backward = qs_reshape_backward,
 };
 
 static int infer_reshape(const struct qs_call *call, struct qs_error *err)
@@ -84,6 +86,7 @@ const struct qs_op qs_op_reshape = {
     .traits = QS_OP_SELECTS,
     .infer = infer_reshape,
     .run = run_copy,
+    .backward = qs_reshape_backward,
 };
 
 static int infer_flatten(const struct qs_call *call, struct qs_error *err)
@@ -108,6 +111,7 @@ const struct qs_op qs_op_flatten = {
     .traits = QS_OP_SELECTS,
     .infer = infer_flatten,
     .run = run_copy,
+    .backward = qs_reshape_backward,
 };
 
 static int infer_squeeze(const struct qs_call *call, struct qs_error *err)
@@ -139,6 +143,7 @@ const struct qs_op qs_op_squeeze = {
     .traits = QS_OP_SELECTS,
     .infer = infer_squeeze,
     .run = run_copy,
+    .backward = qs_reshape_backward,
 };
 
 static int infer_unsqueeze(const struct qs_call *call, struct qs_error *err)
@@ -169,6 +174,7 @@ const struct qs_op qs_op_unsqueeze = {
     .traits = QS_OP_SELECTS,
     .infer = infer_unsqueeze,
     .run = run_copy,
+    .backward = qs_reshape_backward,
 };
 
 static int64_t shape_bound(const struct qs_call *call, const char *name, int64_t fallback)

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/cubic.h"
 #include "ops/table.h"
@@ -301,6 +302,56 @@ static int run_resize(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
+static void unmix_axis(const struct qs_tensor *gradient, const float *from, int index,
+                       const struct resize *r, struct tap *taps)
+{
+    const struct axis *axis = &r->axes[index];
+    struct qs_lanes lanes = qs_tensor_lanes(gradient, index);
+    size_t count = tap_count(r, axis);
+
+    for (size_t place = 0; place < axis->to; place++) {
+        find_taps(r, axis, place, taps, count);
+        for (size_t outer = 0; taps[0].place >= 0 && outer < lanes.outer; outer++) {
+            const float *part = from + (outer * axis->to + place) * lanes.inner;
+            float *line = (float *)gradient->data + outer * lanes.length * lanes.inner;
+
+            for (size_t t = 0; t < count; t++)
+                for (size_t i = 0; i < lanes.inner; i++)
+                    line[(size_t)taps[t].place * lanes.inner + i] += taps[t].weight * part[i];
+        }
+    }
+}
+
+static int reverse_resize(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    const struct qs_tensor *stage = reverse->from[0];
+    g_autoptr(qs_tensor) held = NULL;
+    struct resize r;
+
+    if (read_resize(&reverse->call, &r, err) < 0)
+        return -1;
+    for (int i = 0; i < stage->shape.rank; i++) {
+        struct qs_shape shape = stage->shape;
+        struct qs_tensor *next;
+        struct tap *taps;
+
+        if (!changes(&r.axes[i]))
+            continue;
+        shape.dim[i] = r.axes[i].from;
+        taps = qs_call_scratch(&reverse->call, tap_count(&r, &r.axes[i]) * sizeof *taps, err);
+        next = taps ? qs_tensor_new(QS_FLOAT, &shape, err) : NULL;
+        if (!next)
+            return -1;
+        next->channels_last = stage->channels_last;
+        unmix_axis(next, stage->data, i, &r, taps);
+        qs_tensor_free(held);
+        stage = held = next;
+    }
+    qs_sum_scaled(reverse->to[0], stage, 1);
+    qs_zero_gradients(reverse, 1);
+    return 0;
+}
+
 const struct qs_op qs_op_resize = {
     .name = "Resize",
     .since = 13,
@@ -310,4 +361,5 @@ const struct qs_op qs_op_resize = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_resize,
     .run = run_resize,
+    .backward = reverse_resize,
 };

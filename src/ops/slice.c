@@ -1,5 +1,6 @@
 /* Cutting tensors apart and joining them. All keep the layout of what they are given. */
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 #include "ops/view.h"
@@ -79,6 +80,7 @@ const struct qs_op qs_op_slice = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_slice,
     .run = run_slice,
+    .backward = qs_move_backward,
 };
 
 static int infer_split(const struct qs_call *call, struct qs_error *err)
@@ -133,6 +135,7 @@ const struct qs_op qs_op_split = {
     .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
     .infer = infer_split,
     .run = run_split,
+    .backward = qs_move_backward,
 };
 
 static int infer_concat(const struct qs_call *call, struct qs_error *err)
@@ -185,4 +188,5 @@ const struct qs_op qs_op_concat = {
     .traits = QS_OP_JOINS | QS_OP_KEEPS_RANK,
     .infer = infer_concat,
     .run = run_concat,
+    .backward = qs_move_backward,
 };

@@ -1,5 +1,6 @@
 /* Ops that rescale each line of a tensor along one axis, in either layout. */
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -84,6 +85,7 @@ const struct qs_op qs_op_softmax = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_lines,
     .run = run_softmax,
+    .backward = qs_softmax_backward,
 };
 
 QS_VECTORIZED static void log_softmax(const float *from, float *to, size_t count)
@@ -114,6 +116,7 @@ const struct qs_op qs_op_log_softmax = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_lines,
     .run = run_log_softmax,
+    .backward = qs_log_softmax_backward,
 };
 
 static void hardmax(const float *from, float *to, size_t count)
@@ -176,4 +179,5 @@ const struct qs_op qs_op_lp_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_lines,
     .run = run_lp_normalization,
+    .backward = qs_lp_normalization_backward,
 };

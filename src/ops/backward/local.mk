@@ -8,3 +8,5 @@ libquantscope_a_SOURCES += \
 	src/ops/backward/products.c \
 	src/ops/backward/reductions.c \
 	src/ops/backward/unary.c
+
+check_PROGRAMS += tests/ops/test_backward

@@ -1,0 +1,368 @@
+/* Every backward function against finite differences, in both layouts. */
+#include <jansson.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "exec/pass.h"
+#include "exec/tape.h"
+#include "ops/common.h"
+#include "ops/table.h"
+#include "support/support.h"
+
+#define NUDGE 0.004F
+#define PROBES 24 /* elements of each input */
+
+/* Inputs are separated by spaces: "2x3" is random floats, "+2x3" positive ones, "=1,2" a list of
+ * floats that is not differentiated, "#1,2" one of integers, "#1,2:2x1" the same in a shape, "?2x3"
+ * booleans, and "-" is omitted. Attributes are JSON. */
+struct example {
+    const char *op, *inputs, *attrs;
+    size_t outputs;
+};
+
+static const struct example examples[] = {
+    {"Conv", "2x3x6x5 4x3x3x3 4", "{'pads':[1,1,1,1]}", 1},
+    {"Conv", "2x16x9x6 20x16x3x3 20", "{'pads':[1,1,1,1]}", 1},
+    {"Conv", "1x70x7x8 17x70x3x3", "{'pads':[0,2,1,0]}", 1},
+    {"Conv", "2x4x8x7 6x2x3x2 6", "{'strides':[2,3],'group':2,'auto_pad':'SAME_UPPER'}", 1},
+    {"Conv", "2x4x8x7 6x2x3x2", "{'dilations':[2,3],'group':2,'pads':[1,0,2,5]}", 1},
+    {"Conv", "2x5x4x3 7x5x1x1 7", "{}", 1},
+    {"Conv", "2x5x4x4 7x5x1x1", "{'strides':[2,2]}", 1},
+    {"Conv", "1x2x3x3 2x2x1x1", "{'pads':[1,1,1,1]}", 1},
+    {"Conv", "2x18x6x7 18x1x3x3 18", "{'group':18,'pads':[1,1,1,1]}", 1},
+    {"Conv", "2x5x8x7 5x1x5x3 5", "{'group':5,'pads':[2,1,1,1],'strides':[2,2]}", 1},
+    {"Conv", "2x3x5x5 6x1x3x3", "{'group':3}", 1},
+    {"Conv", "2x3x11 4x3x3 4", "{'strides':[2],'pads':[1,1]}", 1},
+    {"ConvTranspose", "2x4x3x4 4x3x3x2 6", "{'strides':[2,2],'group':2,'pads':[1,0,0,1]}", 1},
+    {"ConvTranspose", "1x3x3x3 3x2x2x2", "{'strides':[2,2],'output_padding':[1,1]}", 1},
+    {"ConvTranspose", "1x16x5x5 16x16x3x3", "{'pads':[1,1,1,1]}", 1},
+    {"Gemm", "3x5 4x5 4", "{'transB':1}", 1},
+    {"Gemm", "5x3 5x4 3x1", "{'transA':1,'alpha':0.5,'beta':2.0}", 1},
+    {"MatMul", "2x3x5 5x4 4", "{}", 1},
+    {"MatMul", "2x1x3x5 3x5x4", "{}", 1},
+    {"MatMul", "5 2x5x4", "{}", 1},
+    {"MatMul", "2x3x5 5", "{}", 1},
+    {"Einsum", "2x3x4 2x5x4", "{'equation':'bik,bjk->bij'}", 1},
+    {"Einsum", "3x3x4 1x2", "{'equation':'iij,ik->k'}", 1},
+    {"Einsum", "2x3x4", "{'equation':'...j->j'}", 1},
+    {"Add", "2x3x4x5 2x3x4x5", "{}", 1},
+    {"Add", "2x3x4x5 3x1x1", "{}", 1},
+    {"Sum", "2x3x4 4 3x1", "{}", 1},
+    {"Mean", "2x3x4 4 3x1", "{}", 1},
+    {"Sub", "3x1 2x3x4", "{}", 1},
+    {"Mul", "2x3x4x5 2x3x1x1", "{}", 1},
+    {"Div", "2x3x4 +3x1", "{}", 1},
+    {"Pow", "+2x3x4 4", "{}", 1},
+    {"Pow", "2x3x4 =2", "{}", 1},
+    {"Pow", "2x3x4 #3", "{}", 1},
+    {"PRelu", "2x3x4 3x1", "{}", 1},
+    {"Min", "2x3x4 4 3x1", "{}", 1},
+    {"Max", "2x3x4 2x3x4", "{}", 1},
+    {"Where", "?3x4 2x3x4 4", "{}", 1},
+    {"Clip", "2x3x4 =-0.5 +1", "{}", 1},
+    {"Gelu", "2x3x4", "{'approximate':'tanh'}", 1},
+    {"Celu", "2x3x4", "{'alpha':2.0}", 1},
+    {"Sqrt", "+2x3x4", "{}", 1},
+    {"Log", "+2x3x4", "{}", 1},
+    {"Reciprocal", "+2x3x4", "{}", 1},
+    {"Cast", "2x3x4", "{'to':1}", 1},
+    {"CastLike", "2x3x4 1", "{}", 1},
+    {"Reshape", "2x3x4x5 #2,3,20", "{}", 1},
+    {"Reshape", "2x3x4x5 #6,-1,2", "{}", 1},
+    {"Squeeze", "2x3x1x4 #2", "{}", 1},
+    {"Unsqueeze", "2x3x4 #1", "{}", 1},
+    {"Transpose", "2x3x4x5", "{'perm':[0,3,1,2]}", 1},
+    {"Expand", "2x3x1 #2,2,3,4", "{}", 1},
+    {"Tile", "2x3x4 #1,2,3", "{}", 1},
+    {"DepthToSpace", "2x8x2x3", "{'blocksize':2}", 1},
+    {"SpaceToDepth", "2x3x4x2", "{'blocksize':2}", 1},
+    {"Pad", "2x3x4 #0,1,2,0,1,-1 1", "{}", 1},
+    {"Pad", "2x3x4 #0,1,2,0,1,1", "{'mode':'reflect'}", 1},
+    {"Slice", "2x3x7 #0,6 #2,0 #1,2 #1,-2", "{}", 1},
+    {"Split", "2x5x4 #2,3", "{'axis':1}", 2},
+    {"Concat", "2x3x4 2x1x4 2x2x4", "{'axis':1}", 1},
+    {"Gather", "2x5x3 #4,0,4,-2:2x2", "{'axis':1}", 1},
+    {"GatherElements", "2x3x2 #0,2,1,2:2x1x2", "{'axis':1}", 1},
+    {"GatherND", "2x3x4 #1,2,0,0:2x2", "{}", 1},
+    {"Resize", "2x3x3x4 - =1,1,2,2", "{}", 1},
+    {"Resize", "2x3x3x7 - - #2,3,5,4", "{'mode':'linear'}", 1},
+    {"Resize", "1x2x4x4 - =1,1,1.5,2", "{'mode':'cubic'}", 1},
+    {"MaxPool", "2x3x6x5", "{'kernel_shape':[3,3],'strides':[2,2],'pads':[1,1,1,1]}", 1},
+    {"AveragePool", "2x3x6x5", "{'kernel_shape':[3,2],'strides':[2,1],'pads':[1,1,1,0]}", 1},
+    {"AveragePool", "2x3x6x6",
+     "{'kernel_shape':[3,3],'strides':[2,2],'pads':[1,1,1,1],'count_include_pad':1,'ceil_mode':1}",
+     1},
+    {"ReduceSum", "2x3x4x5 #1,3", "{'keepdims':0}", 1},
+    {"ReduceMean", "2x3x4x5 #2,3", "{'keepdims':0}", 1},
+    {"ReduceMax", "2x3x4x5 #1", "{}", 1},
+    {"ReduceMin", "2x3x4x5 #-1", "{'keepdims':0}", 1},
+    {"ReduceL2", "2x3x4 #2", "{}", 1},
+    {"Softmax", "2x3x4", "{'axis':1}", 1},
+    {"LpNormalization", "2x3x4", "{'p':1}", 1},
+    {"BatchNormalization", "2x3x4x2 3 3 3 +3", "{}", 1},
+    {"InstanceNormalization", "2x3x4x2 3 3", "{}", 1},
+    {"GroupNormalization", "2x4x3x2 4 4", "{'num_groups':2}", 1},
+    {"LayerNormalization", "2x3x8 8 8", "{}", 1},
+    {"LayerNormalization", "2x3x4 3x4", "{'axis':1}", 1},
+    {"RMSNormalization", "2x3x8 8", "{}", 1},
+    {"LRN", "2x6x3x2", "{'size':4,'alpha':0.5}", 1},
+};
+
+static struct qs_shape parse_shape(const char *text)
+{
+    g_auto(GStrv) parts = g_strsplit(text, "x", -1);
+    struct qs_shape shape = {0};
+
+    for (; parts[shape.rank]; shape.rank++)
+        shape.dim[shape.rank] = g_ascii_strtoull(parts[shape.rank], NULL, 10);
+    return shape;
+}
+
+static struct qs_tensor *parse_list(const char *text, enum qs_dtype dtype)
+{
+    g_auto(GStrv) halves = g_strsplit(text, ":", 2);
+    g_auto(GStrv) parts = g_strsplit(halves[0], ",", -1);
+    struct qs_shape shape = halves[1] ? parse_shape(halves[1]) : *SHAPE(g_strv_length(parts));
+    struct qs_tensor *tensor = qs_tensor_new(dtype, &shape, &test_error);
+
+    for (size_t i = 0; parts[i]; i++)
+        qs_tensor_put(tensor, i, g_ascii_strtod(parts[i], NULL));
+    return tensor;
+}
+
+/* Distinct values, further from each other and from the usual kinks than a nudge reaches. */
+static struct qs_tensor *spaced_values(const char *text, size_t input)
+{
+    struct qs_shape shape = parse_shape(text + !g_ascii_isdigit(*text));
+    struct qs_tensor *tensor =
+        qs_tensor_new(*text == '?' ? QS_BOOL : QS_FLOAT, &shape, &test_error);
+    size_t count = qs_tensor_count(tensor);
+
+    for (size_t i = 0; i < count; i++) {
+        double place = (double)((i * 73 + input * 31) % 191);
+        double value = (place - 95) * 0.04 + 0.01 * (double)(input % 3 + 1);
+
+        qs_tensor_put(tensor, i, *text == '?' ? i % 3 : *text == '+' ? fabs(value) + 0.5 : value);
+    }
+    return tensor;
+}
+
+static void set_attrs(struct qs_node *node, const char *text)
+{
+    g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
+    json_auto_t *attrs = json_loads(quoted, 0, NULL);
+    const char *name;
+    json_t *value;
+
+    assert_non_null(attrs);
+    json_object_foreach (attrs, name, value) {
+        int64_t list[QS_MAX_RANK];
+
+        for (size_t i = 0; i < json_array_size(value); i++)
+            list[i] = json_integer_value(json_array_get(value, i));
+        if (json_is_array(value))
+            qs_attr_set_ints(node, name, list, json_array_size(value));
+        else if (json_is_string(value))
+            qs_attr_set_text(node, name, json_string_value(value));
+        else if (json_is_real(value))
+            qs_attr_set_float(node, name, (float)json_real_value(value));
+        else
+            qs_attr_set_int(node, name, json_integer_value(value));
+    }
+}
+
+/* One node, whose inputs are values 0 on and whose outputs follow them. */
+struct trial {
+    const struct example *example;
+    struct qs_graph *graph;
+    struct qs_program *program;
+    struct qs_machine *machine;
+    struct qs_tensor *inputs[8];
+    bool varies[8];
+    size_t input_count;
+    bool channels_last;
+};
+
+static void build(struct trial *t)
+{
+    g_auto(GStrv) words = g_strsplit(t->example->inputs, " ", -1);
+    int values[10];
+
+    t->graph = qs_graph_new("trial");
+    t->input_count = g_strv_length(words);
+    for (size_t i = 0; i < t->input_count + t->example->outputs; i++)
+        values[i] = qs_graph_add_value(t->graph, "value", NULL);
+    for (size_t i = 0; i < t->input_count; i++) {
+        char kind = words[i][0];
+
+        t->varies[i] = kind == '+' || g_ascii_isdigit(kind);
+        if (kind == '-')
+            values[i] = QS_NONE;
+        else if (kind == '#' || kind == '=')
+            t->inputs[i] = parse_list(words[i] + 1, kind == '#' ? QS_INT64 : QS_FLOAT);
+        else
+            t->inputs[i] = spaced_values(words[i], i);
+    }
+    set_attrs(qs_graph_add_node(t->graph, "node", qs_op_find(t->example->op), values,
+                                t->input_count, values + t->input_count, t->example->outputs),
+              t->example->attrs);
+    t->program = qs_program_new(t->graph);
+    t->machine = qs_machine_new(t->program);
+}
+
+/* The sum of the outputs times fixed random numbers, which are also the seeds for a tape. */
+static double loss(const struct trial *t, struct qs_tape *tape)
+{
+    double sum = 0;
+
+    qs_machine_clear(t->machine);
+    for (size_t i = 0; i < t->input_count; i++) {
+        struct qs_tensor like = t->inputs[i] ? *t->inputs[i] : (struct qs_tensor){0};
+
+        like.channels_last = t->channels_last && like.shape.rank >= 3;
+        if (t->inputs[i])
+            qs_tensor_assign(qs_machine_define(t->machine, (int)i, &like, &test_error),
+                             t->inputs[i]);
+    }
+    assert_ok(qs_machine_run(t->machine, 0, 1, NULL, &test_error) == 0);
+    for (int value = (int)t->input_count; value < (int)t->graph->value_count; value++) {
+        g_autoptr(qs_tensor) output =
+            qs_tensor_copy(qs_machine_value(t->machine, value), &test_error);
+        g_autoptr(qs_tensor) seed = test_random(&output->shape, 1, (uint64_t)value);
+
+        for (size_t i = 0; i < qs_tensor_count(output); i++)
+            sum += qs_tensor_get(output, i) * qs_tensor_get(seed, i);
+        if (tape)
+            assert_ok(qs_tape_seed(tape, value, seed, &test_error) == 0);
+    }
+    return sum;
+}
+
+static void check_input(const struct trial *t, size_t input, const struct qs_tensor *gradient)
+{
+    size_t count = qs_tensor_count(gradient);
+    size_t probes = MIN(count, PROBES);
+    /* Products are exact at any distance, and their long sums would drown a small nudge. */
+    float nudge = qs_op_find(t->example->op)->linear ? 1 : NUDGE;
+    uint64_t random = 1;
+    double signal = 0;
+    double noise = 0;
+
+    for (size_t probe = 0; probe < probes; probe++) {
+        size_t i = qs_stratified(probe, probes, count, &random);
+        float *element = (float *)t->inputs[input]->data + i;
+        float original = *element;
+        double slope;
+
+        *element = original + nudge;
+        slope = loss(t, NULL);
+        *element = original - nudge;
+        slope = (slope - loss(t, NULL)) / (2 * nudge);
+        *element = original;
+        signal += slope * slope;
+        noise += pow(slope - qs_tensor_get(gradient, i), 2);
+    }
+    if (!(noise <= 1e-5 * signal + 1e-7))
+        fail_msg("%s %s %s: input %zu is off by %g in %g", t->example->op, t->example->inputs,
+                 t->example->attrs, input, sqrt(noise), sqrt(signal));
+}
+
+static void check_example(const struct example *example, bool channels_last)
+{
+    struct trial t = {.example = example, .channels_last = channels_last};
+    struct qs_tape *tape;
+
+    build(&t);
+    tape = qs_tape_new(t.machine);
+    for (size_t i = 0; i < t.input_count; i++)
+        if (t.varies[i])
+            qs_tape_want(tape, (int)i);
+    loss(&t, tape);
+    assert_ok(qs_tape_backward(tape, &test_error) == 0);
+    for (size_t i = 0; i < t.input_count; i++) {
+        g_autoptr(qs_tensor) gradient =
+            t.varies[i] ? qs_tensor_copy(qs_tape_gradient(tape, (int)i), &test_error) : NULL;
+
+        if (gradient)
+            check_input(&t, i, gradient);
+    }
+    for (size_t i = 0; i < t.input_count; i++)
+        qs_tensor_free(t.inputs[i]);
+    qs_tape_free(tape);
+    qs_machine_free(t.machine);
+    qs_program_free(t.program);
+    qs_graph_free(t.graph);
+}
+
+/* An op with no example of its own is tried on one tensor, so none can be left out. */
+static void gradients_match_finite_differences(void **state)
+{
+    (void)state;
+    for (const struct qs_op *const *op = qs_ops; *op; op++) {
+        struct example plain = {(*op)->name, "2x3x4", "{}", 1};
+
+        for (int layout = 0; (*op)->backward && layout < 2; layout++) {
+            bool found = false;
+
+            for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
+                if (strcmp(examples[i].op, plain.op) == 0) {
+                    check_example(&examples[i], layout);
+                    found = true;
+                }
+            }
+            if (!found || *op == &qs_op_gelu || *op == &qs_op_softmax ||
+                *op == &qs_op_lp_normalization)
+                check_example(&plain, layout);
+        }
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(examples); i++)
+        assert_non_null(qs_op_find(examples[i].op)->backward);
+}
+
+/* y = quantize(x) + x, at a value inside the grid and one beyond each end. */
+static void check_quantizer(bool pass_clipped, const float *expected)
+{
+    g_autoptr(qs_graph) graph = qs_graph_new("quantizer");
+    g_autoptr(qs_tensor) x = qs_tensor_of(QS_FLOAT, 1, 3, (float[]){-3, 0.6F, 9});
+    g_autoptr(qs_tensor) seed = qs_tensor_of(QS_FLOAT, 1, 3, (float[]){1, 10, 100});
+    int input = test_input(graph, "x", &x->shape);
+    int rounded = test_node(graph, "rounded", &qs_op_quantize, &input, 1);
+    int output = test_node(graph, "y", &qs_op_add, LIST(int, rounded, input));
+    struct qs_crew crew = qs_crew_start(graph, &(struct qs_job){.threads = 1});
+    struct qs_tape *tape = qs_tape_new(crew.machines[0]);
+    float by_step = 0;
+
+    qs_quantize_node_set_grid(&graph->nodes[0], &(struct qs_grid){0.5F, 2, 0, 15});
+    if (pass_clipped)
+        qs_quantize_node_pass_clipped(&graph->nodes[0]);
+    qs_tape_want(tape, input);
+    qs_tape_collect(tape, 0, (struct qs_sums){.step = &by_step});
+    assert_ok(qs_machine_put(crew.machines[0], input, x, &test_error) == 0);
+    assert_ok(qs_machine_run(crew.machines[0], 0, 2, NULL, &test_error) == 0);
+    for (int pass = 1; pass <= 2; pass++) {
+        assert_ok(qs_tape_seed(tape, output, seed, &test_error) == 0);
+        assert_ok(qs_tape_backward(tape, &test_error) == 0);
+        assert_memory_equal(qs_tape_gradient(tape, input)->data, expected, 3 * sizeof *expected);
+        assert_float_equal(by_step, (float)pass * (-2 + 10 * (1 - 1.2F) + 100 * 13), 1e-3);
+    }
+    qs_tape_free(tape);
+    qs_crew_stop(&crew);
+}
+
+static void quantizers_pass_gradients_straight_through(void **state)
+{
+    (void)state;
+    check_quantizer(false, (float[]){1, 20, 100});
+    check_quantizer(true, (float[]){2, 20, 200});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(quantizers_pass_gradients_straight_through),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
