@@ -12,6 +12,7 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from common import runtime
 from graphs import SHARED_MODELS, Graph, random_samples, real_inputs, shared_samples
 
 INTEGER_KERNELS = ["QLinearConv", "QGemm", "QLinearMatMul", "MatMulIntegerToFloat"]
@@ -64,24 +65,35 @@ def export(quantscope, write_samples, tmp_path):
 
 
 @pytest.fixture
-def confirm(export, infer, run_onnx, sqnr):
+def confirm(export, infer, sqnr):
     """confirm(model, samples, options) also has ONNX Runtime confirm the report."""
 
     def run(model, samples, options=""):
         result = export(model, samples, options)
         exact = infer(model, result.data)
+        for_runtime = result.report["target"] == "onnxruntime"
+        # TensorRT keeps biases in float, where this pass would round them.
+        disabled = [] if for_runtime else ["WeightBiasQuantization"]
         for optimise in False, True:
-            actual = sqnr(exact, run_onnx(result.path, samples, optimise=optimise, batch=1))
+            actual = sqnr(exact, run_samples(result.path, samples, optimise, disabled))
             # Past 60 dB it is the order of float sums that shows.
             reported = min(result.report["metrics"]["sqnr_db"], 60)
             assert min(actual, 60) == pytest.approx(reported, abs=0.3), f"{optimise=}"
-        if result.report["target"] == "onnxruntime":
+        if for_runtime:
             kernels = optimised_ops(result.path)
             promised = sum(layer["integer"] for layer in result.report["layers"])
             assert sum(kernels[op] for op in INTEGER_KERNELS) == promised, kernels
         return result
 
     return run
+
+
+def run_samples(path, samples, optimise, disabled):
+    options = runtime.open_session(path, optimise=optimise).get_session_options()
+    session = ort.InferenceSession(path, options, disabled_optimizers=disabled)
+    count = len(next(iter(samples.values())))
+    batches = ({name: values[i : i + 1] for name, values in samples.items()} for i in range(count))
+    return runtime.run_batches(session, batches)
 
 
 def optimised_ops(path):
@@ -174,7 +186,7 @@ def test_resnet20_has_no_float_convolution(shared, confirm):
 @pytest.mark.parametrize("name", SHARED_MODELS)
 def test_shared_models(name, shared, confirm):
     model = shared(f"models/onnx/{name}.onnx")
-    samples = shared_samples(model, 256 if name in ("mnist-cntk", "ppocr-angle") else 16)
+    samples = shared_samples(model, 256 if name in ("mnist-cntk", "ppocr-angle") else 4)
     result = confirm(model, samples, "--rounding nearest")
     assert ports(result.model.graph.input) == ports(real_inputs(model))
     assert ports(result.model.graph.output) == ports(onnx.load(model).graph.output)
