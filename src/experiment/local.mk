@@ -4,6 +4,9 @@ pkginclude_HEADERS += \
 	include/quantscope/worker.h
 
 libquantscope_a_SOURCES += \
+	src/experiment/analysis_commands.c \
+	src/experiment/analysis_json.c \
+	src/experiment/analysis_json.h \
 	src/experiment/command.c \
 	src/experiment/data.c \
 	src/experiment/decisions.c \

@@ -148,7 +148,7 @@ size_t qs_layer_argument(const json_t *number);
 
 /* The families of the command table, each ending with a NULL name. */
 extern const struct qs_command qs_work_commands[], qs_edit_commands[], qs_query_commands[],
-    qs_file_commands[], qs_recovery_commands[];
+    qs_analysis_commands[], qs_file_commands[], qs_recovery_commands[];
 
 /* null for 0, and NULL for a failure: what a handler with nothing to say returns. */
 json_t *qs_command_done(int rc);

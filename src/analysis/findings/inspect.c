@@ -1,0 +1,178 @@
+/* A look at every tensor of the float model, not only those that may be quantized. */
+#include <math.h>
+
+#include "analysis/findings/inquiry.h"
+#include "analysis/probe.h"
+#include "base/vector.h"
+
+#define MOST_SAMPLES 256
+#define MASK_BELOW (-5000.0F)
+#define LARGE_ABOVE 500.0F
+#define MIXED_RATIO 30
+
+struct inspection {
+    const struct qs_source *source;
+    struct qs_crew crew;
+    const bool *watched;
+};
+
+struct look {
+    struct qs_sighting *sightings;
+    double weight; /* the batch's share of the samples */
+};
+
+QS_VECTORIZED static void sight(const float *values, size_t count, double weight,
+                                struct qs_sighting *sighting)
+{
+    uint32_t non_finite = 0;
+    uint32_t masked = 0;
+    uint32_t large = 0;
+    uint32_t peak = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = qs_float_bits(fabsf(values[i]));
+        bool finite = bits < qs_float_bits(INFINITY);
+
+        non_finite += !finite;
+        masked += values[i] < MASK_BELOW;
+        large +=
+            (values[i] > LARGE_ABOVE) | ((values[i] < -LARGE_ABOVE) & (values[i] >= MASK_BELOW));
+        peak = MAX(peak, finite ? bits : 0);
+    }
+    sighting->count += (double)count;
+    sighting->non_finite += non_finite;
+    sighting->masked += masked;
+    sighting->large += large;
+    sighting->peak += weight * qs_bits_float(peak);
+}
+
+static int see(void *context, int value, const struct qs_tensor *tensor,
+               struct qs_error *err G_GNUC_UNUSED)
+{
+    const struct look *look = context;
+
+    if (tensor->dtype == QS_FLOAT)
+        sight(tensor->data, qs_tensor_count(tensor), look->weight, &look->sightings[value]);
+    return 0;
+}
+
+static int inspect_batch(void *context, int thread, const struct qs_batch *batch, void *sums,
+                         struct qs_error *err)
+{
+    const struct inspection *inspection = context;
+    struct qs_machine *machine = inspection->crew.machines[thread];
+    struct look look = {sums, (double)batch->count / (double)inspection->source->count};
+
+    if (qs_machine_feed(machine, inspection->source, batch, err) < 0)
+        return -1;
+    return qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count,
+                          &(struct qs_observer){inspection->watched, see, &look}, err);
+}
+
+static int inspect_graph(const struct qs_inquiry *inquiry, const struct qs_graph *graph,
+                         const struct qs_source *source, struct qs_sighting **sightings,
+                         struct qs_error *err)
+{
+    g_autofree bool *all = g_new(bool, graph->value_count);
+    struct inspection inspection = {source, qs_crew_start(graph, inquiry->study->job),
+                                    memset(all, true, graph->value_count)};
+    struct qs_tally tally = {.stage = "inspecting",
+                             .bytes = graph->value_count * sizeof **sightings,
+                             .batch = inspect_batch,
+                             .context = &inspection};
+    int rc;
+
+    tally.totals = *sightings = g_malloc0(tally.bytes);
+    rc = qs_tally_run(&tally, inquiry->q, source, inquiry->study->job, err);
+    qs_crew_stop(&inspection.crew);
+    return rc;
+}
+
+static bool has_joins(const struct qs_graph *graph)
+{
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i].op->traits & QS_OP_JOINS)
+            return true;
+    return false;
+}
+
+int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err)
+{
+    const struct qs_quantizer *q = inquiry->q;
+    g_autofree struct qs_source *source =
+        qs_source_spread(inquiry->study->calibration, q->model, qs_affordable(q, 16, MOST_SAMPLES));
+
+    inquiry->inspected = source->count;
+    if (inspect_graph(inquiry, q->graph, source, &inquiry->sightings, err) < 0)
+        return -1;
+    if (q->balanced && has_joins(q->model))
+        return inspect_graph(inquiry, q->model, source, &inquiry->unbalanced, err);
+    return 0;
+}
+
+/* Data that merely has a wide range also has values in between. */
+bool qs_holds_sentinel(const struct qs_sighting *sighting)
+{
+    return sighting->masked > 0.002 * sighting->count && sighting->masked < sighting->count &&
+           sighting->large == 0;
+}
+
+struct qs_mixture qs_mixture_at(const struct qs_graph *graph, const struct qs_sighting *sightings,
+                                const struct qs_node *node)
+{
+    struct qs_mixture mixture = {NULL, QS_NONE, QS_NONE};
+
+    for (size_t i = 0; (node->op->traits & QS_OP_JOINS) && i < node->input_count; i++) {
+        int value = node->inputs[i];
+
+        if (value == QS_NONE || qs_graph_constant(graph, value) || sightings[value].peak == 0)
+            continue;
+        if (mixture.small == QS_NONE || sightings[value].peak < sightings[mixture.small].peak)
+            mixture.small = value;
+        if (mixture.large == QS_NONE || sightings[value].peak > sightings[mixture.large].peak)
+            mixture.large = value;
+    }
+    if (mixture.small != QS_NONE &&
+        sightings[mixture.large].peak > MIXED_RATIO * sightings[mixture.small].peak)
+        mixture.node = node;
+    return mixture;
+}
+
+struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
+{
+    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_link *links = q->private_state->links;
+
+    while (links[value].producer != QS_NONE) {
+        const struct qs_node *node = &q->graph->nodes[links[value].producer];
+
+        if (!(node->op->traits & (QS_OP_SELECTS | QS_OP_HOMOGENEOUS)) ||
+            (node->op->traits & QS_OP_JOINS))
+            return qs_mixture_at(q->graph, inquiry->sightings, node);
+        value = node->inputs[0];
+    }
+    return (struct qs_mixture){0};
+}
+
+double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *widest)
+{
+    g_autofree double *peaks = g_new(double, statistics->channel_count);
+    g_autofree size_t *order = NULL;
+    size_t alive = 0;
+
+    for (size_t c = 0; c < statistics->channel_count; c++) {
+        peaks[c] = MAX(-statistics->channels[c].min, statistics->channels[c].max);
+        alive += peaks[c] > 0;
+    }
+    order = qs_order_falling(peaks, statistics->channel_count);
+    *widest = order[0];
+    return alive ? peaks[order[0]] / peaks[order[alive / 2]] : 1;
+}
+
+int qs_layer_near(const struct qs_quantizer *q, int node)
+{
+    for (size_t i = 0; i < q->layer_count; i++)
+        if (q->layers[i].node >= node)
+            return (int)i;
+    return (int)q->layer_count - 1;
+}

@@ -1,0 +1,163 @@
+/* What the model's inputs look like, in the calibration data and in the held-out data. */
+#include <math.h>
+
+#include "analysis/preprocessing.h"
+
+#define MOST_SAMPLES 1024
+#define MOST_ELEMENTS ((size_t)1 << 25)
+#define COLOUR_CHANNELS 4
+#define FEWEST_TO_COMPARE 16
+#define DRIFT_RATIO 2.5
+
+struct survey {
+    const struct qs_study *study;
+    const struct qs_source *source;
+    struct qs_crew crew;
+    struct qs_statistics **totals;
+};
+
+int qs_input_channel_axis(const struct qs_study *study, size_t input)
+{
+    const struct qs_shape *shape = &study->quantizer->input_shapes[input];
+    size_t given = study->preprocessing.channels;
+    int last = shape->rank - 1;
+
+    if (last < 1)
+        return QS_NONE;
+    if (given > 1)
+        return shape->dim[1] == given ? 1 : shape->dim[last] == given ? last : QS_NONE;
+    if (shape->dim[1] <= COLOUR_CHANNELS)
+        return 1;
+    if (shape->dim[last] <= COLOUR_CHANNELS)
+        return last;
+    return shape->dim[1] <= QS_MAX_INPUT_CHANNELS &&
+                   study->quantizer->model->inputs[input].dtype == QS_FLOAT
+               ? 1
+               : QS_NONE;
+}
+
+struct qs_spread qs_spread_of(const struct qs_statistics *statistics, int channel)
+{
+    size_t first = channel == QS_NONE ? 0 : (size_t)channel;
+    size_t count = channel == QS_NONE ? statistics->channel_count : 1;
+    double mean = 0;
+    double square = 0;
+
+    for (size_t c = first; c < first + count; c++) {
+        mean += qs_channel_mean(statistics, c) / (double)count;
+        square += qs_channel_mean_square(statistics, c) / (double)count;
+    }
+    return (struct qs_spread){mean, sqrt(MAX(square - mean * mean, 0))};
+}
+
+static int survey_batch(void *context, int thread, const struct qs_batch *batch,
+                        struct qs_error *err)
+{
+    const struct survey *survey = context;
+    const struct qs_graph *model = survey->study->quantizer->model;
+    struct qs_machine *machine = survey->crew.machines[thread];
+
+    if (qs_machine_feed(machine, survey->source, batch, err) < 0)
+        return -1;
+    for (size_t i = 0; i < model->input_count; i++) {
+        struct qs_tensor input = *qs_machine_value(machine, model->inputs[i].value);
+        g_autoptr(qs_tensor) converted = NULL;
+
+        input.shape.dim[0] = batch->count;
+        if (input.dtype != QS_FLOAT) {
+            converted = qs_tensor_new(QS_FLOAT, &input.shape, err);
+            if (!converted)
+                return -1;
+            for (size_t j = 0, count = qs_tensor_count(&input); j < count; j++)
+                ((float *)converted->data)[j] = (float)qs_tensor_get(&input, j);
+        }
+        qs_statistics_add(survey->totals[i], converted ? converted : &input,
+                          qs_input_channel_axis(survey->study, i),
+                          survey->source->numbers + batch->first, batch->count);
+    }
+    return 0;
+}
+
+/* Reading is all the work there is, so one thread does it. */
+static int survey_inputs(const struct qs_study *study, const struct qs_source *whole,
+                         struct qs_statistics **totals, struct qs_error *err)
+{
+    const struct qs_quantizer *q = study->quantizer;
+    g_autofree struct qs_source *source = NULL;
+    struct qs_job job = *study->job;
+    struct survey survey = {.study = study, .totals = totals};
+    struct qs_pass pass = {
+        .batching = q->private_state->batching, .batch = survey_batch, .context = &survey};
+    size_t elements = 1;
+    int rc;
+
+    for (size_t i = 0; i < q->model->input_count; i++) {
+        int axis = qs_input_channel_axis(study, i);
+
+        totals[i] = qs_statistics_new(axis == QS_NONE ? 1 : MAX(q->input_shapes[i].dim[axis], 1));
+        elements += qs_shape_count(&q->input_shapes[i]);
+    }
+    source = qs_source_spread(whole, q->model,
+                              CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
+    pass.source = survey.source = source;
+    job.threads = 1;
+    survey.crew = qs_crew_start(q->model, &job);
+    qs_pass_name(&pass, "checking");
+    rc = qs_pass_run(&pass, &job, err);
+    qs_crew_stop(&survey.crew);
+    return rc;
+}
+
+/* The mean of the samples' peaks is asked too, since one freak can swell a deviation. */
+static char *describe_drift(const char *name, const struct qs_statistics *calibration,
+                            const struct qs_statistics *evaluation)
+{
+    struct qs_spread seen = qs_spread_of(calibration, QS_NONE);
+    struct qs_spread held = qs_spread_of(evaluation, QS_NONE);
+    double peaks = calibration->peak_sum / (double)calibration->samples /
+                   (evaluation->peak_sum / (double)evaluation->samples);
+    bool scaled = fabs(log(seen.std / held.std)) > log(DRIFT_RATIO) && fabs(log(peaks)) > log(2);
+
+    if (MIN(calibration->count, evaluation->count) < FEWEST_TO_COMPARE ||
+        (!scaled && fabs(seen.mean - held.mean) <= 1.25 * MAX(seen.std, held.std)))
+        return NULL;
+    return g_strdup_printf("Input '%s' has mean %.3g and deviation %.3g in the calibration data, "
+                           "but %.3g and %.3g in the held-out data",
+                           name, seen.mean, seen.std, held.mean, held.std);
+}
+
+struct qs_input_check *qs_check_inputs(const struct qs_study *study, struct qs_error *err)
+{
+    const struct qs_graph *model = study->quantizer->model;
+    struct qs_input_check *check = g_new0(struct qs_input_check, 1);
+
+    check->input_count = model->input_count;
+    check->calibration = g_new0(struct qs_statistics *, model->input_count);
+    check->evaluation = g_new0(struct qs_statistics *, model->input_count);
+    if (survey_inputs(study, study->calibration, check->calibration, err) < 0 ||
+        (study->evaluation &&
+         survey_inputs(study, study->evaluation, check->evaluation, err) < 0) ||
+        qs_judge_preprocessing(study, check, err) < 0) {
+        qs_input_check_free(check);
+        return NULL;
+    }
+    for (size_t i = 0; study->evaluation && !check->drift && i < model->input_count; i++)
+        check->drift = describe_drift(model->values[model->inputs[i].value].name,
+                                      check->calibration[i], check->evaluation[i]);
+    return check;
+}
+
+void qs_input_check_free(struct qs_input_check *check)
+{
+    if (!check)
+        return;
+    for (size_t i = 0; i < check->input_count; i++) {
+        g_free(check->calibration[i]);
+        g_free(check->evaluation[i]);
+    }
+    g_free(check->calibration);
+    g_free(check->evaluation);
+    g_free(check->verdict);
+    g_free(check->drift);
+    g_free(check);
+}

@@ -1,0 +1,207 @@
+#include "analysis/ladder.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "analysis/probe.h"
+
+#define SCAN_SAMPLES 96
+#define ANCHOR_CHOICE 2 /* the errors at the fewest bits and at this choice are measured */
+#define NOISE_PER_BIT 3.8
+
+struct qs_plan *qs_ladder_plan(const struct qs_ladder *ladder, const struct qs_plan *base,
+                               const unsigned char *choices)
+{
+    struct qs_plan *plan = qs_plan_copy(base);
+
+    for (size_t i = 0; i < ladder->layer_count; i++) {
+        if (!ladder->open[i])
+            continue;
+        plan->layers[i].value[QS_SKIP] = choices[i] == QS_SKIP_CHOICE;
+        if (choices[i] != QS_SKIP_CHOICE)
+            plan->layers[i].value[QS_WEIGHT_BITS] = QS_FEWEST_BITS + choices[i];
+    }
+    return plan;
+}
+
+static struct qs_plan *uniform_plan(const struct qs_ladder *ladder, const struct qs_plan *base,
+                                    int choice)
+{
+    g_autofree unsigned char *choices = g_malloc(ladder->layer_count);
+
+    return qs_ladder_plan(ladder, base, memset(choices, choice, ladder->layer_count));
+}
+
+static int use_uniform(const struct qs_ladder *ladder, const struct qs_plan *base, int choice,
+                       struct qs_quantizer *trial, struct qs_error *err)
+{
+    g_autofree struct qs_plan *plan = uniform_plan(ladder, base, choice);
+
+    return qs_quantizer_set_plan(trial, plan, err);
+}
+
+static double weight_noise(double fewest, double anchor, int choice)
+{
+    fewest = MAX(fewest, anchor * NOISE_PER_BIT);
+    if (choice >= ANCHOR_CHOICE)
+        return anchor * pow(NOISE_PER_BIT, ANCHOR_CHOICE - choice);
+    return pow(fewest, 1 - (double)choice / ANCHOR_CHOICE) *
+           pow(anchor, (double)choice / ANCHOR_CHOICE);
+}
+
+static int predict_noise(struct qs_ladder *ladder, const struct qs_study *study,
+                         struct qs_quantizer *trial, struct qs_error *err)
+{
+    static const struct qs_variant kinds[] = {{.base = QS_EXACT, .parts = QS_PART_WEIGHTS},
+                                              {.base = QS_EXACT, .parts = QS_PART_ACTIVATIONS}};
+    const struct qs_plan *base = study->quantizer->plan;
+    size_t count = ladder->layer_count;
+    struct qs_study aside = *study;
+    g_autofree struct qs_source *source =
+        qs_source_spread(study->calibration, trial->model,
+                         qs_affordable(trial, qs_scan_passes(trial, 3), SCAN_SAMPLES));
+    g_autofree struct qs_plan *narrowest = uniform_plan(ladder, base, 0);
+    g_auto(qs_scan) anchor = {.kinds = kinds, .kind_count = 2};
+    g_auto(qs_scan) fewest = {.kinds = kinds, .kind_count = 1};
+
+    aside.quantizer = trial;
+    if (use_uniform(ladder, base, ANCHOR_CHOICE, trial, err) < 0 ||
+        qs_quantizer_calibrate(trial, study->calibration, study->job, err) < 0 ||
+        qs_scan_run(&anchor, &aside, trial->plan, source, err) < 0 ||
+        qs_scan_run(&fewest, &aside, narrowest, source, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        double weights = anchor.effects[i].noise;
+
+        for (int choice = 0; choice < (ladder->open[i] ? QS_SKIP_CHOICE : QS_CHOICES); choice++)
+            ladder->costs[i][choice].noise =
+                anchor.effects[count + i].noise +
+                (ladder->open[i] ? weight_noise(fewest.effects[i].noise, weights, choice)
+                                 : weights);
+    }
+    return 0;
+}
+
+/* The wider choice that saves the most noise for each byte, and how much; -1 if there is none. */
+static double best_step(const struct qs_ladder *ladder, size_t layer, unsigned char from,
+                        unsigned char end, struct qs_step *step)
+{
+    const struct qs_cost *costs = ladder->costs[layer];
+    double best = -1;
+
+    for (unsigned char to = from + 1; ladder->open[layer] && to < end; to++) {
+        double bytes = (double)costs[to].bytes - (double)costs[from].bytes;
+        double gain = (costs[from].noise - costs[to].noise) / MAX(bytes, 0.5);
+
+        if (gain > best) {
+            best = gain;
+            *step = (struct qs_step){layer, to};
+        }
+    }
+    return best;
+}
+
+struct qs_cost qs_ladder_cost(const struct qs_ladder *ladder, const unsigned char *choices)
+{
+    struct qs_cost total = {0};
+
+    for (size_t i = 0; i < ladder->layer_count; i++) {
+        total.bytes += ladder->costs[i][choices[i]].bytes;
+        total.noise += ladder->costs[i][choices[i]].noise;
+    }
+    return total;
+}
+
+/* The ladder stops short of skipping the last layer, since that would be no quantized model. */
+static void climb(struct qs_ladder *ladder, size_t quantized)
+{
+    g_autofree unsigned char *choices = g_malloc0(ladder->layer_count);
+
+    for (;;) {
+        struct qs_cost rung = qs_ladder_cost(ladder, choices);
+        struct qs_step chosen = {0};
+        double best = -1;
+
+        g_array_append_val(ladder->rungs, rung);
+        for (size_t i = 0; i < ladder->layer_count; i++) {
+            struct qs_step step = {0};
+            double gain = best_step(ladder, i, choices[i],
+                                    quantized > 1 ? QS_CHOICES : QS_SKIP_CHOICE, &step);
+
+            if (gain > best) {
+                best = gain;
+                chosen = step;
+            }
+        }
+        if (best < 0)
+            return;
+        quantized -= chosen.choice == QS_SKIP_CHOICE;
+        choices[chosen.layer] = chosen.choice;
+        g_array_append_val(ladder->steps, chosen);
+    }
+}
+
+/* What a policy or an option leaves float stays so. Edits may be those of an earlier search. */
+static bool is_open(const struct qs_quantizer *q, size_t layer)
+{
+    const struct qs_settings *settings = &q->plan->layers[layer];
+
+    return q->layers[layer].weight &&
+           (settings->value[QS_SKIP] == 0 || settings->origin[QS_SKIP] == QS_FROM_EDIT);
+}
+
+int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
+                    struct qs_quantizer *trial, struct qs_error *err)
+{
+    const struct qs_quantizer *q = study->quantizer;
+    size_t open_count = 0;
+
+    *ladder = (struct qs_ladder){
+        .layer_count = q->layer_count,
+        .open = g_new(bool, q->layer_count),
+        .costs = g_malloc0_n(q->layer_count, sizeof *ladder->costs),
+        .steps = g_array_new(FALSE, FALSE, sizeof(struct qs_step)),
+        .rungs = g_array_new(FALSE, FALSE, sizeof(struct qs_cost)),
+    };
+    for (size_t i = 0; i < q->layer_count; i++) {
+        ladder->open[i] = is_open(q, i);
+        open_count += ladder->open[i];
+    }
+    if (!open_count)
+        return qs_error_set(err, "there is nothing to search: no layer with weights is quantized");
+    for (int choice = 0; choice < QS_CHOICES; choice++) {
+        if (use_uniform(ladder, q->plan, choice, trial, err) < 0)
+            return -1;
+        for (size_t i = 0; i < q->layer_count; i++)
+            ladder->costs[i][choice].bytes = qs_layer_bytes(trial, i);
+    }
+    if (predict_noise(ladder, study, trial, err) < 0)
+        return -1;
+    climb(ladder, open_count);
+    return 0;
+}
+
+void qs_ladder_clear(struct qs_ladder *ladder)
+{
+    g_clear_pointer(&ladder->open, g_free);
+    g_clear_pointer(&ladder->costs, g_free);
+    g_clear_pointer(&ladder->steps, g_array_unref);
+    g_clear_pointer(&ladder->rungs, g_array_unref);
+}
+
+unsigned char *qs_ladder_choices(const struct qs_ladder *ladder, size_t rung, size_t spare)
+{
+    unsigned char *choices = g_malloc0(ladder->layer_count);
+
+    for (size_t i = 0; i < ladder->steps->len && (i < rung || spare); i++) {
+        const struct qs_step *step = &g_array_index(ladder->steps, struct qs_step, i);
+        const struct qs_cost *costs = ladder->costs[step->layer];
+        size_t bytes = costs[step->choice].bytes - costs[choices[step->layer]].bytes;
+
+        if (i >= rung && (bytes > spare || step->choice == QS_SKIP_CHOICE))
+            continue;
+        spare -= i >= rung ? bytes : 0;
+        choices[step->layer] = step->choice;
+    }
+    return choices;
+}

@@ -1,0 +1,46 @@
+/* The order in which a model's layers are best given more bits.
+ *
+ * The errors that layers cause at the output are taken to add up. From the fewest bits everywhere,
+ * each step widens or skips the one layer that buys the most error for its bytes. So the plan after
+ * any number of steps is a point on the front of size against error. */
+#ifndef QS_ANALYSIS_LADDER_H
+#define QS_ANALYSIS_LADDER_H
+
+#include "analysis/study.h"
+
+/* Choice c is QS_FEWEST_BITS + c bits, and the last is to skip the layer. */
+#define QS_FEWEST_BITS 2
+#define QS_SKIP_CHOICE 7
+#define QS_CHOICES 8
+
+struct qs_cost {
+    size_t bytes;
+    double noise; /* predicted, over signal */
+};
+
+struct qs_step {
+    size_t layer;
+    unsigned char choice;
+};
+
+struct qs_ladder {
+    size_t layer_count;
+    bool *open;                          /* for each layer: the search may decide it */
+    struct qs_cost (*costs)[QS_CHOICES]; /* for each layer */
+    GArray *steps;
+    GArray *rungs; /* the qs_cost of the model after each number of steps, from none */
+};
+
+/* `trial` is left with another plan. */
+int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
+                    struct qs_quantizer *trial, struct qs_error *err);
+void qs_ladder_clear(struct qs_ladder *ladder);
+/* A new array of each layer's choice after `rung` steps, and then those that fit in `spare` bytes.
+ */
+unsigned char *qs_ladder_choices(const struct qs_ladder *ladder, size_t rung, size_t spare);
+struct qs_cost qs_ladder_cost(const struct qs_ladder *ladder, const unsigned char *choices);
+/* A copy of `base` with the choices made. */
+struct qs_plan *qs_ladder_plan(const struct qs_ladder *ladder, const struct qs_plan *base,
+                               const unsigned char *choices);
+
+#endif

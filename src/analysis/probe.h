@@ -1,0 +1,85 @@
+/* Running many partly quantized variants of one model at little more than the cost of their tails.
+ *
+ * There are two graphs with the same nodes and values: one all quantized, and one in which each
+ * quantizer does nothing and the weights are float. A variant takes each node from one or the other
+ * by handing its live values over, so all variants share two sets of packed weights. Each starts
+ * from a copy of a trunk run that has stopped at the first node in which it differs. */
+#ifndef QS_ANALYSIS_PROBE_H
+#define QS_ANALYSIS_PROBE_H
+
+#include "analysis/study.h"
+
+enum qs_side {
+    QS_EXACT,
+    QS_ROUNDED,
+    QS_SIDES,
+};
+
+/* The base side, with the given parts of layers [first, end) taken from the other. */
+struct qs_variant {
+    enum qs_side base;
+    unsigned parts;
+    size_t first, end;
+};
+
+/* A variant's float outputs together, against the float model's. */
+struct qs_outcome {
+    struct qs_error_sums sums;
+    struct qs_votes votes;
+};
+
+struct qs_sample_outcome {
+    struct qs_error_sums sums;
+    double classes[QS_SIDES]; /* the float model's best class and the variant's, from 1; or 0 */
+};
+
+struct qs_probe;
+
+/* The quantizer gives the grids, and `fits` (NULL: its own) the weights. */
+struct qs_probe *qs_probe_new(const struct qs_quantizer *q, const struct qs_fit *const *fits,
+                              const struct qs_job *job, struct qs_error *err);
+void qs_probe_free(struct qs_probe *probe);
+typedef struct qs_probe qs_probe;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_probe, qs_probe_free)
+
+/* Fills an outcome for each variant and, if `samples` is given, one for each sample of the first.
+ */
+int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
+                 const struct qs_variant *variants, size_t count, struct qs_outcome *outcomes,
+                 struct qs_sample_outcome *samples, struct qs_error *err);
+/* Adds up each layer's own output error, when it is given the float model's input to quantize. */
+int qs_probe_alone(struct qs_probe *probe, const struct qs_source *source,
+                   struct qs_error_sums *layers, struct qs_error *err);
+/* A new graph with these parts of every layer quantized. */
+struct qs_graph *qs_probe_graph(const struct qs_probe *probe, unsigned parts);
+
+/* scan.c: what each layer does to the output. */
+
+struct qs_effect {
+    double noise; /* over signal; NaN if it is not known */
+    bool estimated;
+};
+
+struct qs_scan {
+    const struct qs_variant *kinds; /* each is tried on every layer in turn */
+    size_t kind_count;
+    bool wants_alone;
+
+    struct qs_effect *effects;   /* [kind_count][layers] */
+    double everything;           /* the noise over signal with all layers quantized */
+    struct qs_error_sums *alone; /* for each layer, if wanted */
+};
+
+/* About how often a scan runs the model on each sample. */
+double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count);
+/* Scans with the solo fits of a plan. */
+int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct qs_plan *plan,
+                const struct qs_source *source, struct qs_error *err);
+void qs_scan_clear(struct qs_scan *scan);
+typedef struct qs_scan qs_scan;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_scan, qs_scan_clear)
+
+/* A new array of the indices of `values`, the largest first and equal ones in order. */
+size_t *qs_order_falling(const double *values, size_t count);
+
+#endif

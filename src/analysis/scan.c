@@ -1,0 +1,149 @@
+/* The effect of each layer on the output.
+ *
+ * Trying every layer costs the square of the depth. So a very deep model is tried in a fixed number
+ * of groups of neighbours; each group's error is shared out by its layers' own errors, and the
+ * layers that then look worst are tried one by one. */
+#include <math.h>
+
+#include "analysis/probe.h"
+
+#define MOST_ONE_BY_ONE 128
+#define GROUPS 48
+#define SUSPECTS 48
+
+static int compare_falling(gconstpointer a, gconstpointer b, gpointer context)
+{
+    const double *values = context;
+    double left = values[*(const size_t *)a];
+    double right = values[*(const size_t *)b];
+
+    return (left < right) - (left > right);
+}
+
+size_t *qs_order_falling(const double *values, size_t count)
+{
+    GArray *order = g_array_sized_new(FALSE, FALSE, sizeof(size_t), (guint)count + 1);
+
+    for (size_t i = 0; i < count; i++)
+        g_array_append_val(order, i);
+    g_array_sort_with_data(order, compare_falling, (void *)values);
+    return (size_t *)(void *)g_array_free(order, FALSE);
+}
+
+double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count)
+{
+    size_t variants = q->layer_count > MOST_ONE_BY_ONE ? GROUPS + SUSPECTS : q->layer_count;
+
+    return 4 + (double)(variants * kind_count) / 2;
+}
+
+struct scanner {
+    struct qs_scan *scan;
+    struct qs_probe *probe;
+    const struct qs_source *source;
+    size_t layer_count;
+    GArray *variants;
+};
+
+static void add_variant(struct scanner *s, size_t kind, size_t first, size_t end)
+{
+    struct qs_variant variant = {s->scan->kinds[kind].base, s->scan->kinds[kind].parts, first, end};
+
+    g_array_append_val(s->variants, variant);
+}
+
+static void share_out(const struct qs_scan *scan, const struct qs_variant *variant, double noise,
+                      struct qs_effect *effects)
+{
+    double total = 0;
+
+    if (variant->end - variant->first == 1) {
+        effects[variant->first] = (struct qs_effect){noise, false};
+        return;
+    }
+    for (size_t i = variant->first; i < variant->end; i++)
+        total += qs_noise_ratio(&scan->alone[i]);
+    for (size_t i = variant->first; i < variant->end; i++)
+        effects[i] = (struct qs_effect){
+            total > 0 ? noise * qs_noise_ratio(&scan->alone[i]) / total : 0, true};
+}
+
+/* Runs and drops the variants, which have been added kind by kind, `counts` of each. */
+static int run_variants(struct scanner *s, const size_t *counts, struct qs_error *err)
+{
+    struct qs_variant whole = {QS_EXACT, QS_PART_BOTH, 0, s->layer_count};
+    g_autofree struct qs_outcome *outcomes = g_new(struct qs_outcome, s->variants->len + 1);
+    const struct qs_variant *variants;
+    size_t next = 0;
+
+    g_array_append_val(s->variants, whole);
+    variants = (void *)s->variants->data;
+    if (qs_probe_run(s->probe, s->source, variants, s->variants->len, outcomes, NULL, err) < 0)
+        return -1;
+    for (size_t kind = 0; kind < s->scan->kind_count; kind++)
+        for (size_t end = next + counts[kind]; next < end; next++)
+            share_out(s->scan, &variants[next], qs_noise_ratio(&outcomes[next].sums),
+                      s->scan->effects + kind * s->layer_count);
+    s->scan->everything = qs_noise_ratio(&outcomes[next].sums);
+    g_array_set_size(s->variants, 0);
+    return 0;
+}
+
+/* What is left of the error without a group says nothing about its members. */
+static int try_groups(struct scanner *s, size_t groups, struct qs_error *err)
+{
+    g_autofree size_t *counts = g_new0(size_t, s->scan->kind_count);
+
+    for (size_t kind = 0; kind < s->scan->kind_count; kind++) {
+        if (groups == s->layer_count || s->scan->kinds[kind].base == QS_EXACT)
+            counts[kind] = groups;
+        for (size_t i = 0; i < counts[kind]; i++)
+            add_variant(s, kind, i * s->layer_count / groups, (i + 1) * s->layer_count / groups);
+    }
+    return run_variants(s, counts, err);
+}
+
+static int try_suspects(struct scanner *s, struct qs_error *err)
+{
+    g_autofree size_t *counts = g_new(size_t, s->scan->kind_count);
+    g_autofree double *noise = g_new0(double, s->layer_count);
+    g_autofree size_t *order = NULL;
+
+    for (size_t i = 0; i < s->scan->kind_count * s->layer_count; i++)
+        noise[i % s->layer_count] += fmax(s->scan->effects[i].noise, 0);
+    order = qs_order_falling(noise, s->layer_count);
+    for (size_t kind = 0; kind < s->scan->kind_count; kind++)
+        for (counts[kind] = 0; counts[kind] < SUSPECTS; counts[kind]++)
+            add_variant(s, kind, order[counts[kind]], order[counts[kind]] + 1);
+    return run_variants(s, counts, err);
+}
+
+int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct qs_plan *plan,
+                const struct qs_source *source, struct qs_error *err)
+{
+    size_t count = study->quantizer->layer_count;
+    bool grouped = count > MOST_ONE_BY_ONE;
+    g_auto(qs_solo_fits) solo = {0};
+    g_autoptr(qs_probe) probe = NULL;
+    g_autoptr(GArray) variants = g_array_new(FALSE, FALSE, sizeof(struct qs_variant));
+    struct scanner scanner = {scan, NULL, source, count, variants};
+
+    scan->alone = g_new0(struct qs_error_sums, count + 1);
+    scan->effects = g_new(struct qs_effect, scan->kind_count * count + 1);
+    for (size_t i = 0; i < scan->kind_count * count; i++)
+        scan->effects[i] = (struct qs_effect){NAN, true};
+    if (qs_solo_fits_make(&solo, study, plan, err) < 0)
+        return -1;
+    scanner.probe = probe = qs_probe_new(study->quantizer, solo.fits, study->job, err);
+    if (!probe ||
+        ((grouped || scan->wants_alone) && qs_probe_alone(probe, source, scan->alone, err) < 0) ||
+        try_groups(&scanner, grouped ? GROUPS : count, err) < 0)
+        return -1;
+    return grouped ? try_suspects(&scanner, err) : 0;
+}
+
+void qs_scan_clear(struct qs_scan *scan)
+{
+    g_clear_pointer(&scan->effects, g_free);
+    g_clear_pointer(&scan->alone, g_free);
+}

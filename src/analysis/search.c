@@ -1,0 +1,275 @@
+/* Finding the rung of the ladder that meets a goal, with few real fits. Each fit corrects the
+ * ladder's predictions, which then say where to try next. */
+#include <math.h>
+#include <string.h>
+
+#include "analysis/ladder.h"
+
+#define MOST_FITS 8
+#define NEAR_ENOUGH_DB 0.25
+#define HELD_OUT_EVERY 4
+#define TRIAL_SAMPLES 1000
+#define FRONT_POINTS 64
+
+struct searcher {
+    struct qs_study study; /* with samples held out, if it had none */
+    struct qs_quantizer *trial;
+    struct qs_ladder ladder;
+    struct qs_source *fitted_on, *held_out, *few;
+    size_t rung_count;
+    double *measured; /* for each rung, on the few samples; or NaN */
+    struct qs_search *result;
+};
+
+static int hold_out(struct searcher *s, struct qs_error *err)
+{
+    const struct qs_source *all = s->study.calibration;
+    g_autofree size_t *kept = g_new(size_t, all->count);
+    g_autofree size_t *held = g_new(size_t, all->count);
+    size_t kept_count = 0;
+    size_t held_count = 0;
+
+    if (all->count < HELD_OUT_EVERY)
+        return qs_error_set(err,
+                            "a search is checked on samples that the fit did not use: give at "
+                            "least %d, or held-out data with --eval",
+                            HELD_OUT_EVERY);
+    for (size_t i = 0; i < all->count; i++) {
+        /* The place within each run moves on, in case the classes take turns. */
+        if (i % HELD_OUT_EVERY == i / HELD_OUT_EVERY % HELD_OUT_EVERY)
+            held[held_count++] = i;
+        else
+            kept[kept_count++] = i;
+    }
+    s->study.calibration = s->fitted_on = qs_source_select(all, s->trial->model, kept, kept_count);
+    s->study.evaluation = s->held_out = qs_source_select(all, s->trial->model, held, held_count);
+    return 0;
+}
+
+static struct qs_cost rung_at(const struct searcher *s, size_t rung)
+{
+    return g_array_index(s->ladder.rungs, struct qs_cost, rung);
+}
+
+/* A predicted noise as the SQNR to expect, corrected as the fits on either side of it were. */
+static double expect(const struct searcher *s, double noise)
+{
+    double predicted = qs_decibels(1, noise);
+    double below = NAN;
+    double correction = 0;
+
+    for (size_t rung = 0; rung < s->rung_count; rung++) {
+        double at;
+
+        if (isnan(s->measured[rung]))
+            continue;
+        at = qs_decibels(1, rung_at(s, rung).noise);
+        if (at >= predicted) {
+            double share = at > below ? (predicted - below) / (at - below) : 1;
+
+            return predicted + correction + share * (s->measured[rung] - at - correction);
+        }
+        below = at;
+        correction = s->measured[rung] - at;
+    }
+    return predicted + correction;
+}
+
+static int measure(struct searcher *s, const unsigned char *choices, const struct qs_source *source,
+                   double *sqnr_db, struct qs_error *err)
+{
+    g_autofree struct qs_plan *plan = qs_ladder_plan(&s->ladder, s->study.quantizer->plan, choices);
+    struct qs_metrics *metrics;
+
+    if (qs_quantizer_set_plan(s->trial, plan, err) < 0)
+        return -1;
+    s->result->fits += !qs_quantizer_ready(s->trial);
+    if (qs_trial_fit(s->trial, s->study.calibration, s->study.job, err) < 0)
+        return -1;
+    metrics = qs_measure(s->trial, source, s->study.job, err);
+    if (!metrics)
+        return -1;
+    *sqnr_db = metrics->output.sqnr_db;
+    qs_metrics_free(metrics);
+    return 0;
+}
+
+static int try_rung(struct searcher *s, size_t rung, struct qs_error *err)
+{
+    g_autofree unsigned char *choices = qs_ladder_choices(&s->ladder, rung, 0);
+
+    return isnan(s->measured[rung]) ? measure(s, choices, s->few, &s->measured[rung], err) : 0;
+}
+
+static json_t *changes_for(const struct searcher *s, const unsigned char *choices)
+{
+    const struct qs_quantizer *q = s->study.quantizer;
+    json_t *changes = json_object();
+
+    for (size_t i = 0; i < q->layer_count; i++) {
+        bool skip = choices[i] == QS_SKIP_CHOICE;
+        json_t *settings;
+
+        if (!s->ladder.open[i])
+            continue;
+        settings =
+            skip ? json_object() : json_pack("{si}", "weight_bits", QS_FEWEST_BITS + choices[i]);
+        if (skip || qs_layer_setting(q, i, QS_SKIP) != 0)
+            json_object_set_new(settings, "skip", json_boolean(skip));
+        json_object_set_new(changes, q->layers[i].name, settings);
+    }
+    return changes;
+}
+
+/* Makes a rung the result, as all the held-out samples judge it. */
+static int check(struct searcher *s, size_t rung, size_t spare, struct qs_error *err)
+{
+    g_autofree unsigned char *choices = qs_ladder_choices(&s->ladder, rung, spare);
+    struct qs_tradeoff *result = &s->result->result;
+
+    *result = (struct qs_tradeoff){.bytes = qs_ladder_cost(&s->ladder, choices).bytes,
+                                   .sqnr_db = s->measured[rung],
+                                   .measured = true};
+    json_decref(s->result->changes);
+    s->result->changes = changes_for(s, choices);
+    if (!spare && !isnan(result->sqnr_db) && s->few->count == s->study.evaluation->count)
+        return 0;
+    if (measure(s, choices, s->study.evaluation, &result->sqnr_db, err) < 0)
+        return -1;
+    if (isnan(s->measured[rung]))
+        s->measured[rung] = result->sqnr_db;
+    return 0;
+}
+
+/* Sets *rung to the lowest from there that was seen to reach the SQNR, or else to `last`. */
+static int home_in(struct searcher *s, double wanted, size_t *rung, size_t last,
+                   struct qs_error *err)
+{
+    size_t low = *rung;
+    size_t high = last;
+
+    for (int fits = 0; low < high; fits++) {
+        /* If the predictions keep falling short, ask for more and more. */
+        double aim =
+            wanted + NEAR_ENOUGH_DB / 3 * (fits < MOST_FITS / 2 || high < last ? 1 : fits * fits);
+        size_t next = low;
+
+        if (high < last && (fits >= MOST_FITS || s->measured[high] < wanted + NEAR_ENOUGH_DB))
+            break;
+        while (next < high && expect(s, rung_at(s, next).noise) < aim)
+            next++;
+        if (next == high && !isnan(s->measured[high]))
+            next--;
+        if (try_rung(s, next, err) < 0)
+            return -1;
+        if (s->measured[next] >= wanted)
+            high = next;
+        else
+            low = next + 1;
+    }
+    *rung = high;
+    return 0;
+}
+
+static int reach(struct searcher *s, const struct qs_goal *goal, size_t last, struct qs_error *err)
+{
+    double wanted = goal->min_sqnr_db;
+
+    for (size_t rung = 0; rung <= last; rung++) {
+        if (home_in(s, wanted, &rung, last, err) < 0 || check(s, rung, 0, err) < 0)
+            return -1;
+        if (s->result->result.sqnr_db >= goal->min_sqnr_db)
+            break;
+        /* The few samples were kinder than all of them are. */
+        wanted = goal->min_sqnr_db + s->measured[rung] - s->result->result.sqnr_db;
+    }
+    return 0;
+}
+
+static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
+{
+    const struct qs_tradeoff *result = &s->result->result;
+    size_t limit = goal->max_bytes ? goal->max_bytes : SIZE_MAX;
+    size_t last = s->rung_count - 1;
+    size_t spare;
+
+    while (last > 0 && rung_at(s, last).bytes > limit)
+        last--;
+    spare = goal->max_bytes - MIN(rung_at(s, last).bytes, goal->max_bytes);
+    if (!isnan(goal->min_sqnr_db) && reach(s, goal, last, err) < 0)
+        return -1;
+    if ((isnan(goal->min_sqnr_db) || (spare && result->sqnr_db < goal->min_sqnr_db)) &&
+        check(s, last, spare, err) < 0)
+        return -1;
+    s->result->met = result->bytes <= limit && !(result->sqnr_db < goal->min_sqnr_db);
+    return 0;
+}
+
+static void draw_front(const struct searcher *s)
+{
+    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
+    size_t stride = qs_divide_up(s->rung_count, FRONT_POINTS);
+
+    for (size_t rung = 0; rung < s->rung_count; rung++) {
+        struct qs_cost cost = rung_at(s, rung);
+        struct qs_tradeoff point = {cost.bytes, expect(s, cost.noise), !isnan(s->measured[rung]),
+                                    0};
+
+        if (point.measured || rung % stride == 0)
+            g_array_append_val(s->result->front, point);
+    }
+    for (int choice = 0; choice < QS_SKIP_CHOICE; choice++) {
+        struct qs_cost cost =
+            qs_ladder_cost(&s->ladder, memset(choices, choice, s->ladder.layer_count));
+        struct qs_tradeoff point = {cost.bytes, expect(s, cost.noise), false,
+                                    QS_FEWEST_BITS + choice};
+
+        g_array_append_val(s->result->uniform, point);
+    }
+}
+
+static int search(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
+{
+    s->trial = qs_trial_new(s->study.quantizer, s->study.quantizer->plan, err);
+    if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0) ||
+        qs_ladder_build(&s->ladder, &s->study, s->trial, err) < 0)
+        return -1;
+    s->few = qs_study_samples(&s->study, 2, TRIAL_SAMPLES);
+    s->result->samples = s->study.evaluation->count;
+    s->rung_count = s->ladder.rungs->len;
+    s->measured = g_new(double, s->rung_count);
+    for (size_t i = 0; i < s->rung_count; i++)
+        s->measured[i] = NAN;
+    if (pursue(s, goal, err) < 0)
+        return -1;
+    draw_front(s);
+    return 0;
+}
+
+struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs_goal *goal,
+                                   struct qs_error *err)
+{
+    struct searcher s = {.study = *study, .result = g_new0(struct qs_search, 1)};
+
+    s.result->front = g_array_new(FALSE, FALSE, sizeof(struct qs_tradeoff));
+    s.result->uniform = g_array_new(FALSE, FALSE, sizeof(struct qs_tradeoff));
+    if (search(&s, goal, err) < 0)
+        g_clear_pointer(&s.result, qs_search_free);
+    qs_ladder_clear(&s.ladder);
+    qs_quantizer_free(s.trial);
+    g_free(s.measured);
+    g_free(s.few);
+    g_free(s.held_out);
+    g_free(s.fitted_on);
+    return s.result;
+}
+
+void qs_search_free(struct qs_search *search)
+{
+    if (!search)
+        return;
+    json_decref(search->changes);
+    g_array_unref(search->front);
+    g_array_unref(search->uniform);
+    g_free(search);
+}

@@ -1,0 +1,196 @@
+#include "analysis/study.h"
+
+#include <string.h>
+
+#define WORK_BUDGET 4e11 /* in multiplications */
+#define OUTPUT_COST 100  /* of writing one element, in the same unit */
+#define NODE_COST 50000
+#define FEWEST_SAMPLES 8
+#define SOLO_SAMPLES 128
+#define POSITIONS_PER_INPUT 4
+#define BASELINE_SAMPLES 256
+
+size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)
+{
+    const struct qs_batching *batching = &q->private_state->batching;
+    double cost = 1 + NODE_COST * (double)q->graph->node_count / (double)batching->size;
+
+    for (const struct qs_layer *layer = q->layers; layer < q->layers + q->layer_count; layer++)
+        cost += (double)layer->macs + OUTPUT_COST * (double)qs_shape_count(&layer->output_shape) /
+                                          (double)batching->smallest;
+    return (size_t)MIN(MAX(WORK_BUDGET / (cost * passes), FEWEST_SAMPLES), (double)most);
+}
+
+struct qs_source *qs_study_samples(const struct qs_study *study, double passes, size_t most)
+{
+    const struct qs_quantizer *q = study->quantizer;
+
+    return qs_source_spread(study->evaluation ? study->evaluation : study->calibration, q->model,
+                            study->samples ? study->samples : qs_affordable(q, passes, most));
+}
+
+static struct qs_quantizer *quantizer_for(struct qs_graph *graph, const struct qs_quantizer *q,
+                                          const struct qs_plan *plan, struct qs_error *err)
+{
+    g_autoptr(qs_trial) trial = qs_quantizer_new(graph, q->input_shapes, err);
+
+    if (!trial || qs_quantizer_set_plan(trial, plan, err) < 0)
+        return NULL;
+    return g_steal_pointer(&trial);
+}
+
+struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
+                                  struct qs_error *err)
+{
+    return quantizer_for(qs_graph_copy(q->model), q, plan, err);
+}
+
+double qs_rounding_named(const char *name)
+{
+    size_t index = 0;
+
+    while (strcmp(qs_roundings[index].name, name) != 0)
+        index++;
+    return (double)index;
+}
+
+/* Layer numbers of a quantizer on the side mean nothing to whoever watches the real one. */
+static bool report_aside(void *context, const struct qs_progress *progress)
+{
+    const struct qs_job *job = context;
+    struct qs_progress aside = {"trying", progress->fraction, QS_NONE, 0};
+
+    return !job->report || job->report(job->context, &aside);
+}
+
+int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
+                 const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_job aside = *job;
+
+    aside.no_metrics = true;
+    aside.report = report_aside;
+    aside.context = (void *)job;
+    return qs_quantizer_fit(trial, source, &aside, err);
+}
+
+static void add_twin(struct qs_graph *graph, const struct qs_node *node)
+{
+    int output = qs_graph_add_value(graph, node->name, NULL);
+    struct qs_node *twin =
+        qs_graph_add_node(graph, node->name, node->op, node->inputs, node->input_count, &output, 1);
+
+    for (const struct qs_attr *attr = node->attrs; attr < node->attrs + node->attr_count; attr++) {
+        if (attr->tensor)
+            qs_attr_set_tensor(twin, attr->name, qs_tensor_share(attr->tensor));
+        else
+            qs_attr_set_text(twin, attr->name, attr->text);
+    }
+}
+
+/* Each chosen layer gets a twin, just before it, whose output goes nowhere. Only the twins are
+ * quantized, so each is fitted as if it were the only one. */
+static struct qs_quantizer *with_twins(const struct qs_quantizer *q, const struct qs_plan *plan,
+                                       const bool *chosen, struct qs_error *err)
+{
+    struct qs_graph *graph = qs_graph_copy(q->graph);
+    g_autofree int *order = g_new(int, q->graph->node_count + q->layer_count);
+    g_autofree struct qs_plan *both = qs_plan_new(2 * q->layer_count);
+    size_t count = 0;
+
+    *both = (struct qs_plan){.target = plan->target, .seed = plan->seed};
+    for (size_t node = 0; node < q->graph->node_count; node++) {
+        int layer = q->private_state->node_layers[node];
+
+        if (layer != QS_NONE && chosen[layer]) {
+            order[count++] = (int)graph->node_count;
+            add_twin(graph, &q->graph->nodes[node]);
+            both->layers[both->layer_count++] = plan->layers[layer];
+        }
+        order[count++] = (int)node;
+        if (layer != QS_NONE)
+            both->layers[both->layer_count++].value[QS_SKIP] = 1;
+    }
+    for (size_t i = 0; i < both->layer_count; i++) {
+        double *settings = both->layers[i].value;
+
+        settings[QS_ACTIVATION_BITS] = QS_FLOAT_BITS;
+        settings[QS_EQUALIZE] = settings[QS_SMOOTH] = 0;
+        settings[QS_EFFORT] = QS_EFFORT_NORMAL;
+    }
+    qs_graph_keep_nodes(graph, order, count);
+    return quantizer_for(graph, q, both, err);
+}
+
+/* Enough that no layer has fewer positions than inputs, and could learn them by heart. */
+static size_t solo_sample_count(const struct qs_quantizer *q, const bool *chosen)
+{
+    size_t count = qs_affordable(q, 16, SOLO_SAMPLES);
+
+    for (size_t i = 0; i < q->layer_count; i++)
+        if (chosen[i])
+            count = MAX(count, qs_divide_up(POSITIONS_PER_INPUT * qs_rows_width(&q->layers[i].rows),
+                                            qs_layer_positions(q, i)));
+    return count;
+}
+
+size_t qs_layer_positions(const struct qs_quantizer *q, size_t index)
+{
+    const struct qs_layer *layer = &q->layers[index];
+
+    return MAX(qs_shape_count(&layer->output_shape) /
+                   (qs_layer_channels(layer) * q->private_state->batching.smallest),
+               1);
+}
+
+int qs_solo_fits_make(struct qs_solo_fits *solo, const struct qs_study *study,
+                      const struct qs_plan *plan, struct qs_error *err)
+{
+    const struct qs_quantizer *q = study->quantizer;
+    g_autofree bool *chosen = g_new0(bool, q->layer_count + 1);
+    g_autofree struct qs_source *few = NULL;
+    bool any = false;
+
+    *solo = (struct qs_solo_fits){g_new0(const struct qs_fit *, q->layer_count + 1), NULL};
+    for (size_t i = 0; i < q->layer_count; i++) {
+        if (plan == q->plan && q->layers[i].fresh && !qs_layer_needs_moments(q, i))
+            solo->fits[i] = q->layers[i].fit;
+        else
+            chosen[i] = q->layers[i].weight && plan->layers[i].value[QS_SKIP] == 0;
+        any = any || chosen[i];
+    }
+    if (!any)
+        return 0;
+    solo->owner = with_twins(q, plan, chosen, err);
+    few = qs_source_spread(study->calibration, q->model, solo_sample_count(q, chosen));
+    if (!solo->owner || qs_trial_fit(solo->owner, few, study->job, err) < 0)
+        return -1;
+    for (size_t i = 0, twins = 0; i < q->layer_count; i++)
+        if (chosen[i])
+            solo->fits[i] = solo->owner->layers[i + twins++].fit;
+    return 0;
+}
+
+void qs_solo_fits_clear(struct qs_solo_fits *solo)
+{
+    g_clear_pointer(&solo->owner, qs_quantizer_free);
+    g_free((void *)solo->fits);
+    solo->fits = NULL;
+}
+
+struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err)
+{
+    const struct qs_quantizer *q = study->quantizer;
+    g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
+    g_autofree struct qs_source *few =
+        qs_source_spread(study->calibration, q->model, qs_affordable(q, 16, BASELINE_SAMPLES));
+    g_autofree struct qs_source *source = qs_study_samples(study, 16, BASELINE_SAMPLES);
+    g_autoptr(qs_trial) trial = NULL;
+
+    for (size_t i = 0; i < plan->layer_count; i++)
+        plan->layers[i].value[QS_ROUNDING] = qs_rounding_named("nearest");
+    trial = qs_trial_new(q, plan, err);
+    if (!trial || qs_trial_fit(trial, few, study->job, err) < 0)
+        return NULL;
+    return qs_measure(trial, source, study->job, err);
+}

@@ -1,0 +1,42 @@
+/* What the analyses share: how many samples they can afford, and fits made on the side. */
+#ifndef QS_ANALYSIS_STUDY_H
+#define QS_ANALYSIS_STUDY_H
+
+#include "analysis/compare.h"
+#include "quantscope/analysis.h"
+
+typedef struct qs_quantizer qs_trial;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_trial, qs_quantizer_free)
+
+/* How many samples can go through the model `passes` times in some seconds, up to `most`. It
+ * depends on the model alone, so results do not depend on the machine. */
+size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most);
+/* The samples to measure on, held out if there are such. Release with g_free. */
+struct qs_source *qs_study_samples(const struct qs_study *study, double passes, size_t most);
+/* A quantizer of the same model that has done no work yet. */
+struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
+                                  struct qs_error *err);
+int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
+                 const struct qs_job *job, struct qs_error *err);
+/* The output positions of a layer in one sample; at least 1. */
+size_t qs_layer_positions(const struct qs_quantizer *q, size_t layer);
+/* The index of a rounding method. */
+double qs_rounding_named(const char *name);
+
+/* For each layer, a fit on the float model's own inputs, or NULL where the weights stay float.
+ *
+ * A real fit also repairs the error of the layers before it. Taken out of that setting its codes
+ * would bring in the opposite of that error, and be blamed for it. */
+struct qs_solo_fits {
+    const struct qs_fit **fits;
+    struct qs_quantizer *owner; /* of those that had to be made */
+};
+
+/* `plan` is the quantizer's own, or one that differs in the weights' settings. */
+int qs_solo_fits_make(struct qs_solo_fits *solo, const struct qs_study *study,
+                      const struct qs_plan *plan, struct qs_error *err);
+void qs_solo_fits_clear(struct qs_solo_fits *solo);
+typedef struct qs_solo_fits qs_solo_fits;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_solo_fits, qs_solo_fits_clear)
+
+#endif
