@@ -4,8 +4,10 @@ Output is only timestamped while the program runs. A terminal emulator reads it 
 it takes no processor time from the fit.
 """
 
+import itertools
 import os
 import pty
+import re
 import select
 import statistics
 import subprocess
@@ -31,6 +33,7 @@ FRAME_GAP = 0.005  # seconds of silence that end a frame
 WATCH_SECONDS = 10
 KEY_COUNT, KEY_INTERVAL = 60, 0.173
 PATIENCE = 600
+SPINNER = "[\u2800-\u28ff](?= fitting)"
 
 
 @dataclass
@@ -133,8 +136,10 @@ def during_a_fit(bench: Harness, title: str, *arguments: object) -> None:
     delays = key_delays(frames, presses)
     print(f"  key to frame, median of {KEY_COUNT}: {1000 * statistics.median(delays):.1f} ms")
     bench.at_most("key to frame, slowest, ms", 1000 * max(delays), 50)
-    shown = sum(start < when < end for when, _ in frames)
-    bench.at_least("frames a second, with no keys pressed", shown / (end - start), 10)
+    watched = [re.sub(SPINNER, "", "".join(lines)) for when, lines in frames if start < when < end]
+    bench.at_least("frames a second, with no keys pressed", len(watched) / (end - start), 10)
+    news = sum(before != after for before, after in itertools.pairwise(watched))
+    print(f"  of which more than the spinner moved: {news / (end - start):.1f} a second")
     bench.at_most("drawing, % of one core", 100 * drawing / (end - start), 5)
 
 

@@ -9,7 +9,7 @@
 #include "tui/trial.h"
 
 #define NOTE_MICROSECONDS ((gint64)5 * G_USEC_PER_SEC)
-#define TICK_MILLISECONDS 40
+#define TICK_MILLISECONDS 35
 #define MAX_NOTE_BYTES 8192
 
 struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *console,
@@ -290,7 +290,9 @@ void qs_screen_update(struct qs_screen *screen)
 
 int qs_screen_timeout(const struct qs_screen *screen)
 {
-    if (screen->replay_start || screen->trial.threshold > 0 || screen->quitting)
+    bool working = screen->frame->activity && !screen->frame->paused;
+
+    if (working || screen->replay_start || screen->trial.threshold > 0 || screen->quitting)
         return TICK_MILLISECONDS;
     if (screen->note.expires)
         return (int)((screen->note.expires - screen->now) / 1000) + 1;

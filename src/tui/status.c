@@ -10,6 +10,7 @@
 
 #define PROGRESS_WIDTH 40
 #define MOST_CHOICES 60
+#define SPIN_MICROSECONDS 75000
 
 /* Clears the lines that a long text needs, and gives a pen for them. */
 static struct qs_pen spill(struct qs_canvas *canvas, struct qs_rect above, int lines)
@@ -58,11 +59,24 @@ static void draw_prompt(const struct qs_screen *screen, struct qs_pen *pen, stru
     qs_editor_draw(prompt->editor, pen);
 }
 
-static void draw_progress(const struct qs_frame *frame, struct qs_pen pen)
+/* One step of a large layer can take seconds, in which nothing else moves. */
+static void draw_spinner(const struct qs_screen *screen, struct qs_pen *pen)
 {
+    const char *glyphs = screen->canvas->ascii ? "|/-\\" : "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
+    glong turn = screen->now / SPIN_MICROSECONDS % g_utf8_strlen(glyphs, -1);
+    g_autofree char *glyph = g_utf8_substring(glyphs, turn, turn + 1);
+
+    qs_print(pen, QS_ACCENT, "%s ", glyph);
+}
+
+static void draw_progress(const struct qs_screen *screen, struct qs_pen pen)
+{
+    const struct qs_frame *frame = screen->frame;
     const char *stage = frame->progress.stage ? frame->progress.stage : frame->activity;
     int seconds = (int)ceil(fmin(frame->seconds_left, 1e6));
 
+    if (!frame->paused)
+        draw_spinner(screen, &pen);
     qs_print(&pen, frame->paused ? QS_POOR : QS_PLAIN, "%s ", frame->paused ? "paused" : stage);
     if (!frame->progress.stage) {
         qs_write(&pen, QS_FAINT, "…");
@@ -131,7 +145,7 @@ void qs_draw_status(struct qs_screen *screen, struct qs_rect line, struct qs_rec
     else if (note->text->len > 0)
         qs_print(&pen, qs_style_of_severity(note->severity), "%s  ", note->text->str);
     if (busy)
-        draw_progress(screen->frame, pen);
+        draw_progress(screen, pen);
     else if (pen.x == pen.area.x)
         draw_advice(screen, &pen);
 }
