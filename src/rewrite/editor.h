@@ -46,7 +46,7 @@ struct qs_node *qs_edit_node(const struct qs_editor *editor, int node);
 struct qs_usage *qs_edit_usage(const struct qs_editor *editor, int value);
 bool qs_edit_is_live(const struct qs_editor *editor, int node);
 /* Works out the outlines of the node's outputs from those of its inputs. */
-void qs_edit_outline(struct qs_editor *editor, int node);
+void qs_edit_outline(struct qs_editor *editor, int index);
 
 /* These accept QS_NONE, and give QS_NONE or NULL for it, so that calls can be chained. */
 int qs_edit_input(const struct qs_editor *editor, int node, size_t index);
