@@ -24,7 +24,8 @@ static struct summary summarise(const struct qs_frame *frame, bool roomy)
     double agreement = metrics ? metrics->agreement : qs_member(baseline, "agreement");
     double top1 = metrics ? metrics->top1 : qs_member(baseline, "top1");
     bool stale = metrics ? frame->metrics_stale : qs_result_is_stale(frame, "baseline");
-    enum qs_style style = qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);
+    enum qs_style style =
+        metrics && qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);
     GString *rest = g_string_new(NULL);
 
     if (!isnan(agreement))

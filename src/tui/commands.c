@@ -44,8 +44,9 @@ void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
                                                answer_untrain};
     const struct qs_command *known = find_command(command);
     bool trained = qs_result(screen->frame, "train") && !qs_result_is_stale(screen->frame, "train");
+    bool edits = known && ((known->flags & QS_COMMAND_EDITS) || g_str_equal(command, "search"));
 
-    if (trained && known && (known->flags & QS_COMMAND_EDITS))
+    if (trained && edits)
         qs_ask(screen, &untrain, "Edited layers and those after them lose their training.",
                json_pack("{s:s, s:o*}", "command", command, "arguments", arguments));
     else
@@ -196,6 +197,7 @@ static void accept_goal(struct qs_screen *screen, const char *text, json_t *call
         in_decibels ? json_pack("{s:f}", "min_sqnr", number) : json_pack("{s:s}", "max_size", text);
 
     json_object_set_new(json_object_get(call, "arguments"), "goal", goal);
+    screen->refits = true;
     finish_call(screen, call);
 }
 

@@ -18,6 +18,7 @@ struct qs_request {
 struct qs_view_state {
     struct qs_scroll scroll;
     struct qs_request analysis;
+    bool has_result; /* for the view to set, once it has shown one */
 };
 
 /* A threshold that is being moved, and that the frames do not show yet. */

@@ -91,12 +91,12 @@ static void draw_progress(const struct qs_screen *screen, struct qs_pen pen)
 static void write_change(struct qs_pen *pen, const char *before_what, struct qs_outcome before,
                          struct qs_outcome after)
 {
-    double gain = after.sqnr_db - before.sqnr_db;
+    struct qs_figure gain = qs_figure_gain(before.sqnr_db, after.sqnr_db);
 
     qs_print(pen, QS_PLAIN, "%s %s → %s dB", before_what, qs_figure_db(before.sqnr_db).text,
              qs_figure_db(after.sqnr_db).text);
-    if (fmax(before.sqnr_db, after.sqnr_db) < QS_MAX_DB)
-        qs_print(pen, gain < 0 ? QS_POOR : QS_GOOD, " (%+.1f)", gain);
+    if (*gain.text)
+        qs_print(pen, *gain.text == '-' ? QS_POOR : QS_GOOD, " (%s)", gain.text);
     if (!isnan(after.agreement))
         qs_print(pen, QS_PLAIN, ", agreement %s → %s", qs_figure_share(before.agreement).text,
                  qs_figure_share(after.agreement).text);

@@ -22,9 +22,13 @@ static const char results_text[] =
     " 'sensitivity': {'stale': true, 'value': {'sqnr_db': 19, 'layers': ["
     "   {'only_db': 40, 'except_db': 19.1, 'channel_db': [30, 7.5, 28]},"
     "   {'only_db': 20, 'except_db': 29.5}, {'only_db': 30, 'except_db': 19.4}]}},"
-    " 'findings': {'value': [{'kind': 'outlier', 'layer': 2, 'text': 'One value sets the range.',"
+    " 'findings': {'value': [{'kind': 'outlier', 'layer': 2, 'alarm': true, 'text': 'One value "
+    "sets the range.',"
     "   'fix': 'use the mse calibrator'}, {'layer': 99, 'text': 'Too few samples.'}]},"
-    " 'search': {'value': {'met': false, 'bytes': 9000, 'sqnr_db': 24, 'front': ["
+    " 'train': {'value': {'steps': 40, 'start_db': 12, 'best_db': 15.5, 'curve': ["
+    "   {'step': 0, 'cosine_error': 0.03}, {'step': 40, 'loss': 0.2, 'cosine_error': 0.014}]}},"
+    " 'search': {'value': {'text': 'Out of reach.',"
+    "   'met': false, 'bytes': 9000, 'sqnr_db': 24, 'front': ["
     "   {'bytes': 4000, 'sqnr_db': 5}, {'bytes': 9000, 'sqnr_db': 24}],"
     "   'uniform': [{'bits': 6, 'bytes': 8000, 'sqnr_db': 15}]}},"
     " 'compare': {'value': {'sqnr_db': [20, 22.5], 'bytes': [8000, 9000], 'layers': [{'index': 1,"
@@ -221,10 +225,11 @@ static void each_analysis_has_its_view(void **state)
            "417 +2.5 +3 +8", "500 held-out");
     EXPECT(*state, qs_view_where, "conv1 .* 90% .* 20.0 +\\+10.5.*\n.*conv2 .*\n.*conv0",
            "before the last change");
-    EXPECT(*state, qs_view_why, "▸conv1 +One value", "the model +Too few", "f use the mse");
+    EXPECT(*state, qs_view_why, "▸alarm +One value", "note +Too few", "f use the mse");
     EXPECT(*state, qs_view_channels, "largest 12 in channel 3", "worst 7.5 dB in channel 1");
-    EXPECT(*state, qs_view_search, "Goal not met.*24.0 dB at 9.0 kB", "◆│", " 6 ");
+    EXPECT(*state, qs_view_search, "Out of reach", "4.0 kB +9.0 kB", "◆│", " 6 ");
     EXPECT(*state, qs_view_compare, "20.0 → 22.5 dB", "conv0 .*\\+6.0 +50.0% +weight_bits 4→5");
+    EXPECT(*state, qs_view_train, "step 40/40", "from 12.0 dB, best 15.5 dB", "2.0e-01");
     EXPECT(*state, qs_view_settings, "weight_bits +8 +default");
 }
 

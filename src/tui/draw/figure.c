@@ -37,6 +37,13 @@ struct qs_figure qs_figure_db(double decibels)
     return figure_of(decibels, "%.*f", decibels <= -99.95 ? 0 : 1, decibels);
 }
 
+struct qs_figure qs_figure_gain(double before_db, double after_db)
+{
+    double gain = before_db < QS_MAX_DB && after_db < QS_MAX_DB ? after_db - before_db : NAN;
+
+    return figure_of(gain, "%+.1f", fabs(gain) < 0.05 ? 0 : gain);
+}
+
 struct qs_figure qs_figure_share(double share)
 {
     double percent = 100 * share;

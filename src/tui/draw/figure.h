@@ -16,6 +16,8 @@ struct qs_figure qs_figure(double value);
 struct qs_figure qs_figure_error(double value);
 /* "22.1", without the unit; "exact" at QS_MAX_DB. */
 struct qs_figure qs_figure_db(double decibels);
+/* "+1.5" from one SQNR to another; empty if either is exact. */
+struct qs_figure qs_figure_gain(double before_db, double after_db);
 /* "96.5%" for 0.965, with more digits for a small share. */
 struct qs_figure qs_figure_share(double share);
 /* "142 kB" */

@@ -35,14 +35,12 @@ static void draw_layer(struct qs_table *table, const json_t *layer)
     double before = side(layer, "sqnr_db", 0), after = side(layer, "sqnr_db", 1);
     double codes = qs_member(layer, "codes_changed");
     g_autofree char *changes = describe_changes(layer);
-    g_autofree char *gain =
-        before < QS_MAX_DB && after < QS_MAX_DB ? g_strdup_printf("%+.1f", after - before) : NULL;
 
     qs_table_text(table, QS_FAINT, qs_figure(qs_member(layer, "index")).text);
     qs_table_text(table, QS_PLAIN, qs_member_text(layer, "name"));
     qs_table_db(table, before);
     qs_table_db(table, after);
-    qs_table_text(table, style_of_gain(after - before), gain ? gain : "");
+    qs_table_text(table, style_of_gain(after - before), qs_figure_gain(before, after).text);
     qs_table_text(table, codes > 0 ? QS_PLAIN : QS_FAINT, qs_figure_share(codes).text);
     qs_table_text(table, QS_ACCENT, changes);
 }

@@ -195,7 +195,7 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
     write_cause(&pen, "rounding", estimate.rounding, error);
     write_cause(&pen, "clipping", estimate.clipping, error);
     qs_print(&pen, QS_FAINT, "%-12s", "mean shift");
-    qs_print(&pen, QS_PLAIN, "%+.2f steps", estimate.mean_shift / grid.step);
+    qs_print(&pen, QS_PLAIN, "%.2g steps", estimate.mean_shift / grid.step);
     qs_pen_newline(&pen);
     qs_print(&pen, QS_FAINT, "%-12s", "levels used");
     qs_print(&pen, QS_PLAIN, "%zu of %d", estimate.levels_used, grid.highest - grid.lowest + 1);

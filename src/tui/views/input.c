@@ -44,10 +44,17 @@ static void draw_line(struct qs_table *table, const struct line *line)
     qs_table_text(table, non_finite > 0 ? QS_BAD : QS_PLAIN, qs_figure(non_finite).text);
 }
 
+static enum qs_style style_of_verdict(const json_t *result)
+{
+    if (json_is_false(json_object_get(result, "ok")))
+        return QS_BAD;
+    return json_is_true(json_object_get(result, "checked")) ? QS_GOOD : QS_PLAIN;
+}
+
 static void draw(struct qs_screen *screen, struct qs_rect area)
 {
-    static const struct qs_column columns[] = {
-        {"input", 6, .widest = 10},
+    const struct qs_column columns[] = {
+        {"input", 6, .widest = MAX(area.width - 74, 6)},
         {"ch", 3, .right = true},
         {"samples of", .width = 11},
         {"count", 5, .rank = 2, .right = true},
@@ -55,7 +62,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"max", 8, .right = true},
         {"mean", 8, .right = true},
         {"std", 7, .right = true},
-        {"NaN", 3, 6, .rank = 1, .right = true},
+        {"NaN", 4, .rank = 1, .right = true},
         {NULL},
     };
     const json_t *result = qs_result_or_advice(screen, area);
@@ -64,11 +71,13 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     if (!result)
         return;
     g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct line));
-    struct qs_box box = qs_box(screen->canvas, qs_cut_top(&area, 6), "is the input right?");
+    const char *verdict = qs_member_text(result, "verdict");
+    g_auto(GStrv) wrapped = qs_text_wrap(verdict, area.width - 4);
+    struct qs_box box = qs_box(screen->canvas, qs_cut_top(&area, (int)g_strv_length(wrapped) + 2),
+                               "is the input right?");
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(box.inside, 1, 0));
 
-    qs_write_paragraph(&pen, json_is_false(json_object_get(result, "ok")) ? QS_BAD : QS_GOOD,
-                       qs_member_text(result, "verdict"));
+    qs_write_paragraph(&pen, style_of_verdict(result), verdict);
     qs_box_note(&box.bottom, QS_FAINT, "figures are after preprocessing");
     for (size_t i = 0; i < json_array_size(inputs); i++)
         add_lines(lines, json_array_get(inputs, i));

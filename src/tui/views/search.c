@@ -32,7 +32,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     const json_t *front = json_object_get(result, "front");
     const json_t *uniform = json_object_get(result, "uniform");
     bool met = json_is_true(json_object_get(result, "met"));
-    struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&area, 1), 1, 0));
+    struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&area, 2), 1, 0));
     struct qs_box box = qs_box(screen->canvas, area, "output SQNR against size");
     struct qs_plot plot = qs_plot_new(screen->canvas, false);
     struct qs_point chosen = point_of(result);
@@ -51,11 +51,10 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     qs_plot_marker(&plot, chosen, U'◆', met ? QS_GOOD : QS_BAD);
     qs_write(&box.bottom, QS_DATA, " ⠤⠤ best mix of widths ");
     qs_write(&box.bottom, QS_OTHER, " 4 one width for all ");
-    qs_write(&box.bottom, met ? QS_GOOD : QS_BAD, " ◆ chosen ");
-    qs_print(&pen, met ? QS_GOOD : QS_BAD, "%s: %s dB at %s.",
-             met ? "Goal met" : "Goal not met; the nearest is",
-             qs_figure_db(qs_member(result, "sqnr_db")).text, qs_figure_bytes(chosen.x).text);
-    qs_write(&pen, QS_FAINT, " :write_policy(\"FILE.lua\") keeps it.");
+    qs_write(&box.bottom, met ? QS_GOOD : QS_BAD, met ? " ◆ chosen " : " ◆ nearest ");
+    qs_write_paragraph(&pen, met ? QS_GOOD : QS_BAD, qs_member_text(result, "text"));
+    if (met)
+        qs_write(&pen, QS_FAINT, ":write_policy(\"FILE.lua\") keeps the widths as a policy.");
 }
 
 const struct qs_view qs_view_search = {

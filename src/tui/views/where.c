@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tui/result.h"
+#include "tui/selection.h"
 #include "tui/views/panels.h"
 
 static double figure_of(const struct qs_screen *screen, size_t row, const char *key)
@@ -56,20 +57,21 @@ static void draw_row(struct qs_table *table, const struct qs_screen *screen, siz
 {
     const struct qs_row *row = &screen->frame->rows[index];
     double all = qs_member(qs_result(screen->frame, "sensitivity"), "sqnr_db");
-    double share = total_noise > 0 ? noise_of(rank_by_effect(screen, index)) / total_noise : 0;
+    double noise = noise_of(rank_by_effect(screen, index));
     double without = figure_of(screen, index, "except_db");
-    g_autofree char *gain = without < QS_MAX_DB ? g_strdup_printf("%+.1f", without - all)
-                                                : g_strdup(qs_figure_db(without).text);
+    struct qs_figure gain =
+        without < QS_MAX_DB ? qs_figure_gain(all, without) : qs_figure_db(without);
 
     qs_table_layer(table, screen, index);
     qs_table_text(table, QS_PLAIN, row->has_weights ? qs_figure_bits(row->weight_bits).text : "");
     qs_table_text(table, QS_PLAIN, qs_figure_bits(row->activation_bits).text);
     struct qs_pen pen = qs_table_cell(table);
 
-    qs_print(&pen, QS_PLAIN, "%3.0f%% ", 100 * share);
-    qs_bar(&pen, QS_OTHER, share, qs_pen_room(&pen));
+    qs_print(&pen, QS_PLAIN, "%3.0f%% ", noise > 0 ? 100 * noise / total_noise : 0);
+    qs_bar(&pen, QS_OTHER, noise / noise_of(rank_by_effect(screen, screen->order[0])),
+           qs_pen_room(&pen));
     qs_table_db(table, rank_by_effect(screen, index));
-    qs_table_text(table, QS_PLAIN, gain);
+    qs_table_text(table, QS_PLAIN, gain.text);
     qs_table_db(table, figure_of(screen, index, "alone_db"));
     qs_table_db(table, figure_of(screen, index, "accumulated_db"));
     qs_table_text(table, QS_PLAIN, qs_figure_bytes((double)row->bytes).text);
@@ -112,6 +114,19 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         draw_ranking(screen, area);
 }
 
+/* The first ranking is read from its top; later ones leave the cursor on the layer being worked on.
+ */
+static void start_at_the_top(struct qs_screen *screen)
+{
+    struct qs_view_state *state = qs_screen_state(screen);
+
+    if (state->has_result || !qs_result(screen->frame, "sensitivity"))
+        return;
+    state->has_result = true;
+    qs_arrange(screen);
+    qs_select(screen, screen->order[0]);
+}
+
 const struct qs_view qs_view_where = {
     .name = "Where",
     .help = "Where does the error arise? Layers ranked by their effect on the output",
@@ -121,4 +136,5 @@ const struct qs_view qs_view_where = {
     .command = "sensitivity",
     .refreshes = true,
     .rank = rank_by_effect,
+    .settle = start_at_the_top,
 };

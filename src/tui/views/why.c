@@ -42,9 +42,8 @@ static void apply_fix(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 
 static void draw_list(struct qs_screen *screen, const json_t *findings, struct qs_rect area)
 {
-    struct qs_column name = qs_name_column(screen->frame);
     const struct qs_column columns[] = {
-        {"where", 11, .widest = MIN(name.widest, area.width / 4)},
+        {"", .width = 5},
         {"finding", 20, .widest = area.width},
         {NULL},
     };
@@ -53,9 +52,9 @@ static void draw_list(struct qs_screen *screen, const json_t *findings, struct q
 
     while (qs_table_next(&table)) {
         const json_t *finding = json_array_get(findings, table.row);
-        ptrdiff_t row = row_of(screen, finding);
+        bool alarm = json_is_true(json_object_get(finding, "alarm"));
 
-        qs_table_text(&table, QS_POOR, row < 0 ? "the model" : screen->frame->rows[row].name);
+        qs_table_text(&table, alarm ? QS_BAD : QS_FAINT, alarm ? "alarm" : "note");
         qs_table_text(&table, QS_PLAIN, qs_member_text(finding, "text"));
     }
 }
