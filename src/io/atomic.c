@@ -34,8 +34,7 @@ static char *follow_links(const char *path)
     return target;
 }
 
-/* A writer locks its temporary before the first byte, so one that has content and no lock was left
- * by a process that was killed. */
+/* A writer locks its temporary, so one without a lock was left by a process that was killed. */
 static void remove_abandoned(const char *folder)
 {
     g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
@@ -47,20 +46,36 @@ static void remove_abandoned(const char *folder)
 
         g_autofree char *path = g_build_filename(folder, name, NULL);
         int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-        struct stat status;
 
         if (fd < 0)
             continue;
-        if (fstat(fd, &status) == 0 && status.st_size > 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0)
             unlink(path);
         close(fd);
+    }
+}
+
+/* Another writer may take the new file for litter before it is locked; then it is made again. */
+static int create_locked(struct qs_atomic *file, const char *folder, int mode)
+{
+    for (;;) {
+        g_autofree char *name = g_build_filename(folder, PREFIX "XXXXXX" SUFFIX, NULL);
+
+        file->fd = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, mode);
+        if (file->fd < 0)
+            return -1;
+        flock(file->fd, LOCK_EX);
+        if (access(name, F_OK) == 0 || errno != ENOENT) {
+            file->temporary = g_steal_pointer(&name);
+            return 0;
+        }
+        close(file->fd);
     }
 }
 
 static int open_temporary(struct qs_atomic *file, struct qs_error *err)
 {
     g_autofree char *folder = g_path_get_dirname(file->target);
-    g_autofree char *name = g_build_filename(folder, PREFIX "XXXXXX" SUFFIX, NULL);
     struct stat old;
     bool exists = stat(file->target, &old) == 0;
 
@@ -70,12 +85,9 @@ static int open_temporary(struct qs_atomic *file, struct qs_error *err)
     if (exists ? access(file->target, W_OK) < 0 : errno != ENOENT)
         return fail(file->path, err);
     remove_abandoned(folder);
-    file->fd = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, exists ? 0600 : 0666);
-    if (file->fd < 0)
+    if (create_locked(file, folder, exists ? 0600 : 0666) < 0)
         return fail(file->path, err);
-    file->temporary = g_steal_pointer(&name);
-    /* Some file systems have neither locks nor permissions, and can still hold the file. */
-    flock(file->fd, LOCK_EX);
+    /* Some file systems have no permissions, and can still hold the file. */
     if (exists)
         fchmod(file->fd, old.st_mode & 0777);
     return 0;

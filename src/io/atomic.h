@@ -10,7 +10,7 @@
 struct qs_atomic {
     char *path;      /* as it was given */
     char *target;    /* with links followed */
-    char *temporary; /* the sibling to fill, by name or through `fd` */
+    char *temporary; /* the sibling that `fd` fills */
     int fd;
 };
 

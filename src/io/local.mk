@@ -11,6 +11,7 @@ libquantscope_a_SOURCES += \
 	src/io/json.c src/io/json.h \
 	src/io/model.c \
 	src/io/hdf5/confine.c \
+	src/io/hdf5/driver.c src/io/hdf5/driver.h \
 	src/io/hdf5/format.c src/io/hdf5/format.h \
 	src/io/hdf5/graph_load.c \
 	src/io/hdf5/graph_store.c \

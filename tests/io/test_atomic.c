@@ -63,6 +63,29 @@ static void a_killed_writer_loses_nothing(G_GNUC_UNUSED void **state)
     assert_int_equal(test_count_files(), 2);
 }
 
+static void kills_during_saves_leave_a_whole_model(G_GNUC_UNUSED void **state)
+{
+    g_autoptr(qs_graph) model = test_small_model();
+
+    assert_ok(qs_model_write(model, "model.h5", &test_error) == 0);
+    for (gulong kills = 0; kills < 200; kills++) {
+        g_autoptr(qs_graph) reopened = NULL;
+        pid_t child = fork();
+
+        assert_true(child >= 0);
+        while (child == 0)
+            if (qs_model_write(model, "model.h5", &test_error) < 0)
+                _exit(1);
+        g_usleep(kills * 40);
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+        reopened = qs_model_read("model.h5", &test_error);
+        assert_ok(reopened != NULL);
+    }
+    assert_ok(qs_model_write(model, "model.h5", &test_error) == 0);
+    assert_int_equal(test_count_files(), 1);
+}
+
 /* The library must also stay usable, so that the work can be saved elsewhere. */
 static void a_full_disk_keeps_the_old_model(G_GNUC_UNUSED void **state)
 {
@@ -95,6 +118,7 @@ int main(void)
         test_in_folder(follows_links_and_keeps_permissions),
         test_in_folder(refuses_what_cannot_be_a_file),
         test_in_folder(a_killed_writer_loses_nothing),
+        test_in_folder(kills_during_saves_leave_a_whole_model),
         test_in_folder(a_full_disk_keeps_the_old_model),
     };
 

@@ -16,7 +16,7 @@ void qs_h5_unlock(void)
 
 void qs_h5_prepare(void)
 {
-    /* The library's exit handler crashes on a file that could not be closed, as on a full disk. */
+    /* The library's exit handler would close files under a thread that is still writing. */
     H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 }

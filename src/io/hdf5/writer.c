@@ -1,10 +1,9 @@
 #include "io/hdf5/writer.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "io/atomic.h"
+#include "io/hdf5/driver.h"
 #include "io/hdf5/library.h"
 #include "io/hdf5/reader.h"
 
@@ -18,6 +17,7 @@ struct growing {
 
 struct qs_h5_writer {
     struct qs_atomic *atomic;
+    struct qs_h5_target target;
     hid_t file, links;
     GHashTable *growing; /* by path */
     json_t *checksums;
@@ -31,16 +31,16 @@ static bool begin(struct qs_h5_writer *writer)
         return false;
     qs_h5_lock();
     qs_h5_prepare();
-    errno = 0;
+
     return true;
 }
 
 /* Passes a result of the library through, and keeps the first failure. */
 static hid_t checked(struct qs_h5_writer *writer, hid_t result)
 {
-    int code = errno;
+    int code = writer->target.failure;
 
-    if (result < 0 && !writer->failed) {
+    if ((result < 0 || code) && !writer->failed) {
         writer->failed = true;
         qs_error_set(&writer->err, "cannot write %s: %s", writer->atomic->path,
                      code ? g_strerror(code) : qs_h5_cause().text);
@@ -58,8 +58,8 @@ static void create_file(struct qs_h5_writer *writer)
     H5Pset_obj_track_times(creation, false);
     /* The 1.8 format is the first with checksums on its metadata. */
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
-    H5Pset_file_locking(access, false, true);
-    H5Pset_fclose_degree(access, H5F_CLOSE_SEMI);
+    writer->target.fd = writer->atomic->fd;
+    checked(writer, qs_h5_use_target(access, &writer->target));
     writer->links = H5Pcreate(H5P_LINK_CREATE);
     H5Pset_create_intermediate_group(writer->links, 1);
     H5Pset_char_encoding(writer->links, H5T_CSET_UTF8);
