@@ -120,6 +120,30 @@ static bool has_weight_on_left(const struct qs_editor *editor, int node)
            qs_edit_usage(editor, qs_edit_input(editor, node, 1))->producer < node;
 }
 
+/* True for a MatMul by one matrix with leading axes of length 1, which add none to the result. */
+static bool has_padded_matrix(const struct qs_editor *editor, int node)
+{
+    const struct qs_tensor *weight = qs_edit_constant(editor, node, 1);
+
+    return qs_edit_node(editor, node)->op == &qs_op_matmul && weight && weight->shape.rank > 2 &&
+           qs_shape_product(&weight->shape, 0, weight->shape.rank - 2) == 1 &&
+           qs_edit_usage(editor, qs_edit_input(editor, node, 0))->outline.rank >=
+               weight->shape.rank;
+}
+
+static int drop_leading_axes(struct qs_editor *editor, int node)
+{
+    struct qs_tensor *matrix = qs_tensor_copy(qs_edit_constant(editor, node, 1), editor->err);
+    const size_t *last;
+
+    if (!matrix)
+        return -1;
+    last = matrix->shape.dim + matrix->shape.rank - 2;
+    matrix->shape = (struct qs_shape){2, {last[0], last[1]}};
+    qs_edit_set_constant(editor, node, 1, "weight", matrix);
+    return 1;
+}
+
 int qs_normalize_layer(struct qs_editor *editor, int node)
 {
     struct qs_node *layer = qs_edit_node(editor, node);
@@ -129,6 +153,8 @@ int qs_normalize_layer(struct qs_editor *editor, int node)
 
     if (has_weight_on_left(editor, node))
         return turn_round(editor, node);
+    if (has_padded_matrix(editor, node))
+        return drop_leading_axes(editor, node);
     if (!qs_edit_rows(editor, node, &rows))
         return 0;
     if (qs_attr_int(layer, "transA", 0)) {

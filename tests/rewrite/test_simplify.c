@@ -191,7 +191,7 @@ static void test_every_form_of_gemm(void **state)
 static void test_matmul_gets_a_bias_and_its_weight_on_the_right(void **state)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("matmul");
-    int x = NODE(matmul, test_input(graph, "x", SHAPE(2, 3, 5)), weights(graph, SHAPE(5, 3)));
+    int x = NODE(matmul, test_input(graph, "x", SHAPE(2, 3, 5)), weights(graph, SHAPE(1, 5, 3)));
 
     (void)state;
     x = batch_norm(graph, NODE(add, weights(graph, SHAPE(3)), x),
@@ -270,7 +270,7 @@ static int random_step(struct qs_graph *graph, uint64_t choice, int x, int y)
     case 0:
         return NODE(conv, x, weights(graph, SHAPE(3, 3, 1, 1)));
     case 1:
-        return detail % 2 ? NODE(matmul, x, weights(graph, SHAPE(3, 3)))
+        return detail % 2 ? NODE(matmul, x, weights(graph, SHAPE(1, 3, 3)))
                           : NODE(matmul, weights(graph, SHAPE(3, 3)), x);
     case 2:
         return batch_norm(graph, x, 3);
