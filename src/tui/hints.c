@@ -78,7 +78,7 @@ void qs_draw_hints(struct qs_screen *screen, struct qs_rect line)
     qs_cut_right(&line, 2);
     struct qs_pen pen = qs_pen_at(screen->canvas, line);
 
-    if (frame->activity || frame->paused) {
+    if (qs_screen_busy(screen)) {
         write_hint(&pen, alone(' '), frame->paused ? "go on" : "pause");
         write_hint_for(&pen, QS_CONTROL('c'));
     } else if (!frame->ready && frame->samples > 0) {

@@ -31,13 +31,13 @@ static void show_help(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 
 static void toggle_pause(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    if (screen->frame->activity || screen->frame->paused || screen->fit.ticket)
+    if (qs_screen_busy(screen))
         qs_worker_pause(screen->worker, !screen->frame->paused);
 }
 
 static void interrupt(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    if (screen->frame->activity || screen->fit.ticket || screen->errand)
+    if (qs_screen_busy(screen) || screen->errand)
         qs_screen_cancel(screen);
     else
         qs_screen_quit(screen);
@@ -52,7 +52,7 @@ static void go_back(struct qs_screen *screen, G_GNUC_UNUSED int direction)
         *screen->query = '\0';
     } else if (screen->view != qs_views[0]) {
         qs_screen_show(screen, qs_views[0]);
-    } else if (screen->frame->activity) {
+    } else if (qs_screen_busy(screen)) {
         qs_screen_cancel(screen);
     }
 }

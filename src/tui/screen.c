@@ -62,6 +62,12 @@ struct qs_view_state *qs_screen_state(struct qs_screen *screen)
     return &screen->states[index];
 }
 
+bool qs_screen_busy(struct qs_screen *screen)
+{
+    return screen->frame->activity || screen->frame->paused || screen->fit.ticket ||
+           qs_screen_state(screen)->analysis.ticket;
+}
+
 void qs_screen_show(struct qs_screen *screen, const struct qs_view *view)
 {
     screen->view = view;

@@ -95,6 +95,8 @@ void qs_screen_draw(struct qs_screen *screen, int width, int height);
 void qs_screen_handle(struct qs_screen *screen, struct qs_event event);
 
 struct qs_view_state *qs_screen_state(struct qs_screen *screen);
+/* True from the moment that work is asked for, before any frame shows it. */
+bool qs_screen_busy(struct qs_screen *screen);
 void qs_screen_show(struct qs_screen *screen, const struct qs_view *view);
 void qs_screen_say(struct qs_screen *screen, enum qs_severity severity, const char *format, ...)
     G_GNUC_PRINTF(3, 4);

@@ -72,7 +72,7 @@ static void draw_spinner(const struct qs_screen *screen, struct qs_pen *pen)
 static void draw_progress(const struct qs_screen *screen, struct qs_pen pen)
 {
     const struct qs_frame *frame = screen->frame;
-    const char *stage = frame->progress.stage ? frame->progress.stage : frame->activity;
+    const char *stage = frame->progress.stage ? frame->progress.stage : "working";
     int seconds = (int)ceil(fmin(frame->seconds_left, 1e6));
 
     if (!frame->paused)
@@ -130,7 +130,7 @@ void qs_draw_status(struct qs_screen *screen, struct qs_rect line, struct qs_rec
 {
     const struct qs_note *note = &screen->note;
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(line, 1, 0));
-    bool busy = screen->frame->activity || screen->frame->paused;
+    bool busy = qs_screen_busy(screen);
 
     if (screen->prompt) {
         draw_prompt(screen, &pen, above);

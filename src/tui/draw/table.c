@@ -131,3 +131,14 @@ void qs_table_text(struct qs_table *table, enum qs_style style, const char *text
         pen.x += MAX(qs_pen_room(&pen) - qs_text_width(text), 0);
     qs_write_name(&pen, style, text, pen.area.width);
 }
+
+void qs_table_sentence(struct qs_table *table, enum qs_style style, const char *text)
+{
+    struct qs_pen pen = qs_table_cell(table);
+
+    qs_write(&pen, style, text);
+    if (qs_text_width(text) > pen.area.width && pen.area.width > 0) {
+        pen.x = pen.area.x + pen.area.width - 1;
+        qs_write(&pen, style, "…");
+    }
+}

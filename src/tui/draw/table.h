@@ -48,5 +48,7 @@ bool qs_table_next(struct qs_table *table);
 /* A pen for the next cell of the row; it has no room if the column is left out. */
 struct qs_pen qs_table_cell(struct qs_table *table);
 void qs_table_text(struct qs_table *table, enum qs_style style, const char *text);
+/* Cut at the end, where qs_table_text leaves out the middle. */
+void qs_table_sentence(struct qs_table *table, enum qs_style style, const char *text);
 
 #endif

@@ -42,7 +42,7 @@ static void draw_layer(struct qs_table *table, const json_t *layer)
     qs_table_db(table, after);
     qs_table_text(table, style_of_gain(after - before), qs_figure_gain(before, after).text);
     qs_table_text(table, codes > 0 ? QS_PLAIN : QS_FAINT, qs_figure_share(codes).text);
-    qs_table_text(table, QS_ACCENT, changes);
+    qs_table_sentence(table, QS_ACCENT, changes);
 }
 
 static void draw_totals(const struct qs_screen *screen, const json_t *result, struct qs_rect area)

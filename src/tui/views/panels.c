@@ -39,7 +39,8 @@ const json_t *qs_result_or_advice(const struct qs_screen *screen, struct qs_rect
     g_autofree char *press = g_strdup_printf("Press %c to start.", qs_command_key(view->command));
     const char *advice = press;
 
-    if (frame->activity && (view->refreshes || g_str_equal(frame->activity, view->command)))
+    if (view->refreshes ? frame->activity || screen->fit.ticket
+                        : g_strcmp0(frame->activity, view->command) == 0)
         advice = "Working on it…";
     else if (view->refreshes && frame->samples == 0)
         advice = "This needs samples: open the model with its data.";

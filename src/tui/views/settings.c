@@ -67,7 +67,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"setting", .width = 15},
         {"value", .width = 10},
         {"set by", .width = 9},
-        {"", 40, area.width, .rank = 1},
+        {"", 20, area.width, .rank = 1},
         {NULL},
     };
     struct qs_scroll *scroll = &qs_screen_state(screen)->scroll;
@@ -88,9 +88,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         qs_table_text(&table, origin == QS_FROM_DEFAULT ? QS_PLAIN : QS_ACCENT, value);
         qs_table_text(&table, origin == QS_FROM_DEFAULT ? QS_FAINT : QS_PLAIN,
                       qs_origin_names[origin]);
-        struct qs_pen help = qs_table_cell(&table);
-
-        qs_write(&help, QS_FAINT, qs_setting_table[table.row].help);
+        qs_table_sentence(&table, QS_FAINT, qs_setting_table[table.row].help);
     }
     qs_write(&pen, QS_DATA, qs_setting_table[scroll->cursor].help);
     qs_box_note(&box.bottom, QS_FAINT, "%s · %s weights · %s MACs · %s", row->op,

@@ -55,7 +55,7 @@ static void draw_list(struct qs_screen *screen, const json_t *findings, struct q
         bool alarm = json_is_true(json_object_get(finding, "alarm"));
 
         qs_table_text(&table, alarm ? QS_BAD : QS_FAINT, alarm ? "alarm" : "note");
-        qs_table_text(&table, QS_PLAIN, qs_member_text(finding, "text"));
+        qs_table_sentence(&table, QS_PLAIN, qs_member_text(finding, "text"));
     }
 }
 
