@@ -8,7 +8,8 @@
 
 #define SMALLEST_WIDTH 40
 #define SMALLEST_HEIGHT 10
-#define ROOMY_WIDTH 100
+#define NARROW_WIDTH 64
+#define ROOMY_WIDTH 104
 
 /* The right of the title line; each figure is empty if it is not known. */
 struct summary {
@@ -16,8 +17,9 @@ struct summary {
     enum qs_style style;
 };
 
-static struct summary summarise(const struct qs_frame *frame, bool roomy)
+static struct summary summarise(const struct qs_frame *frame, int width)
 {
+    bool roomy = width >= ROOMY_WIDTH;
     const json_t *baseline = qs_result(frame, "baseline");
     const struct qs_metrics *metrics = frame->metrics;
     double sqnr = metrics ? metrics->output.sqnr_db : qs_member(baseline, "sqnr_db");
@@ -32,7 +34,7 @@ static struct summary summarise(const struct qs_frame *frame, bool roomy)
         g_string_append_printf(rest, "  agree %s", qs_figure_share(agreement).text);
     if (!isnan(top1) && roomy)
         g_string_append_printf(rest, "  top-1 %s", qs_figure_share(top1).text);
-    if (frame->bytes > 0)
+    if (frame->bytes > 0 && width >= NARROW_WIDTH)
         g_string_append_printf(rest, "  %s (%.1f×%s)", qs_figure_bytes((double)frame->bytes).text,
                                (double)frame->float_bytes / (double)frame->bytes,
                                roomy ? " smaller" : "");
@@ -54,7 +56,7 @@ static void write_detail(struct qs_pen *pen, const char *text)
 static void draw_title(const struct qs_screen *screen, struct qs_rect line)
 {
     const struct qs_frame *frame = screen->frame;
-    struct summary summary = summarise(frame, line.width >= ROOMY_WIDTH);
+    struct summary summary = summarise(frame, line.width);
     int width = qs_text_width(summary.sqnr) + qs_text_width(summary.rest);
     struct qs_pen right =
         qs_pen_at(screen->canvas, qs_cut_right(&line, MIN(width, line.width - 12)));
@@ -84,10 +86,12 @@ static void draw_tabs(const struct qs_screen *screen, struct qs_rect line)
 
     for (size_t i = 0; qs_views[i] && g_ascii_isdigit(qs_views[i]->key); i++)
         needed += qs_text_width(qs_views[i]->name) + 3;
-    for (size_t i = 0; qs_views[i] && g_ascii_isdigit(qs_views[i]->key); i++) {
+    for (size_t i = 0; qs_views[i]; i++) {
         const struct qs_view *view = qs_views[i];
         struct qs_rect tab = {pen.x, pen.y, 0, 1};
 
+        if (!g_ascii_isdigit(view->key) && qs_pen_room(&pen) < qs_text_width(view->name) + 4)
+            break;
         qs_print(&pen, QS_ACCENT, " %c", view->key);
         if (needed <= line.width || view == screen->view)
             qs_print(&pen, QS_FAINT, "%c%s", roomy ? ' ' : ':', view->name);

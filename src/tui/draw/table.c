@@ -35,7 +35,7 @@ static void choose_widths(struct qs_table *table, int room)
     room += GAP;
     for (int rank = 0; rank < QS_MAX_COLUMNS; rank++) {
         for (size_t i = 0; columns[i].title; i++) {
-            if (columns[i].rank == rank && (rank == 0 || columns[i].width + GAP <= room)) {
+            if (columns[i].rank == rank && columns[i].width > 0 && columns[i].width + GAP <= room) {
                 table->widths[i] = columns[i].width;
                 room -= columns[i].width + GAP;
             }

@@ -7,6 +7,7 @@
 #define FULL_BAR_DB 40.0
 #define CHANNEL_ALLOWANCE_DB 9.0 /* the worst of many channels is always well below their sum */
 #define SMALLEST_PANELS 10       /* rows */
+#define ENOUGH_PANELS 18
 #define LARGEST_PANELS 36
 
 enum sort_key {
@@ -194,7 +195,7 @@ static void draw_panels(struct qs_screen *screen, struct qs_rect area)
 static void draw(struct qs_screen *screen, struct qs_rect area)
 {
     int spare = area.height - 1 - (int)MIN(screen->frame->row_count, (size_t)area.height);
-    int panels = MIN(MAX(area.height * 11 / 20, spare), LARGEST_PANELS);
+    int panels = MIN(MAX(MIN(area.height * 11 / 20, ENOUGH_PANELS), spare), LARGEST_PANELS);
 
     if (qs_draw_if_no_layers(screen, area))
         return;
