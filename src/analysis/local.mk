@@ -26,3 +26,9 @@ libquantscope_a_SOURCES += \
 	src/analysis/study.c \
 	src/analysis/study.h \
 	src/analysis/witness.c
+
+check_PROGRAMS += \
+	tests/analysis/test_commands \
+	tests/analysis/test_findings \
+	tests/analysis/test_sensitivity
+EXTRA_DIST += tests/analysis/trials.h

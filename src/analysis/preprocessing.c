@@ -5,13 +5,15 @@
 #include "analysis/preprocessing.h"
 
 /* A mismatch is the mean over the channels of the squared residuals. Other pictures than those of
- * the training give up to about 0.3; a scale that is wrong by a factor of two gives 0.5. */
+ * the training give up to about 0.4; a scale that is wrong by a factor of two adds 0.5. */
 #define SUSPECT_MISMATCH 0.35
+#define PLAUSIBLE_MISMATCH 0.5
 #define GROSS_MISMATCH 1.0
 #define CONVINCING_RATIO 3
 #define CONVINCING_TOP1_GAIN 0.25
 #define SOLVER_ROUNDS 5
 #define SOLVER_DAMPING 0.003
+#define LOPSIDED_RATIO 5
 #define COLOUR_CHANNELS 4
 
 /* The commonest first. They are for values from 0 to 255. */
@@ -197,12 +199,11 @@ static int improve(struct solver *s, struct qs_error *err)
 }
 
 /* Starts from standardised samples, brought to the batch norm's overall scale. */
-static int start_solver(struct solver *s, const struct qs_statistics *input, struct qs_error *err)
+static int start_solver(struct solver *s, const struct qs_statistics *input, bool each,
+                        struct qs_error *err)
 {
     const struct qs_witness *w = s->witness;
     g_autofree double *residuals = g_new(double, 2 * w->channels);
-    bool each = w->input_channels <= COLOUR_CHANNELS || w->input_channels == w->channels ||
-                w->study->preprocessing.channels > 1;
     double excess = 0;
     size_t speaking = 0;
 
@@ -224,18 +225,46 @@ static int start_solver(struct solver *s, const struct qs_statistics *input, str
     return 0;
 }
 
-static int solve(struct qs_witness *w, const struct qs_statistics *input, struct candidate *solved,
-                 struct qs_error *err)
+static int solve_for(struct qs_witness *w, const struct qs_statistics *input, bool each,
+                     struct candidate *solved, struct qs_error *err)
 {
     struct solver solver = {.witness = w};
 
-    if (start_solver(&solver, input, err) < 0)
+    if (start_solver(&solver, input, each, err) < 0)
         return -1;
     for (int round = 0; round < SOLVER_ROUNDS; round++)
         if (improve(&solver, err) < 0)
             return -1;
     solved->preprocessing = solution_of(&solver);
     return weigh(w, solved, err);
+}
+
+static bool is_lopsided(const struct qs_preprocessing *p)
+{
+    for (size_t c = 1; c < p->channels; c++)
+        if (fabs(log(p->std[c] / p->std[c - 1])) > log(LOPSIDED_RATIO))
+            return true;
+    return false;
+}
+
+/* Channels that are nearly alike, as in grey pictures, can stand in for each other. A solution for
+ * each is then arbitrary, and one for all of them is sought instead. */
+static int solve(struct qs_witness *w, const struct qs_statistics *input, struct candidate *solved,
+                 struct qs_error *err)
+{
+    bool each = w->input_channels <= COLOUR_CHANNELS || w->input_channels == w->channels ||
+                w->study->preprocessing.channels > 1;
+    struct candidate common;
+
+    if (solve_for(w, input, each, solved, err) < 0)
+        return -1;
+    if (w->direct || !is_lopsided(&solved->preprocessing))
+        return 0;
+    if (solve_for(w, input, false, &common, err) < 0)
+        return -1;
+    if (common.mismatch < SUSPECT_MISMATCH)
+        *solved = common;
+    return 0;
 }
 
 static void accuse(struct qs_input_check *check, const struct candidate *remedy,
@@ -257,7 +286,7 @@ static int ask_batch_norm(struct qs_witness *w, const struct candidate *present,
 
     if (present->mismatch > SUSPECT_MISMATCH && try_conventions(w, input, &best, err) < 0)
         return -1;
-    if (present->mismatch > GROSS_MISMATCH && best.mismatch > SUSPECT_MISMATCH) {
+    if (present->mismatch > GROSS_MISMATCH && best.mismatch > PLAUSIBLE_MISMATCH) {
         struct candidate solved;
 
         if (solve(w, input, &solved, err) < 0)

@@ -21,7 +21,8 @@ struct qs_witness {
 
     /* What the batch norm expects of a value; `value` is QS_NONE if the labels must speak. */
     int value, value_axis, layer;
-    size_t end; /* of the nodes that lead to it */
+    bool direct; /* no layer comes before it */
+    size_t end;  /* of the nodes that lead to it */
     const struct qs_tensor *mean, *variance;
     size_t channels;
 

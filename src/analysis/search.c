@@ -9,6 +9,7 @@
 #define NEAR_ENOUGH_DB 0.25
 #define HELD_OUT_EVERY 4
 #define TRIAL_SAMPLES 1000
+#define TRIM_PARTS 8
 #define FRONT_POINTS 64
 
 struct searcher {
@@ -121,23 +122,26 @@ static json_t *changes_for(const struct searcher *s, const unsigned char *choice
     return changes;
 }
 
+static void take(struct searcher *s, const unsigned char *choices, double sqnr_db)
+{
+    s->result->result = (struct qs_tradeoff){
+        .bytes = qs_ladder_cost(&s->ladder, choices).bytes, .sqnr_db = sqnr_db, .measured = true};
+    json_decref(s->result->changes);
+    s->result->changes = changes_for(s, choices);
+}
+
 /* Makes a rung the result, as all the held-out samples judge it. */
 static int check(struct searcher *s, size_t rung, size_t spare, struct qs_error *err)
 {
     g_autofree unsigned char *choices = qs_ladder_choices(&s->ladder, rung, spare);
-    struct qs_tradeoff *result = &s->result->result;
+    double sqnr_db = s->measured[rung];
+    bool known = !spare && !isnan(sqnr_db) && s->few->count == s->study.evaluation->count;
 
-    *result = (struct qs_tradeoff){.bytes = qs_ladder_cost(&s->ladder, choices).bytes,
-                                   .sqnr_db = s->measured[rung],
-                                   .measured = true};
-    json_decref(s->result->changes);
-    s->result->changes = changes_for(s, choices);
-    if (!spare && !isnan(result->sqnr_db) && s->few->count == s->study.evaluation->count)
-        return 0;
-    if (measure(s, choices, s->study.evaluation, &result->sqnr_db, err) < 0)
+    if (!known && measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
         return -1;
     if (isnan(s->measured[rung]))
-        s->measured[rung] = result->sqnr_db;
+        s->measured[rung] = sqnr_db;
+    take(s, choices, sqnr_db);
     return 0;
 }
 
@@ -171,6 +175,30 @@ static int home_in(struct searcher *s, double wanted, size_t *rung, size_t last,
     return 0;
 }
 
+/* If the last step was much more than was needed, smaller ones from higher up may do instead. */
+static int trim(struct searcher *s, double wanted, size_t rung, struct qs_error *err)
+{
+    struct qs_search *found = s->result;
+    size_t step = rung_at(s, rung).bytes - rung_at(s, rung - 1).bytes;
+    double kindness = s->measured[rung] - found->result.sqnr_db;
+
+    for (size_t part = 1; part < TRIM_PARTS; part++) {
+        g_autofree unsigned char *choices =
+            qs_ladder_choices(&s->ladder, rung - 1, step * part / TRIM_PARTS);
+        struct qs_cost cost = qs_ladder_cost(&s->ladder, choices);
+        double sqnr_db;
+
+        if (expect(s, cost.noise) - kindness < wanted + NEAR_ENOUGH_DB / 3)
+            continue;
+        if (measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
+            return -1;
+        if (sqnr_db >= wanted)
+            take(s, choices, sqnr_db);
+        break;
+    }
+    return 0;
+}
+
 static int reach(struct searcher *s, const struct qs_goal *goal, size_t last, struct qs_error *err)
 {
     double wanted = goal->min_sqnr_db;
@@ -179,7 +207,9 @@ static int reach(struct searcher *s, const struct qs_goal *goal, size_t last, st
         if (home_in(s, wanted, &rung, last, err) < 0 || check(s, rung, 0, err) < 0)
             return -1;
         if (s->result->result.sqnr_db >= goal->min_sqnr_db)
-            break;
+            return rung > 0 && s->result->result.sqnr_db > goal->min_sqnr_db + NEAR_ENOUGH_DB
+                       ? trim(s, goal->min_sqnr_db, rung, err)
+                       : 0;
         /* The few samples were kinder than all of them are. */
         wanted = goal->min_sqnr_db + s->measured[rung] - s->result->result.sqnr_db;
     }

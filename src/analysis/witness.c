@@ -176,6 +176,7 @@ static void find_batch_norm(struct qs_witness *w)
             w->value = node->inputs[0];
             w->value_axis = 1;
             w->end = i;
+            w->direct = true;
             w->channels = w->mean ? qs_tensor_count(w->mean) : 0;
         } else if (is_layer && q->layers[layer].weight) {
             w->mean = recorded(node, "expected_mean");

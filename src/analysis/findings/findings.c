@@ -8,12 +8,15 @@
 
 #define SCAN_SAMPLES 96
 #define MOST_ACCUSED 8
-/* A part of a layer raises an alarm if it alone makes the output poor, or if it alone takes it
- * below good, makes a large share of all error, and makes many times that of the median part. */
+/* A part of a layer is named if it makes many times the error of the median part, and either makes
+ * the output poor by itself or has a large share of the error. It raises an alarm if it alone takes
+ * the output below good. */
+#define MANY_TIMES 10
 #define POOR_DB 12
 #define GOOD_DB 30
+#define HARMLESS_DB 45
 #define LARGE_SHARE 0.25
-#define MANY_TIMES 10
+#define LARGE_SHARE_WHEN_GOOD 0.4
 #define POOR_OVERALL_DB 15
 #define FAIR_OVERALL_DB 25
 
@@ -134,18 +137,32 @@ struct ranking {
     double total;
 };
 
+/* Of the parts after a rank: all of them, or only the weights or activations, like that one. */
+static double median_below(const struct ranking *r, size_t rank, bool alike)
+{
+    g_autofree double *noise = g_new(double, r->noisy);
+    size_t count = 0;
+
+    for (size_t i = rank + 1; i < r->noisy; i++)
+        if (!alike || r->order[i] / r->layer_count == r->order[rank] / r->layer_count)
+            noise[count++] = r->noise[r->order[i]];
+    return count ? noise[count / 2] : 0;
+}
+
 static bool is_culprit(const struct ranking *r, size_t rank)
 {
     double noise = r->noise[r->order[rank]];
-    size_t below = r->noisy - rank - 1;
-    double median = below ? r->noise[r->order[rank + 1 + below / 2]] : 0;
+    double only_db = qs_decibels(1, noise);
     double remaining = 0;
 
     for (size_t i = rank; i < r->noisy; i++)
         remaining += r->noise[r->order[i]];
-    return noise > MANY_TIMES * median &&
-           (qs_decibels(1, noise) < POOR_DB ||
-            (qs_decibels(1, noise) < GOOD_DB && noise > LARGE_SHARE * remaining));
+    if (only_db > HARMLESS_DB ||
+        noise < MANY_TIMES * MAX(median_below(r, rank, true), median_below(r, rank, false)))
+        return false;
+    if (only_db > GOOD_DB)
+        return rank == 0 && noise > LARGE_SHARE_WHEN_GOOD * remaining;
+    return only_db < POOR_DB || noise > LARGE_SHARE * remaining;
 }
 
 /* Both parts of a layer can suffer from one cause, which is then said once. */
@@ -203,8 +220,8 @@ static void offer_broad_fix(const struct qs_inquiry *inquiry, const struct ranki
         qs_change(inquiry, finding, layer, weights ? QS_WEIGHT_BITS : QS_ACTIVATION_BITS,
                   bits < 8 ? json_integer(MIN(bits + 2, 8)) : json_string("float"));
     }
-    qs_offer(finding, "widen the %zu layers that make three quarters of the error",
-             json_object_size(finding->changes));
+    qs_offer(finding, "widen what makes three quarters of the error, in %zu layer%s",
+             json_object_size(finding->changes), qs_plural(json_object_size(finding->changes)));
 }
 
 static void note_spread(const struct qs_inquiry *inquiry, const struct ranking *r, double sqnr_db)
@@ -248,7 +265,7 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
 
         if (finding) {
             /* The layers after it may have made up for it. */
-            finding->alarm = sqnr_db < GOOD_DB + 3;
+            finding->alarm = qs_decibels(1, noise[order[rank]]) < GOOD_DB && sqnr_db < GOOD_DB + 3;
             merge_repeat(inquiry->findings);
         }
     }

@@ -35,6 +35,11 @@ void qs_change(const struct qs_inquiry *inquiry, struct qs_finding *finding, siz
 void qs_detail(struct qs_finding *finding, const char *name, double value);
 bool qs_was_found(const struct qs_inquiry *inquiry, const char *kind);
 
+static inline const char *qs_plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* inspect.c */
 
 int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err);

@@ -68,10 +68,10 @@ static void note_non_finite(const struct qs_inquiry *inquiry)
     finding = qs_note(
         inquiry, "non_finite", layer_of_value(q, value),
         "the float model makes %.0f NaN or infinite values in '%s' over %zu samples, and has some "
-        "in %zu tensors; %s",
+        "in %zu tensor%s; %s",
         non_finite_in(inquiry, value), q->graph->values[value].name,
         q->sites[value].statistics ? inquiry->study->calibration->count : inquiry->inspected,
-        tensors,
+        tensors, qs_plural(tensors),
         reaches_output ? "they reach its output" : "they are in no range and reach no output");
     finding->alarm = reaches_output;
     qs_detail(finding, "count", non_finite_in(inquiry, value));
@@ -93,10 +93,10 @@ static void note_sentinel(const struct qs_inquiry *inquiry)
         return;
     sighting = &inquiry->sightings[value];
     qs_detail(qs_note(inquiry, "sentinel", layer_of_value(inquiry->q, value),
-                      "%.0f%% of '%s' is a mask value far below zero; the %zu tensors that hold "
-                      "such a sentinel stay float",
+                      "%.0f%% of '%s' is a mask value far below zero; such sentinels stay float "
+                      "(%zu tensor%s)",
                       100 * sighting->masked / sighting->count,
-                      inquiry->q->graph->values[value].name, tensors),
+                      inquiry->q->graph->values[value].name, tensors, qs_plural(tensors)),
               "tensors", (double)tensors);
 }
 
@@ -127,8 +127,8 @@ static void note_freak(const struct qs_inquiry *inquiry)
     statistics = q->sites[value].statistics;
     left_out = qs_range_threshold(qs_grid_range(&q->sites[value].grid)) < 2 * statistics->fence;
     qs_detail(qs_note(inquiry, "outliers", layer_of_value(q, value),
-                      "sample %" G_GUINT64_FORMAT " reaches %.3g in '%s', where ordinary samples "
-                      "stay within %.3g%s",
+                      "sample %" G_GUINT64_FORMAT
+                      " reaches %.3g in '%s', where ordinary samples stay within %.3g%s",
                       statistics->peak_sample, MAX(-statistics->min, statistics->max),
                       q->graph->values[value].name, statistics->fence,
                       left_out ? "; it was left out of the range" : ""),
@@ -205,8 +205,8 @@ static void note_rescaling(const struct qs_inquiry *inquiry)
     if (layers)
         qs_detail(qs_note(inquiry, "unequal_channels", layer,
                           "channel %zu of its input was %.0f times as wide as the median one; such "
-                          "channels were evened out before %zu layers",
-                          channel, worst, layers),
+                          "channels were evened out before %zu layer%s",
+                          channel, worst, layers, qs_plural(layers)),
                   "channel", (double)channel);
 }
 
@@ -231,14 +231,13 @@ static void note_sample_count(const struct qs_inquiry *inquiry)
         return;
     if (layer == QS_NONE)
         finding = qs_note(inquiry, "few_samples", layer,
-                          "%zu samples are too few to trust the ranges; give at least %zu", samples,
+                          "too few samples (%zu) to trust the ranges; give at least %zu", samples,
                           needed);
     else
-        finding =
-            qs_note(inquiry, "few_samples", layer,
-                    "%zu samples are too few for its %zu inputs, so its rounding may do worse "
-                    "on other data; give at least %zu",
-                    samples, qs_rows_width(&q->layers[layer].rows), needed);
+        finding = qs_note(inquiry, "few_samples", layer,
+                          "too few samples (%zu) for its %zu inputs, so its rounding may do worse "
+                          "on other data; give at least %zu",
+                          samples, qs_rows_width(&q->layers[layer].rows), needed);
     finding->alarm = samples < FAR_TOO_FEW_SAMPLES;
     qs_detail(finding, "needed", (double)needed);
 }

@@ -157,25 +157,25 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
                    const struct census *census)
 {
     static const struct {
-        const char *kind, *what, *fix;
+        const char *kind, *noun, *what, *fix;
     } table[TROUBLES] = {
-        [DEAD] = {"dead_channels", "dead channels: all-zero filters, or ReLUs that never fire",
-                  NULL},
-        [BIAS] = {"bias_headroom",
-                  "channels whose bias nearly fills int32, so that their weight step was raised",
-                  NULL},
-        [OVERFLOW] = {"accumulator", "channels whose int32 sum could overflow on extreme inputs",
+        [DEAD] = {"dead_channels", "dead channel",
+                  "(an all-zero filter, or a ReLU that never fires)", NULL},
+        [BIAS] = {"bias_headroom", "channel",
+                  "whose bias nearly fills int32, so that the weight step was raised", NULL},
+        [OVERFLOW] = {"accumulator", "channel", "whose int32 sum could overflow on extreme inputs",
                       "give those layers' weights one bit fewer"},
-        [PAIRS] = {"saturation",
-                   "pairs of weights that could saturate 16 bits on x86 CPUs without VNNI",
+        [PAIRS] = {"saturation", "pair",
+                   "of weights that could saturate 16 bits on x86 CPUs without VNNI",
                    "give those layers 7-bit weights"},
     };
     size_t layers = json_array_size(census->layers);
     g_autofree char *elsewhere =
-        layers > 1 ? g_strdup_printf(" (%zu in all, in %zu layers)", census->total, layers) : NULL;
+        g_strdup_printf("; %zu in all, in %zu layers", census->total, layers);
     struct qs_finding *finding =
-        qs_note(inquiry, table[trouble].kind, census->worst, "%zu %s%s", census->most,
-                table[trouble].what, elsewhere ? elsewhere : "");
+        qs_note(inquiry, table[trouble].kind, census->worst, "%zu %s%s %s%s", census->most,
+                table[trouble].noun, qs_plural(census->most), table[trouble].what,
+                layers > 1 ? elsewhere : "");
 
     qs_detail(finding, "count", (double)census->total);
     json_object_set(finding->details, "layers", census->layers);
