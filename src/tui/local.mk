@@ -12,6 +12,7 @@ libfront_a_SOURCES += \
 	src/tui/event.h \
 	src/tui/hints.c \
 	src/tui/keys.c src/tui/keys.h \
+	src/tui/news.c \
 	src/tui/prompt.c src/tui/prompt.h \
 	src/tui/rescue.c src/tui/rescue.h \
 	src/tui/result.c src/tui/result.h \

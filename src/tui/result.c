@@ -42,3 +42,10 @@ char *qs_value_text(const json_t *value)
         return g_strdup_printf("%g", json_number_value(value));
     return g_strdup(json_is_true(value) ? "true" : json_is_false(value) ? "false" : "");
 }
+
+char *qs_setting_text(const struct qs_settings *settings, enum qs_setting setting)
+{
+    json_auto_t *value = qs_settings_get(settings, setting);
+
+    return qs_value_text(value);
+}

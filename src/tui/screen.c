@@ -8,9 +8,7 @@
 #include "tui/selection.h"
 #include "tui/trial.h"
 
-#define NOTE_MICROSECONDS ((gint64)5 * G_USEC_PER_SEC)
 #define TICK_MILLISECONDS 35
-#define MAX_NOTE_BYTES 8192
 
 struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *console,
                                 const struct qs_frame *frame, bool ascii)
@@ -73,60 +71,6 @@ void qs_screen_show(struct qs_screen *screen, const struct qs_view *view)
     screen->view = view;
     if (g_ascii_isdigit(view->key))
         screen->tab = view;
-}
-
-/* Messages gather until the next key, except that a passing remark gives way to the next. */
-static void add_to_note(struct qs_screen *screen, enum qs_severity severity, const char *text)
-{
-    struct qs_note *note = &screen->note;
-
-    if (note->expires || note->text->len > MAX_NOTE_BYTES)
-        g_string_truncate(note->text, 0);
-    if (note->text->len > 0)
-        g_string_append_c(note->text, '\n');
-    note->severity = note->text->len > 0 ? MAX(note->severity, severity) : severity;
-    note->expires =
-        note->severity == QS_NOTE && !note->awaited ? screen->now + NOTE_MICROSECONDS : 0;
-    g_string_append(note->text, text);
-}
-
-void qs_screen_say(struct qs_screen *screen, enum qs_severity severity, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    add_to_note(screen, severity, text);
-}
-
-static void take_messages(struct qs_screen *screen)
-{
-    struct qs_note *note = &screen->note;
-
-    if (note->expires && screen->now >= note->expires) {
-        g_string_truncate(note->text, 0);
-        note->expires = 0;
-    }
-    for (size_t i = 0; i < screen->frame->message_count; i++) {
-        const struct qs_message *message = screen->frame->messages[i];
-
-        if (message->serial > note->serial) {
-            note->serial = message->serial;
-            add_to_note(screen, message->severity, message->text);
-        }
-    }
-}
-
-static void take_outcome(struct qs_screen *screen)
-{
-    const struct qs_metrics *metrics = screen->frame->metrics;
-
-    if (metrics && metrics->output.known && isfinite(metrics->output.sqnr_db) &&
-        metrics->output.sqnr_db != screen->latest.sqnr_db) {
-        screen->earlier = screen->latest;
-        screen->latest = (struct qs_outcome){metrics->output.sqnr_db, metrics->agreement};
-    }
 }
 
 /* Never 0, which a request holds before it has been made. */
@@ -263,6 +207,7 @@ static void take_frame(struct qs_screen *screen)
         forget_if_ended(screen, &screen->states[i].analysis.ticket);
     screen->frame = qs_worker_frame(screen->worker);
     g_assert(screen->frame->row_count == old->row_count);
+    qs_screen_take_news(screen, old);
     qs_frame_free(old);
 }
 
@@ -280,8 +225,6 @@ void qs_screen_update(struct qs_screen *screen)
 {
     screen->now = g_get_monotonic_time();
     take_frame(screen);
-    take_messages(screen);
-    take_outcome(screen);
     qs_trial_update(screen);
     screen->refits = screen->refits || (screen->frame->ready && !screen->frame->activity);
     if (screen->follows_fit && screen->fit.ticket)

@@ -100,6 +100,8 @@ bool qs_screen_busy(struct qs_screen *screen);
 void qs_screen_show(struct qs_screen *screen, const struct qs_view *view);
 void qs_screen_say(struct qs_screen *screen, enum qs_severity severity, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+/* Notes what the present frame has that `old` had not. */
+void qs_screen_take_news(struct qs_screen *screen, const struct qs_frame *old);
 /* Fits now, and again after every change. */
 void qs_screen_fit(struct qs_screen *screen);
 void qs_screen_cancel(struct qs_screen *screen);

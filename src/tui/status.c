@@ -8,7 +8,7 @@
 #include "tui/result.h"
 #include "tui/selection.h"
 
-#define PROGRESS_WIDTH 40
+#define PROGRESS_WIDTH 18
 #define MOST_CHOICES 60
 #define SPIN_MICROSECONDS 75000
 
@@ -82,9 +82,9 @@ static void draw_progress(const struct qs_screen *screen, struct qs_pen pen)
         qs_write(&pen, QS_FAINT, "…");
         return;
     }
-    qs_bar(&pen, QS_ACCENT, frame->progress.fraction, MIN(qs_pen_room(&pen) - 16, 40));
+    qs_bar(&pen, QS_ACCENT, frame->progress.fraction, CLAMP(qs_pen_room(&pen) - 16, 0, 40));
     qs_print(&pen, QS_PLAIN, " %3.0f%%", 100 * frame->progress.fraction);
-    if (frame->seconds_left >= 0 && !frame->paused)
+    if (frame->seconds_left >= 0 && !frame->paused && qs_pen_room(&pen) >= 10)
         qs_print(&pen, QS_FAINT, " %d:%02d left", seconds / 60, seconds % 60);
 }
 

@@ -45,11 +45,20 @@ static void wide_characters_are_never_halved(G_GNUC_UNUSED void **state)
 
 static void names_are_shortened_in_the_middle(G_GNUC_UNUSED void **state)
 {
-    static const char *const pieces[] = {"a", ".", "é", "e\u0301", "卷", "\xff", "\n"};
-    g_autofree char *name = qs_text_shorten("encoder.layer.11.output", 12);
+    static const char *const pieces[] = {"a", "7", ".", "é", "e\u0301", "卷", "\xff", "\n"};
+    static const char *const names[][2] = {
+        {"classifier.hidden.projection", "classifi…rojection"},
+        {"encoder.layer.11.output", "encoder.…11.output"},
+        {"encoder.layer.11.output.dense", "en…11.output.dense"},
+        {"encoder.layer.11.attention.self.query", "…11.a…n.self.query"},
+    };
     uint64_t seed = 1;
 
-    assert_string_equal(name, "encod…output");
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        g_autofree char *name = qs_text_shorten(names[i][0], 18);
+
+        assert_string_equal(name, names[i][1]);
+    }
     for (int round = 0; round < 2000; round++) {
         g_autoptr(GString) text = g_string_new(NULL);
         int width = (int)(qs_random_next(&seed) % 20);

@@ -115,7 +115,7 @@ static void marked_layers_are_edited_and_undone_together(void **state)
     struct fixture *f = *state;
 
     work(f, "/*.depthwise\r*+");
-    assert_shows(f, "8 marked");
+    assert_shows(f, "8 layers: weight_bits 4 → 5");
     for (size_t i = 0; i < f->screen->frame->row_count; i++)
         assert_int_equal(row(f, i)->weight_bits,
                          g_str_has_suffix(row(f, i)->name, "depthwise") ? 5 : 4);

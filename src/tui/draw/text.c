@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define NUMBER_KEEPING_WIDTH 12
+
 /* Gives the next character and moves past it. Controls, bidirectional overrides and bytes that are
  * not UTF-8 come out as '?'. */
 static gunichar next_glyph(const char **text)
@@ -46,21 +48,39 @@ static const char *skip_cells(const char *text, int width)
     return text;
 }
 
+/* The start of the longest end of `text` that fits in `width` cells. */
+static const char *last_cells(const char *text, int width)
+{
+    const char *tail = skip_cells(text, qs_text_width(text) - width);
+
+    return qs_text_width(tail) > width ? skip_cells(tail, 2) : tail;
+}
+
+/* As much of the start of `text` as there is room for before "…" and `tail`. */
+static char *join_ends(const char *text, const char *tail, int width)
+{
+    const char *head_end = skip_cells(text, width - 1 - qs_text_width(tail));
+
+    return g_strdup_printf("%.*s…%s", (int)(head_end - text), text, tail);
+}
+
 char *qs_text_shorten(const char *text, int width)
 {
-    int whole = qs_text_width(text);
-
-    if (whole <= width)
+    if (qs_text_width(text) <= width)
         return g_strdup(text);
     if (width < 1)
         return g_strdup("");
-    int head_width = (width - 1) / 2;
-    int tail_width = width - 1 - head_width;
-    const char *tail = skip_cells(text, whole - tail_width);
+    const char *tail = last_cells(text, width / 2);
+    const char *number = strpbrk(text, "0123456789");
 
-    if (qs_text_width(tail) > tail_width)
-        tail = skip_cells(tail, 2);
-    return g_strdup_printf("%.*s…%s", (int)(skip_cells(text, head_width) - text), text, tail);
+    if (!number || number >= tail || width < NUMBER_KEEPING_WIDTH ||
+        number + strspn(number, "0123456789") <= skip_cells(text, (width - 1) / 2))
+        return join_ends(text, tail, width);
+    if (qs_text_width(number) < width)
+        return join_ends(text, number, width);
+    g_autofree char *rest = join_ends(number, last_cells(number, width * 2 / 3), width - 1);
+
+    return g_strconcat("…", rest, NULL);
 }
 
 static const char *line_end(const char *text, int width)

@@ -7,7 +7,8 @@
 /* In cells: 0, 1 or 2. */
 int qs_glyph_width(gunichar glyph);
 int qs_text_width(const char *text);
-/* Fitted to `width` cells by leaving out the middle, since names differ at both ends. */
+/* Fitted to `width` cells by leaving out the middle, since names differ at both ends. The
+ * first number is kept too: it tells the repeated blocks of a model apart. */
 char *qs_text_shorten(const char *text, int width);
 /* Lines of at most `width` cells, broken at spaces where possible. Release with g_strfreev. */
 char **qs_text_wrap(const char *text, int width);

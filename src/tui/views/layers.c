@@ -78,8 +78,7 @@ static enum qs_style style_of_setting(const struct qs_row *row, enum qs_setting 
 
 static void draw_setting(struct qs_table *table, const struct qs_row *row, enum qs_setting setting)
 {
-    json_auto_t *value = qs_settings_get(&row->settings, setting);
-    g_autofree char *text = qs_value_text(value);
+    g_autofree char *text = qs_setting_text(&row->settings, setting);
 
     qs_table_text(table, style_of_setting(row, setting), text);
 }

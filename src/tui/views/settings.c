@@ -6,9 +6,7 @@
 
 static char *present_value(const struct qs_screen *screen, size_t setting)
 {
-    json_auto_t *value = qs_settings_get(&screen->frame->rows[screen->layer].settings, setting);
-
-    return qs_value_text(value);
+    return qs_setting_text(&screen->frame->rows[screen->layer].settings, setting);
 }
 
 static void accept_value(struct qs_screen *screen, const char *text, json_t *setting)
