@@ -10,6 +10,7 @@ import onnx
 import onnxruntime as ort
 
 Outputs = Sequence[np.ndarray]
+PER_CHANNEL_OPSET = 13
 
 
 def open_session(model: Path, threads: int = 1, optimise: bool = True) -> ort.InferenceSession:
@@ -21,6 +22,18 @@ def open_session(model: Path, threads: int = 1, optimise: bool = True) -> ort.In
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Old files list their weights as inputs, and have no per-channel quantization."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in constants]
+    model.graph.ClearField("input")
+    model.graph.input.extend(inputs)
+    if any(not opset.domain and opset.version < PER_CHANNEL_OPSET for opset in model.opset_import):
+        model.ir_version = max(model.ir_version, 7)
+        return onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
+    return model
+
+
 def folded_model(source: Path) -> onnx.ModelProto:
     """The model with constants and batch norms folded, which the peers expect done for them."""
     options = ort.SessionOptions()
@@ -28,7 +41,12 @@ def folded_model(source: Path) -> onnx.ModelProto:
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.NamedTemporaryFile(suffix=".onnx") as scratch:
         options.optimized_model_filepath = scratch.name
-        ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        # That fusion would put Reshapes around a transformer's layers.
+        ort.InferenceSession(
+            modernised(onnx.load(source)).SerializeToString(),
+            options,
+            disabled_optimizers=["MatMulAddFusion"],
+        )
         model = onnx.load(scratch.name)
     standard = [opset for opset in model.opset_import if not opset.domain]
     model.ClearField("opset_import")

@@ -11,7 +11,6 @@ CALIBRATORS = {
     "minmax": quantization.CalibrationMethod.MinMax,
     "percentile": quantization.CalibrationMethod.Percentile,
     "entropy": quantization.CalibrationMethod.Entropy,
-    "distribution": quantization.CalibrationMethod.Distribution,
 }
 
 
@@ -26,6 +25,11 @@ class OneThread(ort.SessionOptions):
 def main() -> None:
     parser = peer_parser(__doc__)
     parser.add_argument("--calibrator", choices=CALIBRATORS, default="minmax")
+    parser.add_argument(
+        "--every-tensor",
+        action="store_true",
+        help="also where it would not, and with ReLUs kept, so that quantizers can be taken out",
+    )
     args = parser.parse_args()
 
     batches = args.workload.batches(args.data)
@@ -44,6 +48,10 @@ def main() -> None:
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
         calibrate_method=CALIBRATORS[args.calibrator],
+        extra_options={
+            "ForceQuantizeNoInputCheck": args.every_tensor,
+            "QDQKeepRemovableActivations": args.every_tensor,
+        },
     )
 
 

@@ -6,6 +6,7 @@ imperative front end writes only the thresholds.
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -169,11 +170,12 @@ def quantize_static(
 def main() -> None:
     parser = peer_parser(__doc__)
     parser.add_argument("--method", choices=[*STATIC, *IMPERATIVE], default="KL")
+    parser.add_argument("--batch", type=int, default=32)
     args = parser.parse_args()
 
     network = Network(folded_model(args.workload.model).graph)
     network.eval()
-    batches = list(args.workload.batches(args.data))
+    batches = list(replace(args.workload, batch=args.batch).batches(args.data))
     if args.method in IMPERATIVE:
         thresholds = quantize_imperative(network, batches, args.method)
     else:
