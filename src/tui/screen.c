@@ -239,7 +239,7 @@ void qs_screen_update(struct qs_screen *screen)
 
 int qs_screen_timeout(const struct qs_screen *screen)
 {
-    bool working = screen->frame->activity && !screen->frame->paused;
+    bool working = (screen->frame->activity || screen->errand) && !screen->frame->paused;
 
     if (working || screen->replay_start || screen->trial.threshold > 0 || screen->quitting)
         return TICK_MILLISECONDS;

@@ -101,12 +101,15 @@ void qs_bars_clip(const struct qs_bars *bars, double low, double high)
                       QS_POOR);
 }
 
+/* A label may cover another mark's dotted line, but neither a bar nor a label. */
 static bool is_free(const struct qs_bars *bars, int x, int y, int width)
 {
     if (x < bars->area.x || x + width > bars->area.x + bars->area.width)
         return false;
     for (int i = 0; i < width; i++) {
-        if (qs_canvas_get(bars->canvas, x + i, y).glyph != ' ')
+        gunichar glyph = qs_canvas_get(bars->canvas, x + i, y).glyph;
+
+        if (glyph != ' ' && glyph != U'┊')
             return false;
     }
     return true;
@@ -119,6 +122,10 @@ static void label_mark(const struct qs_bars *bars, int column, enum qs_style sty
     int width = qs_text_width(label);
 
     for (; pen.y < bars->area.y + bars->area.height; pen.y++) {
+        gunichar here = qs_canvas_get(bars->canvas, column, pen.y).glyph;
+
+        if (here != U'│' && here != U'┊')
+            continue;
         bool right = is_free(bars, column + 1, pen.y, width + 1);
 
         if (right || is_free(bars, column - width - 1, pen.y, width + 1)) {
