@@ -10,7 +10,7 @@ import time
 
 from benchmarks.harness import Harness, heading, show
 from common.paths import BINARY
-from common.process import CommandError, run_quantscope
+from common.process import CommandError, measure
 
 DEMO_LAYER = b"block1.depthwise"
 PATIENCE_SECONDS = 10
@@ -54,11 +54,11 @@ def commands(bench: Harness) -> None:
     for workload in bench.workloads("resnet20", "resnet50", "minilm"):
         heading(f"{workload.name}: commands")
         imported, snapshot = bench.new_file(".h5"), bench.new_file(".h5")
-        show("info on ONNX", run_quantscope("info", workload.model))
-        show("import", run_quantscope("import", workload.model, "-o", imported))
-        show("info on HDF5", run_quantscope("info", imported))
+        show("info on ONNX", measure([BINARY, "info", workload.model]))
+        show("import", measure([BINARY, "import", workload.model, "-o", imported]))
+        show("info on HDF5", measure([BINARY, "info", imported]))
         few = bench.samples(workload.calibration, most=8)
         usage, _ = bench.quantize(workload, "--rounding", "nearest", "-o", snapshot, data=few)
         show("quantize on 8 samples to nearest, save and export", usage)
-        show("info on the snapshot", run_quantscope("info", snapshot))
-        show("export", run_quantscope("export", snapshot, "-o", bench.new_file(".onnx")))
+        show("info on the snapshot", measure([BINARY, "info", snapshot]))
+        show("export", measure([BINARY, "export", snapshot, "-o", bench.new_file(".onnx")]))
