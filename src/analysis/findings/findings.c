@@ -17,8 +17,7 @@
 #define HARMLESS_DB 45
 #define LARGE_SHARE 0.25
 #define LARGE_SHARE_WHEN_GOOD 0.4
-#define POOR_OVERALL_DB 15
-#define FAIR_OVERALL_DB 25
+#define POOR_OVERALL_DB 20
 
 static const struct qs_variant parts[] = {{.base = QS_EXACT, .parts = QS_PART_WEIGHTS},
                                           {.base = QS_EXACT, .parts = QS_PART_ACTIVATIONS}};
@@ -269,7 +268,7 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
             merge_repeat(inquiry->findings);
         }
     }
-    if (rank == 0 && r.noisy && sqnr_db < FAIR_OVERALL_DB)
+    if (rank == 0 && r.noisy && sqnr_db < GOOD_DB)
         note_spread(inquiry, &r, sqnr_db);
 }
 
