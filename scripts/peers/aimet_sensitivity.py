@@ -1,6 +1,6 @@
 """AIMET's per-layer sensitivity analysis on one thread, with 8-bit weights and activations.
 
-Writes a JSON file with the processor time of the analysis alone and the number of variants that it ran.
+Writes a JSON file with the processor time of the analysis alone, and its number of variants.
 """
 
 import json

@@ -73,8 +73,9 @@ static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,
 static int add_scores(struct qs_experiment *experiment, const struct qs_breakdown *breakdown,
                       const json_t *modes, struct qs_error *err)
 {
-    for (size_t parts = QS_PART_BOTH; experiment->scorer && parts <= QS_PART_BOTH; parts++) {
-        g_autoptr(json_t) score = qs_score(experiment, breakdown->source, err);
+    for (size_t parts = 1; experiment->scorer && parts <= QS_PART_BOTH; parts++) {
+        g_autoptr(json_t) score =
+            qs_score_graph(experiment, breakdown->modes[parts].graph, breakdown->source, err);
 
         if (!score)
             return -1;

@@ -145,22 +145,28 @@ static int score_chunks(struct scoring *scoring, const struct qs_graph *model,
     return 0;
 }
 
-json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
-                 struct qs_error *err)
+json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *quantized,
+                       const struct qs_source *source, struct qs_error *err)
 {
     const struct qs_graph *model = experiment->quantizer->model;
-    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, NULL, err);
     struct scoring scoring = {experiment->scorer, source, .output_count = model->output_count};
     int rc;
 
-    if (!simulation)
-        return NULL;
     scoring.float_outputs = g_new0(struct qs_tensor *, CHUNK_SAMPLES * model->output_count);
-    rc = score_chunks(&scoring, model, simulation->graph, &experiment->job, err);
+    rc = score_chunks(&scoring, model, quantized, &experiment->job, err);
     free_tensors(scoring.float_outputs, CHUNK_SAMPLES * model->output_count);
-    qs_simulation_free(simulation);
     if (rc < 0)
         return NULL;
     return json_pack("{so so}", "float", qs_json_number(scoring.float_sum / (double)source->count),
                      "quantized", qs_json_number(scoring.quantized_sum / (double)source->count));
+}
+
+json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
+                 struct qs_error *err)
+{
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, NULL, err);
+    json_t *score = simulation ? qs_score_graph(experiment, simulation->graph, source, err) : NULL;
+
+    qs_simulation_free(simulation);
+    return score;
 }

@@ -121,6 +121,9 @@ bool qs_experiment_measured(const struct qs_experiment *experiment);
 /* score.c */
 
 int qs_score_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err);
+/* {"float", "quantized"}, for a graph that stands for the model or for its simulation. */
+json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *quantized,
+                       const struct qs_source *source, struct qs_error *err);
 json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
                  struct qs_error *err);
 
