@@ -80,6 +80,20 @@ fits_edits_and_saves() {
     "$QS_BINARY" info "$folder/saved.h5" >/dev/null
 }
 
+follows_a_policy_to_the_same_codes_as_quantize() {
+    local rule='return function(layer) if layer.index == 2 then return { weight_bits = %s } end end'
+    echo "${rule/\%s/6}" >"$folder/policy.lua"
+    start && press P && enter policy.lua && expect ' 2 .* 6 +8' && press r || return
+    echo "${rule/\%s/}" >"$folder/policy.lua"
+    expect 'policy.lua:1:' || return
+    echo "${rule/\%s/3}" >"$folder/policy.lua"
+    press g && expect ' 2 .* 3 +8 +adaround' && expect '^ \+/- bits' || return
+    press w && enter screen.h5 && press q && ends_with 0 || return
+    # shellcheck disable=SC2086 # several arguments
+    "$QS_BINARY" quantize $demo --policy "$folder/policy.lua" -o "$folder/batch.h5" &>/dev/null &&
+        grep -q '^identical' <<<"$("$QS_BINARY" diff "$folder/screen.h5" "$folder/batch.h5")"
+}
+
 quits_at_once_when_nothing_is_changed() {
     start && expect 'Press r' && press q && ends_with 0
 }
@@ -120,6 +134,15 @@ keeps_work_when_terminated() {
     start && expect 'left unsaved work' && press y && expect '▸ +1 .* 5 +8'
 }
 
+has_ended() {
+    ! signal 0 2>/dev/null
+}
+
+keeps_work_when_the_connection_drops() {
+    start && press + && expect '▸ +1 .* 5 +8' && terminal respawn-pane -k -t "$session" || return
+    eventually has_ended && start && expect 'left unsaved work' && press y && expect '▸ +1 .* 5 +8'
+}
+
 restores_the_terminal_after_a_crash() {
     start && signal ABRT && ends_with 134
 }
@@ -147,10 +170,21 @@ weathers_a_storm_during_a_fit() {
         expect 'still here' && signal TERM && ends_with '130|143'
 }
 
-cases=(fits_edits_and_saves quits_at_once_when_nothing_is_changed runs_lua_and_survives_its_errors
-    follows_the_window takes_the_mouse needs_neither_utf8_nor_colour suspends_and_comes_back
-    keeps_work_when_terminated restores_the_terminal_after_a_crash names_an_unknown_terminal
-    weathers_a_storm_during_a_fit)
+cases=(
+    fits_edits_and_saves
+    follows_a_policy_to_the_same_codes_as_quantize
+    quits_at_once_when_nothing_is_changed
+    runs_lua_and_survives_its_errors
+    follows_the_window
+    takes_the_mouse
+    needs_neither_utf8_nor_colour
+    suspends_and_comes_back
+    keeps_work_when_terminated
+    keeps_work_when_the_connection_drops
+    restores_the_terminal_after_a_crash
+    names_an_unknown_terminal
+    weathers_a_storm_during_a_fit
+)
 ((!$#)) || cases=("$@")
 
 terminal new-session -d -s idle
