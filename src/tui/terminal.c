@@ -58,6 +58,8 @@ static struct {
     SCREEN *screen;
     struct termios shell_modes;
     bool has_mouse, gone;
+    struct qs_event mouse[32]; /* still to be given out, from the last */
+    size_t stacked;
     attr_t attributes[QS_STYLE_COUNT];
     short pairs[QS_STYLE_COUNT];
     struct sigaction previous[G_N_ELEMENTS(caught_signals)];
@@ -259,20 +261,28 @@ static int suspend(void)
     return redraw();
 }
 
+static void stack_mouse(const MEVENT *mouse, mmask_t buttons, int key)
+{
+    if ((mouse->bstate & buttons) && terminal.stacked < G_N_ELEMENTS(terminal.mouse))
+        terminal.mouse[terminal.stacked++] =
+            (struct qs_event){.key = key, .x = mouse->x, .y = mouse->y};
+}
+
+/* Reports that arrive together, as those of a tap do, count as one key. Curses gives the last of
+ * them first, and may have joined a press and a release into a click. */
 static struct qs_event read_mouse(void)
 {
+    const mmask_t clicks = BUTTON1_CLICKED | BUTTON1_DOUBLE_CLICKED | BUTTON1_TRIPLE_CLICKED;
     MEVENT mouse;
 
-    if (getmouse(&mouse) != OK)
-        return (struct qs_event){.key = QS_KEY_REDRAW};
-    int key = mouse.bstate & BUTTON4_PRESSED         ? QS_KEY_UP
-              : mouse.bstate & BUTTON5_PRESSED       ? QS_KEY_DOWN
-              : mouse.bstate & BUTTON1_PRESSED       ? QS_KEY_PRESS
-              : mouse.bstate & BUTTON1_RELEASED      ? QS_KEY_RELEASE
-              : mouse.bstate & REPORT_MOUSE_POSITION ? QS_KEY_DRAG
-                                                     : QS_KEY_REDRAW;
-
-    return (struct qs_event){.key = key, .x = mouse.x, .y = mouse.y};
+    while (getmouse(&mouse) == OK) {
+        stack_mouse(&mouse, BUTTON1_RELEASED | clicks, QS_KEY_RELEASE);
+        stack_mouse(&mouse, BUTTON1_PRESSED | clicks, QS_KEY_PRESS);
+        stack_mouse(&mouse, REPORT_MOUSE_POSITION, QS_KEY_DRAG);
+        stack_mouse(&mouse, BUTTON4_PRESSED, QS_KEY_UP);
+        stack_mouse(&mouse, BUTTON5_PRESSED, QS_KEY_DOWN);
+    }
+    return (struct qs_event){.key = QS_KEY_REDRAW};
 }
 
 static int function_key(wint_t code)
@@ -315,6 +325,8 @@ struct qs_event qs_terminal_read(void)
 
     if (terminal.gone)
         return (struct qs_event){.key = QS_KEY_TERMINATE, .signal = SIGHUP};
+    if (terminal.stacked > 0)
+        return terminal.mouse[--terminal.stacked];
     if (read(signal_pipe[0], &number, 1) == 1)
         return (struct qs_event){.key = signal_key(number), .signal = number};
     switch (get_wch(&code)) {

@@ -84,7 +84,7 @@ follows_a_policy_to_the_same_codes_as_quantize() {
     local rule='return function(layer) if layer.index == 2 then return { weight_bits = %s } end end'
     echo "${rule/\%s/6}" >"$folder/policy.lua"
     start && press P && enter policy.lua && expect ' 2 .* 6 +8' && press r || return
-    echo "${rule/\%s/}" >"$folder/policy.lua"
+    expect 'output [0-9.]+ dB' && sleep 0.5 && echo "${rule/\%s/}" >"$folder/policy.lua"
     expect 'policy.lua:1:' || return
     echo "${rule/\%s/3}" >"$folder/policy.lua"
     press g && expect ' 2 .* 3 +8 +adaround' && expect '^ \+/- bits' || return
@@ -113,8 +113,8 @@ follows_the_window() {
 
 takes_the_mouse() {
     start TERM=xterm-256color && expect 'Press r' || return
-    mouse 0 10 6 && mouse 0 10 6 m && expect '▸ +3 ' || return
-    mouse 65 10 6 && expect '▸ +4 ' || return
+    press -l $'\e[<0;10;6M\e[<0;10;6m' && expect '▸ +3 ' || return # a tap, in one piece
+    press -l $'\e[<65;9;6M\e[<65;9;6M\e[<2;9;6M\e[<2;9;6m' && expect '▸ +5 ' || return
     mouse 0 41 2 && mouse 0 41 2 m && expect 'estimated' || return
     mouse 0 60 8 && mouse 32 20 8 && expect '^│.{18}│fixed' && mouse 0 20 8 m && expect 'demo\*'
 }
