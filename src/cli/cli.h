@@ -42,12 +42,17 @@ struct qs_request {
     const struct qs_host *host;
 };
 
+enum qs_subcommand_trait {
+    QS_NEEDS_OUTPUT = 1 << 0,
+    QS_TAKES_RANKS = 1 << 1, /* its work can be shared under mpirun */
+};
+
 struct qs_subcommand {
     const char *name; /* "" for the workbench */
     const char *operands, *help;
     size_t fewest_operands, most_operands; /* with SIZE_MAX, options end at the first operand */
     unsigned scopes, flags;                /* bits: the qs_scope and qs_flag that it takes */
-    bool needs_output;
+    unsigned traits;
     int (*run)(const struct qs_request *request, struct qs_error *err);
 };
 

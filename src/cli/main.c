@@ -1,8 +1,37 @@
 #include <errno.h>
 #include <locale.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
+#include "cluster/cluster.h"
 #include "config.h"
+
+/* Ranks on one machine divide its cores, and all but the first keep silent. */
+static int join_cluster(struct qs_error *err)
+{
+    const char *neighbours = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    long ranks_here = neighbours ? strtol(neighbours, NULL, 10) : 1;
+
+    if (qs_cluster_start(err) < 0)
+        return -1;
+    if (ranks_here > 1 && !getenv("OMP_NUM_THREADS"))
+        omp_set_num_threads(
+            (int)CLAMP(sysconf(_SC_NPROCESSORS_ONLN) / ranks_here, 1, omp_get_max_threads()));
+    if (qs_cluster_rank() > 0 && !freopen("/dev/null", "w", stdout))
+        return qs_error_set(err, "/dev/null: %s", g_strerror(errno));
+    return 0;
+}
+
+static int run(const struct qs_request *request, struct qs_error *err)
+{
+    if (qs_cluster_size() > 1 && !(request->subcommand->traits & QS_TAKES_RANKS))
+        return qs_error_set(err, "only quantize, train and run can be shared between MPI ranks");
+    if (qs_outputs_check(request, NULL, err) < 0)
+        return -1;
+    return request->subcommand->run(request, err);
+}
 
 static int perform(const struct qs_request *request, struct qs_error *err)
 {
@@ -13,35 +42,47 @@ static int perform(const struct qs_request *request, struct qs_error *err)
     else if (request->flags[QS_FLAG_VERSION])
         puts(PACKAGE_STRING);
     else
-        rc = qs_outputs_check(request, NULL, err) < 0 ? -1 : request->subcommand->run(request, err);
+        rc = run(request, err);
     errno = EIO;
     if ((fflush(stdout) != 0 || ferror(stdout)) && rc == 0)
         return qs_error_set(err, "cannot write to standard output: %s", g_strerror(errno));
     return rc;
 }
 
+static int report_failure(const struct qs_host *host, const struct qs_error *err)
+{
+    int signal_number = qs_terminal_signal();
+
+    qs_host_say(host, QS_FAILURE, "%s", signal_number ? "interrupted" : err->message);
+    return signal_number ? QS_EXIT_SIGNAL + signal_number : QS_EXIT_FAILED;
+}
+
 int main(int argc, char **argv)
 {
     struct qs_error err = {0};
-    struct qs_request request;
+    struct qs_request request = {0};
     int status = QS_EXIT_DONE;
+    bool misused;
+    int rc;
 
     qs_tune_blas(argv);
     /* Only characters follow the locale: numbers in files and in Lua always have a point. */
     setlocale(LC_CTYPE, "");
-    if (qs_request_parse(&request, argc, argv, &err) < 0)
-        status = QS_EXIT_USAGE;
+    rc = join_cluster(&err);
+    misused = rc == 0 && qs_request_parse(&request, argc, argv, &err) < 0;
     request.host = qs_terminal_host(request.flags[QS_FLAG_QUIET] != NULL);
+    if (rc == 0)
+        rc = misused ? -1 : perform(&request, &err);
+    rc = qs_cluster_leave(rc, &err);
 
-    if (status == QS_EXIT_USAGE) {
+    if (misused) {
         qs_host_say(request.host, QS_FAILURE, "%s (see --help)", err.message);
-    } else if (perform(&request, &err) < 0) {
-        bool interrupted = qs_terminal_signal() != 0;
-
-        qs_host_say(request.host, QS_FAILURE, "%s", interrupted ? "interrupted" : err.message);
-        status = interrupted ? QS_EXIT_SIGNAL + qs_terminal_signal() : QS_EXIT_FAILED;
+        status = QS_EXIT_USAGE;
+    } else if (rc < 0) {
+        status = report_failure(request.host, &err);
     }
     qs_terminal_clear_bar();
     json_decref(request.options);
+    qs_cluster_stop();
     return status;
 }

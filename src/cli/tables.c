@@ -47,16 +47,9 @@ static void add_value(struct table *table, const json_t *value)
     add_text(table, *text ? text : "-");
 }
 
-static char *figure(const char *format, double value)
-{
-    char text[G_ASCII_DTOSTR_BUF_SIZE];
-
-    return g_strdup(isnan(value) ? "-" : g_ascii_formatd(text, sizeof text, format, value));
-}
-
 static void add_figure(struct table *table, const char *format, double value)
 {
-    g_ptr_array_add(table->cells, figure(format, value));
+    g_ptr_array_add(table->cells, qs_number_text(format, value));
 }
 
 static void table_finish(struct table *table)
@@ -138,7 +131,7 @@ static void print_reasons(const json_t *layers)
 void qs_print_layers(const json_t *layers)
 {
     struct table table =
-        table_new("><>><>>>>>><<", "#|layer|W|A|rounding|cosine err|SQNR|worst ch|so far|"
+        table_new("><>><>>>>>><<", "#|layer|W|A|rounding|cosine err|SQNR|worst ch|measured|"
                                    "in thr|out thr|int|set by");
     size_t index;
     json_t *layer;
@@ -152,7 +145,7 @@ void qs_print_layers(const json_t *layers)
 static void print_metrics(const json_t *metrics)
 {
     const json_t *score = json_object_get(metrics, "score");
-    g_autofree char *sqnr = figure("%.2f", qs_number_at(metrics, "sqnr_db"));
+    g_autofree char *sqnr = qs_number_text("%.2f", qs_number_at(metrics, "sqnr_db"));
 
     printf("output SQNR %s dB", sqnr);
     if (!isnan(qs_number_at(metrics, "agreement")))
@@ -258,9 +251,9 @@ static char *change_text(const json_t *pair, const char *format, double factor)
         const json_t *value = json_array_get(pair, i);
 
         g_ptr_array_add(sides, !format ? qs_json_plain(value)
-                                       : figure(format, json_is_number(value)
-                                                            ? factor * json_number_value(value)
-                                                            : NAN));
+                                       : qs_number_text(format, json_is_number(value)
+                                                               ? factor * json_number_value(value)
+                                                               : NAN));
     }
     if (strcmp(sides->pdata[0], sides->pdata[1]) == 0)
         return g_strdup(sides->pdata[0]);

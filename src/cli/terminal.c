@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cluster/cluster.h"
 #include "experiment/pace.h"
 #include "lua/language.h"
 
@@ -80,7 +81,7 @@ static void say(void *context G_GNUC_UNUSED, enum qs_severity severity, const ch
 {
     g_autofree char *safe = qs_printable(text);
 
-    if (terminal.quiet && severity == QS_NOTE)
+    if ((terminal.quiet && severity == QS_NOTE) || qs_cluster_rank() > 0)
         return;
     qs_terminal_clear_bar();
     fprintf(stderr, "quantscope: %s%s\n", severity == QS_WARNING ? "warning: " : "", safe);
@@ -121,7 +122,7 @@ const struct qs_host *qs_terminal_host(bool quiet)
     struct sigaction inherited;
 
     terminal.quiet = quiet;
-    terminal.has_bar = !quiet && isatty(STDERR_FILENO);
+    terminal.has_bar = !quiet && qs_cluster_rank() == 0 && isatty(STDERR_FILENO);
     terminal.next_bar = qs_now() + BAR_SECONDS;
     for (size_t i = 0; i < G_N_ELEMENTS(stoppers); i++) {
         sigaction(stoppers[i], NULL, &inherited);

@@ -67,16 +67,43 @@ void qs_cluster_stop(void)
     started = false;
 }
 
+/* `*all_leaving` is given only by a rank that has nothing more to do. */
+static int vote_or_leave(int rc, bool *all_leaving, struct qs_error *err)
+{
+    enum {
+        FIRST_FAILED,
+        FIRST_LEAVING,
+        FIRST_STAYING,
+        COUNT
+    };
+    int ranks[COUNT] = {rc < 0 ? rank : size, all_leaving ? rank : size, all_leaving ? size : rank};
+    int failed;
+
+    MPI_Allreduce(MPI_IN_PLACE, ranks, COUNT, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    failed = ranks[FIRST_FAILED];
+    if (all_leaving)
+        *all_leaving = ranks[FIRST_STAYING] == size;
+    if (failed == size && (ranks[FIRST_LEAVING] == size || ranks[FIRST_STAYING] == size))
+        return 0;
+    unwinding = true;
+    if (failed == size)
+        return qs_error_set(err, "rank %d ended before the others", ranks[FIRST_LEAVING]);
+    MPI_Bcast(err, sizeof *err, MPI_BYTE, failed, MPI_COMM_WORLD);
+    return failed ? qs_error_prefix(err, "rank %d", failed) : -1;
+}
+
 static int vote(int rc, struct qs_error *err)
 {
-    int failed = rc < 0 ? rank : size;
+    return vote_or_leave(rc, NULL, err);
+}
 
-    MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    if (failed == size)
-        return 0;
-    MPI_Bcast(err, sizeof *err, MPI_BYTE, failed, MPI_COMM_WORLD);
-    unwinding = true;
-    return failed ? qs_error_prefix(err, "rank %d", failed) : -1;
+int qs_cluster_leave(int rc, struct qs_error *err)
+{
+    bool all_leaving = size == 1;
+
+    while (!all_leaving)
+        rc = vote_or_leave(rc, &all_leaving, err);
+    return rc;
 }
 
 int qs_cluster_agree(int rc, struct qs_error *err)
@@ -167,6 +194,11 @@ int qs_cluster_agree(int rc, struct qs_error *err)
 {
     (void)err;
     return rc;
+}
+
+int qs_cluster_leave(int rc, struct qs_error *err)
+{
+    return qs_cluster_agree(rc, err);
 }
 
 int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_error *err)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/suggest.h"
+#include "cluster/cluster.h"
 #include "experiment/state.h"
 
 static const struct qs_command *const families[] = {
@@ -241,8 +242,8 @@ json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *
                                                                : NULL;
 }
 
-json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,
-                       struct qs_error *err)
+static json_t *run(struct qs_experiment *experiment, const char *name, json_t *arguments,
+                   struct qs_error *err)
 {
     g_autoptr(json_t) given = arguments;
     g_autoptr(json_t) checked = json_object();
@@ -262,4 +263,38 @@ json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_
     if (command->flags & QS_COMMAND_ANALYSES)
         qs_analysis_keep(experiment, command->name, result);
     return result;
+}
+
+static _Thread_local int stretch_depth;
+
+void qs_stretch_begin(void)
+{
+    stretch_depth++;
+}
+
+int qs_stretch_end(bool succeeded, struct qs_error *err)
+{
+    int rc = succeeded ? 0 : -1;
+
+    return --stretch_depth ? rc : qs_cluster_agree(rc, err);
+}
+
+json_t *qs_stretch_result(json_t *result, struct qs_error *err)
+{
+    if (qs_stretch_end(result != NULL, err) == 0)
+        return result;
+    json_decref(result);
+    return NULL;
+}
+
+bool qs_writes_files(void)
+{
+    return qs_cluster_rank() == 0;
+}
+
+json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,
+                       struct qs_error *err)
+{
+    qs_stretch_begin();
+    return qs_stretch_result(run(experiment, name, arguments, err), err);
 }

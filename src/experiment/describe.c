@@ -41,6 +41,11 @@ struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer)
     return totals;
 }
 
+bool qs_fit_has_codes(const struct qs_fit *fit)
+{
+ return fit && fit->bits != QS_FLOAT_BITS;
+}
+
 float qs_site_threshold(const struct qs_site *site)
 {
     struct qs_range range;
@@ -197,7 +202,7 @@ static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
     json_object_update_new(object, qs_describe_accuracy(&fit->accuracy));
     if (fit->nearest.known)
         json_object_set_new(object, "nearest", qs_describe_accuracy(&fit->nearest));
-    if (fit->codes)
+    if (qs_fit_has_codes(fit))
         json_object_set_new(
             object, "codes_hash",
             json_sprintf("%016" G_GINT64_MODIFIER "x",
@@ -270,6 +275,19 @@ json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed
     return layers;
 }
 
+json_t *qs_describe_scores(const struct qs_metrics *metrics)
+{
+    json_t *object = qs_describe_accuracy(&metrics->output);
+
+    json_object_update_new(
+        object,
+        json_pack("{so so so so so so}", "samples", qs_json_size(metrics->samples), "agreement",
+                  qs_json_number(metrics->agreement), "top1", qs_json_number(metrics->top1), "top5",
+                  qs_json_number(metrics->top5), "float_top1", qs_json_number(metrics->float_top1),
+                  "float_top5", qs_json_number(metrics->float_top5)));
+    return object;
+}
+
 json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 {
     const struct qs_metrics *metrics = experiment->metrics;
@@ -286,15 +304,10 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
         json_object_update_new(output, qs_describe_accuracy(&metrics->outputs[i]));
         json_array_append_new(outputs, output);
     }
-    object = qs_describe_accuracy(&metrics->output);
-    json_object_update_new(
-        object,
-        json_pack("{so sb so so so so so sO* so}", "samples", qs_json_size(metrics->samples),
-                  "held_out", qs_text_at(experiment->data_options, "eval") != NULL, "agreement",
-                  qs_json_number(metrics->agreement), "top1", qs_json_number(metrics->top1), "top5",
-                  qs_json_number(metrics->top5), "float_top1", qs_json_number(metrics->float_top1),
-                  "float_top5", qs_json_number(metrics->float_top5), "score", experiment->score,
-                  "outputs", outputs));
+    object = qs_describe_scores(metrics);
+    json_object_update_new(object, json_pack("{sb sO* so}", "held_out",
+                                             qs_text_at(experiment->data_options, "eval") != NULL,
+                                             "score", experiment->score, "outputs", outputs));
     return object;
 }
 
@@ -369,7 +382,7 @@ json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer)
     for (size_t i = 0; i < quantizer->layer_count; i++) {
         const struct qs_layer *layer = &quantizer->layers[i];
 
-        if (layer->fresh && layer->fit && layer->fit->codes)
+        if (layer->fresh && qs_fit_has_codes(layer->fit))
             json_object_set_new(weights, layer->name, describe_steps(layer));
     }
     return json_pack("{so so}", "activations", activations, "weights", weights);

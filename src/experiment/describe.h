@@ -11,6 +11,8 @@ struct qs_totals {
 };
 
 struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer);
+/* False for no fit (NULL), and for that of weights that stay float. */
+bool qs_fit_has_codes(const struct qs_fit *fit);
 /* The magnitude at which a value is clipped; 0 if it has no grid. */
 float qs_site_threshold(const struct qs_site *site);
 
@@ -22,6 +24,8 @@ json_t *qs_describe_structure(const struct qs_quantizer *quantizer, size_t index
 json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed);
 /* One layer in detail. */
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index);
+/* The figures of the model as a whole. */
+json_t *qs_describe_scores(const struct qs_metrics *metrics);
 /* Null unless they are those of the present plan. */
 json_t *qs_describe_metrics(const struct qs_experiment *experiment);
 json_t *qs_describe_summary(const struct qs_experiment *experiment);

@@ -30,8 +30,8 @@ static const struct qs_fit *present_fit(const struct qs_experiment *experiment, 
 
 static double share_of_codes_changed(const struct qs_fit *a, const struct qs_fit *b)
 {
-    bool a_has_codes = a && a->codes;
-    bool b_has_codes = b && b->codes;
+    bool a_has_codes = qs_fit_has_codes(a);
+    bool b_has_codes = qs_fit_has_codes(b);
     size_t changed = 0;
 
     if (!a_has_codes || !b_has_codes)

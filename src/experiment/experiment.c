@@ -136,8 +136,8 @@ struct qs_experiment *qs_experiment_inspect(const char *snapshot, const json_t *
     return g_steal_pointer(&experiment);
 }
 
-struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
-                                         const struct qs_host *host, struct qs_error *err)
+static struct qs_experiment *open_any(const char *model, const char *data, const json_t *options,
+                                      const struct qs_host *host, struct qs_error *err)
 {
     const char *policy = qs_text_at(options, "policy");
     const char *metric = qs_text_at(options, "metric");
@@ -162,6 +162,16 @@ struct qs_experiment *qs_experiment_open(const char *model, const char *data, co
     qs_undo_clear(experiment);
     experiment->saved_changes = experiment->changes;
     return g_steal_pointer(&experiment);
+}
+
+struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
+                                         const struct qs_host *host, struct qs_error *err)
+{
+    g_autoptr(qs_experiment) experiment = NULL;
+
+    qs_stretch_begin();
+    experiment = open_any(model, data, options, host, err);
+    return qs_stretch_end(experiment != NULL, err) < 0 ? NULL : g_steal_pointer(&experiment);
 }
 
 const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *experiment)
@@ -208,6 +218,8 @@ int qs_output_check(const char *path, const char *input, struct qs_error *err)
     struct stat output;
     struct stat other;
 
+    if (!qs_writes_files())
+        return 0;
     if (!*path)
         return qs_error_set(err, "the path to write to is empty");
     if (stat(path, &output) == 0) {

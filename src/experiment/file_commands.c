@@ -35,7 +35,7 @@ static json_t *export(struct qs_experiment *experiment, const json_t *arguments,
 
     if (qs_experiment_fit(experiment, err) < 0)
         return NULL;
-    report = qs_export_onnx(experiment->quantizer, path, &options, err);
+    report = qs_export_onnx(experiment->quantizer, qs_writes_files() ? path : NULL, &options, err);
     if (!report)
         return NULL;
     qs_host_say(&experiment->host, QS_NOTE,
@@ -56,7 +56,7 @@ static json_t *write_text(struct qs_experiment *experiment, const json_t *argume
 
     if (!path)
         return qs_json_raw(owned);
-    if (qs_atomic_write(path, owned, strlen(owned), err) < 0)
+    if (qs_writes_files() && qs_atomic_write(path, owned, strlen(owned), err) < 0)
         return NULL;
     if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
         qs_host_say(&experiment->host, QS_NOTE, "wrote %s", path);

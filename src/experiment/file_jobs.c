@@ -109,8 +109,8 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
     return result;
 }
 
-json_t *qs_infer_file(const char *model, const char *data, const char *output,
-                      const json_t *options, const struct qs_host *host, struct qs_error *err)
+static json_t *infer_file(const char *model, const char *data, const char *output,
+                          const json_t *options, const struct qs_host *host, struct qs_error *err)
 {
     g_autoptr(qs_graph) graph = NULL;
     enum qs_file_kind kind;
@@ -124,8 +124,16 @@ json_t *qs_infer_file(const char *model, const char *data, const char *output,
     return graph ? infer(graph, data, output, options, host, err) : NULL;
 }
 
-json_t *qs_import_file(const char *source, const char *output, const json_t *options,
-                       const struct qs_host *host, struct qs_error *err)
+json_t *qs_infer_file(const char *model, const char *data, const char *output,
+                      const json_t *options, const struct qs_host *host, struct qs_error *err)
+{
+    qs_stretch_begin();
+    return qs_stretch_result(
+        infer_file(model, data, qs_writes_files() ? output : NULL, options, host, err), err);
+}
+
+static json_t *import_file(const char *source, const char *output, const json_t *options,
+                           const struct qs_host *host, struct qs_error *err)
 {
     struct qs_data_options choice = qs_options_for_data(options, 0);
     struct qs_job job = qs_options_job(options, host);
@@ -146,4 +154,12 @@ json_t *qs_import_file(const char *source, const char *output, const json_t *opt
         rc = graph ? qs_model_write(graph, output, err) : -1;
     }
     return rc < 0 ? NULL : qs_file_describe(output, err);
+}
+
+json_t *qs_import_file(const char *source, const char *output, const json_t *options,
+                       const struct qs_host *host, struct qs_error *err)
+{
+    qs_stretch_begin();
+    return qs_stretch_result(
+        qs_writes_files() ? import_file(source, output, options, host, err) : json_null(), err);
 }

@@ -26,6 +26,8 @@ libquantscope_a_SOURCES += \
 	src/experiment/lua_text.h \
 	src/experiment/options.c \
 	src/experiment/pace.h \
+	src/experiment/plot.c \
+	src/experiment/plot.h \
 	src/experiment/policy.c \
 	src/experiment/query_commands.c \
 	src/experiment/recovery.c \

@@ -30,7 +30,7 @@ static json_t *codes(struct qs_experiment *experiment, const json_t *arguments,
     if (qs_experiment_fit(experiment, err) < 0)
         return NULL;
     fit = experiment->quantizer->layers[index].fit;
-    if (!fit || !fit->codes)
+    if (!qs_fit_has_codes(fit))
         return json_null();
     list = json_array();
     for (size_t i = 0; i < fit->weight_count; i++)

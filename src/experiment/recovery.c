@@ -41,7 +41,7 @@ const char *qs_experiment_keep(struct qs_experiment *experiment)
 {
     struct qs_error err;
 
-    if (experiment->changes == experiment->saved_changes)
+    if (experiment->changes == experiment->saved_changes || !qs_writes_files())
         return NULL;
     if (experiment->changes != experiment->kept_changes &&
         qs_session_save(experiment, own_path(experiment), &err) < 0) {

@@ -34,7 +34,7 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
     };
 
     json_object_del(json_object_get(valid, "policy"), "waiting");
-    return qs_snapshot_save(&snapshot, path, err);
+    return qs_writes_files() ? qs_snapshot_save(&snapshot, path, err) : 0;
 }
 
 static json_t *checked_options(const json_t *saved, enum qs_scope scope, struct qs_error *err)

@@ -142,6 +142,15 @@ void qs_recovery_drop(struct qs_experiment *experiment);
 
 /* command.c */
 
+/* Around whatever a front end calls. They nest; the outermost end gives the outcome on which all
+ * the ranks of an MPI job agree. */
+void qs_stretch_begin(void);
+int qs_stretch_end(bool succeeded, struct qs_error *err);
+/* The same end for work that gives a value, which is taken over. */
+json_t *qs_stretch_result(json_t *result, struct qs_error *err);
+/* Of an MPI job, one rank alone writes files. */
+bool qs_writes_files(void);
+
 /* Keeps the borrowed result of an analysis of the present model. */
 void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value);
 /* Borrowed; NULL unless it describes the present model. */

@@ -118,6 +118,13 @@ int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err)
     return 0;
 }
 
+char *qs_number_text(const char *format, double value)
+{
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+    return g_strdup(isnan(value) ? "-" : g_ascii_formatd(text, sizeof text, format, value));
+}
+
 char *qs_bytes_text(size_t bytes)
 {
     g_autofree char *text = g_format_size(bytes);

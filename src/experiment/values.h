@@ -24,6 +24,8 @@ bool qs_flag_at(const json_t *object, const char *key);
 
 /* A number of bytes such as 4096, "300k", "1.5 MB" or "2GiB". */
 int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err);
+/* One number by a printf format, with a point in any locale; "-" for NaN. To be freed. */
+char *qs_number_text(const char *format, double value);
 /* "142.3 kB", to be freed. */
 char *qs_bytes_text(size_t bytes);
 /* A value as a user would type it, to be freed: text without quotes, null as nothing. */

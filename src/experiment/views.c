@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "experiment/describe.h"
 #include "experiment/shared.h"
 
 /* How far past the grid's ends the histogram reaches, as a share of its width. */
@@ -113,7 +114,7 @@ const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer)
             view->row_peaks[row] = MAX(view->row_peaks[row], fabsf(matrix[row * width + k]));
         view->high = MAX(view->high, view->row_peaks[row]);
     }
-    if (layer->fit && layer->fit->codes) {
+    if (qs_fit_has_codes(layer->fit)) {
         count_on_grid(view, layer->fit, matrix, width);
         return view;
     }

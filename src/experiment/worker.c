@@ -336,14 +336,17 @@ static void free_worker(struct qs_worker *worker)
     g_free(worker);
 }
 
-/* Signals are for the screen's thread, which is woken by them. */
+/* Signals other than a thread's own faults are for the screen's thread, which they wake. */
 static int start_thread(struct qs_worker *worker)
 {
-    sigset_t all;
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
+ sigset_t all;
     sigset_t before;
     int problem;
 
     sigfillset(&all);
+ for (size_t i = 0; i < G_N_ELEMENTS(faults); i++)
+ sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     problem = pthread_create(&worker->thread, NULL, work, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,6 +1,7 @@
 /* require "quantscope". Every method of an experiment is a row of the command table. */
 #include <string.h>
 
+#include "cluster/cluster.h"
 #include "config.h"
 #include "experiment/formats.h"
 #include "experiment/values.h"
@@ -249,5 +250,7 @@ int qs_lua_open_module(lua_State *lua)
     luaL_newlib(lua, functions);
     lua_pushliteral(lua, PACKAGE_VERSION);
     lua_setfield(lua, -2, "version");
+    lua_pushinteger(lua, qs_cluster_rank());
+    lua_setfield(lua, -2, "rank");
     return 1;
 }
