@@ -10,6 +10,11 @@
 #define FIRST_NEGATION 0x400
 
 const struct qs_option qs_flags[QS_FLAG_COUNT] = {
+    [QS_FLAG_MIN_SQNR] = {"min_sqnr", "DB", .help = "Search for the smallest model with this SQNR"},
+    [QS_FLAG_MAX_SIZE] = {"max_size", "BYTES",
+                          .help = "Search for the best model of this size, such as 300kB"},
+    [QS_FLAG_ANALYZE] = {"analyze", NULL,
+                         .help = "Print findings, and add all analyses to the reports"},
     [QS_FLAG_OUTPUT] = {"output", "FILE",
                         .help = "The file to write; of an experiment, its snapshot"},
     [QS_FLAG_EXPORT] = {"export", "FILE.onnx", .help = "Write the quantized model as QDQ ONNX"},
@@ -84,12 +89,38 @@ static int refuse_misplaced(const struct qs_request *request, const char *name,
                         *subcommand ? subcommand : "the workbench");
 }
 
+static int check_goal(enum qs_flag flag, const char *text, struct qs_error *err)
+{
+    g_autoptr(json_t) typed = qs_json_raw(text);
+    g_autoptr(json_t) value = qs_json_interpret(typed);
+    size_t bytes;
+
+    if (flag == QS_FLAG_MIN_SQNR && !json_is_number(value))
+        return qs_error_set(err, "--min-sqnr takes a number of decibels, not '%s'", text);
+    if (flag == QS_FLAG_MAX_SIZE && qs_bytes_parse(value, &bytes, err) < 0)
+        return qs_error_prefix(err, "--max-size");
+    return 0;
+}
+
+json_t *qs_request_goal(const struct qs_request *request)
+{
+    json_t *goal = json_object();
+
+    for (int flag = QS_FLAG_MIN_SQNR; flag <= QS_FLAG_MAX_SIZE; flag++)
+        if (request->flags[flag])
+            json_object_set_new(goal, qs_flags[flag].name, qs_json_raw(request->flags[flag]));
+    if (json_object_size(goal))
+        return json_pack("{so}", "goal", goal);
+    json_decref(goal);
+    return NULL;
+}
+
 static int take_flag(struct qs_request *request, enum qs_flag flag, struct qs_error *err)
 {
     if (flag < QS_FLAG_QUIET && !(request->subcommand->flags & 1U << flag))
         return refuse_misplaced(request, qs_flags[flag].name, err);
     request->flags[flag] = qs_flags[flag].placeholder ? optarg : "";
-    return 0;
+    return check_goal(flag, request->flags[flag], err);
 }
 
 /* A boolean's value may also follow as a word of its own. */

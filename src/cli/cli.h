@@ -16,6 +16,9 @@ enum qs_exit {
 
 /* The options that say what to do with the work, beside those of the experiment. */
 enum qs_flag {
+    QS_FLAG_MIN_SQNR,
+    QS_FLAG_MAX_SIZE,
+    QS_FLAG_ANALYZE,
     QS_FLAG_OUTPUT,
     QS_FLAG_EXPORT,
     QS_FLAG_FLOAT_WEIGHTS,
@@ -62,6 +65,9 @@ extern const struct qs_subcommand qs_subcommands[];
 /* arguments.c. The caller releases request->options, also on failure. */
 int qs_request_parse(struct qs_request *request, int argc, char **argv, struct qs_error *err);
 
+/* The arguments of the search that the command line asks for, or NULL. */
+json_t *qs_request_goal(const struct qs_request *request);
+
 /* help.c */
 void qs_print_help(const struct qs_subcommand *subcommand);
 
@@ -84,6 +90,7 @@ int qs_cli_workbench(const struct qs_request *request, struct qs_error *err);
 /* tables.c: results as plain text on standard output. */
 void qs_print_summary(const json_t *summary);
 void qs_print_layers(const json_t *layers);
+void qs_print_findings(const json_t *findings);
 void qs_print_file(const json_t *description);
 void qs_print_difference(const json_t *difference);
 

@@ -14,3 +14,6 @@ quantscope_SOURCES = \
 	src/cli/tables.c \
 	src/cli/terminal.c \
 	src/cli/workbench.c
+
+dist_check_SCRIPTS += \
+	tests/cli/test_commands.sh

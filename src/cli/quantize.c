@@ -8,7 +8,36 @@ static int run(struct qs_experiment *experiment, const char *command, struct qs_
     return result ? 0 : -1;
 }
 
-static void print_results(struct qs_experiment *experiment)
+static int search(const struct qs_request *request, struct qs_experiment *experiment,
+                  struct qs_error *err)
+{
+    json_t *goal = qs_request_goal(request);
+    g_autoptr(json_t) result = goal ? qs_command_run(experiment, "search", goal, err) : json_null();
+
+    if (!result)
+        return -1;
+    return !goal || qs_flag_at(result, "met") ? 0
+                                              : qs_error_set(err, "%s", qs_text_at(result, "text"));
+}
+
+/* The page is for reading, so it gets the analyses unasked if there are samples for them. */
+static int analyze(const struct qs_request *request, struct qs_experiment *experiment,
+                   json_t **findings, struct qs_error *err)
+{
+    static const char *const analyses[] = {"inputs", "breakdown", "sensitivity"};
+    bool for_page = request->flags[QS_FLAG_REPORT] && !qs_flag_at(request->options, "no_metrics") &&
+                    qs_experiment_has_data(experiment);
+
+    if (!request->flags[QS_FLAG_ANALYZE] && !for_page)
+        return 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(analyses); i++)
+        if (run(experiment, analyses[i], err) < 0)
+            return -1;
+    *findings = qs_command_run(experiment, "findings", NULL, err);
+    return *findings ? 0 : -1;
+}
+
+static void print_results(struct qs_experiment *experiment, const json_t *findings)
 {
     struct qs_error never;
     g_autoptr(json_t) layers = qs_command_run(experiment, "layers", NULL, &never);
@@ -18,6 +47,8 @@ static void print_results(struct qs_experiment *experiment)
     qs_print_layers(layers);
     putchar('\n');
     qs_print_summary(summary);
+    if (findings)
+        qs_print_findings(findings);
 }
 
 /* The requested snapshot is left alone: it may hold finished work. */
@@ -36,14 +67,16 @@ int qs_cli_quantize(const struct qs_request *request, struct qs_error *err)
 {
     g_autoptr(qs_experiment) experiment = qs_experiment_open(
         request->operands[0], request->operands[1], request->options, request->host, err);
+    g_autoptr(json_t) findings = NULL;
 
     if (!experiment || qs_outputs_check(request, experiment, err) < 0)
         return -1;
-    if (run(experiment, "quantize", err) < 0)
+    if (search(request, experiment, err) < 0 || run(experiment, "quantize", err) < 0)
         return err->cancelled ? rescue(request, experiment) : -1;
-    if (qs_outputs_write(request, experiment, QS_FLAG_OUTPUT, err) < 0)
+    if (analyze(request, experiment, &findings, err) < 0 ||
+        qs_outputs_write(request, experiment, QS_FLAG_OUTPUT, err) < 0)
         return rescue(request, experiment);
     if (!qs_outputs_take_standard_output(request))
-        print_results(experiment);
+        print_results(experiment, findings);
     return 0;
 }

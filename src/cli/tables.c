@@ -177,6 +177,20 @@ void qs_print_summary(const json_t *summary)
         print_metrics(json_object_get(summary, "metrics"));
 }
 
+void qs_print_findings(const json_t *findings)
+{
+    size_t index;
+    json_t *finding;
+
+    puts(json_array_size(findings) ? "\nfindings:" : "\nfindings: none");
+    json_array_foreach (findings, index, finding) {
+        print_line("%2zu. %s: %s", index + 1, qs_flag_at(finding, "alarm") ? "alarm" : "note",
+                   qs_text_at(finding, "text"));
+        if (qs_text_at(finding, "fix"))
+            print_line("    fix: %s", qs_text_at(finding, "fix"));
+    }
+}
+
 static void add_arrays(struct table *table, const char *role, const json_t *arrays)
 {
     size_t index;
@@ -250,10 +264,11 @@ static char *change_text(const json_t *pair, const char *format, double factor)
     for (size_t i = 0; i < 2; i++) {
         const json_t *value = json_array_get(pair, i);
 
-        g_ptr_array_add(sides, !format ? qs_json_plain(value)
-                                       : qs_number_text(format, json_is_number(value)
-                                                               ? factor * json_number_value(value)
-                                                               : NAN));
+        g_ptr_array_add(sides, !format
+                                   ? qs_json_plain(value)
+                                   : qs_number_text(format, json_is_number(value)
+                                                                ? factor * json_number_value(value)
+                                                                : NAN));
     }
     if (strcmp(sides->pdata[0], sides->pdata[1]) == 0)
         return g_strdup(sides->pdata[0]);

@@ -69,12 +69,18 @@ static int show(const struct qs_request *request, struct qs_experiment *experime
 {
     struct qs_worker *worker = qs_worker_start(experiment, err);
     g_autofree char *kept = NULL;
+    json_t *goal;
     int outcome;
 
     if (!worker)
         return -1;
     *console = qs_console_new(worker);
     qs_worker_call(worker, "opening", show_messages, messages, NULL);
+    goal = qs_request_goal(request);
+    if (goal)
+        qs_worker_submit(worker, "search", goal);
+    if (request->flags[QS_FLAG_ANALYZE])
+        qs_worker_submit(worker, "findings", NULL);
     outcome = qs_tui_run(worker, *console, err);
     kept = qs_worker_stop(worker, outcome != 0);
     if (kept)

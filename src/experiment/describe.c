@@ -43,7 +43,7 @@ struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer)
 
 bool qs_fit_has_codes(const struct qs_fit *fit)
 {
- return fit && fit->bits != QS_FLOAT_BITS;
+    return fit && fit->bits != QS_FLOAT_BITS;
 }
 
 float qs_site_threshold(const struct qs_site *site)

@@ -179,6 +179,11 @@ const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *e
     return experiment->quantizer;
 }
 
+bool qs_experiment_has_data(const struct qs_experiment *experiment)
+{
+    return experiment->data != NULL;
+}
+
 const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment)
 {
     return &experiment->host;

@@ -194,7 +194,8 @@ static void put_findings(GString *out, const json_t *findings)
     g_string_append(out, "<h2>Findings</h2>\n");
     g_string_append(out, json_array_size(findings) ? "<ol>" : "<p>Nothing stands out.</p><ol>");
     json_array_foreach (findings, index, finding) {
-        put_plain(out, "<li>", finding, "text");
+        put_plain(out, qs_flag_at(finding, "alarm") ? "<li><b class=\"s1\">Alarm.</b> " : "<li>",
+                  finding, "text");
         if (is_known(finding, "fix")) {
             put_plain(out, "<br><small>Fix: ", finding, "fix");
             g_string_append(out, "</small>");

@@ -42,3 +42,6 @@ libquantscope_a_SOURCES += \
 	src/experiment/views.h \
 	src/experiment/work_commands.c \
 	src/experiment/worker.c
+
+check_PROGRAMS += \
+	tests/experiment/test_worker

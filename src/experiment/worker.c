@@ -340,13 +340,13 @@ static void free_worker(struct qs_worker *worker)
 static int start_thread(struct qs_worker *worker)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
- sigset_t all;
+    sigset_t all;
     sigset_t before;
     int problem;
 
     sigfillset(&all);
- for (size_t i = 0; i < G_N_ELEMENTS(faults); i++)
- sigdelset(&all, faults[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(faults); i++)
+        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     problem = pthread_create(&worker->thread, NULL, work, worker);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
