@@ -46,8 +46,8 @@ struct qs_fit {
     float *steps;
     int16_t *zero_points;
     int16_t *codes; /* in the layout of the weight tensor */
-    float *bias;    /* one for each row; on the int32 grid of input step * weight step if the target
-                       has integer biases and the input is quantized */
+    float *bias; /* one for each row; on the int32 grid of input step * weight step if both have 8
+                    bits or fewer */
     size_t row_count, weight_count;
 
     /* From the moments of the calibration data; not known if the rounding needed none. */

@@ -2,6 +2,7 @@
 
 #include <cblas.h>
 #include <omp.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 #ifdef __SSE__
@@ -63,23 +64,55 @@ static int finish(const struct qs_job *job, const struct qs_tasks *tasks, int th
     return now.stage ? qs_job_report(job, &now, err) : 0;
 }
 
+struct run {
+    const struct qs_job *job;
+    const struct qs_tasks *tasks;
+    struct qs_error *err;
+    atomic_size_t next;
+    atomic_bool failed;
+    pthread_mutex_t lock; /* held while a task is finished */
+    pthread_cond_t turn;
+    size_t finished;
+};
+
+/* Waits asleep, not spinning as OpenMP's `ordered` does: on a busy machine the thread that is
+ * waited for may need this core. */
+static void finish_in_turn(struct run *run, int thread, size_t task, int rc, struct qs_error *own)
+{
+    pthread_mutex_lock(&run->lock);
+    while (run->tasks->merge && run->finished != task)
+        pthread_cond_wait(&run->turn, &run->lock);
+    if (!run->failed && (rc < 0 || finish(run->job, run->tasks, thread, run->finished, own) < 0)) {
+        *run->err = *own;
+        run->failed = true;
+    }
+    run->finished++;
+    pthread_cond_broadcast(&run->turn);
+    pthread_mutex_unlock(&run->lock);
+}
+
+static void take_tasks(struct run *run, int thread)
+{
+    struct qs_error own;
+
+    while (!run->failed) {
+        size_t task = run->next++;
+
+        if (task >= run->tasks->count)
+            break;
+        finish_in_turn(run, thread, task, work_without_subnormals(run->tasks, thread, task, &own),
+                       &own);
+    }
+}
+
 int qs_job_run(const struct qs_job *job, const struct qs_tasks *tasks, struct qs_error *err)
 {
     int threads = (int)MAX(MIN((size_t)job->threads, tasks->count), 1);
-    atomic_bool failed = false;
+    struct run run = {job, tasks, err, .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .turn = PTHREAD_COND_INITIALIZER};
 
     openblas_set_num_threads(1);
-#pragma omp parallel for ordered schedule(dynamic) num_threads(threads) if (threads > 1)
-    for (size_t task = 0; task < tasks->count; task++) {
-        int thread = omp_get_thread_num();
-        struct qs_error own;
-        int rc = failed ? 0 : work_without_subnormals(tasks, thread, task, &own);
-
-#pragma omp ordered
-        if (!failed && (rc < 0 || finish(job, tasks, thread, task, &own) < 0)) {
-            *err = own;
-            failed = true;
-        }
-    }
-    return failed ? -1 : 0;
+#pragma omp parallel num_threads(threads) if (threads > 1)
+    take_tasks(&run, omp_get_thread_num());
+    return run.failed ? -1 : 0;
 }

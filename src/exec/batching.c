@@ -3,9 +3,10 @@
 
 #include "exec/pass.h"
 
-#define CACHED_BYTES ((size_t)192 << 10) /* for a batch's largest tensor, so that a few fit in L2  \
-                                          */
-#define TASK_BYTES ((size_t)48 << 20)    /* of tensors computed by one task */
+#define CACHED_BYTES                                                                               \
+    ((size_t)192 << 10)               /* for a batch's largest tensor, so that a few fit in L2     \
+                                       */
+#define TASK_BYTES ((size_t)48 << 20) /* of tensors computed by one task */
 #define LARGEST_FREE_BATCH 64
 
 struct probe {

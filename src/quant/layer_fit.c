@@ -6,7 +6,6 @@
 #include "base/random.h"
 #include "quant/rounding/problem.h"
 
-#define MEAN_POSITIONS 512
 #define FEWEST_FOR_A_MEAN 8
 /* A bias of at most this many steps leaves an int32 room to be corrected, and for the products. */
 #define BIAS_STEPS 0x1p28F
@@ -32,43 +31,6 @@ static float *step_floors(const struct qs_quantizer *q, const struct qs_fit_requ
                               input_step / BIAS_STEPS);
     }
     return floors;
-}
-
-/* The mean of each of a layer's inputs, from the means of its channels: windows near an edge see
- * padding, so the patches of an image made of those means are averaged. */
-static int mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
-                       struct qs_error *err)
-{
-    const struct qs_layer *layer = &q->layers[index];
-    const struct qs_node *node = qs_layer_node(q, index);
-    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
-    size_t width = layer->rows.groups * qs_rows_width(&layer->rows);
-    size_t positions = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
-    size_t count = MIN(positions, MEAN_POSITIONS);
-    g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, &layer->input_shape, err);
-    g_autofree float *patch = g_new(float, width);
-    struct qs_tensor output = {.shape = layer->output_shape};
-    const struct qs_tensor *in[] = {input, layer->weight, NULL};
-    uint64_t random = 0;
-
-    if (!input)
-        return -1;
-    if (statistics->channel_count != layer->rows.groups * layer->rows.channels)
-        return 0;
-    for (size_t i = 0, total = qs_tensor_count(input); i < total; i++)
-        ((float *)input->data)[i] = i < statistics->channel_count
-                                        ? (float)qs_channel_mean(statistics, i)
-                                        : ((float *)input->data)[i - statistics->channel_count];
-    for (size_t i = 0; i < count; i++) {
-        size_t position = qs_stratified(i, count, positions, &random);
-
-        node->op->linear->gather(
-            &(struct qs_call){.node = node, .in = in, .out = (struct qs_tensor *[]){&output}},
-            &position, 1, patch);
-        for (size_t k = 0; k < width; k++)
-            means[k] += patch[k] / (double)count;
-    }
-    return 0;
 }
 
 /* Moves the bias by the mean error, then onto the integer grid that the target will use. */
@@ -102,31 +64,6 @@ static int set_codes(const struct qs_problem *p, const struct qs_rows *rows, str
     return 0;
 }
 
-static int improve(struct qs_problem *p, const struct qs_rounding *rounding, struct qs_error *err)
-{
-    if (qs_choose_steps(p, p->target, true, err) < 0 || rounding->solve(p, err) < 0 ||
-        qs_polish(p, err) < 0)
-        return -1;
-    if (0 && qs_anneal(p, 0, err) < 0)
-        return -1;
-    if (!p->widest_steps && (qs_refit_steps(p, err) < 0 || qs_polish(p, err) < 0))
-        return -1;
-    return qs_problem_accuracy(p, &p->fit->accuracy, err);
-}
-
-static int round_on_moments(struct qs_problem *p, const struct qs_rounding *rounding,
-                            struct qs_error *err)
-{
-    struct qs_fit *fit = p->fit;
-
-    if (qs_problem_accuracy(p, &fit->nearest, err) < 0 || improve(p, rounding, err) < 0)
-        return -1;
-    if (fit->accuracy.sqnr_db >= fit->nearest.sqnr_db)
-        return qs_cluster_gather(p->levels, fit->row_count, p->width * sizeof *p->levels, err);
-    fit->accuracy = fit->nearest;
-    return qs_choose_steps(p, p->weights, false, err);
-}
-
 /* A mean of n positions removes the error's mean, but adds 1/n of its variance. */
 static bool corrects_bias(const struct qs_quantizer *q, const struct qs_fit_request *request)
 {
@@ -148,12 +85,13 @@ static int solve(const struct qs_quantizer *q, const struct qs_fit_request *requ
         return -1;
     if (request->moments) {
         if (qs_problem_take_moments(p, request->moments, free_bias, err) < 0 ||
-            round_on_moments(p, &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)],
+            (request->influence->inputs && qs_problem_steer(p, request->influence, err) < 0) ||
+            qs_problem_solve(p, &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)],
                              err) < 0)
             return -1;
     } else {
         p->mean_x = g_new0(double, p->groups * p->width);
-        if (free_bias && mean_inputs(q, layer, p->mean_x, err) < 0)
+        if (free_bias && qs_layer_mean_inputs(q, layer, p->mean_x, err) < 0)
             return -1;
     }
     set_bias(q, layer, p);
@@ -180,6 +118,7 @@ static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *requ
         .job = job,
         .from = request->from,
         .to = request->to,
+        .now = request->from,
     };
     int rc;
 

@@ -2,13 +2,14 @@
 #ifndef QS_QUANT_LAYER_FIT_H
 #define QS_QUANT_LAYER_FIT_H
 
-#include "quant/rounding/moments.h"
+#include "quant/rounding/problem.h"
 #include "quant/state.h"
 
 struct qs_fit_request {
     size_t layer;
     const float *weights;             /* as [rows][width]; NULL if they stay float */
     const struct qs_moments *moments; /* NULL if the rounding needs none */
+    const struct qs_influence *influence;
     struct qs_progress from, to;
 };
 

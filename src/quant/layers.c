@@ -1,7 +1,10 @@
 /* Finding the layers of a graph, and what the plan means for each. */
 #include <xxhash.h>
 
+#include "base/random.h"
 #include "quant/state.h"
+
+#define MEAN_POSITIONS 512
 
 const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer)
 {
@@ -303,9 +306,53 @@ size_t qs_layer_bytes(const struct qs_quantizer *q, size_t index)
 
 float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer)
 {
-    /* No integer kernel takes wider operands, and their product would leave the bias no room. */
-    bool integer = q->plan->target->integer_bias && qs_layer_activation_bits(q, layer) <= 8 &&
-                   qs_layer_weight_bits(q, layer) <= 8 && qs_layer_layout(q, layer).blocks == 1;
+    /* Runtimes round a float bias to this grid themselves. No integer kernel takes wider operands,
+     * and their product would leave the bias no room. */
+    bool integer = qs_layer_activation_bits(q, layer) <= 8 && qs_layer_weight_bits(q, layer) <= 8 &&
+                   qs_layer_layout(q, layer).blocks == 1;
 
     return integer ? q->sites[q->layers[layer].input].grid.step : 0;
+}
+
+bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer)
+{
+    return qs_layer_needs_moments(q, layer) &&
+           qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH;
+}
+
+/* The mean of each of a layer's inputs, from the means of its channels: windows near an edge see
+ * padding, so the patches of an image made of those means are averaged. */
+int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
+                         struct qs_error *err)
+{
+    const struct qs_layer *layer = &q->layers[index];
+    const struct qs_node *node = qs_layer_node(q, index);
+    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
+    size_t width = layer->rows.groups * qs_rows_width(&layer->rows);
+    size_t positions = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
+    size_t count = MIN(positions, MEAN_POSITIONS);
+    g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, &layer->input_shape, err);
+    g_autofree float *patch = g_new(float, width);
+    struct qs_tensor output = {.shape = layer->output_shape};
+    const struct qs_tensor *in[] = {input, layer->weight, NULL};
+    uint64_t random = 0;
+
+    if (!input)
+        return -1;
+    if (statistics->channel_count != layer->rows.groups * layer->rows.channels)
+        return 0;
+    for (size_t i = 0, total = qs_tensor_count(input); i < total; i++)
+        ((float *)input->data)[i] = i < statistics->channel_count
+                                        ? (float)qs_channel_mean(statistics, i)
+                                        : ((float *)input->data)[i - statistics->channel_count];
+    for (size_t i = 0; i < count; i++) {
+        size_t position = qs_stratified(i, count, positions, &random);
+
+        node->op->linear->gather(
+            &(struct qs_call){.node = node, .in = in, .out = (struct qs_tensor *[]){&output}},
+            &position, 1, patch);
+        for (size_t k = 0; k < width; k++)
+            means[k] += patch[k] / (double)count;
+    }
+    return 0;
 }

@@ -12,6 +12,7 @@ libquantscope_a_SOURCES += \
 	src/quant/fit.c \
 	src/quant/grid.c \
 	src/quant/histogram.c src/quant/histogram.h \
+	src/quant/influence.c src/quant/influence.h \
 	src/quant/layer_fit.c src/quant/layer_fit.h \
 	src/quant/layers.c \
 	src/quant/observe.c \
@@ -24,6 +25,8 @@ libquantscope_a_SOURCES += \
 	src/quant/rounding/moments.c src/quant/rounding/moments.h \
 	src/quant/rounding/polish.c \
 	src/quant/rounding/problem.c src/quant/rounding/problem.h \
+	src/quant/rounding/solve.c \
+	src/quant/rounding/steering.c \
 	src/quant/rounding/steps.c \
 	src/quant/simulation.c \
 	src/quant/stamps.c \

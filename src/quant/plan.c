@@ -188,8 +188,7 @@ int qs_settings_update(struct qs_settings *settings, const json_t *object, enum 
     const char *name;
     json_t *value;
 
-    json_object_foreach((json_t *)object, name, value)
-    {
+    json_object_foreach ((json_t *)object, name, value) {
         int setting = qs_setting_find(name, err);
 
         if (setting < 0 || qs_settings_set(&updated, setting, value, origin, err) < 0)

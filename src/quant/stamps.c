@@ -45,6 +45,8 @@ static uint64_t stamp_of(const struct qs_quantizer *q, size_t index, const uint6
     stamp = qs_mix(stamp, qs_layer_setting(q, index, QS_ITERATIONS));
     stamp = qs_mix(stamp, qs_layer_setting(q, index, QS_EFFORT));
     stamp = qs_random_stream(stamp, q->plan->seed);
+    for (size_t i = index; qs_layer_needs_influence(q, index) && i < q->layer_count; i++)
+        stamp = qs_random_stream(stamp, q->private_state->weight_digests[i]);
     stamp = qs_random_stream(stamp, as_read(q, digests, layer->node, layer->input));
     return qs_random_stream(stamp, as_read(q, digests, layer->node, layer->shortcut));
 }

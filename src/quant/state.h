@@ -41,6 +41,10 @@ int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer);
 struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer);
+bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer);
+/* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
+int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t layer, double *means,
+                         struct qs_error *err);
 /* The step of the layer's input if its bias is to be a multiple of that times the weight step. */
 float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer);
 

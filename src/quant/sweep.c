@@ -8,6 +8,7 @@
 #include "cluster/cluster.h"
 #include "exec/cache.h"
 #include "quant/histogram.h"
+#include "quant/influence.h"
 #include "quant/layer_fit.h"
 
 #define POSITIONS_PER_INPUT 96
@@ -42,6 +43,7 @@ struct sweep {
     struct qs_quantizer *q;
     const struct qs_source *source;
     const struct qs_job *job;
+    struct qs_influence *influences;
     struct qs_simulation *simulation;
     struct qs_crew crews[MODELS];
     struct worker *workers;
@@ -289,7 +291,10 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
 {
     struct qs_quantizer *q = sweep->q;
     const struct qs_layer *layer = &q->layers[sweep->layer];
-    struct qs_fit_request request = {.layer = sweep->layer, .from = *from, .to = *to};
+    struct qs_fit_request request = {.layer = sweep->layer,
+                                     .influence = &sweep->influences[sweep->layer],
+                                     .from = *from,
+                                     .to = *to};
     g_autofree float *weights = NULL;
     int rc = 0;
 
@@ -339,6 +344,9 @@ int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struc
     double done = 0;
     int rc = 0;
 
+    sweep.influences = qs_influences_measure(q, source, job, err);
+    if (!sweep.influences)
+        return -1;
     for (size_t i = 0; i < q->layer_count; i++)
         total += cost_of(q, i, source->count);
     for (; rc == 0 && sweep.layer < q->layer_count; sweep.layer++) {
@@ -355,6 +363,7 @@ int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struc
             g_free(workers[i].scratch[view].data);
     for (int model = 0; model < MODELS; model++)
         qs_crew_stop(&sweep.crews[model]);
+    qs_influences_free(sweep.influences, q->layer_count);
     qs_cache_free(sweep.cache);
     qs_simulation_free(sweep.simulation);
     return rc;

@@ -8,14 +8,14 @@
 #define SURVEY_SAMPLES 128
 #define LEAST_FIDELITY_DB 60
 /* The ratios of noise that a change must save to be made unasked. A Mul costs time for ever. */
-#define WORTH_FOLDING 1.25
+#define WORTH_FOLDING 1.1
 #define WORTH_A_MUL 2
 
 uint64_t qs_balance_key(const struct qs_quantizer *q)
 {
-    static const enum qs_setting settings[] = {QS_EQUALIZE,        QS_SMOOTH,      QS_WEIGHT_BITS,
-                                               QS_ACTIVATION_BITS, QS_GRANULARITY, QS_SYMMETRIC,
-                                               QS_ROUNDING};
+    static const enum qs_setting settings[] = {QS_EQUALIZE,    QS_SMOOTH,          QS_SKIP,
+                                               QS_WEIGHT_BITS, QS_ACTIVATION_BITS, QS_GRANULARITY,
+                                               QS_SYMMETRIC,   QS_ROUNDING,        QS_EFFORT};
     uint64_t key = qs_mix(0, (double)(q->plan->target - qs_targets));
     bool wanted = false;
 
@@ -45,7 +45,10 @@ static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source
             return -1;
         }
     }
+    /* Skipping a layer leaves the equalisation, which its neighbours may need. */
     for (size_t i = 0; i < plan->layer_count; i++) {
+        if (plan->layers[i].value[QS_SKIP] != 0)
+            plan->layers[i].value[QS_SMOOTH] = 0;
         plan->layers[i].value[QS_SKIP] = 0;
         if (plan->target->symmetric_only)
             plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
@@ -125,10 +128,13 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
     bool folds = region->sources->len > 0;
     double needed = folds ? WORTH_FOLDING : WORTH_A_MUL;
 
-    for (guint i = 0; i < region->sinks->len; i++)
-        if (qs_layer_setting(r->survey, qs_layer_at(region->sinks, i),
-                             folds ? QS_EQUALIZE : QS_SMOOTH) == 1)
+    for (guint i = 0; i < region->sinks->len; i++) {
+        size_t sink = qs_layer_at(region->sinks, i);
+
+        if (qs_layer_setting(r->survey, sink, folds ? QS_EQUALIZE : QS_SMOOTH) == 1 ||
+            (folds && qs_layer_setting(r->survey, sink, QS_EFFORT) == QS_EFFORT_HIGH))
             needed = 1;
+    }
     if (!(gain > needed))
         return;
     for (guint i = 0; i < region->sinks->len; i++)

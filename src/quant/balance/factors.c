@@ -1,19 +1,25 @@
-/* Choosing a region's factors: a few families of them, judged by the rounding noise that the plan's
- * quantizers would then add to the output of each sink, as a share of that output. */
+/* Choosing a region's factors: products of powers of each channel's sizes, judged by the rounding
+ * noise that the plan's quantizers would then add to the output of each sink, as a share of it.
+ *
+ * A step of least error is close to twice a p-norm mean of the weights that share it: p = 4 for
+ * narrow codes, which clip much, and p = 8 for wide ones. Unlike a maximum that adds up. */
 #include "base/vector.h"
 #include "quant/balance/region.h"
 
 #define WIDEST_RATIO 256.0 /* between a region's largest size of channel and any other */
 #define FITTED_NOISE 0.25  /* of rounding on moments, beside rounding to nearest */
+#define POOLED_ROWS 32     /* of a group, at most; more are pooled */
 
 /* What one layer's weights look like from the side of the region's channels. */
 struct profile {
     size_t layer;
-    float *peaks;  /* sinks: [rows][channels of the row's group], over the taps; sources: [rows] */
-    double *gains; /* sinks: for each channel, the sum of its squared weights */
-    double weight_noise; /* squared error of one weight, for a largest weight of 1 */
-    double input_power;  /* sources: the squared length of a row of inputs */
+    double p;
     bool shared_step;
+    double weight_noise; /* squared error of one weight, for a p-norm mean of 1 */
+    double *moments;     /* means of |w|^p. Sources: [rows]. Sinks: [groups][pools][channels] */
+    size_t pools;
+    double *gains;      /* sinks: for each channel, the sum of its squared weights */
+    double input_power; /* sources: the squared length of a row of inputs */
 };
 
 struct study {
@@ -21,6 +27,7 @@ struct study {
     size_t channels;
     struct profile *sinks, *sources;
     size_t sink_count, source_count;
+    double *raised; /* room for one number a channel */
 };
 
 /* The widths are those that the layer has when it is not skipped, so that skipping moves nothing.
@@ -37,36 +44,55 @@ static const struct qs_statistics *input_of(const struct qs_quantizer *q, size_t
     return q->sites[q->layers[layer].input].statistics;
 }
 
+/* What the mean of an input does to the error goes into the bias. */
+static double variance_of(const struct qs_statistics *input, size_t channel)
+{
+    return MAX(qs_channel_mean_square(input, channel) - pow(qs_channel_mean(input, channel), 2), 0);
+}
+
+QS_INLINE double raise_to(double x, double p)
+{
+    double fourth = x * x * x * x;
+
+    return p == 4 ? fourth : fourth * fourth;
+}
+
 static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
 {
     bool fitted = qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)].solve != NULL;
 
     return (struct profile){
         .layer = layer,
-        .weight_noise = 4 * noise_of(q, layer, QS_WEIGHT_BITS) * (fitted ? FITTED_NOISE : 1),
+        .p = qs_layer_setting(q, layer, QS_WEIGHT_BITS) <= 5 ? 4 : 8,
         .shared_step = qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR,
+        .weight_noise = 16 * noise_of(q, layer, QS_WEIGHT_BITS) * (fitted ? FITTED_NOISE : 1),
     };
 }
 
-static struct profile profile_sink(const struct qs_quantizer *q, size_t layer, const float *weights)
+QS_VECTORIZED static struct profile profile_sink(const struct qs_quantizer *q, size_t layer,
+                                                 const float *weights)
 {
     const struct qs_rows *rows = &q->layers[layer].rows;
-    struct profile p = profile_of(q, layer);
+    struct profile sink = profile_of(q, layer);
+    double share;
 
-    p.peaks = g_new0(float, qs_rows_count(rows) * rows->channels);
-    p.gains = g_new0(double, rows->groups * rows->channels);
+    sink.pools = MIN(rows->outputs, POOLED_ROWS);
+    sink.moments = g_new0(double, rows->groups *sink.pools * rows->channels);
+    sink.gains = g_new0(double, rows->groups * rows->channels);
+    share = (double)sink.pools / (double)(rows->outputs * rows->taps);
     for (size_t row = 0; row < qs_rows_count(rows); row++) {
-        float *peaks = p.peaks + row * rows->channels;
-        double *gains = p.gains + row / rows->outputs * rows->channels;
+        size_t group = row / rows->outputs;
+        double *moments = sink.moments + (group * sink.pools + row % sink.pools) * rows->channels;
+        double *gains = sink.gains + group * rows->channels;
 
         for (size_t tap = 0; tap < rows->taps; tap++, weights += rows->channels) {
             for (size_t c = 0; c < rows->channels; c++) {
-                peaks[c] = qs_at_least(peaks[c], fabsf(weights[c]));
+                moments[c] += share * raise_to(weights[c], sink.p);
                 gains[c] += (double)weights[c] * weights[c];
             }
         }
     }
-    return p;
+    return sink;
 }
 
 static struct profile profile_source(const struct qs_quantizer *q, size_t layer,
@@ -75,25 +101,15 @@ static struct profile profile_source(const struct qs_quantizer *q, size_t layer,
     const struct qs_rows *rows = &q->layers[layer].rows;
     const struct qs_statistics *input = input_of(q, layer);
     size_t width = qs_rows_width(rows);
-    struct profile p = profile_of(q, layer);
+    struct profile source = profile_of(q, layer);
 
-    p.peaks = g_new0(float, qs_rows_count(rows));
-    for (size_t row = 0; row < qs_rows_count(rows); row++)
+    source.moments = g_new0(double, qs_rows_count(rows));
+    for (size_t row = 0; source.shared_step && row < qs_rows_count(rows); row++)
         for (size_t k = 0; k < width; k++)
-            p.peaks[row] = qs_at_least(p.peaks[row], fabsf(weights[row * width + k]));
+            source.moments[row] += raise_to(weights[row * width + k], source.p) / (double)width;
     for (size_t c = 0; c < input->channel_count; c++)
-        p.input_power +=
-            qs_channel_mean_square(input, c) * (double)width / (double)input->channel_count;
-    return p;
-}
-
-QS_VECTORIZED static float largest_product(const float *a, const float *b, size_t count)
-{
-    uint32_t largest = 0;
-
-    for (size_t i = 0; i < count; i++)
-        largest = MAX(largest, qs_float_bits(a[i] * b[i]));
-    return qs_bits_float(largest);
+        source.input_power += variance_of(input, c) * (double)width / (double)input->channel_count;
+    return source;
 }
 
 static double sink_weight_noise(const struct study *s, const struct profile *sink,
@@ -101,27 +117,30 @@ static double sink_weight_noise(const struct study *s, const struct profile *sin
 {
     const struct qs_rows *rows = &s->q->layers[sink->layer].rows;
     const struct qs_statistics *input = input_of(s->q, sink->layer);
+    const double *moments = sink->moments;
     double own_steps = 0;
     double all_power = 0;
-    double largest = 0;
+    double all_moments = 0;
 
-    for (size_t group = 0; sink->weight_noise > 0 && group < rows->groups; group++) {
-        size_t first = group * rows->channels;
+    for (size_t first = 0; sink->weight_noise > 0 && first < s->channels; first += rows->channels) {
         double power = 0;
 
-        for (size_t c = first; c < first + rows->channels; c++)
-            power +=
-                (double)rows->taps * qs_channel_mean_square(input, c) / factors[c] / factors[c];
-        for (size_t row = group * rows->outputs; row < (group + 1) * rows->outputs; row++) {
-            double peak = largest_product(sink->peaks + row * rows->channels, factors + first,
-                                          rows->channels);
+        for (size_t c = first; c < first + rows->channels; c++) {
+            power += (double)rows->taps * variance_of(input, c) / factors[c] / factors[c];
+            s->raised[c] = raise_to(factors[c], sink->p) / (double)rows->channels;
+        }
+        for (size_t pool = 0; pool < sink->pools; pool++, moments += rows->channels) {
+            double moment = 0;
 
-            own_steps += peak * peak * power;
+            for (size_t c = 0; c < rows->channels; c++)
+                moment += moments[c] * s->raised[first + c];
+            own_steps += pow(moment, 2 / sink->p) * power;
+            all_moments += moment / (double)(rows->groups * sink->pools);
             all_power += power;
-            largest = MAX(largest, peak);
         }
     }
-    return sink->weight_noise * (sink->shared_step ? largest * largest * all_power : own_steps);
+    return sink->weight_noise * (double)rows->outputs / (double)sink->pools *
+           (sink->shared_step ? pow(all_moments, 2 / sink->p) * all_power : own_steps);
 }
 
 /* What is added alike to every rescaled channel: by the sink's quantizer, and by sources whose rows
@@ -143,13 +162,14 @@ static double even_noise(const struct study *s, const struct profile *sink, cons
             noise_of(s->q, sink->layer, QS_ACTIVATION_BITS);
     for (const struct profile *source = s->sources; source < s->sources + s->source_count;
          source++) {
-        double largest = 0;
+        double moment = 0;
 
         for (size_t c = 0; source->shared_step && c < s->channels; c++)
-            largest = MAX(largest, source->peaks[c] / factors[c]);
-        noise += largest * largest * source->weight_noise * source->input_power;
+            moment += source->moments[c] / raise_to(factors[c], source->p) / (double)s->channels;
+        noise += pow(moment, 2 / source->p) * source->weight_noise * source->input_power;
     }
-    return noise;
+    /* A ReLU's zeros carry no noise. */
+    return noise * (1 - (double)input->values.zeros / (double)MAX(input->count, 1));
 }
 
 static double noise_with(const struct study *s, const float *factors)
@@ -172,15 +192,16 @@ static double noise_with(const struct study *s, const float *factors)
 }
 
 enum size {
-    ACTIVATION,
+    PEAK,
+    DEVIATION,
     SINK_WEIGHT,
     SOURCE_WEIGHT,
     SIZES,
 };
 
-/* A channel that the samples never moved counts as one of middling size: blowing it up would make
- * it an outlier if it ever did move. */
-static void tame(double *sizes, size_t count)
+/* Turns sizes into logarithms, the largest being 0. A channel that the samples never moved counts
+ * as one of middling size: blowing it up would make it an outlier if it ever did move. */
+static void take_logarithms(double *sizes, size_t count)
 {
     double largest = 0;
     double mean = 0;
@@ -190,80 +211,96 @@ static void tame(double *sizes, size_t count)
         mean += sizes[c] / (double)count;
     }
     for (size_t c = 0; c < count; c++)
-        sizes[c] = largest > 0 ? MAX(sizes[c] > 0 ? sizes[c] : mean, largest / WIDEST_RATIO) : 1;
+        sizes[c] = largest > 0
+                       ? log(MAX((sizes[c] > 0 ? sizes[c] : mean) / largest, 1 / WIDEST_RATIO))
+                       : 0;
 }
 
 /* As [SIZES][channels]. */
 static double *channel_sizes(const struct study *s)
 {
     double *sizes = g_new0(double, SIZES * s->channels);
+    double *of[SIZES];
 
+    for (size_t kind = 0; kind < SIZES; kind++)
+        of[kind] = sizes + kind * s->channels;
     for (size_t c = 0; c < s->channels; c++) {
-        double *size = sizes + c;
-
         for (const struct profile *sink = s->sinks; sink < s->sinks + s->sink_count; sink++) {
-            const struct qs_channel *channel = &input_of(s->q, sink->layer)->channels[c];
+            const struct qs_statistics *input = input_of(s->q, sink->layer);
 
-            size[ACTIVATION * s->channels] =
-                MAX(size[ACTIVATION * s->channels], MAX(channel->max, -channel->min));
-            size[SINK_WEIGHT * s->channels] =
-                hypot(size[SINK_WEIGHT * s->channels], sqrt(sink->gains[c]));
+            of[PEAK][c] = MAX(of[PEAK][c], MAX(input->channels[c].max, -input->channels[c].min));
+            of[DEVIATION][c] = hypot(of[DEVIATION][c], sqrt(variance_of(input, c)));
+            of[SINK_WEIGHT][c] = hypot(of[SINK_WEIGHT][c], sqrt(sink->gains[c]));
         }
         for (size_t i = 0; i < s->source_count; i++)
-            size[SOURCE_WEIGHT * s->channels] =
-                MAX(size[SOURCE_WEIGHT * s->channels], s->sources[i].peaks[c]);
+            of[SOURCE_WEIGHT][c] =
+                hypot(of[SOURCE_WEIGHT][c], pow(s->sources[i].moments[c], 1 / s->sources[i].p));
     }
     for (size_t kind = 0; kind < SIZES; kind++)
-        tame(sizes + kind * s->channels, s->channels);
+        take_logarithms(of[kind], s->channels);
     return sizes;
 }
 
 /* The largest activation keeps its size, so a threshold means the same whatever the factors. */
 static void make_factors(const double *sizes, size_t channels, const double *powers, float *factors)
 {
-    double before = 0;
-    double after = 0;
+    double peak = -INFINITY;
 
     for (size_t c = 0; c < channels; c++) {
         double exponent = 0;
 
         for (size_t kind = 0; kind < SIZES; kind++)
-            exponent += powers[kind] * log(sizes[kind * channels + c] / sizes[kind * channels]);
-        factors[c] = (float)exp(exponent);
-        before = MAX(before, sizes[ACTIVATION * channels + c]);
-        after = MAX(after, sizes[ACTIVATION * channels + c] / factors[c]);
+            exponent += powers[kind] * sizes[kind * channels + c];
+        factors[c] = (float)exponent;
+        peak = MAX(peak, sizes[PEAK * channels + c] - factors[c]);
     }
     for (size_t c = 0; c < channels; c++)
-        factors[c] *= (float)(after / before);
+        factors[c] = expf(factors[c] + (float)peak);
 }
 
-static double search(const struct study *s, float *best)
+/* The peaks are those of a few samples, so they are never evened out fully. */
+static bool are_allowed(const double *powers)
 {
-    static const double powers[][SIZES] = {
-        {0, 0, 0},       {0.25, 0, 0},     {0.5, 0, 0},        {0.75, 0, 0},
-        {0.9, 0, 0},     {0, -0.5, 0},     {0.25, -0.25, 0},   {0.5, -0.25, 0},
-        {0.5, -0.5, 0},  {0.75, -0.25, 0}, {0, 0, 0.5},        {0, 0, 0.9},
-        {0, -0.25, 0.5}, {0, -0.5, 0.5},   {0.25, -0.25, 0.5}, {0.25, 0, 0.5},
-    };
+    return powers[PEAK] >= 0 && powers[DEVIATION] >= 0 && powers[PEAK] + powers[DEVIATION] < 0.9 &&
+           powers[SINK_WEIGHT] <= 0 && powers[SINK_WEIGHT] >= -1 && powers[SOURCE_WEIGHT] >= 0 &&
+           powers[SOURCE_WEIGHT] <= 1;
+}
+
+/* Takes the best step along any one power for as long as that gains, then does so with half steps.
+ */
+static double search(const struct study *s, float *factors)
+{
     g_autofree double *sizes = channel_sizes(s);
-    g_autofree float *factors = g_new(float, s->channels);
-    bool shared = false;
-    double plain = 0;
-    double least = 0;
+    double best[SIZES] = {0};
+    double stride = 0.25;
+    double plain;
+    double least;
 
-    for (size_t i = 0; i < s->source_count; i++)
-        shared = shared || s->sources[i].shared_step;
-    for (size_t i = 0; i < G_N_ELEMENTS(powers) && (shared || powers[i][SOURCE_WEIGHT] == 0); i++) {
-        double noise;
+    make_factors(sizes, s->channels, best, factors);
+    least = plain = noise_with(s, factors);
+    while (stride > 0.1) {
+        double start[SIZES];
+        double before = least;
 
-        make_factors(sizes, s->channels, powers[i], factors);
-        noise = noise_with(s, factors);
-        plain = i ? plain : noise;
-        if (!i || noise < least) {
-            least = noise;
-            memcpy(best, factors, s->channels * sizeof *best);
+        memcpy(start, best, sizeof start);
+        for (int move = 0; move < 2 * SIZES; move++) {
+            double powers[SIZES];
+            double noise;
+
+            memcpy(powers, start, sizeof powers);
+            powers[move / 2] += move % 2 ? stride : -stride;
+            if (!are_allowed(powers))
+                continue;
+            make_factors(sizes, s->channels, powers, factors);
+            noise = noise_with(s, factors);
+            if (noise < 0.995 * before && noise < least) {
+                least = noise;
+                memcpy(best, powers, sizeof best);
+            }
         }
+        stride /= least < before ? 1 : 2;
     }
+    make_factors(sizes, s->channels, best, factors);
     return least > 0 ? plain / least : 1;
 }
 
@@ -272,23 +309,29 @@ double qs_region_factors(const struct qs_region *region, const struct qs_quantiz
 {
     size_t count = region->sinks->len + region->sources->len;
     g_autofree struct profile *profiles = g_new(struct profile, count);
+    g_autofree double *raised = g_new(double, region->channels);
     struct study study = {survey,
                           region->channels,
                           profiles,
                           profiles + region->sinks->len,
                           region->sinks->len,
-                          region->sources->len};
+                          region->sources->len,
+                          raised};
     double gain;
 
-    for (guint i = 0; i < region->sinks->len; i++)
-        study.sinks[i] = profile_sink(survey, qs_layer_at(region->sinks, i),
-                                      layers[qs_layer_at(region->sinks, i)].weights);
-    for (guint i = 0; i < region->sources->len; i++)
-        study.sources[i] = profile_source(survey, qs_layer_at(region->sources, i),
-                                          layers[qs_layer_at(region->sources, i)].weights);
+    for (guint i = 0; i < region->sinks->len; i++) {
+        size_t layer = qs_layer_at(region->sinks, i);
+
+        study.sinks[i] = profile_sink(survey, layer, layers[layer].weights);
+    }
+    for (guint i = 0; i < region->sources->len; i++) {
+        size_t layer = qs_layer_at(region->sources, i);
+
+        study.sources[i] = profile_source(survey, layer, layers[layer].weights);
+    }
     gain = search(&study, factors);
     for (size_t i = 0; i < count; i++) {
-        g_free(profiles[i].peaks);
+        g_free(profiles[i].moments);
         g_free(profiles[i].gains);
     }
     return gain;

@@ -121,15 +121,16 @@ static void take_readers(const struct finder *f, size_t layer, struct qs_region 
     for (size_t i = 0; !f->q->sites[value].for_all && i < link->reader_count; i++) {
         size_t reader = (size_t)f->own->node_layers[link->readers[i]];
 
-        if (is_sink(f, link->readers[i], value, channel_axis(f->q, layer)))
+        if (is_sink(f, link->readers[i], value, channel_axis(f->q, layer)) &&
+            qs_layer_setting(f->q, reader, QS_SMOOTH) != 0)
             g_array_append_val(region->sinks, reader);
     }
 }
 
-static bool all_allow(const struct qs_quantizer *q, const GArray *sinks, enum qs_setting setting)
+static bool all_allow_folding(const struct qs_quantizer *q, const GArray *sinks)
 {
     for (guint i = 0; i < sinks->len; i++)
-        if (qs_layer_setting(q, qs_layer_at(sinks, i), setting) == 0)
+        if (qs_layer_setting(q, qs_layer_at(sinks, i), QS_EQUALIZE) == 0)
             return false;
     return sinks->len > 0;
 }
@@ -160,9 +161,9 @@ GPtrArray *qs_regions_find(const struct qs_quantizer *survey)
         *region = (struct qs_region){g_array_new(FALSE, FALSE, sizeof(size_t)),
                                      g_array_new(FALSE, FALSE, sizeof(size_t)),
                                      rows->groups * rows->channels};
-        if (!grow(&f, layer, region) || !all_allow(survey, region->sinks, QS_EQUALIZE))
+        if (!grow(&f, layer, region) || !all_allow_folding(survey, region->sinks))
             take_readers(&f, layer, region);
-        if (!region->sources->len && !all_allow(survey, region->sinks, QS_SMOOTH)) {
+        if (!region->sinks->len) {
             free_region(region);
             continue;
         }

@@ -4,10 +4,18 @@
 #include "base/memory.h"
 #include "quant/rounding/problem.h"
 
+#define ITERATIONS 200
+/* The gradient has no noise, so Adam can take long strides and have a short memory. */
+#define RATE 0.5F
+#define DECAY 0.9F
+/* The weight of the loss falls, so that the penalty decides the last weights in good time. */
+#define FIRST_PULL 2.0
+#define LAST_PULL 0.6
 #define WARM_SHARE 0.1
 #define FIRST_BETA 20
 #define LAST_BETA 2
 #define TRACE_POINTS 25
+#define LONGEST_RUN 10 /* iterations between two reports */
 
 struct state {
     /* For each weight. */
@@ -15,7 +23,8 @@ struct state {
     float *alpha, *soft, *momentum, *energy;
     float *pulls; /* for each row: the loss is in squared steps, so one penalty suits every layer */
 
-    float beta, rate, energy_scale;
+    int done, stop; /* iterations */
+    float beta, pull, rate, energy_scale;
 };
 
 QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_t row)
@@ -32,7 +41,7 @@ QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_
         s->momentum[i] = s->energy[i] = 0;
         squares += p->steps[i] * p->steps[i];
     }
-    s->pulls[row] = 1 * 2 * (float)p->width / squares;
+    s->pulls[row] = 2 * (float)p->width / squares;
 }
 
 static int start_span(struct qs_problem *p, struct qs_span span, void *context,
@@ -44,19 +53,23 @@ static int start_span(struct qs_problem *p, struct qs_span span, void *context,
     return 0;
 }
 
-QS_VECTORIZED static void iterate(struct qs_problem *p, const struct state *state,
+QS_VECTORIZED static void soften(struct qs_problem *p, const struct state *s, struct qs_span span)
+{
+#pragma omp simd
+    for (size_t i = span.first * p->width; i < span.end * p->width; i++)
+        p->delta[i] = p->steps[i] * (s->below[i] + s->soft[i]) - p->target[i];
+}
+
+QS_VECTORIZED static void descend(struct qs_problem *p, const struct state *state,
                                   struct qs_span span)
 {
     const struct state s = *state;
+
     const float *steps = p->steps;
     const float *gradient = p->gradient;
 
-#pragma omp simd
-    for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = steps[i] * (s.below[i] + s.soft[i]) - p->target[i];
-    qs_problem_multiply(p, span, p->delta, p->gradient);
     for (size_t row = span.first; row < span.end; row++) {
-        float pull = s.pulls[row];
+        float pull = s.pulls[row] * s.pull;
 
 #pragma omp simd
         for (size_t i = row * p->width; i < (row + 1) * p->width; i++) {
@@ -64,20 +77,12 @@ QS_VECTORIZED static void iterate(struct qs_problem *p, const struct state *stat
                 qs_soft_rounding_gradient(s.soft[i], pull * steps[i] * gradient[i], s.beta);
 
             /* Adam, with its two corrections folded into rate and energy_scale. */
-            s.momentum[i] = 0.9F * s.momentum[i] + 0.1F * slope;
-            s.energy[i] = 0.999F * s.energy[i] + 0.001F * slope * slope;
+            s.momentum[i] = DECAY * s.momentum[i] + (1 - DECAY) * slope;
+            s.energy[i] = DECAY * s.energy[i] + (1 - DECAY) * slope * slope;
             s.alpha[i] -= s.rate * s.momentum[i] / (sqrtf(s.energy[i] * s.energy_scale) + 1e-8F);
             s.soft[i] = qs_soft_rounding(s.alpha[i]);
         }
     }
-}
-
-static int iterate_span(struct qs_problem *p, struct qs_span span, void *context,
-                        struct qs_error *err)
-{
-    (void)err;
-    iterate(p, context, span);
-    return 0;
 }
 
 static void schedule(struct state *s, int iteration, int iterations)
@@ -87,8 +92,54 @@ static void schedule(struct state *s, int iteration, int iterations)
     s->beta = progress < 0
                   ? 0
                   : (float)(LAST_BETA + (FIRST_BETA - LAST_BETA) * (1 + cos(G_PI * progress)) / 2);
-    s->rate = (float)(0.3 / (1 - pow(0.9, iteration)));
-    s->energy_scale = (float)(1 / (1 - pow(0.999, iteration)));
+    s->pull = (float)(FIRST_PULL * pow(LAST_PULL / FIRST_PULL, MAX(progress, 0)));
+    s->energy_scale = 1 / (1 - powf(DECAY, (float)iteration));
+    s->rate = RATE * s->energy_scale;
+}
+
+static int differentiate_span(struct qs_problem *p, struct qs_span span, void *context,
+                              struct qs_error *err)
+{
+    (void)err;
+    soften(p, context, span);
+    qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
+    return 0;
+}
+
+static int descend_span(struct qs_problem *p, struct qs_span span, void *context,
+                        struct qs_error *err)
+{
+    (void)err;
+    descend(p, context, span);
+    return 0;
+}
+
+static int iterate_span(struct qs_problem *p, struct qs_span span, void *context,
+                        struct qs_error *err)
+{
+    struct state s = *(const struct state *)context;
+
+    while (s.done < s.stop) {
+        schedule(&s, ++s.done, p->fit->iterations);
+        differentiate_span(p, span, &s, err);
+        descend(p, &s, span);
+    }
+    return 0;
+}
+
+/* Goes on to iteration s->stop. Rows that are not coupled need not wait for each other. */
+static int iterate(struct qs_problem *p, struct state *s, struct qs_error *err)
+{
+    if (!p->goal->coupling && qs_problem_each(p, iterate_span, s, err) < 0)
+        return -1;
+    while (s->done < s->stop) {
+        schedule(s, ++s->done, p->fit->iterations);
+        if (p->goal->coupling &&
+            (qs_problem_each(p, differentiate_span, s, err) < 0 || qs_problem_couple(p, err) < 0 ||
+             qs_problem_each(p, descend_span, s, err) < 0))
+            return -1;
+    }
+    return 0;
 }
 
 QS_VECTORIZED static void round_hard(struct qs_problem *p, const struct state *s)
@@ -100,7 +151,7 @@ QS_VECTORIZED static void round_hard(struct qs_problem *p, const struct state *s
         p->levels[i] = s->below[i] + (s->soft[i] >= 0.5F ? 1.0F : 0.0F);
 }
 
-static int record(struct qs_problem *p, const struct state *s, int iteration, struct qs_error *err)
+static int record(struct qs_problem *p, const struct state *s, struct qs_error *err)
 {
     enum {
         UNDECIDED = QS_SOFT_BINS,
@@ -127,7 +178,7 @@ static int record(struct qs_problem *p, const struct state *s, int iteration, st
     if (qs_cluster_sum_floats(counts, COUNTS, err) < 0 ||
         qs_problem_accuracy(p, &p->fit->accuracy, err) < 0)
         return -1;
-    *point = (struct qs_trace_point){.iteration = iteration,
+    *point = (struct qs_trace_point){.iteration = s->done,
                                      .beta = s->beta,
                                      .cosine_error = (float)p->fit->accuracy.cosine_error,
                                      .undecided = counts[UNDECIDED] / counts[ALL],
@@ -141,18 +192,17 @@ static int record(struct qs_problem *p, const struct state *s, int iteration, st
 static int learn(struct qs_problem *p, struct state *s, struct qs_error *err)
 {
     int iterations = p->fit->iterations;
-    int between_points = (iterations + TRACE_POINTS - 1) / TRACE_POINTS;
+    bool traced = !p->job->no_metrics;
+    int between_points = traced ? (iterations + TRACE_POINTS - 1) / TRACE_POINTS : iterations;
 
-    if (qs_problem_each(p, start_span, s, err) < 0)
+    if (qs_problem_each(p, start_span, s, err) < 0 || (traced && record(p, s, err) < 0))
         return -1;
-    for (int i = 0; i <= iterations; i++) {
-        bool recorded = !p->job->no_metrics && (i % between_points == 0 || i == iterations);
+    while (s->done < iterations) {
+        int next_point = MIN((s->done / between_points + 1) * between_points, iterations);
 
-        if (i)
-            schedule(s, i, iterations);
-        if ((i && qs_problem_each(p, iterate_span, s, err) < 0) ||
-            (recorded && record(p, s, i, err) < 0) ||
-            qs_problem_report(p, (double)i / iterations, err) < 0)
+        s->stop = MIN(s->done + LONGEST_RUN, next_point);
+        if (iterate(p, s, err) < 0 || (traced && s->done == next_point && record(p, s, err) < 0) ||
+            qs_problem_report(p, (double)s->done / iterations, err) < 0)
             return -1;
     }
     round_hard(p, s);
@@ -161,13 +211,14 @@ static int learn(struct qs_problem *p, struct state *s, struct qs_error *err)
 
 int qs_solve_adaround(struct qs_problem *p, struct qs_error *err)
 {
+    /* The extra floats keep the arrays from falling on the same cache sets. */
     size_t count = qs_round_up(qs_problem_rows(p) * p->width, QS_ALIGNMENT) + 80;
     g_autofree float *arrays = qs_alloc(5 * count + qs_problem_rows(p), sizeof(float), err);
 
     if (!arrays)
         return -1;
     if (!p->fit->iterations)
-        p->fit->iterations = p->high_effort ? 400 : 100;
+        p->fit->iterations = ITERATIONS;
     return learn(p,
                  &(struct state){arrays, arrays + count, arrays + 2 * count, arrays + 3 * count,
                                  arrays + 4 * count, .pulls = arrays + 5 * count},

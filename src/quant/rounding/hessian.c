@@ -11,7 +11,7 @@
  * that the samples never moved; a share of each input's own variance, growing as positions become
  * few beside inputs, keeps the fit from learning the samples by heart. */
 #define SHARED_DAMPING 0.002
-#define SAMPLING_DAMPING 0.1
+#define SAMPLING_DAMPING 1.0
 #define TRIES 4
 
 /* LAPACK, which comes with OpenBLAS but has no header there. */
@@ -45,14 +45,16 @@ static void fill_hessian(const struct setup *s, size_t group)
 {
     struct qs_problem *p = s->problem;
     size_t width = p->width;
-    float *hessian = p->hessian + group * width * width;
+    float *hessian = p->plain.hessian + group * width * width;
     const double *mean = p->mean_x + group * width;
     const size_t tile = 32;
     double scale = 0;
 
     for (size_t k = 0; k < width; k++)
         scale += (MAX(covariance(s, group, k, k), 0) + 1e-9 * mean[k] * mean[k]) / (double)width;
-    p->scale[group] = scale = scale > 1e-30 ? scale : 1;
+    scale = scale > 1e-30 ? scale : 1;
+    for (size_t row = group * p->outputs; row < (group + 1) * p->outputs; row++)
+        p->plain.row_weights[row] = scale;
     for (size_t i = 0; i < width; i++)
         for (size_t k = 0; k <= i; k++)
             hessian[i * width + k] = (float)(covariance(s, group, i, k) * (1 / scale));
@@ -65,7 +67,7 @@ static void fill_hessian(const struct setup *s, size_t group)
 static bool factorise(struct qs_problem *p, size_t group)
 {
     size_t width = p->width;
-    const float *hessian = p->hessian + group * width * width;
+    const float *hessian = p->plain.hessian + group * width * width;
     float *factor = p->factor + group * width * width;
     const int *order = p->order + group * width;
     int size = (int)width;
@@ -83,11 +85,12 @@ static int prepare_group(void *context, int thread, size_t group, struct qs_erro
     const struct setup *s = context;
     struct qs_problem *p = s->problem;
     size_t width = p->width;
-    float *hessian = p->hessian + group * width * width;
-    float *diagonal = p->diagonal + group * width;
+    float *hessian = p->plain.hessian + group * width * width;
+    float *diagonal = p->plain.diagonal + group * width;
     float *damping = p->damping + group * width;
     int *order = p->order + group * width;
     double sampling = SAMPLING_DAMPING * MIN((double)width / s->count, 10) + 1e-5;
+    double doubt = 8 / s->count; /* a variance from few positions may be small by chance */
     g_autofree float *variance = g_new(float, width);
 
     (void)thread;
@@ -100,11 +103,13 @@ static int prepare_group(void *context, int thread, size_t group, struct qs_erro
     /* Rounding can leave a singular H just short of positive; more damping cures that. */
     for (int tries = 0; tries < TRIES; tries++) {
         for (size_t k = 0; k < width; k++) {
-            damping[k] = (float)(pow(10, tries) * (SHARED_DAMPING + sampling * fabsf(variance[k])));
+            damping[k] = (float)(pow(10, tries) *
+                                 (SHARED_DAMPING + sampling * (fabsf(variance[k]) + doubt)));
             hessian[k * width + k] = diagonal[k] = variance[k] + damping[k];
         }
         if (factorise(p, group)) {
-            qs_panels_pack(p->panels + group * width * width, hessian, width, width, width, 1);
+            qs_panels_pack(p->plain.panels + group * width * width, hessian, width, width, width,
+                           1);
             return 0;
         }
     }
@@ -118,7 +123,7 @@ static void describe_row(const struct setup *s, size_t row)
     size_t first = row / p->outputs * p->width;
     double mean_t = s->free_bias ? m->t[row] / s->count : 0;
     double mean_r = s->free_bias ? m->r[row] / s->count : 0;
-    double scale = p->scale[row / p->outputs];
+    double scale = p->plain.row_weights[row];
 
     p->row_moments[row] = (struct qs_row_moments){
         .signal = m->tt[row] / s->count - mean_t * mean_t,
@@ -144,7 +149,7 @@ static int solve_targets(struct qs_problem *p, struct qs_span span, void *contex
     size_t width = p->width;
 
     (void)err;
-    qs_problem_multiply(p, span, p->weights, p->signal_x);
+    qs_problem_multiply(p, &p->plain, span, p->weights, p->signal_x);
     for (size_t row = span.first; row < span.end; row++) {
         const int *order = p->order + row / p->outputs * width;
 
@@ -170,7 +175,7 @@ static int solve_targets(struct qs_problem *p, struct qs_span span, void *contex
             float change = p->delta[row * width + k];
 
             p->target[i] = p->weights[i] + change;
-            p->row_moments[row].least -= p->scale[row / p->outputs] * change * p->gradient[i];
+            p->row_moments[row].least -= p->plain.row_weights[row] * change * p->gradient[i];
         }
     }
     return 0;
@@ -179,26 +184,20 @@ static int solve_targets(struct qs_problem *p, struct qs_span span, void *contex
 static int allocate(struct qs_problem *p, struct qs_error *err)
 {
     size_t inputs = p->groups * p->width;
-    float **squares[] = {&p->hessian, &p->panels, &p->factor};
     float **matrices[] = {&p->target, &p->signal_x, &p->delta, &p->gradient};
 
+    p->goal = &p->plain;
     p->order = g_new(int, inputs);
-    p->diagonal = g_new(float, inputs);
     p->damping = g_new(float, inputs);
     p->mean_x = g_new0(double, inputs);
-    p->scale = g_new(double, p->groups);
     p->row_moments = g_new(struct qs_row_moments, qs_problem_rows(p));
-    for (size_t i = 0; i < G_N_ELEMENTS(squares); i++) {
-        *squares[i] = qs_alloc(inputs * p->width, sizeof(float), err);
-        if (!*squares[i])
-            return -1;
-    }
     for (size_t i = 0; i < G_N_ELEMENTS(matrices); i++) {
         *matrices[i] = qs_alloc(qs_problem_rows(p) * p->width, sizeof(float), err);
         if (!*matrices[i])
             return -1;
     }
-    return 0;
+    p->factor = qs_alloc(inputs * p->width, sizeof(float), err);
+    return p->factor ? qs_metric_allocate(p, &p->plain, err) : -1;
 }
 
 int qs_problem_take_moments(struct qs_problem *p, const struct qs_moments *moments, bool free_bias,

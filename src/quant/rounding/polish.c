@@ -1,6 +1,7 @@
 /* Local search over single levels. With G = (s q - W*) H, moving weight k by d changes the loss by
  * 2 d G[k] + d * d * H[k][k], and G by d times row k of H. */
-#include "base/memory.h"
+#include <cblas.h>
+
 #include "base/random.h"
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
@@ -19,9 +20,14 @@ static struct row row_at(struct qs_problem *p, size_t row)
     size_t first = row * p->width;
     size_t input = row / p->outputs * p->width;
 
-    return (struct row){
-        p->width,          p->levels + first,   p->gradient + first,           p->steps + first,
-        p->lowest + first, p->diagonal + input, p->hessian + input * p->width, p->span};
+    return (struct row){p->width,
+                        p->levels + first,
+                        p->gradient + first,
+                        p->steps + first,
+                        p->lowest + first,
+                        p->goal->diagonal + input,
+                        p->goal->hessian + input * p->width,
+                        p->span};
 }
 
 /* The better way for a weight to go, or 0 if it is at the end of the grid. */
@@ -88,26 +94,17 @@ QS_VECTORIZED static void descend(struct row r)
     }
 }
 
-static int polish_span(struct qs_problem *p, struct qs_span span, void *context,
-                       struct qs_error *err)
-{
-    (void)context, (void)err;
-    qs_problem_evaluate(p, span);
-    for (size_t row = span.first; row < span.end; row++)
-        descend(row_at(p, row));
-    return 0;
-}
-
-int qs_polish(struct qs_problem *p, struct qs_error *err)
-{
-    return qs_problem_each(p, polish_span, NULL, err);
-}
-
 #define NOISE_COUNT 4096
 #define RUN 16
+#define SWEEPS_A_ROUND 4
+#define COLD_ROUNDS 4
+#define FIRST_HEAT 1.2
+#define LAST_HEAT 0.5
 
 struct annealing {
-    int sweeps;
+    struct qs_problem *problem;
+    int hot_rounds, round;
+    const double *losses;           /* of each row, at the start */
     float noise[NOISE_COUNT + RUN]; /* exponentially distributed */
 };
 
@@ -133,39 +130,92 @@ QS_VECTORIZED static void sweep(struct row r, const float *noise, float temperat
     }
 }
 
-static int anneal_span(struct qs_problem *p, struct qs_span span, void *context,
+/* Round `i` of a row's search: sweeps at a temperature that falls from round to round, and is in
+ * proportion to the row's loss for each weight; then plain descent. */
+static void search_row(const struct annealing *a, struct row r, double loss, int round,
+                       uint64_t *random)
+{
+    double heat = FIRST_HEAT + (LAST_HEAT - FIRST_HEAT) * round / MAX(a->hot_rounds, 1);
+
+    for (int i = 0; round < a->hot_rounds && i < SWEEPS_A_ROUND; i++)
+        sweep(r, a->noise, (float)(heat * loss / (double)r.width), random);
+    if (round >= a->hot_rounds)
+        descend(r);
+}
+
+static int search_span(struct qs_problem *p, struct qs_span span, void *context,
                        struct qs_error *err)
 {
     const struct annealing *a = context;
-    g_autofree float *before = qs_alloc(p->width, sizeof(float), err);
 
-    if (!before)
-        return -1;
-    qs_problem_evaluate(p, span);
+    (void)err;
+    qs_problem_evaluate(p, p->goal, span);
     for (size_t row = span.first; row < span.end; row++) {
-        struct row r = row_at(p, row);
         uint64_t random = qs_random_stream(p->seed, row);
         double loss = qs_problem_loss(p, row);
 
-        memcpy(before, r.levels, p->width * sizeof *before);
-        for (int i = 0; i < a->sweeps; i++)
-            sweep(r, a->noise, (float)(loss / (double)p->width * (2 + (0.5 - 2) * i / a->sweeps)),
-                  &random);
-        descend(r);
-        for (size_t k = 0; k < p->width; k++)
-            p->delta[row * p->width + k] = r.steps[k] * r.levels[k] - p->target[row * p->width + k];
-        if (!(qs_problem_loss(p, row) < loss))
-            memcpy(r.levels, before, p->width * sizeof *before);
+        for (int round = 0; round <= a->hot_rounds; round++)
+            search_row(a, row_at(p, row), loss, round, &random);
     }
     return 0;
 }
 
-int qs_anneal(struct qs_problem *p, int sweeps, struct qs_error *err)
+/* One round over a group whose rows are coupled. They take turns, each seeing the others' moves. */
+static int search_group(void *context, int thread, size_t group, struct qs_error *err)
 {
-    struct annealing annealing = {.sweeps = sweeps};
+    const struct annealing *a = context;
+    struct qs_problem *p = a->problem;
+    int width = (int)p->width;
+    const float *gradients = p->gradient + group * p->outputs * p->width;
+
+    (void)thread, (void)err;
+    for (size_t row = group * p->outputs; row < (group + 1) * p->outputs; row++) {
+        uint64_t random = qs_random_stream(qs_random_stream(p->seed, row), (uint64_t)a->round);
+        struct row r = row_at(p, row);
+        float *own = r.gradient;
+
+        r.gradient = p->delta + row * p->width;
+        cblas_sgemv(CblasRowMajor, CblasTrans, (int)p->outputs, width, 1, gradients, width,
+                    p->goal->coupling + row * p->outputs, 1, 0, r.gradient, 1);
+        cblas_saxpy(width, -1, r.gradient, 1, own, 1);
+        search_row(a, r, a->losses[row], a->round, &random);
+        cblas_saxpy(width, 1, r.gradient, 1, own, 1);
+    }
+    return 0;
+}
+
+/* Every rank searches all rows, since each move bears on all of them. */
+static int search_coupled(struct qs_problem *p, struct annealing *a, struct qs_error *err)
+{
+    size_t rows = qs_problem_rows(p);
+    g_autofree double *losses = g_new(double, rows);
+    struct qs_span own = qs_problem_own(p);
+
+    a->losses = losses;
+    if (qs_problem_evaluate_goal(p, err) < 0)
+        return -1;
+    for (size_t row = own.first; row < own.end; row++)
+        losses[row] = qs_problem_loss(p, row);
+    if (qs_cluster_gather(losses, rows, sizeof *losses, err) < 0 ||
+        qs_cluster_gather(p->levels, rows, p->width * sizeof(float), err) < 0 ||
+        qs_cluster_gather(p->gradient, rows, p->width * sizeof(float), err) < 0)
+        return -1;
+    for (a->round = 0; a->round < a->hot_rounds + COLD_ROUNDS; a->round++)
+        if (qs_job_run(p->job,
+                       &(struct qs_tasks){.count = p->groups, .work = search_group, .context = a},
+                       err) < 0 ||
+            qs_problem_report(p, 1, err) < 0)
+            return -1;
+    return 0;
+}
+
+int qs_polish(struct qs_problem *p, int sweeps, struct qs_error *err)
+{
+    struct annealing annealing = {.problem = p, .hot_rounds = sweeps / SWEEPS_A_ROUND};
     uint64_t random = p->seed;
 
-    for (size_t i = 0; i < G_N_ELEMENTS(annealing.noise); i++)
-        annealing.noise[i] = (float)-log(1 - qs_random_uniform(&random));
-    return qs_problem_each(p, anneal_span, &annealing, err);
+    for (size_t i = 0; sweeps && i < G_N_ELEMENTS(annealing.noise); i++)
+        annealing.noise[i] = -qs_log((float)(1 - qs_random_uniform(&random)));
+    return p->goal->coupling ? search_coupled(p, &annealing, err)
+                             : qs_problem_each(p, search_span, &annealing, err);
 }

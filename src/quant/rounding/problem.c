@@ -1,18 +1,13 @@
 #include "quant/rounding/problem.h"
 
+#include <cblas.h>
+
 #include "base/memory.h"
 #include "base/vector.h"
 #include "ops/linear/linear.h"
 
 #define SPAN_ROWS 60      /* enough to pay for reading H */
-#define SPAN_WEIGHTS 2048 /* enough to pay for a task */
-
-const struct qs_rounding qs_roundings[] = {
-    {"adaround", "Learn for each weight whether it rounds up or down", qs_solve_adaround},
-    {"nearest", "Round each weight to its nearest code", NULL},
-    {"gptq", "Round in turn, passing each error on to the weights still open", qs_solve_gptq},
-    {0},
-};
+#define SPAN_WEIGHTS 4096 /* enough to pay for a task */
 
 size_t qs_problem_rows(const struct qs_problem *p)
 {
@@ -30,14 +25,33 @@ int qs_problem_start(struct qs_problem *p, struct qs_error *err)
     return p->levels && p->steps && p->lowest ? 0 : -1;
 }
 
+int qs_metric_allocate(const struct qs_problem *p, struct qs_metric *metric, struct qs_error *err)
+{
+    metric->hessian = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
+    metric->panels = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
+    metric->diagonal = g_new(float, p->groups * p->width);
+    metric->row_weights = g_new(double, qs_problem_rows(p));
+    return metric->hessian && metric->panels ? 0 : -1;
+}
+
+static void release_metric(struct qs_metric *metric)
+{
+    g_free(metric->hessian);
+    g_free(metric->panels);
+    g_free(metric->diagonal);
+    g_free(metric->row_weights);
+    g_free(metric->coupling);
+}
+
 void qs_problem_release(struct qs_problem *p)
 {
-    void *blocks[] = {p->levels,   p->steps,       p->lowest,   p->target,  p->hessian, p->panels,
-                      p->factor,   p->order,       p->diagonal, p->damping, p->scale,   p->mean_x,
-                      p->signal_x, p->row_moments, p->delta,    p->gradient};
+    void *blocks[] = {p->levels,  p->steps,  p->lowest,   p->target,      p->factor, p->order,
+                      p->damping, p->mean_x, p->signal_x, p->row_moments, p->delta,  p->gradient};
 
     for (size_t i = 0; i < G_N_ELEMENTS(blocks); i++)
         g_free(blocks[i]);
+    release_metric(&p->plain);
+    release_metric(&p->steered);
 }
 
 struct qs_span qs_problem_own(const struct qs_problem *p)
@@ -73,36 +87,34 @@ int qs_problem_each(struct qs_problem *p, qs_span_work *work, void *context, str
     /* An even number of spans, so that two threads finish together. */
     size_t spans = rows * p->width < SPAN_WEIGHTS ? 1 : qs_round_up(qs_divide_up(rows, most), 2);
     struct each each = {p, own, MAX(qs_divide_up(rows, spans), 1), work, context};
+    struct qs_tasks tasks = {qs_divide_up(rows, each.rows), work_on_span, .context = &each,
+                             .from = p->now, .to = p->now};
 
-    return qs_job_run(p->job,
-                      &(struct qs_tasks){.count = qs_divide_up(rows, each.rows),
-                                         .work = work_on_span,
-                                         .context = &each},
-                      err);
+    return qs_job_run(p->job, &tasks, err);
 }
 
-int qs_problem_report(const struct qs_problem *p, double share, struct qs_error *err)
+int qs_problem_report(struct qs_problem *p, double share, struct qs_error *err)
 {
-    struct qs_progress now = qs_progress_between(&p->from, &p->to, share);
-
-    return qs_job_report(p->job, &now, err);
+    p->now = qs_progress_between(&p->from, &p->to, share);
+    return qs_job_report(p->job, &p->now, err);
 }
 
-void qs_problem_multiply(const struct qs_problem *p, struct qs_span span, const float *from,
-                         float *to)
+void qs_problem_multiply(const struct qs_problem *p, const struct qs_metric *metric,
+                         struct qs_span span, const float *from, float *to)
 {
     for (size_t row = span.first, end; row < span.end; row = end) {
         size_t group = row / p->outputs;
 
         end = MIN(span.end, (group + 1) * p->outputs);
-        qs_panels_multiply(&(struct qs_product){.rows = end - row,
-                                                .depth = p->width,
-                                                .width = p->width,
-                                                .a = from + row * p->width,
-                                                .panels = p->panels + group * p->width * p->width,
-                                                .c = to + row * p->width,
-                                                .a_stride = p->width,
-                                                .c_stride = p->width});
+        qs_panels_multiply(
+            &(struct qs_product){.rows = end - row,
+                                 .depth = p->width,
+                                 .width = p->width,
+                                 .a = from + row * p->width,
+                                 .panels = metric->panels + group * p->width * p->width,
+                                 .c = to + row * p->width,
+                                 .a_stride = p->width,
+                                 .c_stride = p->width});
     }
 }
 
@@ -113,10 +125,10 @@ QS_VECTORIZED static void set_delta(struct qs_problem *p, struct qs_span span)
         p->delta[i] = p->steps[i] * p->levels[i] - p->target[i];
 }
 
-void qs_problem_evaluate(struct qs_problem *p, struct qs_span span)
+void qs_problem_evaluate(struct qs_problem *p, const struct qs_metric *metric, struct qs_span span)
 {
     set_delta(p, span);
-    qs_problem_multiply(p, span, p->delta, p->gradient);
+    qs_problem_multiply(p, metric, span, p->delta, p->gradient);
 }
 
 QS_VECTORIZED static double dot(const float *a, const float *b, size_t count)
@@ -132,6 +144,50 @@ QS_VECTORIZED static double dot(const float *a, const float *b, size_t count)
 double qs_problem_loss(const struct qs_problem *p, size_t row)
 {
     return dot(p->delta + row * p->width, p->gradient + row * p->width, p->width);
+}
+
+int qs_problem_couple(struct qs_problem *p, struct qs_error *err)
+{
+    float *plain = p->gradient;
+
+    if (!p->goal->coupling)
+        return 0;
+    if (qs_cluster_gather(plain, qs_problem_rows(p), p->width * sizeof *plain, err) < 0)
+        return -1;
+    for (size_t row = 0; row < qs_problem_rows(p); row += p->outputs)
+        cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)p->outputs, (int)p->width,
+                    (int)p->outputs, 1, p->goal->coupling + row * p->outputs, (int)p->outputs,
+                    plain + row * p->width, (int)p->width, 0, p->delta + row * p->width,
+                    (int)p->width);
+    p->gradient = p->delta;
+    p->delta = plain;
+    return 0;
+}
+
+static int evaluate_goal(struct qs_problem *p, struct qs_span span, void *context,
+                         struct qs_error *err)
+{
+    (void)context, (void)err;
+    qs_problem_evaluate(p, p->goal, span);
+    return 0;
+}
+
+int qs_problem_evaluate_goal(struct qs_problem *p, struct qs_error *err)
+{
+    return qs_problem_each(p, evaluate_goal, NULL, err);
+}
+
+int qs_problem_total_loss(struct qs_problem *p, double *loss, struct qs_error *err)
+{
+    struct qs_span own = qs_problem_own(p);
+
+    if (qs_problem_evaluate_goal(p, err) < 0 || qs_problem_couple(p, err) < 0)
+        return -1;
+    set_delta(p, own);
+    *loss = 0;
+    for (size_t row = own.first; row < own.end; row++)
+        *loss += p->goal->row_weights[row] * qs_problem_loss(p, row);
+    return qs_cluster_sum(loss, 1, err);
 }
 
 /* The error is e = (s q - W) x - r, less its mean. */
@@ -154,7 +210,8 @@ QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, 
     return (struct qs_error_sums){
         .signal = moments->signal + moments->mean_t * moments->mean_t,
         .cross = cross - moments->cross,
-        .noise = MAX(moments->least + p->scale[group] * (qs_problem_loss(p, row) - penalty), 0),
+        .noise = MAX(
+            moments->least + p->plain.row_weights[row] * (qs_problem_loss(p, row) - penalty), 0),
     };
 }
 
@@ -164,7 +221,7 @@ static int sum_errors(struct qs_problem *p, struct qs_span span, void *context,
     struct qs_error_sums *sums = context;
 
     (void)err;
-    qs_problem_evaluate(p, span);
+    qs_problem_evaluate(p, &p->plain, span);
     for (size_t row = span.first; row < span.end; row++)
         sums[row] = row_error(p, row);
     return 0;

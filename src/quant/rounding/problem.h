@@ -20,6 +20,21 @@ struct qs_row_moments {
     double mean_t, mean_r;
 };
 
+/* A quadratic measure of a row's error, and how the rows' errors add up. */
+struct qs_metric {
+    float *hessian, *panels; /* [groups][width][width], plain and packed; the diagonal is about 1 */
+    float *diagonal;         /* [groups][width] */
+    double *row_weights;
+    /* NULL, or [rows][outputs]: a row's gradient is that of its group's rows, mixed by these. */
+    float *coupling;
+};
+
+/* Of a layer on the model's output (see quant/influence.h); lower triangles, at any scale. */
+struct qs_influence {
+    float *inputs;  /* [groups][width][width] */
+    float *outputs; /* [groups][outputs][outputs] */
+};
+
 struct qs_problem {
     /* Given by the caller. */
     struct qs_fit *fit; /* its layout; it gets the steps, zero points and trace */
@@ -29,24 +44,24 @@ struct qs_problem {
     bool symmetric, widest_steps, high_effort;
     uint64_t seed;
     const struct qs_job *job;
-    struct qs_progress from, to;
+    struct qs_progress from, to, now;
 
     /* A level is a code less its zero point. Each weight has a copy of its step and bound. */
     float *levels, *steps, *lowest;
     float span; /* highest level less lowest */
 
-    /* From the moments. H is scaled so that the mean of each group's diagonal is about 1. */
-    float *target;             /* W* */
-    float *hessian, *panels;   /* [groups][width][width], plain and packed */
-    float *factor;             /* L, with L L^T = H in the order below */
-    int *order;                /* [groups][width]: inputs by rising variance */
-    float *diagonal, *damping; /* [groups][width] */
-    double *scale;             /* [groups] */
+    /* From the moments. */
+    struct qs_metric plain, steered;
+    const struct qs_metric *goal; /* the one that rounding minimises */
+    float *target;                /* W* */
+    float *factor;                /* L, with L L^T = H in the order below */
+    int *order;                   /* [groups][width]: inputs by rising variance */
+    float *damping;               /* [groups][width] */
     double *mean_x;  /* [groups][width]; zeros, like the other means, if the bias is fixed */
     float *signal_x; /* covariance of t and x */
     struct qs_row_moments *row_moments;
 
-    /* After qs_problem_evaluate: s q - W*, and that times H. */
+    /* After qs_problem_evaluate: s q - W*, and that times the metric's H. */
     float *delta, *gradient;
 };
 
@@ -61,6 +76,8 @@ typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *
 /* problem.c: allocates what rounding to nearest needs. */
 int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
 void qs_problem_release(struct qs_problem *problem);
+int qs_metric_allocate(const struct qs_problem *problem, struct qs_metric *metric,
+                       struct qs_error *err);
 size_t qs_problem_rows(const struct qs_problem *problem);
 /* The rows of this MPI rank. Of the others it knows the target and the steps, but not the levels.
  */
@@ -69,12 +86,19 @@ struct qs_span qs_problem_own(const struct qs_problem *problem);
 int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
                     struct qs_error *err);
 /* Reports that a share of the problem's work is done. */
-int qs_problem_report(const struct qs_problem *problem, double share, struct qs_error *err);
+int qs_problem_report(struct qs_problem *problem, double share, struct qs_error *err);
 /* to = from * H on the span's rows of two [rows][width] arrays. */
-void qs_problem_multiply(const struct qs_problem *problem, struct qs_span span, const float *from,
-                         float *to);
+void qs_problem_multiply(const struct qs_problem *problem, const struct qs_metric *metric,
+                         struct qs_span span, const float *from, float *to);
 /* Sets delta and gradient from the levels. */
-void qs_problem_evaluate(struct qs_problem *problem, struct qs_span span);
+void qs_problem_evaluate(struct qs_problem *problem, const struct qs_metric *metric,
+                         struct qs_span span);
+/* The same for this rank's rows and the goal. */
+int qs_problem_evaluate_goal(struct qs_problem *problem, struct qs_error *err);
+/* Mixes the gradients of all rows, on all ranks, by the goal's coupling. It overwrites `delta`. */
+int qs_problem_couple(struct qs_problem *problem, struct qs_error *err);
+/* The goal's loss for the present levels, over all rows. */
+int qs_problem_total_loss(struct qs_problem *problem, double *loss, struct qs_error *err);
 /* Of an evaluated row, in the scaled units of H. */
 double qs_problem_loss(const struct qs_problem *problem, size_t row);
 /* The output error of the present levels on the calibration data, with the best bias. */
@@ -85,6 +109,10 @@ int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy
 int qs_problem_take_moments(struct qs_problem *problem, const struct qs_moments *moments,
                             bool free_bias, struct qs_error *err);
 
+/* steering.c */
+int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
+                     struct qs_error *err);
+
 /* steps.c: chooses steps and zero points for the given weights, and rounds those to nearest.
  * If `weighted`, each error counts by the variance of its input. */
 int qs_choose_steps(struct qs_problem *problem, const float *weights, bool weighted,
@@ -94,11 +122,14 @@ void qs_spread_steps(struct qs_problem *problem);
 /* The steps that are best for the present levels, by least squares. */
 int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
 
-/* polish.c: changes single levels for as long as that lowers the loss. */
-int qs_polish(struct qs_problem *problem, struct qs_error *err);
-/* anneal.c: random changes of single levels at a falling temperature; no row ends worse. */
-int qs_anneal(struct qs_problem *problem, int sweeps, struct qs_error *err);
+/* polish.c: changes single levels, first at random for some sweeps at a falling temperature, then
+ * for as long as that lowers the loss. */
+int qs_polish(struct qs_problem *problem, int sweeps, struct qs_error *err);
 
+/* solve.c: improves on the present levels, which are those of nearest rounding, and keeps these if
+ * it cannot. Afterwards every rank has all levels. */
+int qs_problem_solve(struct qs_problem *problem, const struct qs_rounding *rounding,
+                     struct qs_error *err);
 int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
 int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
 

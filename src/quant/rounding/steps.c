@@ -11,6 +11,7 @@ struct cell {
     const struct qs_problem *problem;
     const float *weights, *importance;
     size_t first_row, first, length;
+    bool weighted;
     float min, max, floor;
 };
 
@@ -18,9 +19,9 @@ struct choice {
     float step, zero_point;
 };
 
-/* Errors count `clip_weight` times where they come from clipping. */
+/* In squared steps. */
 QS_VECTORIZED static float run_error(const float *weights, const float *importance, size_t count,
-                                     float step, float low, float high, float clip_weight)
+                                     float step, float low, float high)
 {
     float inverse = 1 / step;
     float sum = 0;
@@ -28,11 +29,9 @@ QS_VECTORIZED static float run_error(const float *weights, const float *importan
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < count; i++) {
         float exact = weights[i] * inverse;
-        float nearest = nearbyintf(exact);
-        float level = qs_clamp(nearest, low, high);
-        float error = (level - exact) * (level - exact);
+        float error = qs_clamp(nearbyintf(exact), low, high) - exact;
 
-        sum += importance[i] * error * (level == nearest ? 1 : clip_weight);
+        sum += importance[i] * error * error;
     }
     return sum;
 }
@@ -40,17 +39,17 @@ QS_VECTORIZED static float run_error(const float *weights, const float *importan
 static double cell_error(const struct cell *cell, struct choice choice)
 {
     const struct qs_problem *p = cell->problem;
-    bool weighted = cell->importance == p->diagonal;
+    bool weighted = cell->weighted;
     double error = 0;
 
     for (size_t row = cell->first_row; row < qs_problem_rows(p); row += p->fit->step_rows) {
         size_t group = weighted ? row / p->outputs : 0;
 
-        error += (weighted ? p->scale[group] : 1) *
+        error += (weighted ? p->goal->row_weights[row] : 1) *
                  run_error(cell->weights + row * p->width + cell->first,
                            cell->importance + group * p->width + cell->first, cell->length,
                            choice.step, (float)p->fit->lowest - choice.zero_point,
-                           (float)p->fit->highest - choice.zero_point, weighted ? 1 : 1);
+                           (float)p->fit->highest - choice.zero_point);
     }
     return error * choice.step * choice.step;
 }
@@ -79,6 +78,7 @@ static struct choice least_error(const struct cell *cell)
     const float coarse = 0.94F;
     const int patience = 5;
     float best = 1;
+    float centre;
     double least = cell_error(cell, covering(cell, 1));
 
     for (int i = 1, last_gain = 0; i <= last_gain + patience && least > 0; i++) {
@@ -90,7 +90,7 @@ static struct choice least_error(const struct cell *cell)
             last_gain = i;
         }
     }
-    float centre = best;
+    centre = best;
     for (int i = -3; i <= 3 && least > 0; i++) {
         float share = centre * powf(coarse, (float)i / 4);
         double error = i ? cell_error(cell, covering(cell, share)) : least;
@@ -183,7 +183,10 @@ int qs_choose_steps(struct qs_problem *p, const float *weights, bool weighted, s
     size_t entries = p->fit->step_rows * p->fit->blocks;
     g_autofree float *ones = g_new(float, p->width);
     struct search search = {
-        .cell = {.problem = p, .weights = weights, .importance = weighted ? p->diagonal : ones},
+        .cell = {.problem = p,
+                 .weights = weights,
+                 .importance = weighted ? p->goal->diagonal : ones,
+                 .weighted = weighted},
         .entries = qs_cluster_share(entries),
         .per_task = qs_divide_up(TASK_WEIGHTS * entries, count),
     };
@@ -216,9 +219,9 @@ static int measure_parabolas(struct qs_problem *p, struct qs_span span, void *co
     (void)err;
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
         p->delta[i] = p->steps[i] * p->levels[i];
-    qs_problem_multiply(p, span, p->delta, p->gradient);
+    qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
     for (size_t row = span.first; row < span.end; row++) {
-        double scale = p->scale[row / p->outputs];
+        double scale = p->goal->row_weights[row];
 
         parabolas[row] = (struct parabola){0, scale * qs_problem_loss(p, row)};
         for (size_t i = row * p->width; i < (row + 1) * p->width; i++)

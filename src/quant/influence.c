@@ -1,0 +1,284 @@
+#include "quant/influence.h"
+
+#include <cblas.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/vector.h"
+#include "exec/tape.h"
+#include "quant/histogram.h"
+
+#define ROWS_PER_INPUT 32 /* of J, over all samples, that B is summed from */
+#define TILE 256          /* positions gathered at a time */
+
+struct worker {
+    struct qs_tape *tape;
+    struct qs_scratch patches, input;
+    float **jacobians; /* for each layer, [samples][rows][width] */
+    struct qs_batch batch;
+};
+
+struct study {
+    const struct qs_quantizer *q;
+    const struct qs_source *source;
+    struct qs_influence *influences;
+    float **means; /* for each layer, of its inputs: bias correction takes away their part */
+    struct qs_crew crew;
+    struct worker *workers;
+};
+
+static int start_worker(const struct study *s, struct worker *worker, struct qs_machine *machine,
+                        struct qs_error *err)
+{
+    worker->tape = qs_tape_new(machine);
+    worker->jacobians = g_new0(float *, s->q->layer_count);
+    for (size_t i = 0; i < s->q->layer_count; i++) {
+        if (!s->influences[i].inputs)
+            continue;
+        qs_tape_want(worker->tape, s->q->layers[i].output);
+        worker->jacobians[i] = qs_alloc(s->q->private_state->batching.size * s->q->layers[i].params,
+                                        sizeof(float), err);
+        if (!worker->jacobians[i])
+            return -1;
+    }
+    return 0;
+}
+
+static int seed_outputs(const struct study *s, struct worker *worker,
+                        const struct qs_machine *machine, struct qs_error *err)
+{
+    uint64_t random = qs_random_stream(s->q->plan->seed, worker->batch.index);
+
+    for (size_t i = 0; i < s->q->graph->output_count; i++) {
+        int value = s->q->graph->outputs[i].value;
+        const struct qs_tensor *output = qs_machine_value(machine, value);
+        g_autoptr(qs_tensor) signs = NULL;
+
+        if (output->dtype != QS_FLOAT || qs_graph_constant(s->q->graph, value))
+            continue;
+        signs = qs_tensor_new(QS_FLOAT, &output->shape, err);
+        if (!signs)
+            return -1;
+        for (size_t j = 0, count = qs_tensor_count(signs); j < count; j++)
+            ((float *)signs->data)[j] = qs_random_next(&random) >> 63 ? 1 : -1;
+        if (qs_tape_seed(worker->tape, value, signs, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Adds what positions [first, first + count) give to one sample's J. */
+static void add_tile(const struct study *s, size_t index, const struct qs_call *call, size_t first,
+                     size_t count, float *patches, float *jacobian)
+{
+    const struct qs_rows *rows = &s->q->layers[index].rows;
+    size_t width = qs_rows_width(rows);
+    size_t inputs = rows->groups * width;
+    const float *gradient = (const float *)call->out[0]->data + first * qs_rows_count(rows);
+    size_t positions[TILE];
+
+    for (size_t i = 0; i < count; i++)
+        positions[i] = first + i;
+    call->node->op->linear->gather(call, positions, count, patches);
+    for (size_t i = 0; i < count; i++)
+        cblas_saxpy((int)inputs, -1, s->means[index], 1, patches + i * inputs, 1);
+    for (size_t group = 0; group < rows->groups; group++)
+        cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)rows->outputs, (int)width,
+                    (int)count, 1, gradient + group * rows->outputs, (int)qs_rows_count(rows),
+                    patches + group * width, (int)inputs, 1,
+                    jacobian + group * rows->outputs * width, (int)width);
+}
+
+static int fill_jacobians(const struct study *s, struct worker *worker,
+                          const struct qs_machine *machine, size_t index, struct qs_error *err)
+{
+    const struct qs_layer *layer = &s->q->layers[index];
+    struct qs_tensor *gradient = (struct qs_tensor *)qs_tape_gradient(worker->tape, layer->output);
+    size_t samples = worker->batch.rows;
+    float *patches = qs_scratch_reserve(
+        &worker->patches, TILE * layer->rows.groups * qs_rows_width(&layer->rows) * sizeof(float),
+        err);
+    struct qs_tensor input;
+    struct qs_call call = {.node = qs_layer_node(s->q, index),
+                           .in = (const struct qs_tensor *[]){&input, layer->weight, NULL},
+                           .out = &gradient};
+    size_t positions;
+
+    memset(worker->jacobians[index], 0, samples * layer->params * sizeof(float));
+    if (!gradient)
+        return 0;
+    if (!patches || qs_tensor_view(qs_machine_value(machine, layer->input), gradient->channels_last,
+                                   &worker->input, &input, err) < 0)
+        return -1;
+    positions = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
+    for (size_t sample = 0; sample < worker->batch.count; sample++) {
+        float *jacobian = worker->jacobians[index] + sample * layer->params;
+        size_t end = positions * (sample + 1) / samples;
+
+        for (size_t first = positions * sample / samples; first < end; first += TILE)
+            add_tile(s, index, &call, first, MIN(TILE, end - first), patches, jacobian);
+        if (qs_peak_bits(jacobian, layer->params) >= qs_float_bits(1e12F) ||
+            qs_sample_peak(&input, sample, samples) >
+                1.001F * s->q->sites[layer->input].statistics->fence)
+            memset(jacobian, 0, layer->params * sizeof *jacobian);
+    }
+    return 0;
+}
+
+static int trace_batch(void *context, int thread, const struct qs_batch *batch,
+                       struct qs_error *err)
+{
+    const struct study *s = context;
+    struct worker *worker = &s->workers[thread];
+    struct qs_machine *machine = s->crew.machines[thread];
+
+    worker->batch = *batch;
+    if ((!worker->tape && start_worker(s, worker, machine, err) < 0) ||
+        qs_machine_feed(machine, s->source, batch, err) < 0 ||
+        qs_machine_run(machine, 0, s->q->graph->node_count, NULL, err) < 0 ||
+        seed_outputs(s, worker, machine, err) < 0 || qs_tape_backward(worker->tape, err) < 0)
+        return -1;
+    for (size_t i = 0; i < s->q->layer_count; i++)
+        if (worker->jacobians[i] && fill_jacobians(s, worker, machine, i, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* Sums rows of a group's J with random signs into its first `kept`, which leaves B's mean as it is.
+ */
+static void fold_rows(float *jacobian, size_t rows, size_t width, size_t kept, uint64_t *random)
+{
+    for (size_t row = kept; row < rows; row++)
+        cblas_saxpy((int)width, qs_random_next(random) >> 63 ? 1 : -1, jacobian + row * width, 1,
+                    jacobian + row % kept * width, 1);
+}
+
+static void add_products(const struct study *s, const struct worker *worker, size_t index)
+{
+    const struct qs_layer *layer = &s->q->layers[index];
+    size_t outputs = layer->rows.outputs;
+    size_t width = qs_rows_width(&layer->rows);
+    size_t kept = MIN(qs_divide_up(ROWS_PER_INPUT * width, s->source->count), outputs);
+    uint64_t random =
+        qs_random_stream(qs_random_stream(s->q->plan->seed, index), worker->batch.index);
+
+    for (size_t group = 0; group < layer->rows.groups; group++) {
+        for (size_t sample = 0; sample < worker->batch.count; sample++) {
+            float *jacobian =
+                worker->jacobians[index] + sample * layer->params + group * outputs * width;
+
+            cblas_ssyrk(CblasRowMajor, CblasLower, CblasNoTrans, (int)outputs, (int)width, 1,
+                        jacobian, (int)width, 1,
+                        s->influences[index].outputs + group * outputs * outputs, (int)outputs);
+            fold_rows(jacobian, outputs, width, kept, &random);
+            cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (int)width, (int)kept, 1, jacobian,
+                        (int)width, 1, s->influences[index].inputs + group * width * width,
+                        (int)width);
+        }
+    }
+}
+
+static int merge_batch(void *context, int thread, struct qs_error *err)
+{
+    const struct study *s = context;
+
+    (void)err;
+    for (size_t i = 0; i < s->q->layer_count; i++)
+        if (s->influences[i].inputs)
+            add_products(s, &s->workers[thread], i);
+    return 0;
+}
+
+static size_t input_pairs(const struct qs_rows *rows)
+{
+    return rows->groups * qs_rows_width(rows) * qs_rows_width(rows);
+}
+
+static int start_layer(struct study *s, size_t index, struct qs_error *err)
+{
+    const struct qs_rows *rows = &s->q->layers[index].rows;
+    size_t inputs = rows->groups * qs_rows_width(rows);
+    g_autofree double *means = g_new0(double, inputs);
+
+    s->influences[index].inputs = qs_alloc_zeroed(input_pairs(rows), sizeof(float), err);
+    s->influences[index].outputs =
+        qs_alloc_zeroed(qs_rows_count(rows) * rows->outputs, sizeof(float), err);
+    if (!s->influences[index].inputs || !s->influences[index].outputs ||
+        (qs_layer_setting(s->q, index, QS_BIAS_CORRECTION) != 0 &&
+         qs_layer_mean_inputs(s->q, index, means, err) < 0))
+        return -1;
+    s->means[index] = g_new(float, inputs);
+    for (size_t k = 0; k < inputs; k++)
+        s->means[index][k] = (float)means[k];
+    return 0;
+}
+
+static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_pass pass = {.source = s->source,
+                           .batching = s->q->private_state->batching,
+                           .batch = trace_batch,
+                           .merge = merge_batch,
+                           .context = s,
+                           .shared = true};
+    int rc;
+
+    pass.batching.per_task = 1;
+    qs_pass_name(&pass, "tracing");
+    s->crew = qs_crew_start(s->q->graph, job);
+    rc = qs_pass_run(&pass, job, err);
+    for (struct worker *worker = s->workers; worker < s->workers + job->threads; worker++) {
+        for (size_t i = 0; worker->jacobians && i < s->q->layer_count; i++)
+            g_free(worker->jacobians[i]);
+        g_free(worker->jacobians);
+        g_free(worker->patches.data);
+        g_free(worker->input.data);
+        qs_tape_free(worker->tape);
+    }
+    qs_crew_stop(&s->crew);
+    for (size_t i = 0; rc == 0 && i < s->q->layer_count; i++) {
+        const struct qs_rows *rows = &s->q->layers[i].rows;
+
+        if (s->influences[i].inputs &&
+            (qs_cluster_sum_floats(s->influences[i].inputs, input_pairs(rows), err) < 0 ||
+             qs_cluster_sum_floats(s->influences[i].outputs, qs_rows_count(rows) * rows->outputs,
+                                   err) < 0))
+            rc = -1;
+    }
+    return rc;
+}
+
+struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
+                                           const struct qs_source *source, const struct qs_job *job,
+                                           struct qs_error *err)
+{
+    g_autofree struct worker *workers = g_new0(struct worker, job->threads);
+    g_autofree float **means = g_new0(float *, q->layer_count);
+    struct study study = {q, source, g_new0(struct qs_influence, q->layer_count + 1), means,
+                          .workers = workers};
+    bool any = false;
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < q->layer_count; i++) {
+        if (!q->layers[i].fresh && qs_layer_needs_influence(q, i)) {
+            rc = start_layer(&study, i, err);
+            any = true;
+        }
+    }
+    if (rc == 0 && any)
+        rc = run(&study, job, err);
+    for (size_t i = 0; i < q->layer_count; i++)
+        g_free(means[i]);
+    if (rc < 0)
+        qs_influences_free(study.influences, q->layer_count);
+    return rc < 0 ? NULL : study.influences;
+}
+
+void qs_influences_free(struct qs_influence *influences, size_t layer_count)
+{
+    for (size_t i = 0; influences && i < layer_count; i++) {
+        g_free(influences[i].inputs);
+        g_free(influences[i].outputs);
+    }
+    g_free(influences);
+}

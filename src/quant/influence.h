@@ -1,0 +1,20 @@
+/* How much the model's output cares about each direction of a layer's weight error.
+ *
+ * Let J be the gradient, by a layer's weights, of one sample's outputs summed with random signs. An
+ * error D of the weights moves that sum by <J, D>, and the mean square of that is the output error.
+ * It is taken to factor as trace(A D B D^T), with A = mean(J J^T) between the layer's outputs and
+ * B = mean(J^T J) between its inputs. B knows, as the plain covariance does not, that noise which
+ * later pooling averages away costs little; A knows which outputs' errors can cancel each other. */
+#ifndef QS_QUANT_INFLUENCE_H
+#define QS_QUANT_INFLUENCE_H
+
+#include "quant/rounding/problem.h"
+#include "quant/state.h"
+
+/* One for each layer, filled for those that are to be fitted with high effort. Needs statistics. */
+struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
+                                           const struct qs_source *source, const struct qs_job *job,
+                                           struct qs_error *err);
+void qs_influences_free(struct qs_influence *influences, size_t layer_count);
+
+#endif

@@ -1,0 +1,81 @@
+/* Turning the goal from the layer's own output error towards its effect on the model's output. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "ops/linear/linear.h"
+#include "quant/rounding/problem.h"
+
+/* Influences are first-order estimates from a limited sample, so a part of each stays plain. */
+#define INPUT_TRUST 0.7
+#define OUTPUT_TRUST 0.7
+
+static double mean_diagonal(const float *matrix, size_t size)
+{
+    double sum = 0;
+
+    for (size_t i = 0; i < size; i++)
+        sum += matrix[i * size + i];
+    return sum / (double)size;
+}
+
+static float from_lower(const float *matrix, size_t size, size_t i, size_t k)
+{
+    return matrix[MAX(i, k) * size + MIN(i, k)];
+}
+
+static void steer_inputs(struct qs_problem *p, size_t group, const float *influence)
+{
+    size_t width = p->width;
+    size_t first = group * width * width;
+    double mean = mean_diagonal(influence, width);
+    float trust = isnormal(mean) ? INPUT_TRUST : 0;
+    float scale = isnormal(mean) ? (float)(trust / mean) : 0;
+    float *hessian = p->steered.hessian + first;
+
+    for (size_t i = 0; i < width; i++) {
+        for (size_t k = 0; k < width; k++)
+            hessian[i * width + k] = (1 - trust) * p->plain.hessian[first + i * width + k] +
+                                     (scale > 0 ? scale * from_lower(influence, width, i, k) : 0);
+        hessian[i * width + i] += trust * p->damping[group * width + i];
+        p->steered.diagonal[group * width + i] = hessian[i * width + i];
+    }
+    qs_panels_pack(p->steered.panels + first, hessian, width, width, width, 1);
+}
+
+/* `mean` is that of the diagonal over all groups. */
+static void steer_outputs(struct qs_problem *p, size_t group, const float *influence, double mean)
+{
+    size_t outputs = p->outputs;
+    double scale = OUTPUT_TRUST / mean;
+
+    for (size_t i = 0; i < outputs; i++) {
+        size_t row = group * outputs + i;
+        double own = 1 - OUTPUT_TRUST + scale * influence[i * outputs + i];
+
+        p->steered.row_weights[row] = own;
+        for (size_t k = 0; k < outputs; k++)
+            p->steered.coupling[row * outputs + k] =
+                i == k ? 1 : (float)(scale * from_lower(influence, outputs, i, k) / own);
+    }
+}
+
+int qs_problem_steer(struct qs_problem *p, const struct qs_influence *influence,
+                     struct qs_error *err)
+{
+    size_t square = p->outputs * p->outputs;
+    double mean = 0;
+
+    for (size_t group = 0; group < p->groups; group++)
+        mean += mean_diagonal(influence->outputs + group * square, p->outputs) / (double)p->groups;
+    if (!isnormal(mean))
+        return 0; /* no gradient reaches the layer */
+    p->steered.coupling = qs_alloc(p->groups * square, sizeof(float), err);
+    if (!p->steered.coupling || qs_metric_allocate(p, &p->steered, err) < 0)
+        return -1;
+    for (size_t group = 0; group < p->groups; group++) {
+        steer_inputs(p, group, influence->inputs + group * p->width * p->width);
+        steer_outputs(p, group, influence->outputs + group * square, mean);
+    }
+    p->goal = &p->steered;
+    return 0;
+}
