@@ -205,3 +205,29 @@ unsigned char *qs_ladder_choices(const struct qs_ladder *ladder, size_t rung, si
     }
     return choices;
 }
+
+void qs_ladder_shave(const struct qs_ladder *ladder, unsigned char *choices, double noise)
+{
+    for (;;) {
+        size_t chosen = 0;
+        double best = 0;
+        double spent = 0;
+
+        for (size_t i = 0; i < ladder->layer_count; i++) {
+            const struct qs_cost *now = &ladder->costs[i][choices[i]];
+            const struct qs_cost *fewer = choices[i] ? now - 1 : now;
+            double added = fewer->noise - now->noise;
+            double saving = (double)(now->bytes - fewer->bytes) / MAX(added, 1e-30);
+
+            if (added <= noise && saving > best) {
+                chosen = i;
+                best = saving;
+                spent = added;
+            }
+        }
+        if (best == 0)
+            return;
+        choices[chosen]--;
+        noise -= spent;
+    }
+}

@@ -38,6 +38,8 @@ void qs_ladder_clear(struct qs_ladder *ladder);
 /* A new array of each layer's choice after `rung` steps, and then those that fit in `spare` bytes.
  */
 unsigned char *qs_ladder_choices(const struct qs_ladder *ladder, size_t rung, size_t spare);
+/* Takes bits from the layers that miss them least, while the noise grows by at most that much. */
+void qs_ladder_shave(const struct qs_ladder *ladder, unsigned char *choices, double noise);
 struct qs_cost qs_ladder_cost(const struct qs_ladder *ladder, const unsigned char *choices);
 /* A copy of `base` with the choices made. */
 struct qs_plan *qs_ladder_plan(const struct qs_ladder *ladder, const struct qs_plan *base,

@@ -9,6 +9,7 @@
 #define NEAR_ENOUGH_DB 0.25
 #define HELD_OUT_EVERY 4
 #define TRIAL_SAMPLES 1000
+#define MISJUDGED_DB 2.5
 #define TRIM_PARTS 8
 #define FRONT_POINTS 64
 
@@ -216,6 +217,34 @@ static int reach(struct searcher *s, const struct qs_goal *goal, size_t last, st
     return 0;
 }
 
+/* The ladder rests on predictions, so a uniform width may beat it. Then that is the place to start.
+ */
+static int challenge(struct searcher *s, double wanted, struct qs_error *err)
+{
+    const struct qs_tradeoff *result = &s->result->result;
+    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
+    struct qs_cost cost = {.bytes = SIZE_MAX};
+    double sqnr_db;
+
+    for (int choice = QS_SKIP_CHOICE - 1; choice >= 0 && cost.bytes > result->bytes; choice--)
+        cost = qs_ladder_cost(&s->ladder, memset(choices, choice, s->ladder.layer_count));
+    if (cost.bytes > result->bytes || expect(s, cost.noise) < wanted - MISJUDGED_DB)
+        return 0;
+    if (measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
+        return -1;
+    if (sqnr_db < wanted)
+        return 0;
+    take(s, choices, sqnr_db);
+    qs_ladder_shave(&s->ladder, choices, 0.7 * cost.noise * (pow(10, (sqnr_db - wanted) / 10) - 1));
+    if (qs_ladder_cost(&s->ladder, choices).bytes == cost.bytes)
+        return 0;
+    if (measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
+        return -1;
+    if (sqnr_db >= wanted)
+        take(s, choices, sqnr_db);
+    return 0;
+}
+
 static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
 {
     const struct qs_tradeoff *result = &s->result->result;
@@ -226,7 +255,8 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     while (last > 0 && rung_at(s, last).bytes > limit)
         last--;
     spare = goal->max_bytes - MIN(rung_at(s, last).bytes, goal->max_bytes);
-    if (!isnan(goal->min_sqnr_db) && reach(s, goal, last, err) < 0)
+    if (!isnan(goal->min_sqnr_db) &&
+        (reach(s, goal, last, err) < 0 || challenge(s, goal->min_sqnr_db, err) < 0))
         return -1;
     if ((isnan(goal->min_sqnr_db) || (spare && result->sqnr_db < goal->min_sqnr_db)) &&
         check(s, last, spare, err) < 0)
@@ -237,7 +267,6 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
 
 static void draw_front(const struct searcher *s)
 {
-    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
     size_t stride = qs_divide_up(s->rung_count, FRONT_POINTS);
 
     for (size_t rung = 0; rung < s->rung_count; rung++) {
@@ -248,14 +277,32 @@ static void draw_front(const struct searcher *s)
         if (point.measured || rung % stride == 0)
             g_array_append_val(s->result->front, point);
     }
+}
+
+/* The width that is nearest in size to the result is fitted, so that the comparison is a real one.
+ */
+static int draw_uniform(struct searcher *s, struct qs_error *err)
+{
+    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
+    struct qs_tradeoff points[QS_SKIP_CHOICE];
+    double bytes = (double)s->result->result.bytes;
+    int nearest = 0;
+
     for (int choice = 0; choice < QS_SKIP_CHOICE; choice++) {
         struct qs_cost cost =
             qs_ladder_cost(&s->ladder, memset(choices, choice, s->ladder.layer_count));
-        struct qs_tradeoff point = {cost.bytes, expect(s, cost.noise), false,
-                                    QS_FEWEST_BITS + choice};
 
-        g_array_append_val(s->result->uniform, point);
+        points[choice] =
+            (struct qs_tradeoff){cost.bytes, expect(s, cost.noise), false, QS_FEWEST_BITS + choice};
+        if (fabs((double)cost.bytes - bytes) < fabs((double)points[nearest].bytes - bytes))
+            nearest = choice;
     }
+    points[nearest].measured = true;
+    if (measure(s, memset(choices, nearest, s->ladder.layer_count), s->few,
+                &points[nearest].sqnr_db, err) < 0)
+        return -1;
+    g_array_append_vals(s->result->uniform, points, QS_SKIP_CHOICE);
+    return 0;
 }
 
 static int search(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
@@ -273,7 +320,7 @@ static int search(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     if (pursue(s, goal, err) < 0)
         return -1;
     draw_front(s);
-    return 0;
+    return draw_uniform(s, err);
 }
 
 struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs_goal *goal,

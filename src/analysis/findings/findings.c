@@ -14,6 +14,7 @@
 #define MANY_TIMES 10
 #define POOR_DB 12
 #define GOOD_DB 30
+#define REPAIRED_DB 3
 #define HARMLESS_DB 45
 #define LARGE_SHARE 0.25
 #define LARGE_SHARE_WHEN_GOOD 0.4
@@ -164,6 +165,13 @@ static bool is_culprit(const struct ranking *r, size_t rank)
     return only_db < POOR_DB || noise > LARGE_SHARE * remaining;
 }
 
+static void extend(char **text, const char *first, const char *second)
+{
+    g_autofree char *old = *text;
+
+    *text = g_strconcat(old, first, second, NULL);
+}
+
 /* Both parts of a layer can suffer from one cause, which is then said once. */
 static void merge_repeat(GPtrArray *findings)
 {
@@ -171,14 +179,11 @@ static void merge_repeat(GPtrArray *findings)
 
     for (guint i = 0; i + 1 < findings->len; i++) {
         struct qs_finding *earlier = findings->pdata[i];
-        char *both;
 
         if (earlier->layer != last->layer || !g_str_equal(earlier->kind, last->kind))
             continue;
         if (!g_str_equal(earlier->fix, last->fix)) {
-            both = g_strconcat(earlier->fix, ", and ", last->fix, NULL);
-            g_free(earlier->fix);
-            earlier->fix = both;
+            extend(&earlier->fix, ", and ", last->fix);
             json_object_update_recursive(earlier->changes, last->changes);
         }
         g_ptr_array_remove_index(findings, findings->len - 1);
@@ -261,12 +266,14 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
     r.order = order = qs_order_falling(noise, count);
     for (; rank < MIN(r.noisy, MOST_ACCUSED) && is_culprit(&r, rank); rank++) {
         struct qs_finding *finding = blame_rank(inquiry, &r, rank);
+        double only_db = qs_decibels(1, noise[order[rank]]);
 
-        if (finding) {
-            /* The layers after it may have made up for it. */
-            finding->alarm = qs_decibels(1, noise[order[rank]]) < GOOD_DB && sqnr_db < GOOD_DB + 3;
-            merge_repeat(inquiry->findings);
-        }
+        if (!finding)
+            continue;
+        finding->alarm = only_db < GOOD_DB && sqnr_db < GOOD_DB + REPAIRED_DB;
+        if (sqnr_db > only_db + REPAIRED_DB)
+            extend(&finding->text, ", which the layers' rounding partly repairs", "");
+        merge_repeat(inquiry->findings);
     }
     if (rank == 0 && r.noisy && sqnr_db < GOOD_DB)
         note_spread(inquiry, &r, sqnr_db);
