@@ -1,7 +1,7 @@
 bin_PROGRAMS += quantscope
 quantscope_LDADD = $(PRODUCT_LIBS)
 # The sources as seen from the build folder, where an uninstalled program looks for the demo.
-quantscope_CPPFLAGS = $(AM_CPPFLAGS) -DQS_SOURCE_DIR='"$(srcdir)"'
+AM_CPPFLAGS += -DQS_SOURCE_DIR='"$(srcdir)"'
 quantscope_SOURCES = \
 	src/cli/arguments.c \
 	src/cli/blas.c \

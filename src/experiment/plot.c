@@ -80,8 +80,9 @@ static void draw_ticks(GString *out, const struct frame *frame, bool upright)
         step = ceil(step);
     for (int i = 0; i < MOST_TICKS && (ceil(axis->low / step) + i) * step <= axis->high; i++) {
         double value = (ceil(axis->low / step) + i) * step + 0.0;
-        g_autofree char *label =
-            logarithmic ? qs_number_text("%.2g", pow(10, value)) : qs_number_text("%.6g", value);
+        g_autofree char *label = logarithmic
+                                     ? qs_number_text(step >= 1 ? "%.0e" : "%.4g", pow(10, value))
+                                     : qs_number_text("%.6g", value);
         int at = pixel(axis, value);
 
         if (upright)
