@@ -12,6 +12,7 @@
 
 #define NCURSES_WIDECHAR 1
 #include <curses.h>
+#include <term.h>
 
 #include "tui/draw/text.h"
 #include "tui/rescue.h"
@@ -120,6 +121,18 @@ static const char *capability(const char *name)
     return value ? value : "";
 }
 
+static bool can_address_cursor(void)
+{
+    int problem;
+
+    if (setupterm(NULL, STDOUT_FILENO, &problem) != OK)
+        return false;
+    bool can = *capability("cup");
+
+    del_curterm(cur_term);
+    return can;
+}
+
 static void send_mouse_mode(const char *sequence)
 {
     if (terminal.has_mouse) {
@@ -153,15 +166,15 @@ int qs_terminal_open(struct qs_error *err)
                                  "'quantscope quantize' does the same job without one");
     if (signal_pipe[0] < 0 && pipe2(signal_pipe, O_NONBLOCK | O_CLOEXEC) < 0)
         return qs_error_set(err, "cannot make a pipe: %s", g_strerror(errno));
+    if (!can_address_cursor())
+        return qs_error_set(err, "cannot draw on a terminal of type '%s'; try TERM=xterm-256color",
+                            g_getenv("TERM") ? g_getenv("TERM") : "");
     /* Curses leaves alone the signals that already have a handler. */
     catch_signals();
     terminal.screen = newterm(NULL, stdout, stdin);
-    if (!terminal.screen || !*capability("cup")) {
-        if (terminal.screen)
-            endwin();
+    if (!terminal.screen) {
         release_signals();
-        return qs_error_set(err, "cannot draw on a terminal of type '%s'; try TERM=xterm-256color",
-                            g_getenv("TERM") ? g_getenv("TERM") : "");
+        return qs_error_set(err, "cannot set up the terminal");
     }
     raw();
     noecho();
@@ -261,9 +274,9 @@ static int suspend(void)
     return redraw();
 }
 
-static void stack_mouse(const MEVENT *mouse, mmask_t buttons, int key)
+static void stack_mouse(const MEVENT *mouse, mmask_t states, int key)
 {
-    if ((mouse->bstate & buttons) && terminal.stacked < G_N_ELEMENTS(terminal.mouse))
+    if ((mouse->bstate & states) && terminal.stacked < G_N_ELEMENTS(terminal.mouse))
         terminal.mouse[terminal.stacked++] =
             (struct qs_event){.key = key, .x = mouse->x, .y = mouse->y};
 }

@@ -149,7 +149,9 @@ restores_the_terminal_after_a_crash() {
 
 names_an_unknown_terminal() {
     enter "TERM=no-such-terminal \$QS_BINARY $demo; echo status \$?" &&
-        expect "type 'no-such-terminal'" && expect 'status 1'
+        expect "type 'no-such-terminal'" && expect 'status 1' || return
+    enter "clear; TERM=dumb \$QS_BINARY $demo; echo status \$?" &&
+        expect "type 'dumb'" && expect 'status 1'
 }
 
 # Keys that write files, quit or suspend are left out.
