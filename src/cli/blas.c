@@ -1,10 +1,12 @@
-/* OpenBLAS reads its environment before main, so changing its mind means starting again. */
+/* OpenBLAS and libgomp read the environment before main, so tuning them means starting again. */
 #include <cblas.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
+
+#define ADDED "QUANTSCOPE_ADDED" /* names the variables that were set for the second start */
 
 /* The kernels that this processor can run, if OpenBLAS has not recognised it; else NULL. */
 static const char *better_kernels(void)
@@ -21,19 +23,43 @@ static const char *better_kernels(void)
     return NULL;
 }
 
-/* Stops the pool that the pthread build starts when it is loaded, whose threads spin for a while.
- * The other builds have no pool, and lack the function. */
-extern int blas_thread_shutdown_(void) __attribute__((weak));
+/* What the user has set stays. */
+static void add_variable(GString *added, const char *name, const char *value)
+{
+    if (!value || getenv(name))
+        return;
+    setenv(name, value, 0);
+    g_string_append_printf(added, "%s ", name);
+}
+
+/* Programs that a script starts should see the user's own environment. */
+static void remove_added_variables(void)
+{
+    g_auto(GStrv) names = g_strsplit(getenv(ADDED), " ", -1);
+
+    for (char **name = names; *name && **name; name++)
+        unsetenv(*name);
+    unsetenv(ADDED);
+}
+
+static void start_again(char **argv)
+{
+    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autoptr(GString) added = g_string_new(NULL);
+
+    add_variable(added, "OPENBLAS_CORETYPE", better_kernels());
+    /* OpenMP owns the parallelism, so OpenBLAS's pool would only spin. */
+    add_variable(added, "OPENBLAS_NUM_THREADS", "1");
+    /* By default a waiting thread spins for milliseconds, which is ruinous on a busy machine. */
+    add_variable(added, "GOMP_SPINCOUNT", getenv("OMP_WAIT_POLICY") ? NULL : "2000");
+    setenv(ADDED, added->str, 1);
+    if (added->len && program)
+        execv(program, argv);
+}
 
 void qs_tune_blas(char **argv)
 {
-    const char *kernels = better_kernels();
-
-    if (kernels) {
-        setenv("OPENBLAS_CORETYPE", kernels, 1);
-        execv("/proc/self/exe", argv);
-    }
-    openblas_set_num_threads(1);
-    if (openblas_get_parallel() == OPENBLAS_THREAD && blas_thread_shutdown_)
-        blas_thread_shutdown_();
+    if (!getenv(ADDED))
+        start_again(argv);
+    remove_added_variables();
 }

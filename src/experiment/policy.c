@@ -154,14 +154,18 @@ int qs_policy_use_text(struct qs_experiment *experiment, const char *name, const
 
 int qs_policy_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
-    g_autofree char *text = qs_text_file_read(path, err);
+    struct stat before = {0};
+    g_autofree char *text = NULL;
     g_autofree char *name = g_strdup(path);
     g_autofree char *absolute = g_canonicalize_filename(path, NULL);
 
+    stat(path, &before);
+    text = qs_text_file_read(path, err);
     if (!text || qs_policy_use_text(experiment, name, text, absolute, err) < 0)
         return -1;
     qs_experiment_protect(experiment, absolute);
     experiment->policy_loaded = true;
+    experiment->policy_file = before;
     return 0;
 }
 

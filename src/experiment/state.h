@@ -2,6 +2,8 @@
 #ifndef QS_EXPERIMENT_STATE_H
 #define QS_EXPERIMENT_STATE_H
 
+#include <sys/stat.h>
+
 #include "experiment/values.h"
 #include "quantscope/command.h"
 #include "quantscope/dataset.h"
@@ -30,6 +32,7 @@ struct qs_experiment {
     json_t *undo, *redo;      /* arrays of decisions */
     struct qs_plan *defaults; /* those of the release that made the snapshot; or NULL */
     bool policy_loaded;       /* a policy file has been read in this run */
+    struct stat policy_file;  /* as it was just before that */
     GPtrArray *waiting;       /* policies to be asked again after calibration */
 
     json_t *start;   /* {"model", "data", "options"}: where the history begins */

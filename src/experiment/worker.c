@@ -56,9 +56,7 @@ struct qs_worker {
     double next_frame, next_watch;
     double keep_cost, unkept_since; /* the latter is 0 while there is nothing to copy */
     bool keep_failed;
-    struct stat policy_file;
-    char *watched_path;
-    bool policy_moving; /* changed at the last look; an editor may still be writing */
+    struct stat policy_file; /* at the last look; an editor may still have been writing */
 };
 
 static void free_task(struct task *task)
@@ -152,14 +150,9 @@ static void watch_policy(struct qs_worker *worker)
 
     if (!path || !worker->experiment->policy_loaded || stat(path, &now) < 0)
         return;
-    if (g_strcmp0(path, worker->watched_path) != 0) {
-        g_free(worker->watched_path);
-        worker->watched_path = g_strdup(path);
-        worker->policy_moving = false;
-    } else if (!same_file(&now, &worker->policy_file)) {
-        worker->policy_moving = true;
-    } else if (worker->policy_moving) {
-        worker->policy_moving = false;
+    if (!same_file(&now, &worker->experiment->policy_file) &&
+        same_file(&now, &worker->policy_file)) {
+        worker->experiment->policy_file = now;
         qs_worker_submit(worker, "reload", NULL);
     }
     worker->policy_file = now;
@@ -332,7 +325,6 @@ static void free_worker(struct qs_worker *worker)
     pthread_cond_destroy(&worker->wake);
     pthread_mutex_destroy(&worker->lock);
     close(worker->descriptor);
-    g_free(worker->watched_path);
     g_free(worker);
 }
 
@@ -374,7 +366,6 @@ struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_er
     problem = worker->descriptor < 0 ? errno : 0;
     if (!problem) {
         clear_status(worker);
-        watch_policy(worker);
         publish(worker, false);
         problem = start_thread(worker);
     }
