@@ -10,6 +10,8 @@
 #define MOST_ONE_BY_ONE 128
 #define GROUPS 48
 #define SUSPECTS 48
+#define ALONE_SAMPLES 96 /* a layer's own error has many more values to a sample than the output   \
+                          */
 
 static int compare_falling(gconstpointer a, gconstpointer b, gpointer context)
 {
@@ -71,7 +73,7 @@ static void share_out(const struct qs_scan *scan, const struct qs_variant *varia
 /* Runs and drops the variants, which have been added kind by kind, `counts` of each. */
 static int run_variants(struct scanner *s, const size_t *counts, struct qs_error *err)
 {
-    struct qs_variant whole = {QS_EXACT, QS_PART_BOTH, 0, s->layer_count};
+    struct qs_variant whole = {.base = QS_ROUNDED};
     g_autofree struct qs_outcome *outcomes = g_new(struct qs_outcome, s->variants->len + 1);
     const struct qs_variant *variants;
     size_t next = 0;
@@ -126,6 +128,8 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
     g_auto(qs_solo_fits) solo = {0};
     g_autoptr(qs_probe) probe = NULL;
     g_autoptr(GArray) variants = g_array_new(FALSE, FALSE, sizeof(struct qs_variant));
+    g_autofree struct qs_source *few =
+        qs_source_spread(source, study->quantizer->model, ALONE_SAMPLES);
     struct scanner scanner = {scan, NULL, source, count, variants};
 
     scan->alone = g_new0(struct qs_error_sums, count + 1);
@@ -136,7 +140,7 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
         return -1;
     scanner.probe = probe = qs_probe_new(study->quantizer, solo.fits, study->job, err);
     if (!probe ||
-        ((grouped || scan->wants_alone) && qs_probe_alone(probe, source, scan->alone, err) < 0) ||
+        ((grouped || scan->wants_alone) && qs_probe_alone(probe, few, scan->alone, err) < 0) ||
         try_groups(&scanner, grouped ? GROUPS : count, err) < 0)
         return -1;
     return grouped ? try_suspects(&scanner, err) : 0;

@@ -7,7 +7,8 @@
 #define NODE_COST 50000
 #define FEWEST_SAMPLES 8
 #define SOLO_SAMPLES 128
-#define POSITIONS_PER_INPUT 4
+#define POSITIONS_PER_INPUT 2
+#define SOLO_ITERATIONS 30
 #define BASELINE_SAMPLES 256
 
 size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)
@@ -116,6 +117,7 @@ static struct qs_quantizer *with_twins(const struct qs_quantizer *q, const struc
 
         settings[QS_ACTIVATION_BITS] = QS_FLOAT_BITS;
         settings[QS_EQUALIZE] = settings[QS_SMOOTH] = 0;
+        settings[QS_ITERATIONS] = SOLO_ITERATIONS;
         settings[QS_EFFORT] = QS_EFFORT_NORMAL;
     }
     qs_graph_keep_nodes(graph, order, count);
