@@ -78,6 +78,12 @@ struct qs_rounding {
     int (*solve)(struct qs_problem *problem, struct qs_error *err);
 };
 
+enum {
+    QS_ADAROUND,
+    QS_NEAREST,
+    QS_GPTQ,
+};
+
 /* The default first; ends with a NULL name. */
 extern const struct qs_rounding qs_roundings[];
 

@@ -64,6 +64,10 @@ struct qs_quantizer *qs_quantizer_new(struct qs_graph *model, const struct qs_sh
                                       struct qs_error *err);
 void qs_quantizer_free(struct qs_quantizer *quantizer);
 
+/* Moments grow with the square of a layer's inputs. A layer with more than this many gets nearest
+ * rounding in the quantizer's copy of any plan. */
+#define QS_WIDEST_MOMENTS 12288
+
 /* Copies the plan, places the quantizers, chooses their grids if calibrated, and marks which fits
  * are fresh. Quick, and needs no data. Refuses what the target or a layer cannot do. */
 int qs_quantizer_set_plan(struct qs_quantizer *quantizer, const struct qs_plan *plan,

@@ -1,1 +1,3 @@
 libquantscope_a_SOURCES += src/cluster/cluster.c src/cluster/cluster.h
+
+dist_check_SCRIPTS += tests/cluster/test_ranks.sh

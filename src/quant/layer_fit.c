@@ -86,8 +86,7 @@ static int solve(const struct qs_quantizer *q, const struct qs_fit_request *requ
     if (request->moments) {
         if (qs_problem_take_moments(p, request->moments, free_bias, err) < 0 ||
             (request->influence->inputs && qs_problem_steer(p, request->influence, err) < 0) ||
-            qs_problem_solve(p, &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)],
-                             err) < 0)
+            qs_problem_solve(p, qs_layer_rounding(q, layer), err) < 0)
             return -1;
     } else {
         p->mean_x = g_new0(double, p->groups * p->width);

@@ -253,10 +253,14 @@ bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer)
     return qs_layer_setting(q, layer, QS_SYMMETRIC) != 0;
 }
 
+const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t layer)
+{
+    return &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)];
+}
+
 bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer)
 {
-    return qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS &&
-           qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)].solve;
+    return qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS && qs_layer_rounding(q, layer)->solve;
 }
 
 /* The smallest block that the target has a kernel for. */

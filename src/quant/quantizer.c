@@ -10,6 +10,16 @@ static void refresh(struct qs_quantizer *q)
     qs_stamp_layers(q);
 }
 
+static void take_plan(struct qs_quantizer *q, struct qs_plan *plan)
+{
+    g_free(q->plan);
+    q->plan = plan;
+    for (size_t i = 0; i < q->layer_count; i++)
+        if (qs_rows_width(&q->layers[i].rows) > QS_WIDEST_MOMENTS)
+            plan->layers[i].value[QS_ROUNDING] = QS_NEAREST;
+    refresh(q);
+}
+
 static int check_weights(const struct qs_quantizer *q, struct qs_error *err)
 {
     for (size_t i = 0; i < q->layer_count; i++) {
@@ -36,8 +46,7 @@ struct qs_quantizer *qs_quantizer_new(struct qs_graph *model, const struct qs_sh
         qs_quantizer_free(q);
         return NULL;
     }
-    q->plan = qs_plan_new(q->layer_count);
-    refresh(q);
+    take_plan(q, qs_plan_new(q->layer_count));
     return q;
 }
 
@@ -59,8 +68,6 @@ void qs_quantizer_free(struct qs_quantizer *q)
 
 int qs_quantizer_set_plan(struct qs_quantizer *q, const struct qs_plan *plan, struct qs_error *err)
 {
-    struct qs_plan *copy;
-
     if (plan->layer_count != q->layer_count)
         return qs_error_set(err, "the plan has %zu layers, but the model has %zu",
                             plan->layer_count, q->layer_count);
@@ -68,10 +75,7 @@ int qs_quantizer_set_plan(struct qs_quantizer *q, const struct qs_plan *plan, st
         if (plan->layers[i].value[QS_SYMMETRIC] == 0 && plan->layers[i].value[QS_SKIP] == 0)
             return qs_error_set(err, "layer '%s': the target %s takes only symmetric grids",
                                 q->layers[i].name, plan->target->name);
-    copy = qs_plan_copy(plan);
-    g_free(q->plan);
-    q->plan = copy;
-    refresh(q);
+    take_plan(q, qs_plan_copy(plan));
     return 0;
 }
 

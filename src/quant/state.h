@@ -40,6 +40,7 @@ int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer);
 /* The width, bounds and arrangement of steps that the plan gives a layer, without any arrays. */
 struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer);
+const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */

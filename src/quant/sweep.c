@@ -268,14 +268,21 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
                            .from = *from,
                            .to = *to,
                            .shared = true};
+    size_t width = qs_rows_width(&layer->rows);
+    size_t thread_bytes =
+        (layer->rows.groups * width + 2 * qs_rows_count(&layer->rows)) * width * sizeof(float);
+    struct qs_job job = *sweep->job;
     int rc;
+
+    /* Each thread has sums of its own, which for a wide layer are large. */
+    job.threads = (int)CLAMP(job.memory / 4 / thread_bytes, 1, (size_t)job.threads);
 
     sweep->moments = qs_moments_new(&layer->rows, err);
     if (!sweep->moments || (!sweep->simulation && start_models(sweep, err) < 0))
         return -1;
     pass.batching = plan_gathering(sweep);
     sweep->watched[layer->output] = true;
-    rc = qs_pass_run(&pass, sweep->job, err);
+    rc = qs_pass_run(&pass, &job, err);
     sweep->watched[layer->output] = false;
 
     for (int i = 0; i < sweep->job->threads; i++)

@@ -1,28 +1,14 @@
 #!/bin/bash
 # The command line, policies and scripts, run on the demo as a user would run them.
 # shellcheck disable=SC2317 # the cases are called by name
-set -u
+# shellcheck source=tests/support/cases.sh
+source "$QS_SOURCE/tests/support/cases.sh"
 qs=$QS_BINARY
 scripts=$QS_SOURCE/scripts
-work=$(mktemp -d)
-trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
-cd "$work" || exit 1
-export XDG_STATE_HOME=$work/state
-cp "$QS_SOURCE/data/demo.h5" model.h5
-cp "$QS_SOURCE/data/demo-samples.h5" data.h5
-cp "$QS_SOURCE/data/demo-test.h5" test.h5
 few=(--samples 32 --iterations 20)
 
 quantize() {
     "$qs" quantize model.h5 data.h5 "${few[@]}" "$@"
-}
-
-# fails STATUS MESSAGE COMMAND...
-fails() {
-    local status=$1 message=$2
-    shift 2
-    "$@" >out 2>err
-    [[ $? == "$status" ]] && grep -F -- "$message" err || ! cat err
 }
 
 identical() {
@@ -168,17 +154,7 @@ LUA
     done
 }
 
-status=0
-for name in wrong_usage_is_status_2 outputs_never_replace_inputs \
+run_cases wrong_usage_is_status_2 outputs_never_replace_inputs \
     quantize_and_run_give_the_same_codes history_and_plan_replay snapshots_outlive_their_data \
     bad_policies_are_named policies_as_editors_save_them examples_run reports_are_written \
-    goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script; do
-    if output=$("$name" 2>&1); then
-        echo "ok $name"
-    else
-        echo "not ok $name"
-        tail -n 8 <<<"$output" | sed 's/^/# /'
-        status=1
-    fi
-done
-exit "$status"
+    goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script

@@ -143,11 +143,11 @@ static void the_trace_shows_rounding_being_decided(void **state)
 
     (void)state;
     start_dense(&trial, 64, 16, 500, 1);
-    trial_set(&trial, QS_NONE, "{'weight_bits': 4, 'iterations': 130}");
+    trial_set(&trial, QS_NONE, "{'weight_bits': 4, 'iterations': 230}");
     trial_fit(&trial);
     fit = trial.q->layers[0].fit;
     last = &fit->trace[fit->trace_count - 1];
-    assert_int_equal(last->iteration, 130);
+    assert_int_equal(last->iteration, 230);
     assert_true(fit->trace[0].undecided > 0.7 && last->undecided < 0.2);
     assert_true(last->cosine_error < 0.7 * fit->trace[0].cosine_error);
     assert_true(last->flipped > 0.05);
@@ -189,6 +189,18 @@ static void inputs_that_were_dead_keep_their_weights(void **state)
     trial_end(&trial);
 }
 
+static void a_very_wide_layer_is_rounded_without_moments(void **state)
+{
+    struct trial trial;
+
+    (void)state;
+    start_dense(&trial, 100000, 2, 16, 5);
+    trial_fit(&trial);
+    assert_true(trial.q->plan->layers[0].value[QS_ROUNDING] == QS_NEAREST);
+    assert_true(trial_sqnr(&trial, trial.samples) > 35);
+    trial_end(&trial);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -198,6 +210,7 @@ int main(void)
         cmocka_unit_test(the_trace_shows_rounding_being_decided),
         cmocka_unit_test(fewer_samples_than_inputs_do_no_harm),
         cmocka_unit_test(inputs_that_were_dead_keep_their_weights),
+        cmocka_unit_test(a_very_wide_layer_is_rounded_without_moments),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

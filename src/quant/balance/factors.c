@@ -59,7 +59,7 @@ QS_INLINE double raise_to(double x, double p)
 
 static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
 {
-    bool fitted = qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)].solve != NULL;
+    bool fitted = qs_layer_rounding(q, layer)->solve != NULL;
 
     return (struct profile){
         .layer = layer,

@@ -4,7 +4,10 @@
 #include "base/memory.h"
 #include "quant/rounding/problem.h"
 
-#define ITERATIONS 200
+/* Unless told, a layer gets as many iterations as fit in a budget of multiplications. */
+#define BUDGET 1e9
+#define FEWEST_ITERATIONS 40
+#define MOST_ITERATIONS 200
 /* The gradient has no noise, so Adam can take long strides and have a short memory. */
 #define RATE 0.5F
 #define DECAY 0.9F
@@ -27,13 +30,14 @@ struct state {
     float beta, pull, rate, energy_scale;
 };
 
-QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_t row)
+QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, const float *start,
+                                    size_t row)
 {
     float squares = 0;
 
 #pragma omp simd reduction(+ : squares)
     for (size_t i = row * p->width; i < (row + 1) * p->width; i++) {
-        float exact = p->target[i] / p->steps[i];
+        float exact = start[i] / p->steps[i];
 
         s->below[i] = qs_clamp(floorf(exact), p->lowest[i], p->lowest[i] + p->span - 1);
         s->soft[i] = qs_clamp(exact - s->below[i], 0.001F, 0.999F);
@@ -44,12 +48,17 @@ QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_
     s->pulls[row] = 2 * (float)p->width / squares;
 }
 
+/* A long schedule forgets where it began. A short one does as well if it begins where GPTQ ends. */
 static int start_span(struct qs_problem *p, struct qs_span span, void *context,
                       struct qs_error *err)
 {
-    (void)err;
+    struct state *s = context;
+    bool is_short = p->fit->iterations < MOST_ITERATIONS;
+
+    if (is_short && qs_gptq_span(p, span, s->soft, err) < 0)
+        return -1;
     for (size_t row = span.first; row < span.end; row++)
-        start_row(p, context, row);
+        start_row(p, s, is_short ? s->soft : p->target, row);
     return 0;
 }
 
@@ -218,7 +227,8 @@ int qs_solve_adaround(struct qs_problem *p, struct qs_error *err)
     if (!arrays)
         return -1;
     if (!p->fit->iterations)
-        p->fit->iterations = ITERATIONS;
+        p->fit->iterations =
+            (int32_t)CLAMP(qs_problem_affords(p, BUDGET), FEWEST_ITERATIONS, MOST_ITERATIONS);
     return learn(p,
                  &(struct state){arrays, arrays + count, arrays + 2 * count, arrays + 3 * count,
                                  arrays + 4 * count, .pulls = arrays + 5 * count},

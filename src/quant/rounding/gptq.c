@@ -10,7 +10,8 @@
 
 /* In `delta` go the errors and in `gradient` the sums that they pass on, both in the factor's
  * order. */
-QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end)
+QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end,
+                                      float *aims)
 {
     size_t group = row / p->outputs;
     const int *order = p->order + group * p->width;
@@ -22,6 +23,8 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
         float wanted = p->target[i] - passed[k] / factor[k];
         float error;
 
+        if (aims)
+            aims[i] = wanted;
         p->levels[i] =
             qs_clamp(nearbyintf(wanted / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
         p->delta[row * p->width + k] = error = p->steps[i] * p->levels[i] - p->target[i];
@@ -30,12 +33,11 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
     }
 }
 
-static int round_span(struct qs_problem *p, struct qs_span span, void *context,
-                      struct qs_error *err)
+int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *aims, struct qs_error *err)
 {
     size_t width = p->width;
 
-    (void)context, (void)err;
+    (void)err;
     memset(p->gradient + span.first * width, 0, (span.end - span.first) * width * sizeof(float));
     for (size_t row = span.first, last; row < span.end; row = last) {
         size_t group = row / p->outputs;
@@ -44,7 +46,7 @@ static int round_span(struct qs_problem *p, struct qs_span span, void *context,
         for (size_t end = width, first; end > 0; end = first) {
             first = (end - 1) / BLOCK * BLOCK;
             for (size_t r = row; r < last; r++)
-                round_block(p, r, first, end);
+                round_block(p, r, first, end, aims);
             if (first)
                 cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)(last - row),
                             (int)first, (int)(end - first), 1, p->delta + row * width + first,
@@ -58,5 +60,5 @@ static int round_span(struct qs_problem *p, struct qs_span span, void *context,
 int qs_solve_gptq(struct qs_problem *p, struct qs_error *err)
 {
     p->fit->iterations = 0;
-    return qs_problem_each(p, round_span, NULL, err) < 0 ? -1 : qs_problem_report(p, 1, err);
+    return qs_problem_each(p, qs_gptq_span, NULL, err) < 0 ? -1 : qs_problem_report(p, 1, err);
 }

@@ -14,6 +14,11 @@ size_t qs_problem_rows(const struct qs_problem *p)
     return p->groups * p->outputs;
 }
 
+double qs_problem_affords(const struct qs_problem *p, double budget)
+{
+    return (p->high_effort ? 8 : 1) * budget / ((double)p->fit->weight_count * (double)p->width);
+}
+
 int qs_problem_start(struct qs_problem *p, struct qs_error *err)
 {
     size_t count = qs_problem_rows(p) * p->width;

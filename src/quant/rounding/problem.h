@@ -79,6 +79,8 @@ void qs_problem_release(struct qs_problem *problem);
 int qs_metric_allocate(const struct qs_problem *problem, struct qs_metric *metric,
                        struct qs_error *err);
 size_t qs_problem_rows(const struct qs_problem *problem);
+/* How many products with H fit in a budget of multiplications, which high effort raises. */
+double qs_problem_affords(const struct qs_problem *problem, double budget);
 /* The rows of this MPI rank. Of the others it knows the target and the steps, but not the levels.
  */
 struct qs_span qs_problem_own(const struct qs_problem *problem);
@@ -131,6 +133,8 @@ int qs_polish(struct qs_problem *problem, int sweeps, struct qs_error *err);
 int qs_problem_solve(struct qs_problem *problem, const struct qs_rounding *rounding,
                      struct qs_error *err);
 int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
+/* gptq.c: `aims`, if not NULL, gets the float value that each weight was rounded from. */
+qs_span_work qs_gptq_span;
 int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
 
 #endif

@@ -6,16 +6,19 @@
 #include "base/random.h"
 #include "quant/rounding/problem.h"
 
-#define SWEEPS 100
-#define HIGH_EFFORT_SWEEPS 200
-/* High effort makes as many attempts as fit in this many multiplications an iteration. */
-#define ATTEMPT_BUDGET 1.6e8
+/* Annealing reads H row by row, which large layers cannot afford, and a few sweeps gain nothing. */
+#define SWEEP_BUDGET 2.5e9
+#define FEWEST_SWEEPS 24
+#define MOST_SWEEPS 100
+#define ATTEMPT_BUDGET 2e7
 #define MOST_ATTEMPTS 16
 
 const struct qs_rounding qs_roundings[] = {
-    {"adaround", "Learn for each weight whether it rounds up or down", qs_solve_adaround},
-    {"nearest", "Round each weight to its nearest code", NULL},
-    {"gptq", "Round in turn, passing each error on to the weights still open", qs_solve_gptq},
+    [QS_ADAROUND] = {"adaround", "Learn for each weight whether it rounds up or down",
+                     qs_solve_adaround},
+    [QS_NEAREST] = {"nearest", "Round each weight to its nearest code", NULL},
+    [QS_GPTQ] = {"gptq", "Round in turn, passing each error on to the weights still open",
+                 qs_solve_gptq},
     {0},
 };
 
@@ -23,10 +26,13 @@ const struct qs_rounding qs_roundings[] = {
 static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, double *loss,
                    struct qs_error *err)
 {
+    int sweeps = (int)MIN(qs_problem_affords(p, SWEEP_BUDGET),
+                          p->high_effort ? 2 * MOST_SWEEPS : MOST_SWEEPS);
+
     p->fit->trace_count = 0;
     if (rounding->solve(p, err) < 0 || qs_polish(p, 0, err) < 0 ||
         (!p->widest_steps && qs_refit_steps(p, err) < 0) ||
-        qs_polish(p, p->high_effort ? HIGH_EFFORT_SWEEPS : SWEEPS, err) < 0)
+        qs_polish(p, sweeps < FEWEST_SWEEPS ? 0 : sweeps, err) < 0)
         return -1;
     return qs_problem_total_loss(p, loss, err);
 }
@@ -89,8 +95,9 @@ static int try_steps(struct qs_problem *p, const struct qs_rounding *rounding, i
 int qs_problem_solve(struct qs_problem *p, const struct qs_rounding *rounding, struct qs_error *err)
 {
     struct qs_fit *fit = p->fit;
-    double affordable = ATTEMPT_BUDGET / ((double)fit->weight_count * (double)p->width);
-    int attempts = p->high_effort ? (int)CLAMP(affordable, 1, MOST_ATTEMPTS) : 1;
+
+    int attempts =
+        p->high_effort ? (int)CLAMP(qs_problem_affords(p, ATTEMPT_BUDGET), 1, MOST_ATTEMPTS) : 1;
     double nearest_loss = 0;
     double loss = 0;
 
