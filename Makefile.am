@@ -37,6 +37,7 @@ include src/ops/backward/local.mk
 include src/exec/local.mk
 include src/rewrite/local.mk
 include src/quant/local.mk
+include src/train/local.mk
 include src/analysis/local.mk
 include src/io/local.mk
 include src/io/onnx/local.mk

@@ -81,6 +81,11 @@ struct qs_setting_info {
 
 extern const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT];
 
+/* Between a value as a user writes it and as it is held, for a row of this or any such table. */
+int qs_setting_parse(const struct qs_setting_info *info, const json_t *value, double *result,
+                     struct qs_error *err);
+json_t *qs_setting_json(const struct qs_setting_info *info, double value);
+
 struct qs_settings qs_settings_default(void);
 /* The setting of that name, or -1 with an error that gives the nearest valid name. */
 int qs_setting_find(const char *name, struct qs_error *err);

@@ -4,6 +4,7 @@
 #define QUANTSCOPE_WORKER_H
 
 #include "quantscope/command.h"
+#include "quantscope/train.h"
 
 /* The course of one fit, finished or under way. */
 struct qs_trace {
@@ -81,6 +82,7 @@ struct qs_frame {
     struct qs_progress progress;    /* the stage is NULL and the layer -1 if there is none */
     double seconds_left;            /* of the stage; negative if unknown */
     const struct qs_trace *fitting; /* of progress.layer, or NULL */
+    const struct qs_course *course; /* of the training that is running, or NULL */
 
     const struct qs_row *rows;
     size_t row_count;

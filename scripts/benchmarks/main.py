@@ -14,7 +14,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmarks import analysis, calibration, commands, engine, rounding, screen
+from benchmarks import analysis, calibration, commands, engine, rounding, screen, training
 from benchmarks.harness import Harness
 from common.paths import BINARY
 from common.process import CommandError
@@ -27,6 +27,8 @@ TABLE = {
     "inference": engine.inference,
     "simulation": engine.simulation,
     "threads": engine.threads,
+    "train-step": training.step,
+    "train": training.gain,
     "sensitivity": analysis.sensitivity,
     "search": analysis.search,
     "startup": commands.startup,

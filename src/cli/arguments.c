@@ -8,6 +8,7 @@
 #define FIRST_FLAG 0x100
 #define FIRST_OPTION 0x200
 #define FIRST_NEGATION 0x400
+#define FIRST_TRAINING 0x600 /* an option of training */
 
 const struct qs_option qs_flags[QS_FLAG_COUNT] = {
     [QS_FLAG_MIN_SQNR] = {"min_sqnr", "DB", .help = "Search for the smallest model with this SQNR"},
@@ -27,6 +28,10 @@ const struct qs_option qs_flags[QS_FLAG_COUNT] = {
     [QS_FLAG_WRITE_POLICY] = {"write_policy", "FILE.lua", .help = "Write the plan as a policy"},
     [QS_FLAG_WRITE_SCRIPT] = {"write_script", "FILE.lua",
                               .help = "Write the history as a batch script"},
+    [QS_FLAG_CHECKPOINT] = {"checkpoint", "FILE.h5",
+                            .help = "Keep a snapshot that training can go on from"},
+    [QS_FLAG_STOP_AT] = {"stop_at", "STEP",
+                         .help = "Leave the training unfinished after this update"},
     [QS_FLAG_QUIET] = {"quiet", NULL, .help = "No notes and no progress bar"},
     [QS_FLAG_HELP] = {"help", NULL, .help = "Show this help"},
     [QS_FLAG_VERSION] = {"version", NULL, .help = "Show the version"},
@@ -62,6 +67,8 @@ static GArray *getopt_table(void)
         if (option.setting >= 0 && strcmp(option.name, qs_setting_table[i].name) != 0)
             add_option(table, "", qs_setting_table[i].name, required_argument, FIRST_OPTION + i);
     }
+    for (int i = 0; i < QS_TRAIN_OPTION_COUNT; i++)
+        add_option(table, "", qs_train_option_table[i].name, required_argument, FIRST_TRAINING + i);
     return table;
 }
 
@@ -146,6 +153,17 @@ static int take_option(struct qs_request *request, int code, char **argv, struct
     return qs_options_set(request->options, option.name, value, err);
 }
 
+static int take_training(struct qs_request *request, const char *name, struct qs_error *err)
+{
+    g_autoptr(json_t) text = qs_json_raw(optarg);
+    struct qs_train_options checked;
+
+    if (!(request->subcommand->flags & 1U << QS_FLAG_CHECKPOINT))
+        return refuse_misplaced(request, name, err);
+    json_object_set_new(request->training, name, qs_json_interpret(text));
+    return qs_train_options_update(&checked, request->training, err);
+}
+
 static int take(struct qs_request *request, const GArray *table, int code, char **argv,
                 struct qs_error *err)
 {
@@ -158,6 +176,8 @@ static int take(struct qs_request *request, const GArray *table, int code, char 
     for (size_t i = 0; i < G_N_ELEMENTS(letters); i++)
         if (code == letters[i].letter)
             return take_flag(request, letters[i].flag, err);
+    if (code >= FIRST_TRAINING)
+        return take_training(request, qs_train_option_table[code - FIRST_TRAINING].name, err);
     if (code >= FIRST_OPTION)
         return take_option(request, code, argv, err);
     if (code >= FIRST_FLAG)
@@ -209,7 +229,8 @@ int qs_request_parse(struct qs_request *request, int argc, char **argv, struct q
 
     argc -= wants_help;
     argv += wants_help;
-    *request = (struct qs_request){choose_subcommand(argv[1], err), .options = json_object()};
+    *request = (struct qs_request){choose_subcommand(argv[1], err), .options = json_object(),
+                                   .training = json_object()};
     if (!request->subcommand)
         return -1;
     if (*request->subcommand->name) {

@@ -6,6 +6,7 @@
 
 #include "experiment/values.h"
 #include "quantscope/command.h"
+#include "quantscope/train.h"
 
 enum qs_exit {
     QS_EXIT_DONE = 0,
@@ -28,6 +29,8 @@ enum qs_flag {
     QS_FLAG_THRESHOLDS,
     QS_FLAG_WRITE_POLICY,
     QS_FLAG_WRITE_SCRIPT,
+    QS_FLAG_CHECKPOINT, /* a subcommand that takes this takes the options of training too */
+    QS_FLAG_STOP_AT,
     QS_FLAG_QUIET,
     QS_FLAG_HELP,
     QS_FLAG_VERSION,
@@ -40,7 +43,7 @@ struct qs_request {
     const struct qs_subcommand *subcommand;
     char **operands; /* ends with NULL */
     size_t operand_count;
-    json_t *options;
+    json_t *options, *training;
     const char *flags[QS_FLAG_COUNT]; /* NULL if not given; "" for one without a value */
     const struct qs_host *host;
 };
@@ -62,7 +65,7 @@ struct qs_subcommand {
 /* Ends with a NULL name. */
 extern const struct qs_subcommand qs_subcommands[];
 
-/* arguments.c. The caller releases request->options, also on failure. */
+/* arguments.c. The caller releases request->options and ->training, also on failure. */
 int qs_request_parse(struct qs_request *request, int argc, char **argv, struct qs_error *err);
 
 /* The arguments of the search that the command line asks for, or NULL. */
@@ -85,10 +88,12 @@ int qs_outputs_write(const struct qs_request *request, struct qs_experiment *exp
 
 /* quantize.c and workbench.c */
 int qs_cli_quantize(const struct qs_request *request, struct qs_error *err);
+int qs_cli_train(const struct qs_request *request, struct qs_error *err);
 int qs_cli_workbench(const struct qs_request *request, struct qs_error *err);
 
 /* tables.c: results as plain text on standard output. */
 void qs_print_summary(const json_t *summary);
+void qs_print_training(const json_t *result);
 void qs_print_layers(const json_t *layers);
 void qs_print_findings(const json_t *findings);
 void qs_print_file(const json_t *description);

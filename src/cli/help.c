@@ -23,11 +23,9 @@ static void print_entry(const char *term, const char *text)
     putchar('\n');
 }
 
-static void append_choices_and_default(GString *text, enum qs_setting setting)
+static void append_choices_and_default(GString *text, const struct qs_setting_info *info)
 {
-    const struct qs_setting_info *info = &qs_setting_table[setting];
-    struct qs_settings defaults = qs_settings_default();
-    g_autoptr(json_t) value = qs_settings_get(&defaults, setting);
+    g_autoptr(json_t) value = qs_setting_json(info, info->fallback);
     g_autofree char *fallback = qs_json_plain(value);
 
     for (size_t i = 0; info->kind == QS_KIND_CHOICE && info->choice(i); i++)
@@ -35,18 +33,29 @@ static void append_choices_and_default(GString *text, enum qs_setting setting)
     g_string_append_printf(text, " (default %s)", fallback);
 }
 
-static void print_option(const struct qs_option *option, int setting)
+static void print_option(const struct qs_option *option, const struct qs_setting_info *info)
 {
     g_autofree char *name = g_strdelimit(g_strdup(option->name), "_", '-');
     g_autofree char *term =
         g_strdup_printf("%s--%s%s %s", strcmp(name, "output") == 0 ? "-o, " : "",
-                        setting >= 0 && !option->placeholder ? "[no-]" : "", name,
+                        info && !option->placeholder ? "[no-]" : "", name,
                         option->placeholder ? option->placeholder : "");
     g_autoptr(GString) text = g_string_new(option->help);
 
-    if (setting >= 0)
-        append_choices_and_default(text, (enum qs_setting)setting);
+    if (info)
+        append_choices_and_default(text, info);
     print_entry(g_strchomp(term), text->str);
+}
+
+static void print_training_options(void)
+{
+    puts("\nTraining:");
+    for (int i = 0; i < QS_TRAIN_OPTION_COUNT; i++) {
+        const struct qs_setting_info *info = &qs_train_option_table[i];
+
+        print_option(
+            &(struct qs_option){info->name, info->choice ? "NAME" : "N", .help = info->help}, info);
+    }
 }
 
 static void print_options(unsigned scopes, unsigned flags)
@@ -64,12 +73,15 @@ static void print_options(unsigned scopes, unsigned flags)
         printf("\n%s:\n", titles[scope]);
         for (size_t i = 0; qs_option_at(i, &option); i++)
             if (option.scope == scope)
-                print_option(&option, option.setting);
+                print_option(&option,
+                             option.setting >= 0 ? &qs_setting_table[option.setting] : NULL);
     }
+    if (flags & 1U << QS_FLAG_CHECKPOINT)
+        print_training_options();
     puts("\nOutput:");
     for (unsigned flag = 0; flag < QS_FLAG_COUNT; flag++)
         if (flag >= QS_FLAG_QUIET || flags & 1U << flag)
-            print_option(&qs_flags[flag], -1);
+            print_option(&qs_flags[flag], NULL);
 }
 
 void qs_print_help(const struct qs_subcommand *subcommand)

@@ -83,6 +83,7 @@ int main(int argc, char **argv)
     }
     qs_terminal_clear_bar();
     json_decref(request.options);
+    json_decref(request.training);
     qs_cluster_stop();
     return status;
 }

@@ -63,20 +63,44 @@ static int rescue(const struct qs_request *request, struct qs_experiment *experi
     return -1;
 }
 
-int qs_cli_quantize(const struct qs_request *request, struct qs_error *err)
+/* Takes over `arguments`. `print` shows the command's own result, and may be NULL. */
+static int work(const struct qs_request *request, const char *command, json_t *arguments,
+                void (*print)(const json_t *result), struct qs_error *err)
 {
+    g_autoptr(json_t) given = arguments;
+    g_autoptr(json_t) result = NULL;
     g_autoptr(qs_experiment) experiment = qs_experiment_open(
         request->operands[0], request->operands[1], request->options, request->host, err);
     g_autoptr(json_t) findings = NULL;
 
     if (!experiment || qs_outputs_check(request, experiment, err) < 0)
         return -1;
-    if (search(request, experiment, err) < 0 || run(experiment, "quantize", err) < 0)
+    if (search(request, experiment, err) == 0)
+        result = qs_command_run(experiment, command, json_incref(given), err);
+    if (!result)
         return err->cancelled ? rescue(request, experiment) : -1;
     if (analyze(request, experiment, &findings, err) < 0 ||
         qs_outputs_write(request, experiment, QS_FLAG_OUTPUT, err) < 0)
         return rescue(request, experiment);
-    if (!qs_outputs_take_standard_output(request))
-        print_results(experiment, findings);
+    if (qs_outputs_take_standard_output(request))
+        return 0;
+    print_results(experiment, findings);
+    if (print)
+        print(result);
     return 0;
+}
+
+int qs_cli_quantize(const struct qs_request *request, struct qs_error *err)
+{
+    return work(request, "quantize", NULL, NULL, err);
+}
+
+int qs_cli_train(const struct qs_request *request, struct qs_error *err)
+{
+    for (int flag = QS_FLAG_CHECKPOINT; flag <= QS_FLAG_STOP_AT; flag++)
+        if (request->flags[flag])
+            json_object_set_new(request->training, qs_flags[flag].name,
+                                qs_json_raw(request->flags[flag]));
+    return work(request, "train", json_pack("{sO}", "options", request->training),
+                qs_print_training, err);
 }

@@ -124,12 +124,16 @@ static int info(const struct qs_request *request, struct qs_error *err)
 #define SAMPLES (1U << QS_SCOPE_DATA | 1U << QS_SCOPE_RUN)
 #define OUTPUT (1U << QS_FLAG_OUTPUT)
 #define JSON (1U << QS_FLAG_JSON)
+#define TRAINING (1U << QS_FLAG_CHECKPOINT | 1U << QS_FLAG_STOP_AT)
 
 const struct qs_subcommand qs_subcommands[] = {
     {"", "[MODEL [DATA]] [OPTIONS]", "The workbench; with no arguments, on the built-in demo", 0, 2,
-     ALL, ALL, 0, qs_cli_workbench},
+     ALL, ~TRAINING, 0, qs_cli_workbench},
     {"quantize", "MODEL DATA [OPTIONS]", "The same job with no screen; prints the layer table", 1,
-     2, ALL, ALL, QS_TAKES_RANKS, qs_cli_quantize},
+     2, ALL, ~TRAINING, QS_TAKES_RANKS, qs_cli_quantize},
+    {"train", "MODEL DATA [OPTIONS]",
+     "Quantize, then train the quantized model; goes on from a checkpoint", 1, 2, ALL, ALL,
+     QS_TAKES_RANKS, qs_cli_train},
     {"run", "[OPTIONS] SCRIPT.lua [ARGS]", "Run a batch script", 1, SIZE_MAX, ALL, 0,
      QS_TAKES_RANKS, run},
     {"infer", "MODEL DATA [-o OUT.h5]",

@@ -347,3 +347,12 @@ void qs_print_difference(const json_t *difference)
     putchar('\n');
     print_totals(difference);
 }
+
+void qs_print_training(const json_t *result)
+{
+    print_line("trained %zu of %zu steps and kept step %zu: SQNR from %.2f to %.2f dB on the %zu "
+               "samples held back",
+               qs_size_at(result, "step"), qs_size_at(result, "steps"),
+               qs_size_at(result, "best_step"), qs_number_at(result, "start_db"),
+               qs_number_at(result, "best_db"), qs_size_at(result, "held_out"));
+}

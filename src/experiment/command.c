@@ -7,8 +7,8 @@
 #include "experiment/state.h"
 
 static const struct qs_command *const families[] = {
-    qs_work_commands,     qs_edit_commands, qs_query_commands,
-    qs_analysis_commands, qs_file_commands, qs_recovery_commands,
+    qs_work_commands, qs_edit_commands,     qs_query_commands, qs_analysis_commands,
+    qs_file_commands, qs_recovery_commands, qs_train_commands,
 };
 
 const struct qs_command *qs_command_at(size_t index)

@@ -83,6 +83,7 @@ void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantizer *
     qs_quantizer_free(experiment->quantizer);
     experiment->quantizer = quantizer;
     g_clear_pointer(&experiment->metrics, qs_metrics_free);
+    g_clear_pointer(&experiment->training, qs_training_free);
     g_clear_pointer(&experiment->score, json_decref);
     json_object_clear(experiment->analyses);
     experiment->version++;

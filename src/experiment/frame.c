@@ -45,7 +45,8 @@ struct qs_framer {
     const struct qs_site_view *input, *output;
     const struct qs_weight_view *weights;
 
-    struct fit_mark *marks; /* of the table's rows */
+    struct fit_mark *marks;          /* of the table's rows */
+    size_t trained_step, best_point; /* of the running training */
     bool calibrated;
     int selected;
 };
@@ -189,6 +190,25 @@ static void forget_sites(struct qs_framer *framer)
     g_clear_pointer(&framer->output, qs_shared_drop);
 }
 
+/* NULL unless a trainer is at work. */
+static const struct qs_training *running_training(const struct qs_framer *framer)
+{
+    const struct qs_training *training = framer->experiment->training;
+
+    return training && training->grids ? training : NULL;
+}
+
+/* Each update moves the grids, and each better state rewrites the fits in place. */
+static void follow_training(struct qs_framer *framer, const struct qs_course *course)
+{
+    if (course->best != framer->best_point)
+        qs_framer_refresh(framer);
+    if (course->step != framer->trained_step)
+        forget_sites(framer);
+    framer->best_point = course->best;
+    framer->trained_step = course->step;
+}
+
 /* Comes before update_table, whose marks tell what has changed. */
 static void update_selection(struct qs_framer *framer, int selected)
 {
@@ -203,8 +223,11 @@ static void update_selection(struct qs_framer *framer, int selected)
         framer->weights = qs_weight_view_new(layer);
     }
     if (!framer->input) {
-        framer->input = qs_site_view_new(quantizer, layer->input);
-        framer->output = qs_site_view_new(quantizer, layer->result);
+        const struct qs_training *training = running_training(framer);
+        const struct qs_grid *grids = training ? training->grids : NULL;
+
+        framer->input = qs_site_view_new(quantizer, layer->input, grids);
+        framer->output = qs_site_view_new(quantizer, layer->result, grids);
     }
     framer->selected = selected;
 }
@@ -256,6 +279,7 @@ static void clear_frame(void *block)
 
     qs_shared_drop(frame->table);
     qs_shared_drop(frame->public.fitting);
+    qs_shared_drop(frame->public.course);
     qs_shared_drop(frame->public.input);
     qs_shared_drop(frame->public.output);
     qs_shared_drop(frame->public.weights);
@@ -293,7 +317,12 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     const struct qs_quantizer *quantizer = framer->experiment->quantizer;
     struct frame *whole = qs_shared_new(sizeof *whole, clear_frame);
     struct qs_frame *frame = &whole->public;
+    const struct qs_training *training = running_training(framer);
 
+    if (training) {
+        follow_training(framer, &training->course);
+        frame->course = qs_shared_copy(&training->course, sizeof training->course);
+    }
     if (!framer->header)
         framer->header = header_new(framer->experiment);
     frame->selected = MIN(MAX(status->selected, 0), (int)quantizer->layer_count - 1);

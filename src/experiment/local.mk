@@ -36,6 +36,7 @@ libquantscope_a_SOURCES += \
 	src/experiment/shared.c \
 	src/experiment/shared.h \
 	src/experiment/state.h \
+	src/experiment/train_commands.c \
 	src/experiment/values.c \
 	src/experiment/values.h \
 	src/experiment/views.c \

@@ -1,6 +1,6 @@
 /* What a snapshot holds beyond the quantizer. It is read as untrusted input. */
 #include "experiment/state.h"
-#include "quantscope/snapshot.h"
+#include "io/snapshot/training.h"
 
 /* Only results that describe the saved model are saved. */
 static json_t *current_analyses(const struct qs_experiment *experiment)
@@ -27,10 +27,12 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
         qs_history_steps(experiment), "analyses", current_analyses(experiment), "score",
         measured ? experiment->score : NULL);
     g_autoptr(json_t) valid = qs_json_valid(session);
+    g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
         .quantizer = experiment->quantizer,
         .metrics = measured ? experiment->metrics : NULL,
         .session = valid,
+        .tensors = tensors,
     };
 
     json_object_del(json_object_get(valid, "policy"), "waiting");
@@ -116,6 +118,7 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     g_autoptr(qs_snapshot) snapshot = qs_snapshot_load(path, err);
     g_autoptr(json_t) options = NULL;
     g_autoptr(json_t) data_options = NULL;
+    struct qs_training *training;
     const json_t *session;
 
     if (!snapshot)
@@ -123,12 +126,14 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     session = snapshot->session;
     options = checked_options(json_object_get(session, "options"), QS_SCOPE_PLAN, err);
     data_options = checked_options(json_object_get(session, "data_options"), QS_SCOPE_DATA, err);
-    if (!options || !data_options)
+    if (!options || !data_options || qs_training_load(snapshot, &training, err) < 0)
         return qs_error_prefix(err, "%s", path);
 
     qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantizer));
     restore_decisions(experiment, session, options);
     restore_results(experiment, snapshot);
+    experiment->training = training;
+    experiment->training_version = experiment->version;
     replace(&experiment->data_options, json_incref(data_options));
     replace(&experiment->data_record, member(session, "data", JSON_OBJECT));
     g_clear_pointer(&experiment->data, qs_dataset_free);

@@ -7,6 +7,7 @@
 #include "experiment/values.h"
 #include "quantscope/command.h"
 #include "quantscope/dataset.h"
+#include "quantscope/train.h"
 
 struct qs_experiment {
     struct qs_host host;
@@ -40,11 +41,12 @@ struct qs_experiment {
 
     struct qs_scorer *scorer;
     struct qs_metrics *metrics;
-    json_t *score;    /* {"float", "quantized"} by the scorer, or NULL */
-    json_t *analyses; /* by command: {"serial", "version", "value"} */
+    struct qs_training *training; /* a run that `train` has not seen to its end, or NULL */
+    json_t *score;                /* {"float", "quantized"} by the scorer, or NULL */
+    json_t *analyses;             /* by command: {"serial", "version", "value"} */
 
     uint64_t version; /* rises when the quantized model becomes another */
-    uint64_t measured_version;
+    uint64_t measured_version, training_version;
     uint64_t analysis_serial;
     uint64_t changes; /* rises with anything worth saving */
     uint64_t saved_changes, kept_changes;
@@ -121,6 +123,11 @@ int qs_experiment_fit(struct qs_experiment *experiment, struct qs_error *err);
 int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err);
 bool qs_experiment_measured(const struct qs_experiment *experiment);
 
+/* train_commands.c */
+
+/* NULL unless there is a run, and the model is as it left it. */
+struct qs_training *qs_experiment_training(const struct qs_experiment *experiment);
+
 /* score.c */
 
 int qs_score_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err);
@@ -163,7 +170,7 @@ size_t qs_layer_argument(const json_t *number);
 
 /* The families of the command table, each ending with a NULL name. */
 extern const struct qs_command qs_work_commands[], qs_edit_commands[], qs_query_commands[],
-    qs_analysis_commands[], qs_file_commands[], qs_recovery_commands[];
+    qs_analysis_commands[], qs_file_commands[], qs_recovery_commands[], qs_train_commands[];
 
 /* null for 0, and NULL for a failure: what a handler with nothing to say returns. */
 json_t *qs_command_done(int rc);

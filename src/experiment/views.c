@@ -39,7 +39,8 @@ static struct qs_grid provisional_grid(const struct qs_quantizer *quantizer,
                        &site->format);
 }
 
-const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value)
+const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value,
+                                            const struct qs_grid *grids)
 {
     const struct qs_site *site = &quantizer->sites[value];
     const struct qs_statistics *statistics = site->statistics;
@@ -47,7 +48,7 @@ const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer
 
     view->quantized = site->quantized;
     view->format = site->format;
-    view->grid = site->grid;
+    view->grid = grids ? grids[value] : site->grid;
     if (!statistics || statistics->count == 0)
         return view;
     view->statistics = qs_shared_copy(statistics, qs_statistics_size(statistics));

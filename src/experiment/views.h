@@ -5,7 +5,9 @@
 #include "quantscope/worker.h"
 
 const struct qs_trace *qs_trace_new(const struct qs_fit *fit);
-const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value);
+/* `grids`, one for each value, stand in for the quantizer's own unless NULL. */
+const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value,
+                                            const struct qs_grid *grids);
 /* NULL for a layer without weights. */
 const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer);
 

@@ -51,6 +51,7 @@ libquantscope_a_SOURCES += \
 	src/io/keras/wiring.c \
 	src/io/snapshot/load.c \
 	src/io/snapshot/record.c src/io/snapshot/record.h \
+	src/io/snapshot/training.c src/io/snapshot/training.h \
 	src/io/snapshot/save.c
 
 libsupport_a_SOURCES += tests/io/files.c tests/io/files.h

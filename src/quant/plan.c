@@ -113,9 +113,8 @@ static bool is_word(const json_t *value, const char *word)
     return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
 }
 
-static int refuse(enum qs_setting setting, const json_t *value, struct qs_error *err)
+static int refuse(const struct qs_setting_info *info, const json_t *value, struct qs_error *err)
 {
-    const struct qs_setting_info *info = &qs_setting_table[setting];
     g_autofree char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
     g_autoptr(GString) valid = g_string_new(NULL);
 
@@ -124,7 +123,7 @@ static int refuse(enum qs_setting setting, const json_t *value, struct qs_error 
     else if (info->kind == QS_KIND_CHOICE)
         for (size_t i = 0; info->choice(i); i++)
             g_string_append_printf(valid, "%s\"%s\"", i ? ", " : "one of ", info->choice(i));
-    else if (setting == QS_WEIGHT_BITS)
+    else if (info == &qs_setting_table[QS_WEIGHT_BITS])
         g_string_append(valid, "2 to 8, 16");
     else
         g_string_printf(valid, "a %snumber from %.9g to %.9g",
@@ -134,19 +133,17 @@ static int refuse(enum qs_setting setting, const json_t *value, struct qs_error 
                         info->automatic ? " or \"auto\"" : "", given ? given : "nothing");
 }
 
-static bool number_is_valid(enum qs_setting setting, double number)
+static bool number_is_valid(const struct qs_setting_info *info, double number)
 {
-    const struct qs_setting_info *info = &qs_setting_table[setting];
-
-    if (setting == QS_WEIGHT_BITS && number > 8 && number < 16)
+    if (info == &qs_setting_table[QS_WEIGHT_BITS] && number > 8 && number < 16)
         return false;
     return number >= info->lowest && number <= info->highest &&
            (info->kind == QS_KIND_REAL || number == floor(number));
 }
 
-static int parse(enum qs_setting setting, const json_t *value, double *result, struct qs_error *err)
+int qs_setting_parse(const struct qs_setting_info *info, const json_t *value, double *result,
+                     struct qs_error *err)
 {
-    const struct qs_setting_info *info = &qs_setting_table[setting];
     bool numeric = info->kind != QS_KIND_BOOLEAN && info->kind != QS_KIND_CHOICE;
 
     if (info->automatic && is_word(value, "auto")) {
@@ -159,10 +156,10 @@ static int parse(enum qs_setting setting, const json_t *value, double *result, s
         *result = qs_name_find(json_string_value(value), info->choice, info->name, err);
         return *result < 0 ? -1 : 0;
     } else if (numeric && json_is_number(value) &&
-               number_is_valid(setting, json_number_value(value))) {
+               number_is_valid(info, json_number_value(value))) {
         *result = json_number_value(value);
     } else {
-        return refuse(setting, value, err);
+        return refuse(info, value, err);
     }
     return 0;
 }
@@ -172,7 +169,7 @@ int qs_settings_set(struct qs_settings *settings, enum qs_setting setting, const
 {
     double parsed = 0;
 
-    if (parse(setting, value, &parsed, err) < 0)
+    if (qs_setting_parse(&qs_setting_table[setting], value, &parsed, err) < 0)
         return -1;
     if (origin >= settings->origin[setting]) {
         settings->value[setting] = parsed;
@@ -198,11 +195,8 @@ int qs_settings_update(struct qs_settings *settings, const json_t *object, enum 
     return 0;
 }
 
-json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting setting)
+json_t *qs_setting_json(const struct qs_setting_info *info, double value)
 {
-    const struct qs_setting_info *info = &qs_setting_table[setting];
-    double value = settings->value[setting];
-
     if (value == QS_AUTO)
         return json_string("auto");
     if (info->kind == QS_KIND_BITS && value == QS_FLOAT_BITS)
@@ -212,6 +206,11 @@ json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting sett
     if (info->kind == QS_KIND_CHOICE)
         return json_string(info->choice((size_t)value));
     return info->kind == QS_KIND_REAL ? json_real(value) : json_integer((json_int_t)value);
+}
+
+json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting setting)
+{
+    return qs_setting_json(&qs_setting_table[setting], settings->value[setting]);
 }
 
 static size_t plan_size(size_t layer_count)

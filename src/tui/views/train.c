@@ -8,6 +8,7 @@ struct course {
     struct qs_point *losses, *errors;
     size_t count;
     double steps, start_db, best_db;
+    double step; /* reached */
 };
 
 static struct course new_course(size_t count, double steps, double start_db, double best_db)
@@ -17,21 +18,23 @@ static struct course new_course(size_t count, double steps, double start_db, dou
                            count,
                            steps,
                            start_db,
-                           best_db};
+                           best_db,
+                           0};
 }
 
-/* Training reports itself as the fit of no layer, with the loss in the place of beta. */
-static struct course course_so_far(const struct qs_trace *trace)
+static struct course course_so_far(const struct qs_course *live)
 {
-    struct course course = new_course(trace->count, trace->iterations, trace->nearest.sqnr_db,
-                                      trace->accuracy.sqnr_db);
+    struct course course =
+        new_course(live->count, (double)live->steps, live->count ? live->points[0].sqnr_db : NAN,
+                   live->count ? live->points[live->best].sqnr_db : NAN);
 
-    for (size_t i = 0; i < trace->count; i++) {
-        const struct qs_trace_point *point = &trace->points[i];
+    for (size_t i = 0; i < live->count; i++) {
+        const struct qs_course_point *point = &live->points[i];
 
-        course.losses[i] = (struct qs_point){point->iteration, point->beta};
-        course.errors[i] = (struct qs_point){point->iteration, point->cosine_error};
+        course.losses[i] = (struct qs_point){(double)point->step, point->loss};
+        course.errors[i] = (struct qs_point){(double)point->step, point->cosine_error};
     }
+    course.step = (double)live->step;
     return course;
 }
 
@@ -46,6 +49,7 @@ static struct course finished_course(const json_t *result)
         double step = qs_member(point, "step");
 
         course.losses[i] = (struct qs_point){step, qs_member(point, "loss")};
+        course.step = step;
         course.errors[i] = (struct qs_point){step, qs_member(point, "cosine_error")};
     }
     return course;
@@ -73,8 +77,7 @@ static void draw_course(const struct qs_screen *screen, struct course course, st
 
     plot_curve(&loss, &course, course.losses, QS_DATA);
     plot_curve(&error, &course, course.errors, QS_GOOD);
-    qs_print(&loss.bottom, QS_PLAIN, " step %.0f/%.0f ",
-             course.count ? course.errors[course.count - 1].x : 0, course.steps);
+    qs_print(&loss.bottom, QS_PLAIN, " step %.0f/%.0f ", course.step, course.steps);
     qs_print(&error.bottom, QS_PLAIN, " from %s dB, best %s dB ",
              qs_figure_db(course.start_db).text, qs_figure_db(course.best_db).text);
     g_free(course.losses);
@@ -88,8 +91,8 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     if (qs_draw_if_no_layers(screen, area))
         return;
     qs_draw_histograms(screen, qs_cut_bottom(&area, area.height * 2 / 5));
-    if (frame->fitting && frame->progress.layer < 0)
-        draw_course(screen, course_so_far(frame->fitting), area);
+    if (frame->course)
+        draw_course(screen, course_so_far(frame->course), area);
     else if (qs_result_or_advice(screen, area))
         draw_course(screen, finished_course(qs_result(frame, "train")), area);
 }

@@ -1,0 +1,201 @@
+/* Quantization-aware training. */
+#include <math.h>
+
+#include "experiment/state.h"
+
+/* What one call is to do, beside the options that decide the result. */
+struct errand {
+    const char *checkpoint; /* or NULL */
+    size_t stop_at;
+};
+
+struct qs_training *qs_experiment_training(const struct qs_experiment *experiment)
+{
+    return experiment->training_version == experiment->version ? experiment->training : NULL;
+}
+
+/* Takes the errand's members out of the options. `checkpoint` is borrowed from `given`. */
+static int read_errand(const struct qs_experiment *experiment, const json_t *given, json_t *options,
+                       struct errand *errand, struct qs_error *err)
+{
+    static const struct qs_setting_info stop_at = {"stop_at", .kind = QS_KIND_INTEGER,
+                                                   .highest = 1e9};
+    const json_t *stop = json_object_get(options, stop_at.name);
+    double step = 0;
+
+    if (stop && qs_setting_parse(&stop_at, stop, &step, err) < 0)
+        return -1;
+    *errand = (struct errand){qs_text_at(given, "checkpoint"), stop ? (size_t)step : SIZE_MAX};
+    if (json_object_del(options, "checkpoint") == 0 && !errand->checkpoint)
+        return qs_error_set(err, "checkpoint must be a path");
+    json_object_del(options, stop_at.name);
+    if (!errand->checkpoint)
+        return 0;
+    return qs_experiment_check_output(experiment, errand->checkpoint, true, err);
+}
+
+/* A run that is under way goes on unless it is given other options. */
+static int choose_run(struct qs_experiment *experiment, const json_t *given, struct qs_error *err)
+{
+    const struct qs_training *before = qs_experiment_training(experiment);
+    struct qs_train_options options = before ? before->options : qs_train_options_default();
+    bool same = before != NULL;
+
+    if (qs_train_options_update(&options, given, err) < 0)
+        return -1;
+    for (int i = 0; same && i < QS_TRAIN_OPTION_COUNT; i++)
+        same = options.value[i] == before->options.value[i];
+    if (same)
+        return 0;
+    if (before && before->course.step > 0)
+        qs_host_say(&experiment->host, QS_NOTE,
+                    "the options differ from those of the unfinished training, so a new run begins "
+                    "from its best state");
+    qs_training_free(experiment->training);
+    experiment->training = qs_training_new(&options);
+    experiment->training_version = experiment->version;
+    return 0;
+}
+
+static json_t *describe(const struct qs_training *training)
+{
+    const struct qs_course *course = &training->course;
+    json_t *curve = json_array();
+
+    for (const struct qs_course_point *point = course->points;
+         point < course->points + course->count; point++)
+        json_array_append_new(curve,
+                              json_pack("{so so so so so}", "step", qs_json_size(point->step),
+                                        "loss", qs_json_number(point->loss), "held_out_loss",
+                                        qs_json_number(point->held_out_loss), "cosine_error",
+                                        qs_json_number(point->cosine_error), "sqnr_db",
+                                        qs_json_number(point->sqnr_db)));
+    return json_pack("{so sb so so so so so so so so}", "options",
+                     qs_train_options_json(&training->options), "finished",
+                     qs_training_finished(training), "step", qs_json_size(course->step), "steps",
+                     qs_json_size(course->steps), "samples", qs_json_size(course->samples),
+                     "held_out", qs_json_size(course->held_out), "best_step",
+                     qs_json_size(course->points[course->best].step), "start_db",
+                     qs_json_number(course->points[0].sqnr_db), "best_db",
+                     qs_json_number(course->points[course->best].sqnr_db), "curve", curve);
+}
+
+static int save_checkpoint(struct qs_experiment *experiment, const struct errand *errand,
+                           struct qs_error *err)
+{
+    if (!errand->checkpoint)
+        return 0;
+    return qs_session_save(experiment, errand->checkpoint, err);
+}
+
+static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
+                   const struct errand *errand, struct qs_error *err)
+{
+    const struct qs_course *course = &experiment->training->course;
+    size_t checks = course->count;
+    size_t best = course->best;
+
+    if (qs_trainer_advance(trainer, err) < 0)
+        return -1;
+    experiment->changes++;
+    if (course->best != best) {
+        experiment->training_version = ++experiment->version;
+        qs_undo_clear(experiment);
+    }
+    return course->count == checks ? 0 : save_checkpoint(experiment, errand, err);
+}
+
+static bool has_work(const struct qs_training *training, const struct errand *errand)
+{
+    const struct qs_course *course = &training->course;
+
+    return !qs_training_finished(training) &&
+           (course->count == 0 || course->step < errand->stop_at || course->step == course->steps);
+}
+
+static int run(struct qs_experiment *experiment, const struct errand *errand, struct qs_error *err)
+{
+    struct qs_training *training = experiment->training;
+    const struct qs_source *source = qs_data_calibration(experiment, err);
+    struct qs_trainer *trainer = NULL;
+    struct qs_error unsaved;
+    int rc = 0;
+
+    if (source && qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) == 0)
+        trainer = qs_trainer_new(training, experiment->quantizer, source, &experiment->job, err);
+    if (!trainer)
+        return -1;
+    while (rc == 0 && has_work(training, errand))
+        rc = advance(experiment, trainer, errand, err);
+    qs_trainer_free(trainer);
+    if (rc == 0 && !qs_training_finished(training))
+        return save_checkpoint(experiment, errand, err);
+    if (rc < 0 && err->cancelled && save_checkpoint(experiment, errand, &unsaved) < 0)
+        qs_host_say(&experiment->host, QS_WARNING, "%s", unsaved.message);
+    return rc;
+}
+
+/* With all the options, since a run that was taken up again is not given them. */
+static void record(struct qs_experiment *experiment)
+{
+    const struct qs_training *training = experiment->training;
+    json_t *options = qs_train_options_json(&training->options);
+
+    if (!qs_training_finished(training))
+        json_object_set_new(options, "stop_at", qs_json_size(training->course.step));
+    qs_history_add(experiment, "train", json_pack("{so}", "options", options));
+}
+
+/* Refuses what can be refused before the fit, which may take long. */
+static int read_options(struct qs_experiment *experiment, const json_t *given, json_t *options,
+                        struct errand *errand, struct qs_error *err)
+{
+    struct qs_train_options checked = qs_train_options_default();
+    const struct qs_source *source;
+    const char *name;
+    json_t *value;
+
+    json_object_foreach ((json_t *)given, name, value)
+        json_object_set_new(options, name, qs_json_interpret(value));
+    if (read_errand(experiment, given, options, errand, err) < 0 ||
+        qs_train_options_update(&checked, options, err) < 0)
+        return -1;
+    source = qs_data_calibration(experiment, err);
+    return source ? qs_train_check(&checked, experiment->quantizer->model, source, err) : -1;
+}
+
+static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
+                     struct qs_error *err)
+{
+    g_autoptr(json_t) options = json_object();
+    struct errand errand;
+    json_t *result;
+
+    if (read_options(experiment, json_object_get(arguments, "options"), options, &errand, err) <
+            0 ||
+        qs_experiment_fit(experiment, err) < 0 || choose_run(experiment, options, err) < 0)
+        return NULL;
+    if (!qs_training_finished(experiment->training) && run(experiment, &errand, err) < 0) {
+        /* The options of a run that never began must not pass to the next. */
+        if (experiment->training->course.count == 0 && !err->cancelled)
+            g_clear_pointer(&experiment->training, qs_training_free);
+        return NULL;
+    }
+    if (!experiment->job.no_metrics && qs_experiment_measure(experiment, err) < 0)
+        return NULL;
+    record(experiment);
+    result = describe(experiment->training);
+    if (qs_training_finished(experiment->training))
+        g_clear_pointer(&experiment->training, qs_training_free);
+    return result;
+}
+
+const struct qs_command qs_train_commands[] = {
+    {"train",
+     'T',
+     {{"options", QS_ARG_TABLE, true}},
+     "Train the quantized model, starting from its fit",
+     QS_COMMAND_RESUMES | QS_COMMAND_ANALYSES,
+     train},
+    {0},
+};

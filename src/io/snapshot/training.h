@@ -1,0 +1,15 @@
+/* An unfinished training run inside a snapshot, which makes that a checkpoint. */
+#ifndef QS_IO_SNAPSHOT_TRAINING_H
+#define QS_IO_SNAPSHOT_TRAINING_H
+
+#include "quantscope/snapshot.h"
+#include "quantscope/train.h"
+
+/* Adds the run to a snapshot's session, and gives a new table of borrowed arrays for its `tensors`.
+ * Does nothing and gives NULL for NULL. */
+GHashTable *qs_training_store(const struct qs_training *training, json_t *session);
+/* Sets *training to NULL if there is none. The trainer checks it against the model. */
+int qs_training_load(const struct qs_snapshot *snapshot, struct qs_training **training,
+                     struct qs_error *err);
+
+#endif

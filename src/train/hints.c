@@ -1,0 +1,62 @@
+/* Matching the float model inside as well (Romero et al., 2015). A few outputs say little about
+ * each of many weights, and the quantizers' noise drowns that; the layers' inputs say far more. */
+#include "base/vector.h"
+#include "train/trainer.h"
+
+static double mean_square(const struct qs_trainer *t, int value)
+{
+    return qs_mean_square(t->q->sites[value].statistics);
+}
+
+void qs_hints_choose(struct qs_trainer *t)
+{
+    const struct qs_quantizer *q = t->q;
+
+    t->hinted = g_new0(bool, q->graph->value_count);
+    t->as_read = g_new(int, q->graph->value_count);
+    for (size_t i = 1; qs_trainer_option(t, QS_TRAIN_HINTS) > 0 && i < q->layer_count; i++) {
+        int value = q->layers[i].input;
+
+        if (!t->hinted[value] && mean_square(t, value) > 0) {
+            t->hinted[value] = true;
+            t->as_read[value] =
+                t->simulation->graph->nodes[t->simulation->layer_nodes[i]].inputs[0];
+            t->hint_count++;
+        }
+    }
+}
+
+QS_VECTORIZED static void scale_difference(float *to, const float *actual, const float *exact,
+                                           size_t count, float factor)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++)
+        to[i] = fabsf(exact[i]) < 1e17F ? (actual[i] - exact[i]) * factor : 0;
+}
+
+/* Each value's squared error counts as a share of its own signal, as that of the outputs does. */
+static int seed_hint(void *context, int value, const struct qs_tensor *exact, struct qs_error *err)
+{
+    struct qs_hand *hand = context;
+    const struct qs_trainer *t = hand->trainer;
+    const struct qs_statistics *statistics = t->q->sites[value].statistics;
+    const struct qs_tensor *actual = qs_machine_value(hand->recorder, t->as_read[value]);
+    double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
+    double weight = qs_trainer_option(t, QS_TRAIN_HINTS) / (double)t->hint_count;
+    struct qs_tensor seed = *actual;
+    struct qs_tensor view;
+
+    if (!qs_shape_equal(&exact->shape, &actual->shape))
+        return 0;
+    seed.data = qs_scratch_reserve(&hand->seed, qs_tensor_bytes(actual), err);
+    if (!seed.data || qs_tensor_view(exact, actual->channels_last, &hand->exact, &view, err) < 0)
+        return -1;
+    scale_difference(seed.data, actual->data, view.data, qs_tensor_count(actual),
+                     (float)(2 * weight * t->training->signal / signal));
+    return qs_tape_seed(hand->tape, t->as_read[value], &seed, err);
+}
+
+struct qs_observer qs_hints_observer(struct qs_hand *hand)
+{
+    return (struct qs_observer){hand->trainer->hinted, seed_hint, hand};
+}

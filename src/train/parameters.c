@@ -1,0 +1,234 @@
+/* The layers' parameters: from the fits, into the simulation, and back into the fits. */
+#include <cblas.h>
+
+#include "base/vector.h"
+#include "train/trainer.h"
+
+/* How far from its code towards the float weight a level may start. */
+#define LEAN 0.4F
+
+struct qs_block qs_block_at(const struct qs_fit *fit, size_t index)
+{
+    size_t width = fit->weight_count / fit->row_count;
+    size_t row = index / fit->blocks;
+    size_t first = index % fit->blocks * fit->block_size;
+    size_t entry = row % fit->step_rows * fit->blocks + index % fit->blocks;
+
+    return (struct qs_block){row,
+                             row * width + first,
+                             MIN(fit->block_size, width - first),
+                             entry,
+                             (float)(fit->lowest - fit->zero_points[entry]),
+                             (float)(fit->highest - fit->zero_points[entry])};
+}
+
+double qs_mean_square(const struct qs_statistics *statistics)
+{
+    double sum = 0;
+
+    if (!statistics || !statistics->channel_count)
+        return 0;
+    for (size_t channel = 0; channel < statistics->channel_count; channel++)
+        sum += qs_channel_mean_square(statistics, channel);
+    return sum / (double)statistics->channel_count;
+}
+
+/* A transposed convolution's output sees only a share of its taps. */
+static float *input_means(const struct qs_quantizer *q, const struct qs_layer *layer)
+{
+    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
+    const struct qs_rows *rows = &layer->rows;
+    size_t width = qs_rows_width(rows);
+    float *means = g_new0(float, rows->groups *width);
+    double share = (double)(layer->macs * q->private_state->batching.smallest) /
+                   (double)MAX(qs_shape_count(&layer->output_shape) * width, 1);
+
+    if (!statistics || statistics->channel_count != rows->groups * rows->channels)
+        return means;
+    for (size_t i = 0; i < rows->groups * width; i++)
+        means[i] =
+            (float)(share *
+                    qs_channel_mean(statistics, i / width * rows->channels + i % rows->channels));
+    return means;
+}
+
+const float *qs_row_means(const struct qs_trainer *t, const struct qs_trained_layer *layer,
+                          size_t row)
+{
+    const struct qs_rows *rows = &t->q->layers[layer->index].rows;
+
+    return layer->means + row / rows->outputs * qs_rows_width(rows);
+}
+
+static int measure_rows(const struct qs_layer *layer, float *sizes, struct qs_error *err)
+{
+    size_t width = qs_rows_width(&layer->rows);
+    g_autofree float *matrix = qs_alloc(layer->params, sizeof *matrix, err);
+
+    if (!matrix)
+        return -1;
+    qs_rows_pack(&layer->rows, layer->weight->data, matrix, sizeof *matrix);
+    for (size_t row = 0; row < qs_rows_count(&layer->rows); row++) {
+        double sum = 0;
+
+        for (size_t i = row * width; i < (row + 1) * width; i++)
+            sum += (double)matrix[i] * matrix[i];
+        sizes[row] = (float)sqrt(sum / (double)width);
+    }
+    return 0;
+}
+
+int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
+{
+    const struct qs_quantizer *q = t->q;
+    enum qs_weight_steps mode = (enum qs_weight_steps)qs_trainer_option(t, QS_TRAIN_WEIGHT_STEPS);
+    size_t largest = 0;
+
+    t->layers = g_new0(struct qs_trained_layer, q->layer_count);
+    for (size_t i = 0; i < q->layer_count; i++) {
+        const struct qs_fit *fit = q->layers[i].fit;
+        struct qs_trained_layer *layer = &t->layers[t->layer_count];
+        bool widest = qs_layer_setting(q, i, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX;
+
+        if (fit->bits == QS_FLOAT_BITS)
+            continue;
+        *layer = (struct qs_trained_layer){
+            .index = i,
+            .levels = t->parameter_count,
+            .bias = t->parameter_count + fit->weight_count,
+            .steps = t->parameter_count + fit->weight_count + fit->row_count,
+            .mode = widest && mode == QS_STEPS_LEARNED ? QS_STEPS_ABSMAX : mode,
+            .sizes = g_new(float, fit->row_count),
+            .means = input_means(q, &q->layers[i]),
+            .input_size = (float)sqrt(qs_mean_square(q->sites[q->layers[i].input].statistics)),
+        };
+        t->layer_count++;
+        t->parameter_count = layer->steps + fit->step_rows * fit->blocks;
+        largest = MAX(largest, fit->weight_count);
+        if (measure_rows(&q->layers[i], layer->sizes, err) < 0)
+            return -1;
+    }
+    t->codes = qs_alloc(largest, sizeof *t->codes, err);
+    return t->codes ? 0 : -1;
+}
+
+QS_VECTORIZED static void round_block(const float *levels, float *restrict weights,
+                                      struct qs_block block, float step)
+{
+    for (size_t i = block.first; i < block.first + block.count; i++)
+        weights[i] =
+            step * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
+}
+
+static void round_weights(const struct qs_trainer *t, const struct qs_trained_layer *layer,
+                          float *matrix)
+{
+    const struct qs_fit *fit = t->q->layers[layer->index].fit;
+    const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+
+    for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
+        struct qs_block block = qs_block_at(fit, index);
+
+        round_block(parameters + layer->levels, matrix, block,
+                    parameters[layer->steps + block.entry]);
+    }
+}
+
+static float mean_product(const struct qs_trainer *t, const struct qs_trained_layer *layer,
+                          const float *matrix, size_t row)
+{
+    size_t width = qs_rows_width(&t->q->layers[layer->index].rows);
+
+    return cblas_sdot((int)width, matrix + row * width, 1, qs_row_means(t, layer, row), 1);
+}
+
+static void take_layer(struct qs_trainer *t, const struct qs_trained_layer *trained)
+{
+    const struct qs_layer *layer = &t->q->layers[trained->index];
+    const struct qs_fit *fit = layer->fit;
+    float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+    float *levels = parameters + trained->levels;
+
+    qs_rows_pack(&layer->rows, fit->codes, t->codes, sizeof *t->codes);
+    qs_rows_pack(&layer->rows, layer->weight->data, levels, sizeof *levels);
+    for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
+        struct qs_block block = qs_block_at(fit, index);
+
+        for (size_t i = block.first; i < block.first + block.count; i++) {
+            float level = (float)(t->codes[i] - fit->zero_points[block.entry]);
+
+            levels[i] = qs_clamp(levels[i] / fit->steps[block.entry], level - LEAN, level + LEAN);
+        }
+    }
+    memcpy(parameters + trained->steps, fit->steps, fit->step_rows * fit->blocks * sizeof(float));
+    round_weights(t, trained, t->gradient);
+    for (size_t row = 0; row < fit->row_count; row++)
+        parameters[trained->bias + row] =
+            fit->bias[row] + mean_product(t, trained, t->gradient, row);
+}
+
+void qs_parameters_take(struct qs_trainer *t)
+{
+    for (size_t i = 0; i < t->layer_count; i++)
+        take_layer(t, &t->layers[i]);
+    for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
+        qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->step] = t->q->sites[grid->value].grid.step;
+}
+
+/* Input 1 or 2 of a layer in the simulation, which has these constants to itself. */
+static float *simulated(const struct qs_trainer *t, size_t layer, size_t input)
+{
+    const struct qs_graph *graph = t->simulation->graph;
+
+    return qs_graph_constant(graph, graph->nodes[t->simulation->layer_nodes[layer]].inputs[input])
+        ->data;
+}
+
+void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *layer, float *matrix)
+{
+    const struct qs_layer *model = &t->q->layers[layer->index];
+    const struct qs_fit *fit = model->fit;
+    const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+    float input_step =
+        qs_layer_bias_step(t->q, layer->index) > 0 ? t->present[model->input].step : 0;
+    float *bias = simulated(t, layer->index, 2);
+
+    round_weights(t, layer, matrix);
+    for (size_t row = 0; row < fit->row_count; row++) {
+        float unit = input_step * parameters[layer->steps + row % fit->step_rows * fit->blocks];
+        float exact = parameters[layer->bias + row] - mean_product(t, layer, matrix, row);
+
+        bias[row] = unit > 0 ? qs_clamp(nearbyintf(exact / unit), -0x1p30F, 0x1p30F) * unit : exact;
+    }
+    qs_rows_unpack(&model->rows, matrix, simulated(t, layer->index, 1), sizeof *matrix);
+    qs_program_forget(t->students.program, t->simulation->layer_nodes[layer->index]);
+}
+
+static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *trained)
+{
+    const struct qs_layer *layer = &t->q->layers[trained->index];
+    const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+    const float *levels = parameters + trained->levels;
+    struct qs_fit *fit = layer->fit;
+
+    for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
+        struct qs_block block = qs_block_at(fit, index);
+
+        for (size_t i = block.first; i < block.first + block.count; i++)
+            t->codes[i] = (int16_t)(qs_clamp(nearbyintf(levels[i]), block.low, block.high) +
+                                    (float)fit->zero_points[block.entry]);
+    }
+    qs_rows_unpack(&layer->rows, t->codes, fit->codes, sizeof *t->codes);
+    memcpy(fit->steps, parameters + trained->steps, fit->step_rows * fit->blocks * sizeof(float));
+    memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
+    /* These describe codes that are gone. */
+    fit->accuracy = fit->nearest = (struct qs_accuracy){0};
+    fit->trace_count = 0;
+}
+
+int qs_parameters_install(struct qs_trainer *t, struct qs_error *err)
+{
+    for (size_t i = 0; i < t->layer_count; i++)
+        install_layer(t, &t->layers[i]);
+    return qs_quantizer_resume(t->q, t->present, err);
+}

@@ -1,0 +1,190 @@
+/* Taking samples through the simulation, on all threads and ranks. */
+#include "base/vector.h"
+#include "cluster/cluster.h"
+#include "train/trainer.h"
+
+#define LEAST_TASKS 4 /* in an update, so that a few threads have work */
+
+static void collect_gradients(const struct qs_trainer *t, const struct qs_hand *hand)
+{
+    for (const struct qs_trained_layer *layer = t->layers; layer < t->layers + t->layer_count;
+         layer++)
+        qs_tape_collect(hand->tape, t->simulation->layer_nodes[layer->index],
+                        (struct qs_sums){.weights = hand->gradient + layer->levels,
+                                         .bias = hand->gradient + layer->bias});
+    for (size_t value = 0; value < t->q->graph->value_count; value++) {
+        int grid = t->grid_of[value];
+
+        if (grid != QS_NONE && t->grids[grid].mode == QS_RANGES_LEARNED)
+            qs_tape_collect(hand->tape, t->quantizer_nodes[value],
+                            (struct qs_sums){.step = hand->gradient + t->grids[grid].step});
+    }
+}
+
+int qs_hands_start(struct qs_trainer *t, struct qs_error *err)
+{
+    t->teachers = qs_crew_start(t->q->graph, t->job);
+    t->students = qs_crew_start(t->simulation->graph, t->job);
+    t->hands = g_new0(struct qs_hand, t->students.count);
+    t->peaks = g_new0(float, 2 * t->grid_count + 1);
+    t->gradient = qs_alloc(t->parameter_count, sizeof *t->gradient, err);
+    for (int i = 0; i < t->students.count; i++) {
+        struct qs_hand *hand = &t->hands[i];
+
+        hand->trainer = t;
+        hand->teacher = t->teachers.machines[i];
+        hand->student = t->students.machines[i];
+        hand->recorder = qs_machine_new(t->students.program);
+        hand->tape = qs_tape_new(hand->recorder);
+        hand->peaks = g_new0(float, 2 * t->grid_count + 1);
+    }
+    return t->gradient ? 0 : -1;
+}
+
+void qs_hands_stop(struct qs_trainer *t)
+{
+    for (int i = 0; i < t->students.count; i++) {
+        struct qs_hand *hand = &t->hands[i];
+
+        qs_tape_free(hand->tape);
+        qs_machine_free(hand->recorder);
+        g_free(hand->gradient);
+        g_free(hand->peaks);
+        g_free(hand->exact.data);
+        g_free(hand->actual.data);
+        g_free(hand->seed.data);
+    }
+    qs_crew_stop(&t->teachers);
+    qs_crew_stop(&t->students);
+    g_free(t->hands);
+    g_free(t->peaks);
+    g_free(t->gradient);
+}
+
+struct pass {
+    struct qs_trainer *t;
+    const struct qs_source *source;
+    bool learns;
+};
+
+/* Made on first use, since a batch may give work to only a few of many threads. */
+static int clear_gradient(const struct qs_trainer *t, struct qs_hand *hand, struct qs_error *err)
+{
+    if (!hand->gradient) {
+        hand->gradient = qs_alloc(t->parameter_count, sizeof *hand->gradient, err);
+        if (!hand->gradient)
+            return -1;
+        collect_gradients(t, hand);
+    }
+    memset(hand->gradient, 0, t->parameter_count * sizeof *hand->gradient);
+    memset(hand->peaks, 0, 2 * t->grid_count * sizeof *hand->peaks);
+    return 0;
+}
+
+static int run_batch(void *context, int thread, const struct qs_batch *batch, struct qs_error *err)
+{
+    const struct pass *pass = context;
+    const struct qs_trainer *t = pass->t;
+    struct qs_hand *hand = &t->hands[thread];
+    struct qs_machine *machine = pass->learns ? hand->recorder : hand->student;
+    struct qs_observer hints = qs_hints_observer(hand);
+    bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
+
+    hand->tally = (struct qs_tally){0};
+    if (qs_machine_feed(machine, pass->source, batch, err) < 0 ||
+        (taught && qs_machine_feed_like(hand->teacher, machine, err) < 0) ||
+        qs_machine_run(machine, 0, t->simulation->graph->node_count, NULL, err) < 0)
+        return -1;
+    if (taught && qs_machine_run(hand->teacher, 0, t->q->graph->node_count,
+                                 pass->learns ? &hints : NULL, err) < 0)
+        return -1;
+    if (qs_loss_add(t, hand, machine, taught, pass->source, batch, err) < 0)
+        return -1;
+    if (!pass->learns)
+        return 0;
+    if (clear_gradient(t, hand, err) < 0)
+        return -1;
+    qs_ranges_observe(t, machine, hand->peaks);
+    return qs_tape_backward(hand->tape, err);
+}
+
+QS_VECTORIZED static void add(float *restrict total, const float *restrict part, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        total[i] += part[i];
+}
+
+static int merge_batch(void *context, int thread, struct qs_error *err)
+{
+    const struct pass *pass = context;
+    struct qs_trainer *t = pass->t;
+    const struct qs_hand *hand = &t->hands[thread];
+
+    (void)err;
+    t->tally.loss += hand->tally.loss;
+    t->tally.outputs.signal += hand->tally.outputs.signal;
+    t->tally.outputs.cross += hand->tally.outputs.cross;
+    t->tally.outputs.noise += hand->tally.outputs.noise;
+    if (!pass->learns)
+        return 0;
+    add(t->gradient, hand->gradient, t->parameter_count);
+    for (size_t i = 0; i < 2 * t->grid_count; i++)
+        t->peaks[i] = MAX(t->peaks[i], hand->peaks[i]);
+    return 0;
+}
+
+static struct qs_progress progress_at(const struct qs_trainer *t, size_t step)
+{
+    return (struct qs_progress){.stage = "training",
+                                .fraction = (double)step / (double)t->training->course.steps,
+                                .layer = QS_NONE};
+}
+
+static int run_pass(struct pass *context, size_t batch_size, struct qs_error *err)
+{
+    struct qs_trainer *t = context->t;
+    size_t step = t->training->course.step;
+    struct qs_pass pass = {
+        .source = context->source,
+        .batching = {batch_size, t->q->private_state->batching.smallest, 1},
+        .batch = run_batch,
+        .merge = merge_batch,
+        .context = context,
+        .from = progress_at(t, step),
+        .to = progress_at(t, step + context->learns),
+        .shared = true,
+    };
+
+    t->tally = (struct qs_tally){0};
+    if (qs_pass_run(&pass, t->job, err) < 0)
+        return -1;
+    return qs_cluster_sum((double *)&t->tally, sizeof t->tally / sizeof(double), err);
+}
+
+/* A power of two, so that the usual batches fall into even parts. */
+static size_t task_size(const struct qs_batching *batching, size_t samples)
+{
+    size_t size = 1;
+
+    if (batching->size == batching->smallest)
+        return batching->size;
+    while (size < batching->size && 2 * size * LEAST_TASKS <= samples)
+        size *= 2;
+    return size;
+}
+
+int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples, struct qs_error *err)
+{
+    memset(t->gradient, 0, t->parameter_count * sizeof *t->gradient);
+    memset(t->peaks, 0, 2 * t->grid_count * sizeof *t->peaks);
+    if (run_pass(&(struct pass){t, samples, true},
+                 task_size(&t->q->private_state->batching, samples->count), err) < 0 ||
+        qs_cluster_sum_floats(t->gradient, t->parameter_count, err) < 0)
+        return -1;
+    return qs_cluster_max_floats(t->peaks, 2 * t->grid_count, err);
+}
+
+int qs_pass_check(struct qs_trainer *t, struct qs_error *err)
+{
+    return run_pass(&(struct pass){t, t->held_out, false}, t->q->private_state->batching.size, err);
+}

@@ -1,0 +1,306 @@
+/* The course of a run: which samples come when, and when the held-out ones are asked. */
+#include "train/trainer.h"
+
+#include <math.h>
+
+#include "base/random.h"
+
+#define HELD_OUT_PART 8
+#define MOST_HELD_OUT 512
+#define SAMPLES_PER_CHECKED 4
+#define FEWEST_CHECKS 8
+
+struct qs_training *qs_training_new(const struct qs_train_options *options)
+{
+    struct qs_training *training = g_new0(struct qs_training, 1);
+
+    training->options = *options;
+    return training;
+}
+
+static void drop_arrays(struct qs_training *training)
+{
+    for (int i = 0; i < QS_TRAIN_ARRAY_COUNT; i++)
+        g_clear_pointer(&training->arrays[i], qs_tensor_free);
+}
+
+void qs_training_free(struct qs_training *training)
+{
+    if (training)
+        drop_arrays(training);
+    g_free(training);
+}
+
+bool qs_training_finished(const struct qs_training *training)
+{
+    const struct qs_course *course = &training->course;
+
+    return course->count > 0 && course->points[course->count - 1].step == course->steps;
+}
+
+static size_t held_out_of(const struct qs_train_options *options, size_t total)
+{
+    size_t chosen = (size_t)options->value[QS_TRAIN_HELD_OUT];
+
+    return chosen ? chosen : CLAMP(total / HELD_OUT_PART, 1, MOST_HELD_OUT);
+}
+
+int qs_train_check(const struct qs_train_options *options, const struct qs_graph *model,
+                   const struct qs_source *source, struct qs_error *err)
+{
+    bool labels = options->value[QS_TRAIN_LOSS] == QS_LOSS_LABELS;
+
+    if (held_out_of(options, source->count) >= source->count)
+        return qs_error_set(err, "holding out %zu of the %zu samples leaves none to train on",
+                            held_out_of(options, source->count), source->count);
+    if (labels && !source->labels)
+        return qs_error_set(err, "the loss 'labels' needs labels, and the samples have none");
+    for (size_t i = 0; i < (labels ? 1 : model->output_count); i++)
+        if (model->outputs[i].dtype == QS_FLOAT)
+            return 0;
+    return qs_error_set(err, "the output '%s' is not float, so there is no loss to train on",
+                        model->values[model->outputs[0].value].name);
+}
+
+static int plan_course(struct qs_trainer *t, struct qs_error *err)
+{
+    struct qs_course *course = &t->training->course;
+    size_t total = t->source->count;
+    size_t held_out = held_out_of(&t->training->options, total);
+    size_t steps = (size_t)qs_trainer_option(t, QS_TRAIN_STEPS);
+
+    if (!steps)
+        steps = (size_t)ceil(qs_trainer_option(t, QS_TRAIN_EPOCHS) * (double)(total - held_out) /
+                             (double)qs_trainer_batch(t));
+    if (course->count && (course->steps != steps || course->held_out != held_out ||
+                          course->samples != total - held_out))
+        return qs_error_set(err, "the saved training was begun on other samples");
+    course->steps = steps;
+    course->samples = total - held_out;
+    course->held_out = held_out;
+    return 0;
+}
+
+/* One sample of each stretch is held out, since the set may be sorted by class. It is drawn at
+ * random, or it might always be one of those that the fit has leaned on most. */
+static void split_samples(struct qs_trainer *t)
+{
+    const struct qs_course *course = &t->training->course;
+    g_autofree size_t *held = g_new(size_t, course->held_out);
+    uint64_t random = t->q->plan->seed;
+
+    for (size_t i = 0; i < course->held_out; i++)
+        held[i] = qs_stratified(i, course->held_out, t->source->count, &random);
+    t->held_out = qs_source_select(t->source, t->q->graph, held, course->held_out);
+    t->trainees = g_new(size_t, course->samples);
+    t->order = g_new(size_t, course->samples);
+    t->epoch = SIZE_MAX;
+    for (size_t i = 0, passed = 0; i < t->source->count; i++) {
+        if (passed < course->held_out && i == held[passed])
+            passed++;
+        else
+            t->trainees[i - passed] = i;
+    }
+}
+
+/* The epochs follow each other without a gap, each in an order that depends on the seed alone. */
+static size_t sample_at(struct qs_trainer *t, size_t position)
+{
+    size_t count = t->training->course.samples;
+
+    if (t->epoch != position / count) {
+        uint64_t random = qs_random_stream(t->q->plan->seed, position / count);
+
+        t->epoch = position / count;
+        for (size_t i = 0; i < count; i++) {
+            size_t other = qs_random_next(&random) % (i + 1);
+
+            t->order[i] = other < i ? t->order[other] : 0;
+            t->order[other] = t->trainees[i];
+        }
+    }
+    return t->order[position % count];
+}
+
+static bool all_within(const float *values, size_t count, float least)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!(values[i] >= least && values[i] <= G_MAXFLOAT))
+            return false;
+    return true;
+}
+
+static bool arrays_are_valid(const struct qs_trainer *t)
+{
+    const float *parameters;
+
+    for (int i = 0; i < QS_TRAIN_ARRAY_COUNT; i++) {
+        const struct qs_tensor *array = t->training->arrays[i];
+        size_t count = i == QS_TRAIN_PEAKS ? qs_ranges_memory(t) : t->parameter_count;
+
+        if (!array || array->dtype != QS_FLOAT || qs_tensor_count(array) != count ||
+            !all_within(array->data, count, i >= QS_TRAIN_VARIANCE ? 0 : -G_MAXFLOAT))
+            return false;
+    }
+    parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+    for (size_t i = 0; i < t->layer_count; i++) {
+        const struct qs_fit *fit = t->q->layers[t->layers[i].index].fit;
+
+        if (!all_within(parameters + t->layers[i].steps, fit->step_rows * fit->blocks,
+                        FLT_TRUE_MIN))
+            return false;
+    }
+    return t->training->signal > 0 &&
+           all_within(parameters + t->parameter_count - t->grid_count, t->grid_count, FLT_TRUE_MIN);
+}
+
+static int start_arrays(struct qs_trainer *t, struct qs_error *err)
+{
+    if (t->training->course.count > 0)
+        return arrays_are_valid(t) ? 0
+                                   : qs_error_set(err, "the saved training does not fit the model");
+    drop_arrays(t->training);
+    for (int i = 0; i < QS_TRAIN_ARRAY_COUNT; i++) {
+        size_t count = i == QS_TRAIN_PEAKS ? qs_ranges_memory(t) : t->parameter_count;
+
+        t->training->arrays[i] = qs_tensor_new(QS_FLOAT, &(struct qs_shape){1, {count}}, err);
+        if (!t->training->arrays[i])
+            return -1;
+    }
+    qs_parameters_take(t);
+    return 0;
+}
+
+static int start(struct qs_trainer *t, struct qs_error *err)
+{
+    if (qs_train_check(&t->training->options, t->q->graph, t->source, err) < 0 ||
+        plan_course(t, err) < 0)
+        return -1;
+    t->simulation = qs_simulation_new(t->q, NULL, err);
+    if (!t->simulation || qs_parameters_lay_out(t, err) < 0)
+        return -1;
+    qs_ranges_lay_out(t);
+    if (t->parameter_count == 0)
+        return qs_error_set(err, "nothing is quantized, so there is nothing to train");
+    if (qs_hands_start(t, err) < 0 || start_arrays(t, err) < 0)
+        return -1;
+    t->gives_probabilities = qs_gives_probabilities(t->q);
+    qs_hints_choose(t);
+    split_samples(t);
+    qs_update_simulation(t);
+    t->training->grids = t->present;
+    return 0;
+}
+
+struct qs_trainer *qs_trainer_new(struct qs_training *training, struct qs_quantizer *quantizer,
+                                  const struct qs_source *source, const struct qs_job *job,
+                                  struct qs_error *err)
+{
+    struct qs_trainer *t = g_new(struct qs_trainer, 1);
+
+    *t = (struct qs_trainer){.training = training, .q = quantizer, .source = source, .job = job};
+    if (start(t, err) < 0)
+        g_clear_pointer(&t, qs_trainer_free);
+    return t;
+}
+
+void qs_trainer_free(struct qs_trainer *t)
+{
+    if (!t)
+        return;
+    t->training->grids = NULL;
+    qs_hands_stop(t);
+    for (size_t i = 0; i < t->layer_count; i++) {
+        g_free(t->layers[i].sizes);
+        g_free(t->layers[i].means);
+    }
+    qs_simulation_free(t->simulation);
+    g_free(t->layers);
+    g_free(t->grids);
+    g_free(t->grid_of);
+    g_free(t->quantizer_nodes);
+    g_free(t->present);
+    g_free(t->codes);
+    g_free(t->hinted);
+    g_free(t->as_read);
+    g_free(t->held_out);
+    g_free(t->trainees);
+    g_free(t->order);
+    g_free(t);
+}
+
+/* Matching is measured as noise over signal, so that the loss reads as an SQNR. */
+static double mean_loss(const struct qs_trainer *t, size_t samples)
+{
+    if (qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_LABELS)
+        return t->tally.loss / (double)samples;
+    return t->tally.outputs.noise / t->training->signal / (double)samples;
+}
+
+static int learn(struct qs_trainer *t, struct qs_error *err)
+{
+    size_t count = qs_trainer_batch(t);
+    g_autofree size_t *samples = g_new(size_t, count);
+    g_autofree struct qs_source *batch = NULL;
+
+    for (size_t i = 0; i < count; i++)
+        samples[i] = sample_at(t, t->training->course.step * count + i);
+    batch = qs_source_select(t->source, t->q->graph, samples, count);
+    if (qs_pass_learn(t, batch, err) < 0)
+        return -1;
+    t->training->loss_sum += mean_loss(t, count);
+    qs_update(t);
+    return 0;
+}
+
+/* Checks take far fewer samples than the updates between them, unless the run is short. */
+static size_t steps_per_check(const struct qs_trainer *t)
+{
+    const struct qs_course *course = &t->training->course;
+    size_t worthwhile = qs_divide_up(SAMPLES_PER_CHECKED * course->held_out, qs_trainer_batch(t));
+
+    return CLAMP(worthwhile, qs_divide_up(course->steps, QS_MAX_COURSE - 1),
+                 qs_divide_up(course->steps, FEWEST_CHECKS));
+}
+
+static int check(struct qs_trainer *t, struct qs_error *err)
+{
+    struct qs_training *training = t->training;
+    struct qs_course *course = &training->course;
+    struct qs_course_point *point = &course->points[course->count];
+    struct qs_accuracy accuracy;
+
+    if (qs_pass_check(t, err) < 0)
+        return -1;
+    if (course->count == 0)
+        training->signal = MAX(t->tally.outputs.signal / (double)course->held_out, 1e-30);
+    accuracy = qs_accuracy_of(&t->tally.outputs, 1);
+    *point = (struct qs_course_point){
+        .step = course->step,
+        .loss = course->count ? training->loss_sum / (double)(course->step - point[-1].step) : NAN,
+        .held_out_loss = mean_loss(t, course->held_out),
+        .cosine_error = accuracy.cosine_error,
+        .sqnr_db = accuracy.sqnr_db,
+    };
+    if (point->held_out_loss < course->points[course->best].held_out_loss) {
+        if (qs_parameters_install(t, err) < 0)
+            return -1;
+        course->best = course->count;
+    }
+    course->count++;
+    training->loss_sum = 0;
+    if (qs_training_finished(training))
+        drop_arrays(training);
+    return 0;
+}
+
+int qs_trainer_advance(struct qs_trainer *t, struct qs_error *err)
+{
+    const struct qs_course *course = &t->training->course;
+
+    if (course->count == QS_MAX_COURSE)
+        return qs_error_set(err, "the saved training does not fit its options");
+    if (course->step >= MIN(course->count * steps_per_check(t), course->steps))
+        return check(t, err);
+    return learn(t, err);
+}

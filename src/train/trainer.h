@@ -1,0 +1,166 @@
+/* What the trainer's own files share. */
+#ifndef QS_TRAIN_TRAINER_H
+#define QS_TRAIN_TRAINER_H
+
+#include "exec/tape.h"
+#include "quant/state.h"
+#include "quantscope/train.h"
+
+#define QS_SMALLEST_STEP 1e-18F
+
+/* The parameters are one list, which checkpoints hold as it is. Each layer with quantized weights has its levels (weights in steps, before rounding, as [rows][K]), its outputs for the mean input, and its steps. The step of each grid follows. Gradients and the optimiser's moments are laid out alike.
+ *
+ * The outputs stand in for the bias, so that a weight which moves to another code shifts no mean. */
+struct qs_trained_layer {
+    size_t index;
+    size_t levels, bias, steps; /* places in the list */
+    enum qs_weight_steps mode;
+    float *sizes;     /* the root mean square of each row's float weights */
+    float input_size; /* and that of the layer's input */
+    float *means;     /* of its inputs, roughly, as [groups][K] */
+};
+
+/* The quantizers that share one grid. */
+struct qs_trained_grid {
+    int value;    /* of the quantizer's graph: the one whose range decides */
+    int observed; /* of the simulation: that value before it is rounded */
+    size_t step;  /* its place in the list */
+    enum qs_ranges mode;
+};
+
+/* What a pass adds up. */
+struct qs_tally {
+    double loss;
+    struct qs_error_sums outputs;
+};
+
+/* One thread's machines. */
+struct qs_hand {
+    const struct qs_trainer *trainer;
+    struct qs_machine *teacher, *student; /* the float model and the simulation */
+    struct qs_machine *recorder;          /* the simulation, keeping its values for the tape */
+    struct qs_tape *tape;
+    float *gradient;
+    float *peaks; /* for each grid, the largest magnitudes below and above zero */
+    struct qs_tally tally;
+    struct qs_scratch exact, actual, seed;
+};
+
+struct qs_trainer {
+    struct qs_training *training;
+    struct qs_quantizer *q;
+    const struct qs_source *source;
+    const struct qs_job *job;
+
+    struct qs_simulation *simulation;
+    struct qs_trained_layer *layers;
+    struct qs_trained_grid *grids;
+    size_t layer_count, grid_count, parameter_count;
+    int *grid_of;            /* for each value of the quantizer's graph, or QS_NONE */
+    int *quantizer_nodes;    /* for each such value with a grid, its node in the simulation */
+    struct qs_grid *present; /* for each such value */
+    int16_t *codes;          /* room for the largest layer */
+
+    struct qs_source *held_out;
+    size_t *trainees; /* the other samples */
+    size_t *order;    /* those, shuffled for the epoch below */
+    size_t epoch;
+
+    struct qs_crew teachers, students;
+    struct qs_hand *hands;
+    bool *hinted; /* for each value of the quantizer's graph */
+    int *as_read; /* for each of those, what its layer reads in the simulation */
+    size_t hint_count;
+    bool gives_probabilities; /* output 0 has been through a softmax */
+
+    /* Of the last pass, over all threads and ranks. */
+    float *gradient, *peaks;
+    struct qs_tally tally;
+};
+
+static inline double qs_trainer_option(const struct qs_trainer *t, enum qs_train_option option)
+{
+    return t->training->options.value[option];
+}
+
+static inline float *qs_trainer_array(const struct qs_trainer *t, enum qs_train_array array)
+{
+    return t->training->arrays[array]->data;
+}
+
+/* The samples of one update. */
+static inline size_t qs_trainer_batch(const struct qs_trainer *t)
+{
+    return (size_t)(qs_trainer_option(t, QS_TRAIN_BATCH) *
+                    qs_trainer_option(t, QS_TRAIN_ACCUMULATE));
+}
+
+/* The weights of one row that share a step. */
+struct qs_block {
+    size_t row;
+    size_t first, count; /* within the layer's [rows][K] */
+    size_t entry;        /* of the fit's steps and zero points */
+    float low, high;     /* the outermost levels */
+};
+
+/* parameters.c */
+
+/* Of ordinary samples; 0 for NULL. */
+double qs_mean_square(const struct qs_statistics *statistics);
+/* A fit has row_count * blocks of these. */
+struct qs_block qs_block_at(const struct qs_fit *fit, size_t index);
+const float *qs_row_means(const struct qs_trainer *t, const struct qs_trained_layer *layer,
+                          size_t row);
+int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err);
+/* Fills the list from the quantizer's fits and grids. */
+void qs_parameters_take(struct qs_trainer *t);
+/* Gives the simulation one layer's rounded weights and bias, after qs_ranges_apply. `matrix` is
+ * room for the weights. */
+void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *layer, float *matrix);
+/* Makes the simulation's present state the quantizer's own. */
+int qs_parameters_install(struct qs_trainer *t, struct qs_error *err);
+
+/* ranges.c */
+
+/* Finds the grids, and gives their steps places at the end of the list. */
+void qs_ranges_lay_out(struct qs_trainer *t);
+/* The length of QS_TRAIN_PEAKS. */
+size_t qs_ranges_memory(const struct qs_trainer *t);
+/* Widens `peaks` by the values of a finished run. */
+void qs_ranges_observe(const struct qs_trainer *t, const struct qs_machine *machine, float *peaks);
+/* Remembers the peaks of the update that is being made. */
+void qs_ranges_remember(struct qs_trainer *t);
+/* Gives the simulation its grids. */
+void qs_ranges_apply(struct qs_trainer *t);
+
+/* hints.c */
+
+void qs_hints_choose(struct qs_trainer *t);
+/* For the teacher's run after the recorder's: seeds the tape at each hinted value. */
+struct qs_observer qs_hints_observer(struct qs_hand *hand);
+
+/* loss.c */
+
+bool qs_gives_probabilities(const struct qs_quantizer *q);
+/* Adds a finished run to the hand's tally. It is compared with the teacher's run if there was one,
+ * and seeds the tape if the machine is the recorder. */
+int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand, const struct qs_machine *machine,
+                bool taught, const struct qs_source *source, const struct qs_batch *batch,
+                struct qs_error *err);
+
+/* passes.c */
+
+int qs_hands_start(struct qs_trainer *t, struct qs_error *err);
+void qs_hands_stop(struct qs_trainer *t);
+/* Both fill the tally with sums over the samples; the first also the gradient and the peaks. */
+int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples, struct qs_error *err);
+int qs_pass_check(struct qs_trainer *t, struct qs_error *err);
+
+/* update.c */
+
+/* Moves the parameters against the gradient, which it uses up, and counts the step. */
+void qs_update(struct qs_trainer *t);
+/* Gives the simulation all the parameters. */
+void qs_update_simulation(struct qs_trainer *t);
+
+#endif

@@ -1,0 +1,279 @@
+/* The trainer on small networks. */
+#include <glib/gstdio.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "io/snapshot/training.h"
+#include "support/network.h"
+
+#define SAMPLES 160
+#define FOUR_BITS "{'weight_bits':4,'activation_bits':4,'rounding':'nearest'}"
+
+static void start(struct trial *trial, const char *settings)
+{
+    trial_start(trial, net_residual(), net_samples(SHAPE(SAMPLES, 3, 8, 8), 1));
+    trial_set(trial, QS_NONE, settings);
+    trial_fit(trial);
+}
+
+static struct qs_training *training_of(const char *text)
+{
+    g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
+    json_auto_t *given = json_loads(quoted, 0, NULL);
+    struct qs_train_options options = qs_train_options_default();
+
+    assert_non_null(given);
+    options.value[QS_TRAIN_STEPS] = 40;
+    options.value[QS_TRAIN_BATCH] = 8;
+    assert_ok(qs_train_options_update(&options, given, &test_error) == 0);
+    return qs_training_new(&options);
+}
+
+/* To the end, or to the given step. */
+static int advance(struct trial *trial, struct qs_training *training, size_t stop)
+{
+    struct qs_trainer *trainer =
+        qs_trainer_new(training, trial->q, &trial->storage.source, &trial->job, &test_error);
+    int rc = trainer ? 0 : -1;
+
+    while (rc == 0 && !qs_training_finished(training) && training->course.step < stop)
+        rc = qs_trainer_advance(trainer, &test_error);
+    qs_trainer_free(trainer);
+    return rc;
+}
+
+static struct qs_course train(struct trial *trial, const char *options)
+{
+    struct qs_training *training = training_of(options);
+    struct qs_course course;
+
+    assert_ok(advance(trial, training, SIZE_MAX) == 0);
+    course = training->course;
+    qs_training_free(training);
+    assert_true(qs_quantizer_ready(trial->q));
+    return course;
+}
+
+static void every_method_improves_unseen_samples(void **state)
+{
+    static const char *const cases[][2] = {
+        {FOUR_BITS, "{}"},
+        {FOUR_BITS, "{'optimizer':'sgd','schedule':'linear'}"},
+        {"{'weight_bits':3,'rounding':'nearest'}", "{'ranges':'moving','weight_steps':'absmax'}"},
+        {"{'weight_bits':3,'rounding':'nearest','granularity':'tensor','symmetric':false}",
+         "{'ranges':'window','window':5,'weight_steps':'fixed'}"},
+        {"{'weight_bits':'float','activation_bits':4,'calibrator':'minmax'}",
+         "{'learning_rate':0.1}"},
+        {"{'weight_bits':3,'activation_bits':'float','rounding':'nearest','granularity':'block',"
+         "'block_size':4}",
+         "{}"},
+    };
+    g_autoptr(qs_tensor) unseen = net_samples(SHAPE(128, 3, 8, 8), 2);
+
+    (void)state;
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        struct trial trial;
+        double before;
+
+        start(&trial, cases[i][0]);
+        before = trial_sqnr(&trial, unseen);
+        train(&trial, cases[i][1]);
+        if (!(trial_sqnr(&trial, unseen) > before + 0.3))
+            fail_msg("%s %s: from %.2f to %.2f dB", cases[i][0], cases[i][1], before,
+                     trial_sqnr(&trial, unseen));
+        trial_end(&trial);
+    }
+}
+
+static void a_ruinous_rate_leaves_the_fit_as_it_was(void **state)
+{
+    struct trial trial;
+    uint64_t before;
+
+    (void)state;
+    start(&trial, FOUR_BITS);
+    before = trial_digest(&trial);
+    assert_int_equal(train(&trial, "{'learning_rate':100,'schedule':'constant'}").best, 0);
+    assert_int_equal(trial_digest(&trial), before);
+    trial_end(&trial);
+}
+
+/* A run that cannot move measures exactly what the quantizer holds. */
+static void the_quantizer_holds_the_best_state_exactly(void **state)
+{
+    struct qs_course first;
+    struct qs_course second;
+    struct trial trial;
+
+    (void)state;
+    start(&trial, FOUR_BITS);
+    first = train(&trial, "{}");
+    second = train(&trial, "{'learning_rate':0,'steps':1}");
+    assert_true(first.best > 0);
+    assert_true(second.points[0].sqnr_db == first.points[first.best].sqnr_db);
+    trial_end(&trial);
+}
+
+static void threads_and_accumulation_change_nothing(void **state)
+{
+    static const char *const options[] = {"{'batch':14,'ranges':'moving'}",
+                                          "{'batch':7,'accumulate':2,'ranges':'moving'}"};
+    uint64_t digests[2];
+
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        struct trial trial;
+
+        start(&trial, "{'weight_bits':3,'rounding':'nearest'}");
+        trial.job.threads = 1 + 2 * i;
+        assert_true(train(&trial, options[i]).best > 0);
+        digests[i] = trial_digest(&trial);
+        trial_end(&trial);
+    }
+    assert_int_equal(digests[0], digests[1]);
+}
+
+static void reopen(struct trial *trial, struct qs_training **training)
+{
+    json_auto_t *session = json_object();
+    g_autoptr(GHashTable) tensors = qs_training_store(*training, session);
+    g_autoptr(qs_snapshot) loaded = NULL;
+    g_autofree char *path = NULL;
+
+    close(g_file_open_tmp("checkpoint-XXXXXX.h5", &path, NULL));
+    assert_ok(qs_snapshot_save(&(struct qs_snapshot){trial->q, NULL, session, tensors, NULL}, path,
+                               &test_error) == 0);
+    assert_ok((loaded = qs_snapshot_load(path, &test_error)) != NULL);
+    g_unlink(path);
+    qs_training_free(*training);
+    qs_quantizer_free(trial->q);
+    trial->q = g_steal_pointer(&loaded->quantizer);
+    assert_ok(qs_training_load(loaded, training, &test_error) == 0);
+}
+
+static bool count_down(void *context, const struct qs_progress *progress)
+{
+    (void)progress;
+    return --*(int *)context != 0;
+}
+
+static void a_broken_run_ends_as_an_unbroken_one(void **state)
+{
+    static const char *const options[] = {"{}", "{'optimizer':'sgd','ranges':'window','window':3}"};
+
+    (void)state;
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++) {
+        struct qs_training *training = training_of(options[i]);
+        struct trial whole;
+        struct trial broken;
+        struct qs_course course;
+        int reports;
+        int breaks = 0;
+
+        start(&whole, FOUR_BITS);
+        course = train(&whole, options[i]);
+        start(&broken, FOUR_BITS);
+        broken.job.report = count_down;
+        broken.job.context = &reports;
+        for (reports = 1; advance(&broken, training, SIZE_MAX) < 0; reports = 35 + breaks++) {
+            assert_true(test_error.cancelled);
+            reopen(&broken, &training);
+        }
+        assert_true(breaks > 2);
+        assert_int_equal(trial_digest(&broken), trial_digest(&whole));
+        assert_int_equal(training->course.count, course.count);
+        assert_memory_equal(training->course.points + 1, course.points + 1,
+                            (course.count - 1) * sizeof *course.points);
+        qs_training_free(training);
+        trial_end(&whole);
+        trial_end(&broken);
+    }
+}
+
+static void damaged_state_is_refused(void **state)
+{
+    struct qs_training *training = training_of("{}");
+    struct trial trial;
+
+    (void)state;
+    start(&trial, FOUR_BITS);
+    assert_ok(advance(&trial, training, 3) == 0);
+    ((float *)training->arrays[QS_TRAIN_PARAMETERS]->data)[5] = NAN;
+    assert_int_equal(advance(&trial, training, 5), -1);
+    assert_mentions(test_error.message, "does not fit the model");
+    trial.storage.source.count--;
+    assert_int_equal(advance(&trial, training, 5), -1);
+    assert_mentions(test_error.message, "other samples");
+    qs_training_free(training);
+    trial_end(&trial);
+}
+
+static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **state)
+{
+    struct trial trial;
+    struct qs_grid chosen;
+    uint64_t trained;
+
+    (void)state;
+    start(&trial, FOUR_BITS);
+    trial_set(&trial, 0, "{'threshold':2.5}");
+    trial_set(&trial, 2, "{'skip':true}");
+    trial_fit(&trial);
+    chosen = trial.q->sites[trial.q->layers[0].input].grid;
+    assert_true(train(&trial, "{}").best > 0);
+    assert_memory_equal(&trial.q->sites[trial.q->layers[0].input].grid, &chosen, sizeof chosen);
+    assert_int_equal(trial.q->layers[2].fit->bits, QS_FLOAT_BITS);
+    trained = trial_digest(&trial);
+    trial_set(&trial, 2, "{'skip':true}");
+    trial_fit(&trial);
+    assert_int_equal(trial_digest(&trial), trained);
+    trial_end(&trial);
+}
+
+/* Labels that the float model knows nothing of can only be learned from the labels. */
+static void labels_are_learned_through_scores_or_probabilities(void **state)
+{
+    (void)state;
+    for (int softmax = 0; softmax < 2; softmax++) {
+        struct qs_graph *graph = qs_graph_new("labelled");
+        int scores = net_dense(graph, "head", test_input(graph, "x", SHAPE(QS_DYNAMIC, 4)), 4, 2);
+        struct qs_training *training = training_of("{'loss':'labels'}");
+        int64_t labels[SAMPLES];
+        struct qs_course course;
+        struct trial trial;
+
+        qs_graph_add_output(graph, softmax ? net_unary(graph, "Softmax", scores) : scores,
+                            QS_FLOAT);
+        trial_start(&trial, graph, test_random(SHAPE(SAMPLES, 4), 1, 3));
+        trial_set(&trial, QS_NONE, FOUR_BITS);
+        trial_fit(&trial);
+        assert_int_equal(advance(&trial, training, SIZE_MAX), -1);
+        assert_mentions(test_error.message, "needs labels");
+        for (size_t i = 0; i < SAMPLES; i++)
+            labels[i] = qs_tensor_get(trial.samples, 4 * i) > 0;
+        trial.storage.source.labels = labels;
+        course = train(&trial, "{'loss':'labels','learning_rate':1,'steps':300}");
+        assert_true(course.points[course.best].held_out_loss < course.points[0].held_out_loss / 2);
+        labels[7] = 2;
+        assert_int_equal(advance(&trial, training, SIZE_MAX), -1);
+        assert_mentions(test_error.message, "sample 7 has the label 2");
+        qs_training_free(training);
+        trial_end(&trial);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_method_improves_unseen_samples),
+        cmocka_unit_test(a_ruinous_rate_leaves_the_fit_as_it_was),
+        cmocka_unit_test(the_quantizer_holds_the_best_state_exactly),
+        cmocka_unit_test(threads_and_accumulation_change_nothing),
+        cmocka_unit_test(a_broken_run_ends_as_an_unbroken_one),
+        cmocka_unit_test(damaged_state_is_refused),
+        cmocka_unit_test(the_plan_is_obeyed_and_the_result_outlasts_a_refit),
+        cmocka_unit_test(labels_are_learned_through_scores_or_probabilities),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
