@@ -46,15 +46,6 @@ struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_
     return quantizer_for(qs_graph_copy(q->model), q, plan, err);
 }
 
-double qs_rounding_named(const char *name)
-{
-    size_t index = 0;
-
-    while (strcmp(qs_roundings[index].name, name) != 0)
-        index++;
-    return (double)index;
-}
-
 /* Layer numbers of a quantizer on the side mean nothing to whoever watches the real one. */
 static bool report_aside(void *context, const struct qs_progress *progress)
 {
@@ -190,7 +181,7 @@ struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *er
     g_autoptr(qs_trial) trial = NULL;
 
     for (size_t i = 0; i < plan->layer_count; i++)
-        plan->layers[i].value[QS_ROUNDING] = qs_rounding_named("nearest");
+        plan->layers[i].value[QS_ROUNDING] = QS_NEAREST;
     trial = qs_trial_new(q, plan, err);
     if (!trial || qs_trial_fit(trial, few, study->job, err) < 0)
         return NULL;

@@ -20,8 +20,6 @@ int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
                  const struct qs_job *job, struct qs_error *err);
 /* The output positions of a layer in one sample; at least 1. */
 size_t qs_layer_positions(const struct qs_quantizer *q, size_t index);
-/* The index of a rounding method. */
-double qs_rounding_named(const char *name);
 
 /* For each layer, a fit on the float model's own inputs, or NULL where the weights stay float.
  *

@@ -2,28 +2,18 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-
-#define HUGE_PAGE ((size_t)2 << 20)
 
 void *qs_alloc(size_t count, size_t size, struct qs_error *err)
 {
     size_t bytes = qs_size_multiply(count, size);
-    bool huge = bytes >= HUGE_PAGE;
     void *block = NULL;
 
-    if (bytes > G_MAXSSIZE ||
-        posix_memalign(&block, huge ? HUGE_PAGE : QS_ALIGNMENT, MAX(bytes, 1)) != 0) {
+    if (bytes > G_MAXSSIZE || posix_memalign(&block, QS_ALIGNMENT, MAX(bytes, 1)) != 0) {
         g_autofree char *amount = g_format_size(bytes);
 
         qs_error_set(err, "out of memory: cannot allocate %s", amount);
         return NULL;
     }
-#ifdef MADV_HUGEPAGE
-    /* Faulting in a large block 4 kB at a time costs more than filling it. */
-    if (huge)
-        madvise(block, bytes, MADV_HUGEPAGE);
-#endif
     return block;
 }
 

@@ -20,19 +20,31 @@ static int search(const struct qs_request *request, struct qs_experiment *experi
                                               : qs_error_set(err, "%s", qs_text_at(result, "text"));
 }
 
+/* With wrong preprocessing every other figure looks healthy, so this is never left unsaid. */
+static int check_inputs(const struct qs_request *request, struct qs_experiment *experiment,
+                        struct qs_error *err)
+{
+    g_autoptr(json_t) check = qs_command_run(experiment, "inputs", NULL, err);
+
+    if (check && !qs_flag_at(check, "ok"))
+        qs_host_say(request->host, QS_WARNING, "%s", qs_text_at(check, "verdict"));
+    return check ? 0 : -1;
+}
+
 /* The page is for reading, so it gets the analyses unasked if there are samples for them. */
 static int analyze(const struct qs_request *request, struct qs_experiment *experiment,
                    json_t **findings, struct qs_error *err)
 {
-    static const char *const analyses[] = {"inputs", "breakdown", "sensitivity"};
-    bool for_page = request->flags[QS_FLAG_REPORT] && !qs_flag_at(request->options, "no_metrics") &&
-                    qs_experiment_has_data(experiment);
+    bool reports =
+        !qs_flag_at(request->options, "no_metrics") && qs_experiment_has_data(experiment);
+    bool in_full = request->flags[QS_FLAG_ANALYZE] || (reports && request->flags[QS_FLAG_REPORT]);
 
-    if (!request->flags[QS_FLAG_ANALYZE] && !for_page)
+    if ((reports || in_full) && check_inputs(request, experiment, err) < 0)
+        return -1;
+    if (!in_full)
         return 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(analyses); i++)
-        if (run(experiment, analyses[i], err) < 0)
-            return -1;
+    if (run(experiment, "breakdown", err) < 0 || run(experiment, "sensitivity", err) < 0)
+        return -1;
     *findings = qs_command_run(experiment, "findings", NULL, err);
     return *findings ? 0 : -1;
 }

@@ -232,9 +232,14 @@ static json_t *describe_layer(const struct qs_experiment *experiment, size_t ind
                   json_object_get(output, "threshold")));
     if (layer->fresh && layer->fit)
         add_fit(object, layer->fit, detailed);
-    if (qs_experiment_measured(experiment) && index < experiment->metrics->layer_count)
-        json_object_set_new(object, "accumulated",
-                            qs_describe_accuracy(&experiment->metrics->layers[index]));
+    if (qs_experiment_measured(experiment) && index < experiment->metrics->layer_count) {
+        const struct qs_accuracy *measured = &experiment->metrics->layers[index];
+
+        json_object_set_new(object, "accumulated", qs_describe_accuracy(measured));
+        /* A fit that needed no samples has no figures of its own. */
+        if (!layer->fit || !layer->fit->accuracy.known)
+            json_object_update_new(object, qs_describe_accuracy(measured));
+    }
     if (verdicts)
         json_object_update_new(object,
                                json_pack("{sb ss?}", "integer", verdicts->layers[index].integer,

@@ -139,6 +139,22 @@ failed_writes_harm_nothing() {
         ! quantize -o still.h5 >/dev/full && [[ -s still.h5 ]]
 }
 
+wrong_preprocessing_is_always_named() {
+    quantize --scale 1/255 2>&1 >/dev/null | grep -i 'batch norm' && [[ -z $(quantize -q 2>&1 >/dev/null) ]]
+}
+
+calibration_memory_does_not_grow_with_the_samples() {
+    cat >peak.lua <<'LUA'
+local options = { samples = tonumber(arg[1]), rounding = "nearest", threads = 1 }
+require("quantscope").open("model.h5", "data.h5", options):quantize()
+print(io.open("/proc/self/status"):read("a"):match("VmHWM:%s*(%d+)"))
+LUA
+    local small large
+    export ASAN_OPTIONS=${ASAN_OPTIONS:-}:quarantine_size_mb=0
+    small=$("$qs" run peak.lua 50) && large=$("$qs" run peak.lua 1000) && echo "$small $large kB" &&
+        ((large < small + small / 10))
+}
+
 signals_stop_a_script() {
     cat >endless.lua <<'LUA'
 io.open("started", "w"):close()
@@ -157,4 +173,5 @@ LUA
 run_cases wrong_usage_is_status_2 outputs_never_replace_inputs \
     quantize_and_run_give_the_same_codes history_and_plan_replay snapshots_outlive_their_data \
     bad_policies_are_named policies_as_editors_save_them examples_run reports_are_written \
-    goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script
+    goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script \
+    wrong_preprocessing_is_always_named calibration_memory_does_not_grow_with_the_samples
