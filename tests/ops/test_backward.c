@@ -24,6 +24,7 @@ struct example {
 static const struct example examples[] = {
     {"Conv", "2x3x6x5 4x3x3x3 4", "{'pads':[1,1,1,1]}", 1},
     {"Conv", "2x16x9x6 20x16x3x3 20", "{'pads':[1,1,1,1]}", 1},
+    {"Conv", "3x17x14x13 16x17x3x3", "{'pads':[2,0,1,1]}", 1},
     {"Conv", "1x70x7x8 17x70x3x3", "{'pads':[0,2,1,0]}", 1},
     {"Conv", "2x4x8x7 6x2x3x2 6", "{'strides':[2,3],'group':2,'auto_pad':'SAME_UPPER'}", 1},
     {"Conv", "2x4x8x7 6x2x3x2", "{'dilations':[2,3],'group':2,'pads':[1,0,2,5]}", 1},

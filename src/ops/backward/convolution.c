@@ -167,6 +167,8 @@ static int add_weights(const struct qs_conv *conv, const float *from, float *sum
 
     if (is_depthwise(conv))
         return add_depthwise_weights(conv, from, sums, err);
+    if (conv->call->node->op == &qs_op_conv && qs_winograd_suits_gradient(conv))
+        return qs_winograd_add_gradient(conv, from, sums, err);
     if (conv->rows.taps > 1 || !is_dense(conv) || w->in[0] != w->out[0] || w->in[1] != w->out[1] ||
         w->before[0] || w->before[1])
         return add_gathered_weights(conv, from, sums, err);

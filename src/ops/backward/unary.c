@@ -29,7 +29,7 @@ static float alpha_of(const struct qs_reverse *reverse, float fallback)
 
 QS_INLINE float between(struct point p)
 {
-    return (p.y > p.a) & (p.y < p.b) ? 1.0F : 0.0F;
+    return p.y > p.a && p.y < p.b ? 1.0F : 0.0F;
 }
 
 QS_VECTORIZED static int pass_between(const struct qs_reverse *reverse, float low, float high,
@@ -118,7 +118,7 @@ int qs_reciprocal_backward(const struct qs_reverse *reverse, struct qs_error *er
 
 QS_INLINE float hard_sigmoid(struct point p)
 {
-    return (p.y > 0) & (p.y < 1) ? p.a : 0;
+    return p.y > 0 && p.y < 1 ? p.a : 0;
 }
 
 int qs_hard_sigmoid_backward(const struct qs_reverse *reverse, struct qs_error *err)

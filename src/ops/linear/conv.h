@@ -31,6 +31,11 @@ extern const struct qs_conv_method qs_conv_depthwise;
 extern const struct qs_conv_method qs_conv_winograd;
 extern const struct qs_conv_method qs_conv_patches;
 
+/* Adds the gradient of a Conv's weights, as [rows][K], given that of its output. */
+bool qs_winograd_suits_gradient(const struct qs_conv *conv);
+int qs_winograd_add_gradient(const struct qs_conv *conv, const float *from, float *sums,
+                             struct qs_error *err);
+
 /* An output position. */
 struct qs_pixel {
     ptrdiff_t image, y, x;

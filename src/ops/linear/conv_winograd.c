@@ -2,6 +2,8 @@
  * multiplications for each pair of channels instead of 144. Inputs and weights are transformed to
  * 36 points, each point is a matrix product over the channels, and the products are transformed
  * back. The polynomials are evaluated at 0, 1, -1, 2, -2 and infinity. */
+#include <cblas.h>
+
 #include "base/memory.h"
 #include "base/vector.h"
 #include "ops/linear/conv.h"
@@ -228,18 +230,28 @@ static void collect(const struct tiling *t, size_t tile, const float *products)
                         (size_t)(rows * out[1] * channels));
 }
 
+static struct tiling tiling_of(const struct qs_conv *conv)
+{
+    return (struct tiling){.conv = conv,
+                           .across = qs_divide_up((size_t)conv->window.out[1], OUT),
+                           .down = qs_divide_up((size_t)conv->window.out[0], OUT)};
+}
+
+/* The extra lanes keep the rows of a product from falling on the same cache sets. */
+static size_t tile_stride(size_t channels)
+{
+    return qs_round_up(POINTS * channels, QS_LANES) + QS_LANES;
+}
+
 static int winograd_run(const struct qs_conv *conv, const float *packed, struct qs_error *err)
 {
-    struct tiling t = {.conv = conv,
-                       .across = qs_divide_up((size_t)conv->window.out[1], OUT),
-                       .down = qs_divide_up((size_t)conv->window.out[0], OUT)};
+    struct tiling t = tiling_of(conv);
     size_t tiles = conv->images * t.across * t.down;
-    /* The extra lanes keep the rows of a product from falling on the same cache sets. */
     struct qs_product product = {
         .depth = conv->in_channels,
         .width = conv->out_channels,
-        .a_stride = qs_round_up(POINTS * conv->in_channels, QS_LANES) + QS_LANES,
-        .c_stride = qs_round_up(POINTS * conv->out_channels, QS_LANES) + QS_LANES,
+        .a_stride = tile_stride(conv->in_channels),
+        .c_stride = tile_stride(conv->out_channels),
     };
     size_t most = product.depth * product.width > 128 * 128 ? 120 : 36;
     size_t chunk = qs_divide_up(tiles, MAX(qs_divide_up(tiles, most), 1));
@@ -280,3 +292,147 @@ const struct qs_conv_method qs_conv_winograd = {
     .pack = winograd_pack,
     .run = winograd_run,
 };
+
+/* The gradient of the weights takes the same way with two of the transforms transposed. */
+
+#define GRADIENT_TILES 32 /* at a time */
+
+QS_INLINE void untransform_products(float y0, float y1, float y2, float y3, float *to, size_t step)
+{
+    to[0] = y0;
+    to[step] = y0 + y2 + (y1 + y3);
+    to[2 * step] = y0 + y2 - (y1 + y3);
+    to[3 * step] = y0 + 4 * y2 + (2 * y1 + 8 * y3);
+    to[4 * step] = y0 + 4 * y2 - (2 * y1 + 8 * y3);
+    to[5 * step] = y3;
+}
+
+struct filter {
+    float g0, g1, g2;
+};
+
+QS_INLINE struct filter untransform_weights(const float *m, size_t step)
+{
+    float one = (m[step] + m[2 * step]) * (-1.0F / 6);
+    float two = (m[3 * step] + m[4 * step]) * (1.0F / 24);
+
+    return (struct filter){m[0] * (1.0F / 4) + one + two,
+                           (m[2 * step] - m[step]) * (1.0F / 6) +
+                               (m[3 * step] - m[4 * step]) * (1.0F / 12),
+                           one + 4 * two + m[5 * step]};
+}
+
+/* `pixels` are the gradients of a tile's outputs, row by row; `to` is [POINTS][channels]. */
+QS_VECTORIZED static void spread_gradient_tile(const float *const *pixels, size_t channels,
+                                               float *to)
+{
+    _Alignas(QS_ALIGNMENT) float half[IN * OUT * QS_LANES];
+    const size_t n = QS_LANES;
+
+    for (size_t block = 0; block < channels; block += n) {
+        size_t first = MIN(block, channels - n);
+
+        for (size_t j = 0; j < OUT; j++) {
+            const float *const *p = pixels + j;
+
+#pragma omp simd
+            for (size_t c = 0; c < QS_LANES; c++)
+                untransform_products(p[0][first + c], p[4][first + c], p[8][first + c],
+                                     p[12][first + c], half + j * n + c, OUT * n);
+        }
+        for (size_t i = 0; i < IN; i++) {
+#pragma omp simd
+            for (size_t c = 0; c < QS_LANES; c++) {
+                const float *h = half + i * OUT * n + c;
+
+                untransform_products(h[0], h[n], h[2 * n], h[3 * n],
+                                     to + i * IN * channels + first + c, channels);
+            }
+        }
+    }
+}
+
+static void spread_gradient(const struct tiling *t, size_t tile, const float *from, float *to)
+{
+    const ptrdiff_t *out = t->conv->window.out;
+    ptrdiff_t channels = (ptrdiff_t)t->conv->out_channels;
+    struct qs_pixel corner = tile_corner(t, tile);
+    const float *pixels[OUT * OUT];
+
+    for (ptrdiff_t i = 0, y = corner.y; i < OUT; i++, y++)
+        for (ptrdiff_t j = 0, x = corner.x; j < OUT; j++, x++)
+            pixels[i * OUT + j] = y < out[0] && x < out[1]
+                                      ? from + ((corner.image * out[0] + y) * out[1] + x) * channels
+                                      : t->zeros;
+    spread_gradient_tile(pixels, (size_t)channels, to);
+}
+
+/* `points` is one output channel's [POINTS][channels], and is used up; `sums` is its
+ * [taps][channels]. */
+QS_VECTORIZED static void collect_filters(float *points, size_t channels, float *sums)
+{
+    size_t row = IN * channels;
+
+#pragma omp simd
+    for (size_t i = 0; i < row; i++) {
+        struct filter line = untransform_weights(points + i, row);
+
+        points[i] = line.g0;
+        points[row + i] = line.g1;
+        points[2 * row + i] = line.g2;
+    }
+    for (size_t i = 0; i < 3; i++, sums += 3 * channels) {
+#pragma omp simd
+        for (size_t c = 0; c < channels; c++) {
+            struct filter line = untransform_weights(points + i * row + c, channels);
+
+            sums[c] += line.g0;
+            sums[channels + c] += line.g1;
+            sums[2 * channels + c] += line.g2;
+        }
+    }
+}
+
+/* With few tiles, taking the points back to filters costs more than the products save. */
+bool qs_winograd_suits_gradient(const struct qs_conv *conv)
+{
+    struct tiling t = tiling_of(conv);
+
+    return winograd_suits(conv) &&
+           conv->in_channels * conv->out_channels <= 256 * conv->images * t.across * t.down;
+}
+
+int qs_winograd_add_gradient(const struct qs_conv *conv, const float *from, float *sums,
+                             struct qs_error *err)
+{
+    struct tiling t = tiling_of(conv);
+    size_t tiles = conv->images * t.across * t.down;
+    size_t in = conv->in_channels;
+    size_t out = conv->out_channels;
+    size_t floats = (GRADIENT_TILES + out) * tile_stride(in) + GRADIENT_TILES * tile_stride(out);
+    float *inputs = qs_call_scratch(conv->call, (floats + MAX(in, out)) * sizeof(float), err);
+    float *outputs;
+    float *points;
+
+    if (!inputs)
+        return -1;
+    outputs = inputs + GRADIENT_TILES * tile_stride(in);
+    points = outputs + GRADIENT_TILES * tile_stride(out);
+    t.zeros = memset(inputs + floats, 0, MAX(in, out) * sizeof(float));
+    for (size_t first = 0; first < tiles; first += GRADIENT_TILES) {
+        size_t count = MIN(GRADIENT_TILES, tiles - first);
+
+        for (size_t i = 0; i < count; i++) {
+            spread(&t, first + i, inputs + i * tile_stride(in));
+            spread_gradient(&t, first + i, from, outputs + i * tile_stride(out));
+        }
+        for (size_t point = 0; point < POINTS; point++)
+            cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, (int)out, (int)in, (int)count, 1,
+                        outputs + point * out, (int)tile_stride(out), inputs + point * in,
+                        (int)tile_stride(in), first ? 1 : 0, points + point * in,
+                        (int)tile_stride(in));
+    }
+    for (size_t row = 0; row < out; row++)
+        collect_filters(points + row * tile_stride(in), in, sums + row * 9 * in);
+    return 0;
+}
