@@ -18,6 +18,7 @@ enum qs_train_option {
     QS_TRAIN_SCHEDULE,
     QS_TRAIN_LOSS,
     QS_TRAIN_HINTS,
+    QS_TRAIN_MIX,
     QS_TRAIN_RANGES,
     QS_TRAIN_WINDOW,
     QS_TRAIN_WEIGHT_STEPS,

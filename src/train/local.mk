@@ -1,6 +1,7 @@
 pkginclude_HEADERS += include/quantscope/train.h
 
 libquantscope_a_SOURCES += \
+	src/train/blend.c \
 	src/train/hints.c \
 	src/train/loss.c \
 	src/train/options.c \

@@ -8,9 +8,13 @@
 
 #define QS_SMALLEST_STEP 1e-18F
 
-/* The parameters are one list, which checkpoints hold as it is. Each layer with quantized weights has its levels (weights in steps, before rounding, as [rows][K]), its outputs for the mean input, and its steps. The step of each grid follows. Gradients and the optimiser's moments are laid out alike.
+/* The parameters are one list, which checkpoints hold as it is. Each layer with quantized weights
+ * has its levels (weights in steps, before rounding, as [rows][K]), its outputs for the mean input,
+ * and its steps. The step of each grid follows. Gradients and the optimiser's moments are laid out
+ * alike.
  *
- * The outputs stand in for the bias, so that a weight which moves to another code shifts no mean. */
+ * The outputs stand in for the bias, so that a weight which moves to another code shifts no mean.
+ */
 struct qs_trained_layer {
     size_t index;
     size_t levels, bias, steps; /* places in the list */
@@ -132,6 +136,18 @@ void qs_ranges_observe(const struct qs_trainer *t, const struct qs_machine *mach
 void qs_ranges_remember(struct qs_trainer *t);
 /* Gives the simulation its grids. */
 void qs_ranges_apply(struct qs_trainer *t);
+
+/* blend.c */
+
+/* Samples whose float inputs each have a share of a partner's. It borrows all that it points to. */
+struct qs_blend {
+    struct qs_source source;
+    const struct qs_source *samples, *partners;
+    const float *shares;
+    size_t input_count;
+};
+
+const struct qs_source *qs_blend_source(struct qs_blend *blend);
 
 /* hints.c */
 
