@@ -60,6 +60,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_graph, qs_graph_free)
 /* The index of the new value. A name that is taken gets a number; `constant` (or NULL) is taken
  * over. */
 int qs_graph_add_value(struct qs_graph *graph, const char *name, struct qs_tensor *constant);
+/* The same, named after something else: `name` and then `suffix`. */
+int qs_graph_add_derived(struct qs_graph *graph, const char *name, const char *suffix,
+                         struct qs_tensor *constant);
 int qs_graph_find_value(const struct qs_graph *graph, const char *name);
 /* NULL for QS_NONE and for values that are computed. */
 struct qs_tensor *qs_graph_constant(const struct qs_graph *graph, int value);

@@ -88,7 +88,7 @@ void qs_quantizer_forget(struct qs_quantizer *quantizer);
 int qs_layer_weight_bits(const struct qs_quantizer *quantizer, size_t layer);
 int qs_layer_activation_bits(const struct qs_quantizer *quantizer, size_t layer);
 /* Bytes of a layer's weights, steps and bias under the plan, fitted or not. */
-size_t qs_layer_bytes(const struct qs_quantizer *quantizer, size_t layer);
+size_t qs_layer_bytes(const struct qs_quantizer *quantizer, size_t index);
 
 /* Reopening saved work, in this order: qs_quantizer_new; qs_quantizer_restore_graph if the saved
  * one was balanced (it takes over `graph`); qs_quantizer_set_plan; store sites[].statistics, each

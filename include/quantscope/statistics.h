@@ -54,6 +54,8 @@ void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor 
                        int channel_axis, const size_t *numbers, size_t sample_count);
 void qs_statistics_clear(struct qs_statistics *statistics);
 void qs_statistics_merge(struct qs_statistics *into, const struct qs_statistics *from);
+/* The largest magnitude. */
+float qs_statistics_peak(const struct qs_statistics *statistics);
 double qs_channel_mean(const struct qs_statistics *statistics, size_t channel);
 double qs_channel_mean_square(const struct qs_statistics *statistics, size_t channel);
 

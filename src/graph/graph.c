@@ -126,6 +126,14 @@ int qs_graph_add_value(struct qs_graph *graph, const char *name, struct qs_tenso
     return (int)value;
 }
 
+int qs_graph_add_derived(struct qs_graph *graph, const char *name, const char *suffix,
+                         struct qs_tensor *constant)
+{
+    g_autofree char *joined = g_strconcat(name, suffix, NULL);
+
+    return qs_graph_add_value(graph, joined, constant);
+}
+
 int qs_graph_find_value(const struct qs_graph *graph, const char *name)
 {
     g_autofree char *valid = g_utf8_make_valid(name, -1);

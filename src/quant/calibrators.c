@@ -11,11 +11,6 @@ static struct qs_range observed(const struct qs_statistics *statistics)
     return (struct qs_range){MIN(statistics->min, 0), MAX(statistics->max, 0)};
 }
 
-static double peak_of(const struct qs_statistics *statistics)
-{
-    return qs_range_threshold(observed(statistics));
-}
-
 static struct qs_range minmax(const struct qs_statistics *statistics,
                               const struct qs_format *format)
 {
@@ -26,7 +21,7 @@ static struct qs_range minmax(const struct qs_statistics *statistics,
 static struct qs_range absmax(const struct qs_statistics *statistics,
                               const struct qs_format *format)
 {
-    float peak = (float)peak_of(statistics);
+    float peak = qs_statistics_peak(statistics);
 
     (void)format;
     return (struct qs_range){statistics->min < 0 ? -peak : 0, peak};
@@ -50,7 +45,7 @@ static struct qs_range percentile(const struct qs_statistics *statistics,
 
         if (count > to_clip) {
             double start = qs_histogram_edge(histogram, bin);
-            double end = MIN(qs_histogram_edge(histogram, bin + 1), peak_of(statistics));
+            double end = MIN(qs_histogram_edge(histogram, bin + 1), qs_statistics_peak(statistics));
 
             return qs_range_within(statistics, end - (end - start) * to_clip / count);
         }
@@ -145,8 +140,8 @@ static bool fits_whole_numbers(const struct qs_statistics *statistics,
     struct qs_range exact = {format->symmetric ? 0 : range->low, 0};
 
     exact.high = exact.low + codes;
-    if (!statistics->whole_numbers || peak_of(statistics) == 0 || range->high > exact.high ||
-        -range->low > codes)
+    if (!statistics->whole_numbers || qs_statistics_peak(statistics) == 0 ||
+        range->high > exact.high || -range->low > codes)
         return false;
     *range = exact;
     return true;
@@ -157,7 +152,7 @@ static struct qs_range least_squares(const struct qs_statistics *statistics,
 {
     g_autofree struct error_model *model = error_model_new(statistics, format);
     struct qs_range whole =
-        qs_range_within(statistics, MIN(peak_of(statistics), statistics->fence));
+        qs_range_within(statistics, MIN(qs_statistics_peak(statistics), statistics->fence));
     struct qs_range best = whole;
     /* Clipping must gain clearly: data that already lies on a grid gains nothing by it. */
     double least = 0.95 * squared_error(model, whole);
@@ -177,7 +172,8 @@ static struct qs_range powers_of_two(const struct qs_statistics *statistics,
     double least = INFINITY;
 
     for (int shift = 3; shift >= 0; shift--) {
-        struct qs_range range = qs_range_within(statistics, ldexp(peak_of(statistics), -shift));
+        struct qs_range range =
+            qs_range_within(statistics, ldexp(qs_statistics_peak(statistics), -shift));
         struct qs_grid grid = qs_grid_for(range, format);
         struct qs_estimate estimate = qs_grid_estimate(&grid, statistics);
 
@@ -199,11 +195,12 @@ static double moment_distance(const struct qs_histogram *histogram, const struct
     double noise = (double)grid->step * grid->step / 12;
 
     for (size_t i = 0; i < 2 * (size_t)QS_BINS; i++) {
+        size_t sign = i / QS_BINS;
         size_t bin = i % QS_BINS;
-        double share = (double)histogram->counts[i / QS_BINS][bin] / count;
+        double share = (double)histogram->counts[sign][bin] / count;
         double start = share > 0 ? qs_histogram_edge(histogram, bin) : 0;
         double width = share > 0 ? qs_histogram_edge(histogram, bin + 1) - start : 0;
-        double x = (start + width / 2) * (i < QS_BINS ? 1 : -1);
+        double x = (start + width / 2) * (sign ? -1 : 1);
         /* A bin that is wide beside the step keeps its centre and gains the rounding noise. */
         bool wide = 4 * width > grid->step;
         double rounded = wide ? x : nearbyint(x / grid->step) * grid->step;
@@ -225,7 +222,8 @@ static struct qs_range matched_moments(const struct qs_statistics *statistics,
     double least = INFINITY;
 
     for (int percent = 30; percent <= 100 && statistics->count; percent += 2) {
-        struct qs_range range = qs_range_within(statistics, peak_of(statistics) * percent / 100);
+        struct qs_range range =
+            qs_range_within(statistics, qs_statistics_peak(statistics) * percent / 100);
         struct qs_grid grid = qs_grid_for(range, format);
         double distance = moment_distance(&statistics->values, &grid, (double)statistics->count);
 
@@ -278,7 +276,7 @@ static struct qs_range least_divergence(const struct qs_statistics *statistics,
     size_t levels = (size_t)1 << (format->bits - two_sided);
     g_autofree struct kl_sums *sums = g_new0(struct kl_sums, 1);
     g_autofree double *bins = g_new(double, 2 * (size_t)KL_BINS);
-    double peak = peak_of(statistics);
+    double peak = qs_statistics_peak(statistics);
     double least = INFINITY;
     size_t best = KL_BINS;
 

@@ -11,7 +11,7 @@
 struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold)
 {
     /* A threshold beyond the data widens the side, or sides, that has any. */
-    double peak = MAX(-statistics->min, statistics->max);
+    double peak = qs_statistics_peak(statistics);
     double stretch = peak > 0 ? MAX(threshold / peak, 1) : 1;
 
     if (peak <= 0)
@@ -35,7 +35,7 @@ struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format
     grid.highest = grid.lowest + 2 * half - 1;
     grid.step = step > 0 ? MAX((float)step, SMALLEST_STEP) : DEAD_STEP;
     grid.zero_point =
-        grid.lowest + (format->symmetric ? half : (int32_t)lrint(-range.low / grid.step));
+        grid.lowest + (format->symmetric ? half : (int32_t)lrintf(-range.low / grid.step));
     return grid;
 }
 

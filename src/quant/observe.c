@@ -178,7 +178,7 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
 {
     double scale = (double)all->samples / (double)MAX(ordinary->samples, 1);
 
-    all->fence = MAX(-ordinary->min, ordinary->max);
+    all->fence = qs_statistics_peak(ordinary);
     for (size_t i = 0; i < all->channel_count; i++) {
         all->channels[i] = ordinary->channels[i];
         all->channels[i].sum *= scale;

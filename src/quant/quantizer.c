@@ -115,13 +115,12 @@ static bool has_quantizers(const struct qs_quantizer *q)
     return false;
 }
 
-/* Influences, and bias correction without moments, take the means of the inputs from them. */
+/* Moments need them to leave out freaks, and bias correction for the means of the inputs. */
 static bool needs_statistics(const struct qs_quantizer *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
-        if (qs_layer_needs_influence(q, i) ||
-            (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS && !qs_layer_needs_moments(q, i) &&
-             qs_layer_setting(q, i, QS_BIAS_CORRECTION) != 0))
+        if (qs_layer_needs_moments(q, i) || (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS &&
+                                             qs_layer_setting(q, i, QS_BIAS_CORRECTION) != 0))
             return true;
     return has_quantizers(q);
 }

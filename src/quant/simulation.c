@@ -8,13 +8,6 @@ static bool includes(const unsigned char *parts, int layer, enum qs_part part)
     return !parts || (parts[layer] & part);
 }
 
-static int add_value_after(struct qs_graph *graph, const char *name, const char *suffix)
-{
-    g_autofree char *joined = g_strconcat(name, suffix, NULL);
-
-    return qs_graph_add_value(graph, joined, NULL);
-}
-
 static void replace(int *values, size_t count, int old, int new)
 {
     for (size_t i = 0; i < count; i++)
@@ -29,7 +22,7 @@ static void add_quantizer(const struct qs_quantizer *q, struct qs_graph *graph, 
     const char *name = q->graph->values[value].name;
     g_autofree char *node_name = g_strconcat(name, ".quantizer", NULL);
     bool in_place = q->sites[value].for_all && link->producer != QS_NONE;
-    int other = add_value_after(graph, name, in_place ? ".float" : ".quantized");
+    int other = qs_graph_add_derived(graph, name, in_place ? ".float" : ".quantized", NULL);
 
     if (in_place)
         replace(graph->nodes[link->producer].outputs, graph->nodes[link->producer].output_count,
@@ -84,8 +77,8 @@ static int give_own_constants(struct qs_simulation *simulation, const struct qs_
     struct qs_graph *graph = simulation->graph;
     struct qs_node *node = &graph->nodes[simulation->layer_nodes[index]];
 
-    qs_node_set_input(node, 1, add_value_after(graph, layer->name, ".fitted_weight"));
-    qs_node_set_input(node, 2, add_value_after(graph, layer->name, ".fitted_bias"));
+    qs_node_set_input(node, 1, qs_graph_add_derived(graph, layer->name, ".fitted_weight", NULL));
+    qs_node_set_input(node, 2, qs_graph_add_derived(graph, layer->name, ".fitted_bias", NULL));
     return layer->fresh ? qs_simulation_update(simulation, q, index, err) : 0;
 }
 

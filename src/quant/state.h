@@ -38,13 +38,13 @@ double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_sett
 /* The width that a layer's settings ask for its input, which may be shared with another layer. */
 int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer);
 /* The width, bounds and arrangement of steps that the plan gives a layer, without any arrays. */
-struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t layer);
+struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t index);
 bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer);
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
-int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t layer, double *means,
+int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
                          struct qs_error *err);
 /* The step of the layer's input if its bias is to be a multiple of that times the weight step. */
 float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer);
@@ -78,7 +78,7 @@ int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const str
 struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts,
                                           struct qs_error *err);
 int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quantizer *q,
-                         size_t layer, struct qs_error *err);
+                         size_t index, struct qs_error *err);
 
 /* sweep.c: fits the layers that are not fresh, in order. */
 int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,

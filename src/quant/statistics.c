@@ -134,7 +134,7 @@ static void add_channels(struct qs_statistics *statistics, const float *values, 
     }
 }
 
-static float peak_of(const struct qs_statistics *statistics)
+float qs_statistics_peak(const struct qs_statistics *statistics)
 {
     return MAX(-statistics->min, statistics->max);
 }
@@ -151,7 +151,7 @@ static bool are_whole(const float *values, size_t count)
 static float add_peaks(struct qs_statistics *statistics, const struct qs_tensor *tensor,
                        const size_t *numbers, size_t sample_count)
 {
-    float record = statistics->samples ? peak_of(statistics) : -1;
+    float record = statistics->samples ? qs_statistics_peak(statistics) : -1;
     float largest = 0;
 
     for (size_t i = 0; i < sample_count; i++) {
@@ -211,8 +211,9 @@ void qs_statistics_merge(struct qs_statistics *into, const struct qs_statistics 
         memcpy(into, from, qs_statistics_size(from));
         return;
     }
-    if (peak_of(from) > peak_of(into) ||
-        (peak_of(from) == peak_of(into) && from->peak_sample < into->peak_sample))
+    if (qs_statistics_peak(from) > qs_statistics_peak(into) ||
+        (qs_statistics_peak(from) == qs_statistics_peak(into) &&
+         from->peak_sample < into->peak_sample))
         into->peak_sample = from->peak_sample;
     into->min = MIN(into->min, from->min);
     into->max = MAX(into->max, from->max);

@@ -71,7 +71,7 @@ static void find_freaks(const struct worker *worker, bool *freaks)
     for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
         const struct qs_site *site = values[i] == QS_NONE ? NULL : &q->sites[values[i]];
 
-        if (!site || !site->quantized || isinf(site->statistics->fence))
+        if (!site || isinf(site->statistics->fence))
             continue;
         for (size_t row = 0; row < worker->batch->rows; row++)
             freaks[row] |= qs_sample_peak(qs_machine_value(worker->machines[FLOAT], values[i]), row,

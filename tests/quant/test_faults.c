@@ -195,7 +195,7 @@ static void scores_survive_beside_boxes(void **state)
 static void one_outlier_does_not_spoil_the_other_samples(void **state)
 {
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(64, 3, 8, 8), 2);
-    const char *plans[] = {"{}", "{'rounding': 'nearest'}"};
+    const char *plans[] = {"{}", "{'rounding': 'nearest'}", "{'activation_bits': 'float'}"};
 
     (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {

@@ -57,7 +57,7 @@ json_t *qs_explain_site(const struct qs_quantizer *q, int value)
                      (json_int_t)estimate.levels_used, "levels",
                      (json_int_t)site->grid.highest - site->grid.lowest + 1, "threshold",
                      real_or_null(qs_range_threshold(qs_grid_range(&site->grid))), "peak",
-                     real_or_null(MAX(-statistics->min, statistics->max)), "peak_sample",
+                     real_or_null(qs_statistics_peak(statistics)), "peak_sample",
                      (json_int_t)statistics->peak_sample);
 }
 
@@ -273,7 +273,7 @@ static struct qs_finding *note_unevenness(const struct suspect *s)
 
 static struct qs_finding *blame_width(const struct suspect *s)
 {
-    double peak = MAX(-s->statistics->min, s->statistics->max);
+    double peak = qs_statistics_peak(s->statistics);
     double typical = sqrt(qs_grid_estimate(&s->site->grid, s->statistics).signal);
     int bits = s->site->format.bits;
 

@@ -296,7 +296,7 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
             const struct qs_statistics *statistics = q->sites[value].statistics;
 
             freak = freak || (statistics && statistics->peak_sample == spread->numbers[i] &&
-                              MAX(-statistics->min, statistics->max) > statistics->fence);
+                              qs_statistics_peak(statistics) > statistics->fence);
         }
         if (!freak || (!count && i + 1 == spread->count))
             chosen[count++] = i * all->count / spread->count;

@@ -104,9 +104,8 @@ static double freak_ratio(const struct qs_quantizer *q, int value)
 {
     const struct qs_statistics *statistics = q->sites[value].statistics;
 
-    return statistics && statistics->fence > 0
-               ? MAX(-statistics->min, statistics->max) / statistics->fence
-               : 0;
+    return statistics && statistics->fence > 0 ? qs_statistics_peak(statistics) / statistics->fence
+                                               : 0;
 }
 
 static bool has_freak(const struct qs_inquiry *inquiry, int value)
@@ -129,7 +128,7 @@ static void note_freak(const struct qs_inquiry *inquiry)
     qs_detail(qs_note(inquiry, "outliers", layer_of_value(q, value),
                       "sample %" G_GUINT64_FORMAT
                       " reaches %.3g in '%s', where ordinary samples stay within %.3g%s",
-                      statistics->peak_sample, MAX(-statistics->min, statistics->max),
+                      statistics->peak_sample, qs_statistics_peak(statistics),
                       q->graph->values[value].name, statistics->fence,
                       left_out ? "; it was left out of the range" : ""),
               "sample", (double)statistics->peak_sample);

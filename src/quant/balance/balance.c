@@ -63,22 +63,15 @@ struct rescaling {
     int *muls; /* for each layer, a new node to go before it, or 0 */
 };
 
-static int add_value(struct qs_graph *graph, const char *name, const char *suffix,
-                     struct qs_tensor *constant)
-{
-    g_autofree char *joined = g_strconcat(name, suffix, NULL);
-
-    return qs_graph_add_value(graph, joined, constant);
-}
-
 static void insert_mul(struct rescaling *r, const struct qs_region *region, const float *factors)
 {
     size_t first = qs_layer_at(region->sinks, 0);
     const struct qs_layer *layer = &r->survey->layers[first];
     struct qs_tensor *inverse = qs_tensor_of(QS_FLOAT, 1, region->channels, factors);
     int axis = r->survey->private_state->watches[layer->input].channel_axis;
-    int inputs[] = {layer->input, add_value(r->graph, layer->name, ".smoothing", inverse)};
-    int output = add_value(r->graph, layer->name, ".smoothed", NULL);
+    int inputs[] = {layer->input,
+                    qs_graph_add_derived(r->graph, layer->name, ".smoothing", inverse)};
+    int output = qs_graph_add_derived(r->graph, layer->name, ".smoothed", NULL);
 
     for (size_t c = 0; c < region->channels; c++)
         ((float *)inverse->data)[c] = 1 / factors[c];
@@ -177,10 +170,11 @@ static int store_layer(struct rescaling *r, size_t index, struct qs_error *err)
     if (!weight)
         return -1;
     qs_rows_unpack(&layer->rows, scaled->weights, weight->data, sizeof(float));
-    inputs[1] = add_value(r->graph, layer->name, ".balanced_weight", weight);
+    inputs[1] = qs_graph_add_derived(r->graph, layer->name, ".balanced_weight", weight);
     if (scaled->bias)
-        inputs[2] = add_value(r->graph, layer->name, ".balanced_bias",
-                              qs_tensor_of(QS_FLOAT, 1, qs_rows_count(&layer->rows), scaled->bias));
+        inputs[2] = qs_graph_add_derived(
+            r->graph, layer->name, ".balanced_bias",
+            qs_tensor_of(QS_FLOAT, 1, qs_rows_count(&layer->rows), scaled->bias));
     return 0;
 }
 

@@ -28,7 +28,7 @@ QS_INLINE float qs_soft_rounding_gradient(float h, float loss_slope, float beta)
     float power = qs_exp((beta - 1) * qs_log(qs_at_least(fabsf(centred), 1e-4F)));
     float slope = loss_slope - 2 * QS_PENALTY_WEIGHT * beta * copysignf(power, centred);
 
-    return (h > 0) & (h < 1) ? slope * QS_STRETCH * sigmoid * (1 - sigmoid) : 0;
+    return ((h > 0) & (h < 1)) ? slope * QS_STRETCH * sigmoid * (1 - sigmoid) : 0;
 }
 
 #endif

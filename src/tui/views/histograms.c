@@ -202,6 +202,5 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
     qs_pen_newline(&pen);
     qs_print(&pen, QS_FAINT, "%-12s", "largest");
     qs_print(&pen, QS_PLAIN, "%s in sample %" G_GUINT64_FORMAT,
-             qs_figure(fmaxf(site->statistics->max, -site->statistics->min)).text,
-             site->statistics->peak_sample);
+             qs_figure(qs_statistics_peak(site->statistics)).text, site->statistics->peak_sample);
 }
