@@ -100,7 +100,7 @@ run_python() {
 run_tests() {
     local folder=$root/$1 status=0
     find "$folder" -name '*.trs' -delete
-    quietly make -C "$folder" -j"$jobs" check TESTS= || return
+    quietly make -C "$folder" -j"$jobs" check "${@:2}" TESTS= || return
     make -s -C "$folder" -j"$jobs" check VERBOSE=1 "${@:2}" || status=1
     find "$folder" -name '*.trs' | awk -f "$root/scripts/lib/count_tests.awk"
     return "$status"
