@@ -17,6 +17,9 @@ def quantized_tensors(
     producers = {node.output[0]: node for node in exported.graph.node}
     following = {name: node.output[0] for node in source.graph.node for name in node.input}
     known = {name for node in folded.graph.node for name in (*node.input, *node.output)}
+    layer_inputs = {
+        name for node in folded.graph.node if node.op_type in LAYERS for name in node.input
+    }
     found: dict[str, bool] = {}
     for node in exported.graph.node:
         if node.op_type != "DequantizeLinear" or node.input[0] not in producers:
@@ -27,8 +30,8 @@ def quantized_tensors(
         if name.endswith(".smoothed"):
             multiplication = producers[producers[node.input[0]].input[0]]
             name, for_all = multiplication.input[0], False
-        # A layer with a batch norm folded in keeps its output's name here, and loses it there.
-        while name not in known and name in following:
+        # A node that has absorbed those after it keeps its own output's name in our export.
+        while name not in (known if for_all else layer_inputs) and name in following:
             name = following[name]
         found[name] = found.get(name, False) or for_all
     return found
