@@ -32,8 +32,8 @@ static void write_damaged(const char *original, uint64_t seed, const char *copy)
     }
     if (seed % 5 == 0)
         size = qs_random_next(&random) % size;
-    assert_true(
-        g_file_set_contents_full(copy, bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+    assert_true(g_file_set_contents_full(copy, bytes, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT,
+                                         0600, NULL));
 }
 
 /* `try` gives false if the copy is refused. */
@@ -189,8 +189,8 @@ static void keras_configurations(G_GNUC_UNUSED void **state)
 
     assert_true(g_file_get_contents(path, &bytes, &size, NULL));
     for (uint64_t seed = 0; seed < 3 * copies(); seed++) {
-        assert_true(g_file_set_contents_full("copy", bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE,
-                                             0600, NULL));
+        assert_true(g_file_set_contents_full("copy", bytes, (gssize)size,
+                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
         change_config("copy", seed);
         refused += !try_model("copy");
     }

@@ -137,7 +137,7 @@ static void test_damaged_files(void **state)
         bytes[place] = (char)(bytes[place] ^ 1 << qs_random_next(&random) % 8);
         g_unlink(path);
         assert_true(g_file_set_contents_full(path, bytes, (gssize)(i % 10 ? report->bytes : place),
-                                             G_FILE_SET_CONTENTS_NONE, 0600, NULL));
+                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
         graph = qs_onnx_read(path, &test_error);
         if (graph) {
             qs_tensor_free(evaluate(graph));
