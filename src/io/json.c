@@ -2,38 +2,55 @@
 
 #include <string.h>
 
+#include "base/memory.h"
 #include "quantscope/graph.h"
 
-static char *replace_non_finite(const char *text)
+/* Three bytes of text can ask for an object of some hundreds. */
+#define MOST_VALUES 5000000
+
+/* Copies the text with NaN and Infinity replaced, and counts its values. */
+static size_t make_strict(const char *text, char *to)
 {
-    GString *result = g_string_sized_new(strlen(text));
     bool quoted = false;
+    size_t values = 0;
 
     for (const char *at = text; *at; at++) {
-        if (!quoted && g_str_has_prefix(at, "NaN")) {
-            g_string_append(result, "null");
+        if (!quoted && *at == 'N' && g_str_has_prefix(at, "NaN")) {
+            to = stpcpy(to, "null");
             at += strlen("NaN") - 1;
-        } else if (!quoted && g_str_has_prefix(at, "Infinity")) {
-            g_string_append(result, "1e300");
+        } else if (!quoted && *at == 'I' && g_str_has_prefix(at, "Infinity")) {
+            to = stpcpy(to, "1e300");
             at += strlen("Infinity") - 1;
         } else {
+            values += !quoted && (*at == ',' || *at == '[' || *at == '{');
             if (*at == '"')
                 quoted = !quoted;
             else if (*at == '\\' && at[1])
-                g_string_append_c(result, *at++);
-            g_string_append_c(result, *at);
+                *to++ = *at++;
+            *to++ = *at;
         }
     }
-    return g_string_free(result, FALSE);
+    *to = '\0';
+    return values;
 }
 
 json_t *qs_json_parse(const char *text, struct qs_error *err)
 {
-    g_autofree char *strict = replace_non_finite(text);
+    g_autofree char *strict = qs_alloc(strlen(text) / strlen("NaN") + 1, strlen("null"), err);
     json_error_t problem;
-    json_t *json = json_loads(strict, JSON_ALLOW_NUL, &problem);
+    json_t *json;
 
-    if (!json)
+    if (!strict)
+        return NULL;
+    if (make_strict(text, strict) > MOST_VALUES) {
+        qs_error_set(err, "the JSON is past the limit of %d values", MOST_VALUES);
+        return NULL;
+    }
+    json = json_loads(strict, JSON_ALLOW_NUL, &problem);
+    /* Jansson gives no reason when an allocation fails. */
+    if (!json && !*problem.text)
+        qs_error_set(err, "out of memory while reading JSON");
+    else if (!json)
         qs_error_set(err, "invalid JSON at byte %d: %s", problem.position, problem.text);
     return json;
 }
