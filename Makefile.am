@@ -13,13 +13,22 @@ noinst_LIBRARIES = libfront.a
 libfront_a_SOURCES =
 check_LIBRARIES = libsupport.a
 libsupport_a_SOURCES =
-PRODUCT_LIBS = libfront.a libquantscope.a $(FRONT_LIBS) $(CORE_LIBS) $(MPI_LIBS) -lm
+LIBRARY_LIBS = libquantscope.a $(CORE_LIBS) $(MPI_LIBS) -lm
+PRODUCT_LIBS = libfront.a $(LIBRARY_LIBS) $(FRONT_LIBS)
 
 pkginclude_HEADERS =
 bin_PROGRAMS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE docs
+
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(srcdir)/LICENSE $(srcdir)/docs/*.md '$(DESTDIR)$(docdir)'
+uninstall-local:
+	for page in $(srcdir)/LICENSE $(srcdir)/docs/*.md; do \
+		rm -f '$(DESTDIR)$(docdir)'/"$${page##*/}"; \
+	done
 
 # A C test is one line in its folder's local.mk: tests/x/test_y is built from tests/x/test_y.c.
 check_PROGRAMS =
@@ -46,5 +55,7 @@ include src/lua/local.mk
 include src/tui/local.mk
 include src/cli/local.mk
 include data/local.mk
+include packaging/local.mk
 include scripts/local.mk
 include tests/support/local.mk
+include tests/fuzz/local.mk

@@ -24,8 +24,10 @@ for lua in lua5.4 lua-5.4 lua; do
     PKG_CHECK_EXISTS([$lua >= 5.4 $lua < 5.5], [break])
 done
 
-PKG_CHECK_MODULES([CORE], [glib-2.0 >= 2.72 hdf5 >= 1.10 openblas jansson libprotobuf-c
-                           libzip libjpeg libpng liblzf libxxhash])
+CORE_MODULES="glib-2.0 >= 2.72 hdf5 >= 1.10 openblas jansson libprotobuf-c"
+CORE_MODULES="$CORE_MODULES libzip libjpeg libpng liblzf libxxhash"
+AC_SUBST([CORE_MODULES])
+PKG_CHECK_MODULES([CORE], [$CORE_MODULES])
 PKG_CHECK_MODULES([FRONT], [ncursesw $lua >= 5.4 $lua < 5.5])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 
@@ -46,5 +48,5 @@ DEPENDENCY_CFLAGS=`echo " $CORE_CFLAGS $FRONT_CFLAGS $MPI_CFLAGS" | sed 's/ -I/ 
 AC_SUBST([DEPENDENCY_CFLAGS])
 
 AC_CONFIG_HEADERS([config.h])
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile packaging/quantscope.pc])
 AC_OUTPUT

@@ -28,6 +28,8 @@ struct qs_graph *qs_graph_new(const char *name)
     struct qs_graph *graph = g_new0(struct qs_graph, 1);
 
     graph->name = g_utf8_make_valid(name, -1);
+    /* Never NULL, so that `nodes + node_count` is defined. */
+    graph->nodes = grow(NULL, 0, sizeof *graph->nodes);
     graph->value_index = g_hash_table_new(g_str_hash, g_str_equal);
     graph->node_names = g_hash_table_new(g_str_hash, g_str_equal);
     return graph;

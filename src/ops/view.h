@@ -24,7 +24,8 @@ static inline struct qs_view qs_view_slice(struct qs_view view, int axis, ptrdif
                                            size_t count, ptrdiff_t step)
 {
     view.shape.dim[axis] = count;
-    if (qs_shape_count(&view.shape))
+    /* Shapes are also inferred for tensors that have no data yet. */
+    if (view.data && qs_shape_count(&view.shape))
         view.data += first * view.strides[axis] * (ptrdiff_t)view.size;
     view.strides[axis] *= step;
     return view;

@@ -67,7 +67,8 @@ static void survey_op(struct survey *survey, const QsOnnx__Node *node)
     } else if (!is_standard(node->domain)) {
         g_hash_table_add(survey->unsupported, g_strjoin(".", node->domain, node->op_type, NULL));
     } else if (strcmp(node->op_type, "Constant") != 0 && !qs_onnx_op_find(node->op_type)) {
-        g_hash_table_add(survey->unsupported, g_strdup(node->op_type));
+        g_hash_table_add(survey->unsupported,
+                         g_strdup(*node->op_type ? node->op_type : "(no name)"));
     }
 }
 
