@@ -173,6 +173,7 @@ const struct qs_op qs_op_grid_sample = {
 };
 
 #define MOST_SAMPLES 1024 /* along one axis of one bin */
+#define HIGHEST_RATIO 32  /* each output costs its square */
 
 /* A box along one axis, cut into bins that are each sampled evenly. */
 struct bins {
@@ -224,6 +225,8 @@ static int infer_roi_align(const struct qs_call *call, struct qs_error *err)
 
     call->out[0]->dtype = QS_FLOAT;
     call->out[0]->channels_last = true;
+    if (qs_attr_int(call->node, "sampling_ratio", 0) > HIGHEST_RATIO)
+        return qs_error_set(err, "'sampling_ratio' is past the limit of %d", HIGHEST_RATIO);
     if (expect_images(call, err) < 0 || qs_expect_count(call, 1, 4 * boxes, err) < 0 ||
         qs_expect_type(call, 2, QS_INT64, err) < 0 || read_half_pixel(call->node, err) < 0 ||
         qs_choice_attr(call->node, "mode", (const char *[]){"avg", NULL}, err) < 0)
@@ -237,7 +240,7 @@ static void average_bin(const struct image *image, const struct bins bins[2], si
     for (int64_t y = 0; y < bins[0].samples; y++) {
         struct taps rows = bin_taps(&bins[0], row, y, image->size[0]);
 
-        for (int64_t x = 0; x < bins[1].samples; x++) {
+        for (int64_t x = 0; rows.count > 0 && x < bins[1].samples; x++) {
             struct taps columns = bin_taps(&bins[1], column, x, image->size[1]);
 
             add_sample(image, &rows, &columns, 1 / (float)(bins[0].samples * bins[1].samples), to);
