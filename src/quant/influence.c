@@ -8,8 +8,9 @@
 #include "exec/tape.h"
 #include "quant/histogram.h"
 
-#define ROWS_PER_INPUT 32 /* of J, over all samples, that B is summed from */
-#define TILE 256          /* positions gathered at a time */
+#define ROWS_PER_INPUT 32      /* of J, over all samples, that B is summed from */
+#define CHEAP_PRODUCT 50000000 /* multiplications for a sample, up to which it takes more */
+#define TILE 256               /* positions gathered at a time */
 
 struct worker {
     struct qs_tape *tape;
@@ -158,7 +159,8 @@ static void add_products(const struct study *s, const struct worker *worker, siz
     const struct qs_layer *layer = &s->q->layers[index];
     size_t outputs = layer->rows.outputs;
     size_t width = qs_rows_width(&layer->rows);
-    size_t kept = MIN(qs_divide_up(ROWS_PER_INPUT * width, s->source->count), outputs);
+    size_t needed = qs_divide_up(ROWS_PER_INPUT * width, s->source->count);
+    size_t kept = MIN(MAX(needed, CHEAP_PRODUCT / width / width), outputs);
     uint64_t random =
         qs_random_stream(qs_random_stream(s->q->plan->seed, index), worker->batch.index);
 
@@ -207,6 +209,7 @@ static int start_layer(struct study *s, size_t index, struct qs_error *err)
         (qs_layer_setting(s->q, index, QS_BIAS_CORRECTION) != 0 &&
          qs_layer_mean_inputs(s->q, index, means, err) < 0))
         return -1;
+    s->influences[index].depth = (double)(index + 1) / (double)s->q->layer_count;
     s->means[index] = g_new(float, inputs);
     for (size_t k = 0; k < inputs; k++)
         s->means[index][k] = (float)means[k];

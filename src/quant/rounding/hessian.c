@@ -10,8 +10,8 @@
 /* Damping pulls the weights towards the float ones. A share of the mean variance covers inputs
  * that the samples never moved; a share of each input's own variance, growing as positions become
  * few beside inputs, keeps the fit from learning the samples by heart. */
-#define SHARED_DAMPING 0.002
-#define SAMPLING_DAMPING 1.0
+#define SHARED_DAMPING 0.001
+#define SAMPLING_DAMPING 1.5
 #define TRIES 4
 
 /* LAPACK, which comes with OpenBLAS but has no header there. */

@@ -33,6 +33,7 @@ struct qs_metric {
 struct qs_influence {
     float *inputs;  /* [groups][width][width] */
     float *outputs; /* [groups][outputs][outputs] */
+    double depth;   /* the share of the layers that are this one or come before it */
 };
 
 struct qs_problem {

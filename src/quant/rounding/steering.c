@@ -5,9 +5,10 @@
 #include "ops/linear/linear.h"
 #include "quant/rounding/problem.h"
 
-/* Influences are first-order estimates from a limited sample, so a part of each stays plain. */
-#define INPUT_TRUST 0.7
-#define OUTPUT_TRUST 0.7
+/* An influence takes the later layers as fixed, but they are fitted afterwards and undo some of the
+ * error. So a part of the goal stays plain: the more, the more layers follow. */
+#define FIRST_TRUST 0.35
+#define LAST_TRUST 0.9
 
 static double mean_diagonal(const float *matrix, size_t size)
 {
@@ -23,12 +24,13 @@ static float from_lower(const float *matrix, size_t size, size_t i, size_t k)
     return matrix[MAX(i, k) * size + MIN(i, k)];
 }
 
-static void steer_inputs(struct qs_problem *p, size_t group, const float *influence)
+static void steer_inputs(struct qs_problem *p, size_t group, const float *influence,
+                         double given_trust)
 {
     size_t width = p->width;
     size_t first = group * width * width;
     double mean = mean_diagonal(influence, width);
-    float trust = isnormal(mean) ? INPUT_TRUST : 0;
+    float trust = isnormal(mean) ? (float)given_trust : 0;
     float scale = isnormal(mean) ? (float)(trust / mean) : 0;
     float *hessian = p->steered.hessian + first;
 
@@ -43,14 +45,15 @@ static void steer_inputs(struct qs_problem *p, size_t group, const float *influe
 }
 
 /* `mean` is that of the diagonal over all groups. */
-static void steer_outputs(struct qs_problem *p, size_t group, const float *influence, double mean)
+static void steer_outputs(struct qs_problem *p, size_t group, const float *influence, double mean,
+                          double trust)
 {
     size_t outputs = p->outputs;
-    double scale = OUTPUT_TRUST / mean;
+    double scale = trust / mean;
 
     for (size_t i = 0; i < outputs; i++) {
         size_t row = group * outputs + i;
-        double own = 1 - OUTPUT_TRUST + scale * influence[i * outputs + i];
+        double own = 1 - trust + scale * influence[i * outputs + i];
 
         p->steered.row_weights[row] = own;
         for (size_t k = 0; k < outputs; k++)
@@ -63,6 +66,7 @@ int qs_problem_steer(struct qs_problem *p, const struct qs_influence *influence,
                      struct qs_error *err)
 {
     size_t square = p->outputs * p->outputs;
+    double trust = FIRST_TRUST + (LAST_TRUST - FIRST_TRUST) * influence->depth;
     double mean = 0;
 
     for (size_t group = 0; group < p->groups; group++)
@@ -73,8 +77,8 @@ int qs_problem_steer(struct qs_problem *p, const struct qs_influence *influence,
     if (!p->steered.coupling || qs_metric_allocate(p, &p->steered, err) < 0)
         return -1;
     for (size_t group = 0; group < p->groups; group++) {
-        steer_inputs(p, group, influence->inputs + group * p->width * p->width);
-        steer_outputs(p, group, influence->outputs + group * square, mean);
+        steer_inputs(p, group, influence->inputs + group * p->width * p->width, trust);
+        steer_outputs(p, group, influence->outputs + group * square, mean, trust);
     }
     p->goal = &p->steered;
     return 0;
