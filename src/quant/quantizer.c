@@ -57,7 +57,7 @@ void qs_quantizer_free(struct qs_quantizer *q)
     for (size_t i = 0; i < q->layer_count; i++)
         qs_fit_free(q->layers[i].fit);
     qs_release_graph(q);
-    qs_quantizer_free(q->private_state->survey);
+    qs_survey_free(q->private_state->survey);
     qs_graph_free(q->model);
     g_free(q->private_state);
     g_free(q->input_shapes);
@@ -150,7 +150,7 @@ void qs_quantizer_forget(struct qs_quantizer *q)
         g_clear_pointer(&q->layers[i].fit, qs_fit_free);
     for (size_t value = 0; value < q->graph->value_count; value++)
         g_clear_pointer(&q->sites[value].statistics, g_free);
-    g_clear_pointer(&q->private_state->survey, qs_quantizer_free);
+    g_clear_pointer(&q->private_state->survey, qs_survey_free);
     q->private_state->balanced_for = QS_BALANCE_UNKNOWN;
     q->calibrated = false;
     refresh(q);

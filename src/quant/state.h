@@ -13,6 +13,14 @@ struct qs_watch {
     uint64_t grid_key; /* of the choices that the site's grid was made from; 0 for none */
 };
 
+/* The model as it came, observed on two sets of samples. Factors are made from the first and judged
+ * on both, since a channel's peak in a few samples can be far below its peak in others. */
+struct qs_survey {
+    struct qs_quantizer *first;
+    struct qs_statistics **second; /* for each value */
+    double share;                  /* of all samples that each set is */
+};
+
 #define QS_BALANCE_UNKNOWN UINT64_MAX
 
 struct qs_quantizer_private {
@@ -25,7 +33,7 @@ struct qs_quantizer_private {
     struct qs_batching batching;
 
     uint64_t balanced_for; /* the qs_balance_key that the graph answers */
-    struct qs_quantizer *survey;
+    struct qs_survey *survey;
 };
 
 /* layers.c: makes `graph` (taken over) the quantizer's, with new layers and sites. Fits stay. */
@@ -73,6 +81,8 @@ uint64_t qs_balance_key(const struct qs_quantizer *q);
 /* Replaces the graph if the plan now asks for another. */
 int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
                struct qs_error *err);
+
+void qs_survey_free(struct qs_survey *survey);
 
 /* simulation.c: like qs_simulation_new, but a layer that is not fresh cannot run until updated. */
 struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts,

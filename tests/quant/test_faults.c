@@ -290,6 +290,31 @@ static void equalisation_keeps_the_function(void **state)
     trial_end(&trial);
 }
 
+/* Channels that fire rarely show only small peaks in a few samples, and must not be blown up. */
+static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **state)
+{
+    g_autoptr(qs_tensor) unseen = test_random(SHAPE(2000, 32), 1, 2);
+    double decibels[2];
+
+    (void)state;
+    for (int balanced = 0; balanced < 2; balanced++) {
+        struct qs_graph *graph = dense_input(32);
+        int y = net_dense(graph, "first", 0, 32, 256);
+        struct trial trial;
+
+        for (size_t row = 0; row < 256; row++)
+            net_last_constant(graph, 2)[row] = row < 4 ? 3 : -2.5F;
+        qs_graph_add_output(graph, net_dense(graph, "second", net_unary(graph, "Relu", y), 256, 16),
+                            QS_FLOAT);
+        trial_start(&trial, graph, test_random(SHAPE(32, 32), 1, 1));
+        trial_set(&trial, QS_NONE, balanced ? "{}" : "{'equalize': false, 'smooth': false}");
+        trial_fit(&trial);
+        decibels[balanced] = trial_sqnr(&trial, unseen);
+        trial_end(&trial);
+    }
+    assert_true(decibels[1] > decibels[0] - 0.5);
+}
+
 static void a_symmetric_grid_does_not_replace_the_relu(void **state)
 {
     struct qs_graph *graph = qs_graph_new("relu");
@@ -360,6 +385,7 @@ int main(void)
         cmocka_unit_test(one_outlier_does_not_spoil_the_other_samples),
         cmocka_unit_test(transposed_steps_follow_the_output_channel),
         cmocka_unit_test(equalisation_keeps_the_function),
+        cmocka_unit_test(equalisation_does_not_trust_the_peaks_of_rare_channels),
         cmocka_unit_test(a_symmetric_grid_does_not_replace_the_relu),
         cmocka_unit_test(layers_that_share_a_weight_get_their_own_codes),
         cmocka_unit_test(a_short_fit_is_never_worse_than_nearest_and_repeats),

@@ -179,7 +179,8 @@ static void note_mixtures(const struct qs_inquiry *inquiry)
 static void note_rescaling(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantizer *q = inquiry->q;
-    const struct qs_quantizer *survey = q->private_state->survey;
+    const struct qs_quantizer *survey =
+        q->private_state->survey ? q->private_state->survey->first : NULL;
     double worst = RESCALED_RATIO;
     size_t layers = 0;
     size_t channel = 0;

@@ -5,10 +5,11 @@
 #include "quant/balance/region.h"
 #include "quantscope/exec.h"
 
-#define SURVEY_SAMPLES 128
+#define SURVEY_SAMPLES 96 /* in each set */
 #define LEAST_FIDELITY_DB 60
-/* The ratios of noise that a change must save to be made unasked. A Mul costs time for ever. */
-#define WORTH_FOLDING 1.1
+/* The ratios of noise that a change must save to be made unasked. The estimate for activations is
+ * rough, and a Mul costs time for ever. */
+#define WORTH_FOLDING 1.6
 #define WORTH_A_MUL 2
 
 uint64_t qs_balance_key(const struct qs_quantizer *q)
@@ -29,22 +30,58 @@ uint64_t qs_balance_key(const struct qs_quantizer *q)
     return wanted ? key : 0;
 }
 
-/* The survey is a quantizer of the model as it came, calibrated on a few samples. */
+void qs_survey_free(struct qs_survey *survey)
+{
+    if (!survey)
+        return;
+    for (size_t value = 0; survey->first && value < survey->first->graph->value_count; value++)
+        g_free(survey->second[value]);
+    qs_quantizer_free(survey->first);
+    g_free(survey->second);
+    g_free(survey);
+}
+
+/* The two sets take turns among samples that are spread evenly. */
+static int observe_set(struct qs_survey *survey, size_t set, const struct qs_source *source,
+                       const struct qs_job *job, struct qs_error *err)
+{
+    size_t count = CLAMP(source->count / 2, 1, SURVEY_SAMPLES);
+    size_t samples[SURVEY_SAMPLES];
+    g_autofree struct qs_source *few = NULL;
+
+    for (size_t i = 0; i < count; i++)
+        samples[i] = (2 * i + set) * source->count / (2 * count);
+    few = qs_source_select(source, survey->first->graph, samples, count);
+    survey->share = (double)count / (double)source->count;
+    return qs_observe(survey->first, few, "surveying", job, err);
+}
+
+static struct qs_survey *survey_new(const struct qs_quantizer *q, const struct qs_source *source,
+                                    const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_survey *survey = g_new(struct qs_survey, 1);
+    int rc;
+
+    survey->first = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
+    survey->second = g_new0(struct qs_statistics *, q->model->value_count);
+    rc = survey->first ? observe_set(survey, 1, source, job, err) : -1;
+    for (size_t value = 0; rc == 0 && value < q->model->value_count; value++)
+        survey->second[value] = g_steal_pointer(&survey->first->sites[value].statistics);
+    if (rc < 0 || observe_set(survey, 0, source, job, err) < 0)
+        g_clear_pointer(&survey, qs_survey_free);
+    return survey;
+}
+
 static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source,
                           const struct qs_job *job, struct qs_error *err)
 {
-    struct qs_quantizer **survey = &q->private_state->survey;
+    struct qs_quantizer_private *own = q->private_state;
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
 
-    if (!*survey) {
-        g_autofree struct qs_source *few = qs_source_spread(source, q->model, SURVEY_SAMPLES);
-
-        *survey = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
-        if (!*survey || qs_observe(*survey, few, "surveying", job, err) < 0) {
-            g_clear_pointer(survey, qs_quantizer_free);
-            return -1;
-        }
-    }
+    if (!own->survey)
+        own->survey = survey_new(q, source, job, err);
+    if (!own->survey)
+        return -1;
     /* Skipping a layer leaves the equalisation, which its neighbours may need. */
     for (size_t i = 0; i < plan->layer_count; i++) {
         if (plan->layers[i].value[QS_SKIP] != 0)
@@ -53,11 +90,12 @@ static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source
         if (plan->target->symmetric_only)
             plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
     }
-    return qs_quantizer_set_plan(*survey, plan, err);
+    return qs_quantizer_set_plan(own->survey->first, plan, err);
 }
 
 struct rescaling {
-    const struct qs_quantizer *survey;
+    const struct qs_survey *survey;
+    const struct qs_quantizer *q; /* the survey's */
     struct qs_scaled_layer *layers;
     struct qs_graph *graph;
     int *muls; /* for each layer, a new node to go before it, or 0 */
@@ -66,9 +104,9 @@ struct rescaling {
 static void insert_mul(struct rescaling *r, const struct qs_region *region, const float *factors)
 {
     size_t first = qs_layer_at(region->sinks, 0);
-    const struct qs_layer *layer = &r->survey->layers[first];
+    const struct qs_layer *layer = &r->q->layers[first];
     struct qs_tensor *inverse = qs_tensor_of(QS_FLOAT, 1, region->channels, factors);
-    int axis = r->survey->private_state->watches[layer->input].channel_axis;
+    int axis = r->q->private_state->watches[layer->input].channel_axis;
     int inputs[] = {layer->input,
                     qs_graph_add_derived(r->graph, layer->name, ".smoothing", inverse)};
     int output = qs_graph_add_derived(r->graph, layer->name, ".smoothed", NULL);
@@ -81,7 +119,7 @@ static void insert_mul(struct rescaling *r, const struct qs_region *region, cons
     qs_graph_add_node(r->graph, r->graph->values[output].name, qs_op_find("Mul"), inputs, 2,
                       &output, 1);
     for (guint i = 0; i < region->sinks->len; i++)
-        r->graph->nodes[r->survey->layers[qs_layer_at(region->sinks, i)].node].inputs[0] = output;
+        r->graph->nodes[r->q->layers[qs_layer_at(region->sinks, i)].node].inputs[0] = output;
 }
 
 static void scale_inputs(struct qs_scaled_layer *layer, const struct qs_rows *rows,
@@ -115,7 +153,7 @@ static void scale_outputs(struct qs_scaled_layer *layer, const struct qs_rows *r
 
 static void rescale(struct rescaling *r, const struct qs_region *region)
 {
-    const struct qs_layer *layers = r->survey->layers;
+    const struct qs_layer *layers = r->q->layers;
     g_autofree float *factors = g_new(float, region->channels);
     double gain = qs_region_factors(region, r->survey, r->layers, factors);
     bool folds = region->sources->len > 0;
@@ -124,8 +162,9 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
     for (guint i = 0; i < region->sinks->len; i++) {
         size_t sink = qs_layer_at(region->sinks, i);
 
-        if (qs_layer_setting(r->survey, sink, folds ? QS_EQUALIZE : QS_SMOOTH) == 1 ||
-            (folds && qs_layer_setting(r->survey, sink, QS_EFFORT) == QS_EFFORT_HIGH))
+        if (qs_layer_setting(r->q, sink, folds ? QS_EQUALIZE : QS_SMOOTH) == 1 ||
+            (folds && qs_layer_setting(r->q, sink, QS_EFFORT) == QS_EFFORT_HIGH &&
+             qs_layer_wanted_bits(r->q, sink) == QS_FLOAT_BITS))
             needed = 1;
     }
     if (!(gain > needed))
@@ -142,7 +181,7 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
 
 static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
 {
-    const struct qs_layer *layer = &r->survey->layers[index];
+    const struct qs_layer *layer = &r->q->layers[index];
     struct qs_scaled_layer *scaled = &r->layers[index];
 
     if (!layer->weight)
@@ -152,14 +191,14 @@ static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
         return -1;
     qs_rows_pack(&layer->rows, layer->weight->data, scaled->weights, sizeof(float));
     scaled->bias =
-        g_memdup2(qs_layer_bias(r->survey, index), qs_rows_count(&layer->rows) * sizeof(float));
+        g_memdup2(qs_layer_bias(r->q, index), qs_rows_count(&layer->rows) * sizeof(float));
     return 0;
 }
 
 /* The constants are new ones, since the old may be shared with other nodes. */
 static int store_layer(struct rescaling *r, size_t index, struct qs_error *err)
 {
-    const struct qs_layer *layer = &r->survey->layers[index];
+    const struct qs_layer *layer = &r->q->layers[index];
     const struct qs_scaled_layer *scaled = &r->layers[index];
     int *inputs = r->graph->nodes[layer->node].inputs;
     struct qs_tensor *weight;
@@ -183,8 +222,8 @@ static void order_nodes(struct rescaling *r)
     g_autofree int *order = g_new(int, r->graph->node_count);
     size_t count = 0;
 
-    for (size_t node = 0; node < r->survey->graph->node_count; node++) {
-        int layer = r->survey->private_state->node_layers[node];
+    for (size_t node = 0; node < r->q->graph->node_count; node++) {
+        int layer = r->q->private_state->node_layers[node];
 
         if (layer != QS_NONE && r->muls[layer])
             order[count++] = r->muls[layer];
@@ -195,21 +234,22 @@ static void order_nodes(struct rescaling *r)
 }
 
 /* Leaves *graph NULL if nothing is worth changing. */
-static int build(const struct qs_quantizer *survey, struct qs_graph **graph, struct qs_error *err)
+static int build(const struct qs_survey *survey, struct qs_graph **graph, struct qs_error *err)
 {
-    g_autoptr(GPtrArray) regions = qs_regions_find(survey);
-    g_autoptr(qs_graph) copy = qs_graph_copy(survey->graph);
-    g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, survey->layer_count);
-    g_autofree int *muls = g_new0(int, survey->layer_count);
-    struct rescaling r = {survey, layers, copy, muls};
+    const struct qs_quantizer *q = survey->first;
+    g_autoptr(GPtrArray) regions = qs_regions_find(q);
+    g_autoptr(qs_graph) copy = qs_graph_copy(q->graph);
+    g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, q->layer_count);
+    g_autofree int *muls = g_new0(int, q->layer_count);
+    struct rescaling r = {survey, q, layers, copy, muls};
     bool changed = false;
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && i < survey->layer_count; i++)
+    for (size_t i = 0; rc == 0 && i < q->layer_count; i++)
         rc = load_layer(&r, i, err);
     for (guint i = 0; rc == 0 && i < regions->len; i++)
         rescale(&r, g_ptr_array_index(regions, i));
-    for (size_t i = 0; i < survey->layer_count; i++) {
+    for (size_t i = 0; i < q->layer_count; i++) {
         rc = rc == 0 ? store_layer(&r, i, err) : rc;
         changed = changed || layers[i].changed;
         g_free(layers[i].weights);
@@ -290,8 +330,9 @@ int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const str
     g_autoptr(qs_graph) graph = NULL;
     bool balanced;
 
-    if (qs_balance_key(q) && (prepare_survey(q, source, job, err) < 0 ||
-                              build(q->private_state->survey, &graph, err) < 0))
+    if (qs_balance_key(q) && source->count > 1 &&
+        (prepare_survey(q, source, job, err) < 0 ||
+         build(q->private_state->survey, &graph, err) < 0))
         return -1;
     if (graph && q->balanced && same_constants(graph, q->graph))
         return 0;

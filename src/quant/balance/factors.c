@@ -8,7 +8,9 @@
 
 #define WIDEST_RATIO 256.0 /* between a region's largest size of channel and any other */
 #define FITTED_NOISE 0.25  /* of rounding on moments, beside rounding to nearest */
-#define POOLED_ROWS 32     /* of a group, at most; more are pooled */
+/* A clipped peak has neighbours that clip with it, and its error does not average out. */
+#define CLIPPING_WEIGHT 300
+#define POOLED_ROWS 32 /* of a group, at most; more are pooled */
 
 /* What one layer's weights look like from the side of the region's channels. */
 struct profile {
@@ -18,12 +20,14 @@ struct profile {
     double weight_noise; /* squared error of one weight, for a p-norm mean of 1 */
     double *moments;     /* means of |w|^p. Sources: [rows]. Sinks: [groups][pools][channels] */
     size_t pools;
-    double *gains;      /* sinks: for each channel, the sum of its squared weights */
-    double input_power; /* sources: the squared length of a row of inputs */
+    double *gains;         /* sinks: for each channel, the sum of its squared weights */
+    double plain_clipping; /* sinks: with no rescaling */
+    double input_power;    /* sources: the squared length of a row of inputs */
 };
 
 struct study {
-    const struct qs_quantizer *q;
+    const struct qs_survey *survey;
+    const struct qs_quantizer *q; /* the survey's */
     size_t channels;
     struct profile *sinks, *sources;
     size_t sink_count, source_count;
@@ -143,23 +147,68 @@ static double sink_weight_noise(const struct study *s, const struct profile *sin
            (sink->shared_step ? pow(all_moments, 2 / sink->p) * all_power : own_steps);
 }
 
-/* What is added alike to every rescaled channel: by the sink's quantizer, and by sources whose rows
- * share a step. */
-static double even_noise(const struct study *s, const struct profile *sink, const float *factors)
+static struct qs_range rescaled_range(const struct qs_statistics *statistics, const float *factors,
+                                      struct qs_range range)
 {
-    const struct qs_statistics *input = input_of(s->q, sink->layer);
-    bool symmetric = s->q->plan->target->symmetric_only ||
-                     qs_layer_setting(s->q, sink->layer, QS_SYMMETRIC) == 1;
-    double low = 0;
-    double high = 0;
-    double noise;
-
-    for (size_t c = 0; c < s->channels; c++) {
-        low = MIN(low, input->channels[c].min / factors[c]);
-        high = MAX(high, input->channels[c].max / factors[c]);
+    for (size_t c = 0; c < statistics->channel_count; c++) {
+        range.low = MIN(range.low, statistics->channels[c].min / factors[c]);
+        range.high = MAX(range.high, statistics->channels[c].max / factors[c]);
     }
-    noise = pow(symmetric ? 2 * MAX(high, -low) : high - low, 2) *
-            noise_of(s->q, sink->layer, QS_ACTIVATION_BITS);
+    return range;
+}
+
+/* Of the quantizer that a layer's settings put on a value, with a range that holds both sets. */
+static double rounding_noise(const struct study *s, size_t layer, int value, const float *factors)
+{
+    bool symmetric =
+        s->q->plan->target->symmetric_only || qs_layer_setting(s->q, layer, QS_SYMMETRIC) == 1;
+    struct qs_range range =
+        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){0});
+
+    range = rescaled_range(s->survey->second[value], factors, range);
+    return pow(symmetric ? 2 * qs_range_threshold(range) : range.high - range.low, 2) *
+           noise_of(s->q, layer, QS_ACTIVATION_BITS);
+}
+
+/* What the first set's range clips off the second set's peaks, as it reaches a sink's output. The
+ * real range is that of all samples, which unseen ones pass that much less often. */
+static double clipping_noise(const struct study *s, const struct profile *sink,
+                             const float *factors)
+{
+    int value = s->q->layers[sink->layer].input;
+    const struct qs_statistics *unseen = s->survey->second[value];
+    struct qs_range range =
+        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){0});
+    double positions = (double)MAX(unseen->count, 1) / (double)s->channels;
+    /* The search would go right up to the second set's peaks, so leave room for a third set's. */
+    double room = 1 + 1 / sqrt((double)MAX(unseen->samples, 1));
+    double sum = 0;
+
+    for (size_t c = 0; s->q->sites[value].quantized && c < s->channels; c++)
+        sum += sink->gains[c] *
+               (pow(MAX(room * unseen->channels[c].max - range.high * factors[c], 0), 2) +
+                pow(MIN(room * unseen->channels[c].min - range.low * factors[c], 0), 2));
+    return CLIPPING_WEIGHT * s->survey->share * sum / positions;
+}
+
+/* The value where a source has a quantizer that is not a sink's, or QS_NONE. */
+static int own_quantizer(const struct study *s, const struct profile *source)
+{
+    int value = s->q->layers[source->layer].result;
+    const struct qs_site *site = &s->q->sites[value];
+
+    return site->quantized && site->layer == (int)source->layer &&
+                   site->statistics->channel_count == s->channels
+               ? value
+               : QS_NONE;
+}
+
+/* What the sources add alike to every rescaled channel: by rounding their outputs, and by rows that
+ * share a step. */
+static double source_noise(const struct study *s, const float *factors)
+{
+    double noise = 0;
+
     for (const struct profile *source = s->sources; source < s->sources + s->source_count;
          source++) {
         double moment = 0;
@@ -167,26 +216,33 @@ static double even_noise(const struct study *s, const struct profile *sink, cons
         for (size_t c = 0; source->shared_step && c < s->channels; c++)
             moment += source->moments[c] / raise_to(factors[c], source->p) / (double)s->channels;
         noise += pow(moment, 2 / source->p) * source->weight_noise * source->input_power;
+        if (own_quantizer(s, source) != QS_NONE)
+            noise += rounding_noise(s, source->layer, own_quantizer(s, source), factors);
     }
-    /* A ReLU's zeros carry no noise. */
-    return noise * (1 - (double)input->values.zeros / (double)MAX(input->count, 1));
+    return noise;
 }
 
 static double noise_with(const struct study *s, const float *factors)
 {
+    double from_sources = source_noise(s, factors);
     double total = 0;
 
     for (const struct profile *sink = s->sinks; sink < s->sinks + s->sink_count; sink++) {
+        int value = s->q->layers[sink->layer].input;
+        const struct qs_statistics *input = input_of(s->q, sink->layer);
+        /* A ReLU's zeros carry no noise. */
+        double open = 1 - (double)input->values.zeros / (double)MAX(input->count, 1);
+        double even = open * (from_sources + rounding_noise(s, sink->layer, value, factors));
+        /* Less clipping than before would be luck, and does not count. */
+        double clipping = MAX(clipping_noise(s, sink, factors) - sink->plain_clipping, 0);
+        double noise = sink_weight_noise(s, sink, factors) + clipping;
         double signal = 0;
-        double gain = 0;
 
         for (size_t c = 0; c < s->channels; c++) {
-            signal += sink->gains[c] * qs_channel_mean_square(input_of(s->q, sink->layer), c);
-            gain += sink->gains[c] * factors[c] * factors[c];
+            signal += sink->gains[c] * qs_channel_mean_square(input, c);
+            noise += sink->gains[c] * factors[c] * factors[c] * even;
         }
-        if (signal > 0)
-            total += (gain * even_noise(s, sink, factors) + sink_weight_noise(s, sink, factors)) /
-                     signal;
+        total += signal > 0 ? noise / signal : 0;
     }
     return total;
 }
@@ -277,6 +333,8 @@ static double search(const struct study *s, float *factors)
     double least;
 
     make_factors(sizes, s->channels, best, factors);
+    for (size_t i = 0; i < s->sink_count; i++)
+        s->sinks[i].plain_clipping = clipping_noise(s, &s->sinks[i], factors);
     least = plain = noise_with(s, factors);
     while (stride > 0.1) {
         double start[SIZES];
@@ -304,13 +362,14 @@ static double search(const struct study *s, float *factors)
     return least > 0 ? plain / least : 1;
 }
 
-double qs_region_factors(const struct qs_region *region, const struct qs_quantizer *survey,
+double qs_region_factors(const struct qs_region *region, const struct qs_survey *survey,
                          const struct qs_scaled_layer *layers, float *factors)
 {
     size_t count = region->sinks->len + region->sources->len;
     g_autofree struct profile *profiles = g_new(struct profile, count);
     g_autofree double *raised = g_new(double, region->channels);
     struct study study = {survey,
+                          survey->first,
                           region->channels,
                           profiles,
                           profiles + region->sinks->len,
@@ -322,12 +381,12 @@ double qs_region_factors(const struct qs_region *region, const struct qs_quantiz
     for (guint i = 0; i < region->sinks->len; i++) {
         size_t layer = qs_layer_at(region->sinks, i);
 
-        study.sinks[i] = profile_sink(survey, layer, layers[layer].weights);
+        study.sinks[i] = profile_sink(survey->first, layer, layers[layer].weights);
     }
     for (guint i = 0; i < region->sources->len; i++) {
         size_t layer = qs_layer_at(region->sources, i);
 
-        study.sources[i] = profile_source(survey, layer, layers[layer].weights);
+        study.sources[i] = profile_source(survey->first, layer, layers[layer].weights);
     }
     gain = search(&study, factors);
     for (size_t i = 0; i < count; i++) {

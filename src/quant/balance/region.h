@@ -25,7 +25,7 @@ struct qs_scaled_layer {
 
 /* The factors that the plan's quantizers would make the least noise with, and by what ratio that
  * noise is less than with none. */
-double qs_region_factors(const struct qs_region *region, const struct qs_quantizer *survey,
+double qs_region_factors(const struct qs_region *region, const struct qs_survey *survey,
                          const struct qs_scaled_layer *layers, float *factors);
 
 static inline size_t qs_layer_at(const GArray *layers, guint index)
