@@ -60,7 +60,9 @@ void fuzz_zip_add(zip_t *zip, const char *name, const void *data, size_t size)
 
 void fuzz_check_refusal(const struct qs_error *err)
 {
-    if (!strstr(err->message, fuzz_path()) || g_str_has_suffix(err->message, ": ")) {
+    const char *file = strstr(err->message, fuzz_path());
+
+    if (!file || strlen(file) <= strlen(fuzz_path()) + strlen(": ")) {
         fprintf(stderr, "ERROR: the message lacks the file or the cause: '%s'\n", err->message);
         abort();
     }

@@ -203,3 +203,8 @@ def test_index_from_data_is_checked(path, quantscope, write_samples):
     message = quantscope("infer", path, data, "-o", path.with_suffix(".h5"), status=1).stderr
     assert "embedding" in message
     assert "index 10" in message
+
+
+def test_op_without_a_name_is_called_so(quantscope, data_folder):
+    model = data_folder.parent / "tests/fuzz/findings/onnx/op-without-name.onnx"
+    assert "unsupported op: (no name)" in quantscope("info", model, status=1).stderr
