@@ -52,6 +52,7 @@ struct qs_fit {
 
     /* From the moments of the calibration data; not known if the rounding needed none. */
     struct qs_accuracy accuracy, nearest;
+    bool trained;       /* training has moved it on from there */
     int32_t iterations; /* planned */
     size_t trace_count;
     struct qs_trace_point trace[QS_MAX_TRACE];

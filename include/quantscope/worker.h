@@ -69,7 +69,8 @@ struct qs_frame {
     int weight_bits, activation_bits;        /* of most layers */
     size_t bytes, float_bytes;
     bool calibrated;
-    bool ready; /* every layer is fitted to the present plan */
+    bool ready;   /* every layer is fitted to the present plan */
+    bool trained; /* some layer holds what training made of it */
     bool unsaved, can_undo, can_redo;
     bool recoverable; /* `recover` would bring back the unsaved work of an earlier run */
 

@@ -4,6 +4,8 @@
 
 #include "cluster/cluster.h"
 
+#define SEGMENTS 24
+
 size_t qs_batch_count(const struct qs_batching *batching, const struct qs_source *source)
 {
     return qs_divide_up(source->count, batching->size);
@@ -103,24 +105,45 @@ void qs_crew_stop(struct qs_crew *crew)
     *crew = (struct qs_crew){0};
 }
 
-static struct qs_share batches_of(const struct qs_pass *pass)
+struct schedule {
+    const struct qs_pass *pass;
+    GArray *tasks; /* of qs_share: the batches of each */
+};
+
+/* Ranks share out whole segments, which no task straddles. So for the usual numbers of ranks the
+ * tasks are those of a single process, and so are the float sums within them. */
+static GArray *cut_into_tasks(const struct qs_pass *pass)
 {
     size_t count = qs_batch_count(&pass->batching, pass->source);
+    size_t ranks = (size_t)qs_cluster_size();
+    size_t segments = !pass->shared ? 1 : SEGMENTS % ranks ? ranks : SEGMENTS;
+    struct qs_share own = pass->shared ? qs_cluster_share(segments) : (struct qs_share){0, 1};
+    GArray *tasks = g_array_new(FALSE, FALSE, sizeof(struct qs_share));
 
-    return pass->shared ? qs_cluster_share(count) : (struct qs_share){0, count};
+    for (size_t segment = own.first; segment < own.end; segment++) {
+        size_t first = segment * count / segments;
+        size_t length = (segment + 1) * count / segments - first;
+        size_t parts = qs_divide_up(length, pass->batching.per_task);
+
+        for (size_t i = 0; i < parts; i++) {
+            struct qs_share task = {first + i * length / parts, first + (i + 1) * length / parts};
+
+            g_array_append_val(tasks, task);
+        }
+    }
+    return tasks;
 }
 
 static int work(void *context, int thread, size_t task, struct qs_error *err)
 {
-    const struct qs_pass *pass = context;
-    struct qs_share share = batches_of(pass);
-    size_t first = share.first + task * pass->batching.per_task;
-    size_t end = MIN(first + pass->batching.per_task, share.end);
+    const struct schedule *schedule = context;
+    const struct qs_pass *pass = schedule->pass;
+    struct qs_share batches = g_array_index(schedule->tasks, struct qs_share, task);
 
-    for (size_t index = first; index < end; index++) {
+    for (size_t index = batches.first; index < batches.end; index++) {
         struct qs_batch batch = qs_batch_at(&pass->batching, pass->source, index);
 
-        batch.ends_task = index + 1 == end;
+        batch.ends_task = index + 1 == batches.end;
         if (pass->batch(pass->context, thread, &batch, err) < 0)
             return -1;
     }
@@ -129,7 +152,7 @@ static int work(void *context, int thread, size_t task, struct qs_error *err)
 
 static int merge(void *context, int thread, size_t task, struct qs_error *err)
 {
-    const struct qs_pass *pass = context;
+    const struct qs_pass *pass = ((const struct schedule *)context)->pass;
 
     (void)task;
     return pass->merge ? pass->merge(pass->context, thread, err) : 0;
@@ -143,15 +166,9 @@ void qs_pass_name(struct qs_pass *pass, const char *stage)
 
 int qs_pass_run(const struct qs_pass *pass, const struct qs_job *job, struct qs_error *err)
 {
-    struct qs_share share = batches_of(pass);
-    struct qs_tasks tasks = {
-        .count = qs_divide_up(share.end - share.first, pass->batching.per_task),
-        .work = work,
-        .merge = merge,
-        .context = (void *)pass,
-        .from = pass->from,
-        .to = pass->to,
-    };
+    g_autoptr(GArray) cut = cut_into_tasks(pass);
+    struct schedule schedule = {pass, cut};
 
-    return qs_job_run(job, &tasks, err);
+    return qs_job_run(
+        job, &(struct qs_tasks){cut->len, work, merge, &schedule, pass->from, pass->to}, err);
 }

@@ -62,7 +62,7 @@ struct qs_crew {
 struct qs_crew qs_crew_start(const struct qs_graph *graph, const struct qs_job *job);
 void qs_crew_stop(struct qs_crew *crew);
 
-/* Tasks of batching.per_task batches each: `batch` for each of them, then `merge` as qs_tasks has
+/* Tasks of up to batching.per_task batches: `batch` for each of them, then `merge` as qs_tasks has
  * it. */
 struct qs_pass {
     const struct qs_source *source;

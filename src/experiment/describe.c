@@ -200,6 +200,7 @@ static json_t *describe_trace(const struct qs_fit *fit)
 static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
 {
     json_object_update_new(object, qs_describe_accuracy(&fit->accuracy));
+    json_object_set_new(object, "trained", json_boolean(fit->trained));
     if (fit->nearest.known)
         json_object_set_new(object, "nearest", qs_describe_accuracy(&fit->nearest));
     if (qs_fit_has_codes(fit))

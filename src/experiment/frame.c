@@ -140,6 +140,7 @@ static struct qs_row row_of(const struct qs_framer *framer, size_t i)
         .weight_bits = qs_layer_weight_bits(quantizer, i),
         .activation_bits = qs_layer_activation_bits(quantizer, i),
         .fresh = layer->fresh,
+
         .threshold = qs_site_threshold(&quantizer->sites[layer->input]),
     };
 
@@ -303,6 +304,8 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->float_bytes = header->totals.float_bytes;
     frame->calibrated = quantizer->calibrated;
     frame->ready = qs_quantizer_ready(quantizer);
+    for (size_t i = 0; i < quantizer->layer_count; i++)
+        frame->trained |= quantizer->layers[i].fresh && quantizer->layers[i].fit->trained;
     frame->unsaved = experiment->changes != experiment->saved_changes;
     frame->can_undo = json_array_size(experiment->undo) > 0;
     frame->can_redo = json_array_size(experiment->redo) > 0;

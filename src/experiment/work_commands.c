@@ -2,6 +2,21 @@
 #include "experiment/describe.h"
 #include "experiment/state.h"
 
+static void warn_of_lost_training(const struct qs_experiment *experiment)
+{
+    const struct qs_quantizer *quantizer = experiment->quantizer;
+    size_t lost = 0;
+
+    for (const struct qs_layer *layer = quantizer->layers;
+         layer < quantizer->layers + quantizer->layer_count; layer++)
+        lost += layer->fit && layer->fit->trained && !layer->fresh;
+    if (lost)
+        qs_host_say(
+            &experiment->host, QS_WARNING,
+            "the plan has changed, so %zu trained layer(s) are fitted again without their training",
+            lost);
+}
+
 static int fit(struct qs_experiment *experiment, struct qs_error *err)
 {
     const struct qs_source *source;
@@ -13,6 +28,7 @@ static int fit(struct qs_experiment *experiment, struct qs_error *err)
     source = qs_data_calibration(experiment, err);
     if (!source)
         return -1;
+    warn_of_lost_training(experiment);
     return qs_quantizer_fit(experiment->quantizer, source, &experiment->job, err);
 }
 

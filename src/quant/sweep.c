@@ -252,8 +252,7 @@ static struct qs_batching plan_gathering(struct sweep *sweep)
     /* Merging a task costs about as much as summing a hundred positions. */
     per_batch = MAX(per_sample * sweep->share * (double)batching.size, 1);
     batching.per_task = (size_t)ceil(1500 / per_batch);
-    batching.per_task =
-        MIN(batching.per_task, qs_divide_up(qs_batch_count(&batching, sweep->source), 8));
+
     return batching;
 }
 

@@ -46,9 +46,8 @@ static float *input_means(const struct qs_quantizer *q, const struct qs_layer *l
     if (!statistics || statistics->channel_count != rows->groups * rows->channels)
         return means;
     for (size_t i = 0; i < rows->groups * width; i++)
-        means[i] =
-            (float)(share *
-                    qs_channel_mean(statistics, i / width * rows->channels + i % rows->channels));
+        means[i] = (float)(share * qs_channel_mean(statistics, i / width * rows->channels +
+                                                                   i % rows->channels));
     return means;
 }
 
@@ -116,8 +115,7 @@ QS_VECTORIZED static void round_block(const float *levels, float *restrict weigh
                                       struct qs_block block, float step)
 {
     for (size_t i = block.first; i < block.first + block.count; i++)
-        weights[i] =
-            step * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
+        weights[i] = step * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
 }
 
 static void round_weights(const struct qs_trainer *t, const struct qs_trained_layer *layer,
@@ -221,6 +219,7 @@ static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *t
     qs_rows_unpack(&layer->rows, t->codes, fit->codes, sizeof *t->codes);
     memcpy(fit->steps, parameters + trained->steps, fit->step_rows * fit->blocks * sizeof(float));
     memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
+    fit->trained = true;
     /* These describe codes that are gone. */
     fit->accuracy = fit->nearest = (struct qs_accuracy){0};
     fit->trace_count = 0;

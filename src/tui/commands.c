@@ -43,10 +43,9 @@ void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
     static const struct qs_question untrain = {{{'y', "edit anyway"}, {'n', "keep the training"}},
                                                answer_untrain};
     const struct qs_command *known = find_command(command);
-    bool trained = qs_result(screen->frame, "train") && !qs_result_is_stale(screen->frame, "train");
     bool edits = known && ((known->flags & QS_COMMAND_EDITS) || g_str_equal(command, "search"));
 
-    if (trained && edits)
+    if (screen->frame->trained && edits)
         qs_ask(screen, &untrain, "Edited layers and those after them lose their training.",
                json_pack("{s:s, s:o*}", "command", command, "arguments", arguments));
     else

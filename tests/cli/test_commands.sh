@@ -139,6 +139,11 @@ failed_writes_harm_nothing() {
         ! quantize -o still.h5 >/dev/full && [[ -s still.h5 ]]
 }
 
+losing_training_is_said() {
+    "$qs" train model.h5 data.h5 --samples 128 --weights 3 --rounding nearest --steps 20 -o trained.h5 &&
+        fails 0 "without their training" "$qs" quantize trained.h5 --weights 4
+}
+
 wrong_preprocessing_is_always_named() {
     quantize --scale 1/255 2>&1 >/dev/null | grep -i 'batch norm' && [[ -z $(quantize -q 2>&1 >/dev/null) ]]
 }
@@ -174,4 +179,5 @@ run_cases wrong_usage_is_status_2 outputs_never_replace_inputs \
     quantize_and_run_give_the_same_codes history_and_plan_replay snapshots_outlive_their_data \
     bad_policies_are_named policies_as_editors_save_them examples_run reports_are_written \
     goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script \
-    wrong_preprocessing_is_always_named calibration_memory_does_not_grow_with_the_samples
+    losing_training_is_said wrong_preprocessing_is_always_named \
+    calibration_memory_does_not_grow_with_the_samples

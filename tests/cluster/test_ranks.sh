@@ -54,6 +54,21 @@ LUA
         math.abs(one.layers - many.layers) < 0.1' && "$qs" infer fit.h5 test.h5 | grep 'top-1 9'
 }
 
+# With 16-bit codes a difference in the order of a sum cannot grow into another code.
+ranks_agree_on_training_losses() {
+    "$qs" quantize model.h5 data.h5 --samples 101 --weights 4 --activations 16 --rounding nearest \
+        -o start.h5 || return
+    cat >train.lua <<'LUA'
+local s = require("quantscope").open("start.h5", nil, { threads = 1 })
+local curve = s:train({ steps = 3, batch = 7 }).curve
+print(("return { loss = %a }"):format(curve[#curve].loss))
+LUA
+    for count in 1 2 3; do
+        ranks "$count" run train.lua >"$count.lua" || return
+    done
+    compare 'one.loss > 0 and math.abs(many.loss / one.loss - 1) < 1e-3'
+}
+
 an_error_on_one_rank_ends_all() {
     mkdir zero one
     cp model.h5 data.h5 zero/
@@ -77,5 +92,6 @@ LUA
     [[ $? == 137 ]] && "$qs" quantize kept.h5 | grep nearest
 }
 
-run_cases ranks_agree_on_thresholds_and_quality an_error_on_one_rank_ends_all \
+run_cases ranks_agree_on_thresholds_and_quality ranks_agree_on_training_losses \
+    an_error_on_one_rank_ends_all \
     a_killed_rank_ends_the_job_and_leaves_the_snapshot

@@ -7,19 +7,13 @@
 /* clang-format on */
 
 const struct qs_field qs_fit_fields[] = {
-    FIELD(qs_fit, bits, INT32),
-    FIELD(qs_fit, lowest, INT32),
-    FIELD(qs_fit, highest, INT32),
-    FIELD(qs_fit, step_rows, SIZE),
-    FIELD(qs_fit, blocks, SIZE),
-    FIELD(qs_fit, block_size, SIZE),
-    FIELD(qs_fit, row_count, SIZE),
-    FIELD(qs_fit, weight_count, SIZE),
-    FIELD(qs_fit, accuracy, ACCURACY),
-    FIELD(qs_fit, nearest, ACCURACY),
-    FIELD(qs_fit, iterations, INT32),
-    FIELD(qs_fit, trace_count, SIZE),
-    {0},
+    FIELD(qs_fit, bits, INT32),        FIELD(qs_fit, lowest, INT32),
+    FIELD(qs_fit, highest, INT32),     FIELD(qs_fit, step_rows, SIZE),
+    FIELD(qs_fit, blocks, SIZE),       FIELD(qs_fit, block_size, SIZE),
+    FIELD(qs_fit, row_count, SIZE),    FIELD(qs_fit, weight_count, SIZE),
+    FIELD(qs_fit, accuracy, ACCURACY), FIELD(qs_fit, nearest, ACCURACY),
+    FIELD(qs_fit, trained, BOOLEAN),   FIELD(qs_fit, iterations, INT32),
+    FIELD(qs_fit, trace_count, SIZE),  {0},
 };
 
 const struct qs_field qs_grid_fields[] = {
