@@ -9,6 +9,8 @@
 #include <xmmintrin.h>
 #endif
 
+#include "base/blas.h"
+
 struct qs_progress qs_progress_between(const struct qs_progress *from, const struct qs_progress *to,
                                        double share)
 {
@@ -111,6 +113,8 @@ int qs_job_run(const struct qs_job *job, const struct qs_tasks *tasks, struct qs
     struct run run = {job, tasks, err, .lock = PTHREAD_MUTEX_INITIALIZER,
                       .turn = PTHREAD_COND_INITIALIZER};
 
+    if (qs_blas_reserve(threads, err) < 0)
+        return -1;
     openblas_set_num_threads(1);
 #pragma omp parallel num_threads(threads) if (threads > 1)
     take_tasks(&run, omp_get_thread_num());

@@ -4,6 +4,7 @@ pkginclude_HEADERS += \
 	include/quantscope/tensor.h
 
 libquantscope_a_SOURCES += \
+	src/base/blas.c src/base/blas.h \
 	src/base/error.c \
 	src/base/job.c \
 	src/base/memory.c src/base/memory.h \

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/blas.h"
 #include "exec/pool.h"
 
 #define MAX_STAGES 6
@@ -420,6 +421,8 @@ int qs_machine_run(struct qs_machine *machine, size_t first, size_t end,
     const struct qs_graph *graph = machine->program->graph;
     struct step step = {.end = end, .observer = observer};
 
+    if (qs_blas_reserve(1, err) < 0)
+        return -1;
     for (size_t i = 0; first == 0 && i < graph->input_count; i++)
         if (show(machine, observer, graph->inputs[i].value, err) < 0)
             return -1;

@@ -210,3 +210,18 @@ def test_activations_larger_than_memory(tmp_path, write_samples):
     samples = write_samples({"x": np.ones([2, *IMAGE], "float32")})
     result = run_capped("infer", tmp_path / "wide.onnx", samples)
     assert result.returncode == 1 and "out of memory" in result.stderr
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_every_cap_ends_in_a_result_or_a_message(data_folder, threads):
+    """From the least memory in which the program starts to enough for the work."""
+    caps = iter(range(64 * MIB, 2048 * MIB, 24 * MIB))
+    next(cap for cap in caps if run_capped("--version", memory=cap, seconds=2).returncode == 0)
+    files = [data_folder / "demo.h5", data_folder / "demo-samples.h5"]
+    options = ["--samples", 16, "--iterations", 5, "--threads", threads]
+    for cap in caps:
+        result = run_capped("quantize", *files, *options, memory=cap)
+        if result.returncode == 0:
+            return
+        assert result.returncode == 1 and "out of memory" in result.stderr, (cap, result.stderr)
+    pytest.fail("2 GiB were not enough")
