@@ -27,10 +27,11 @@ quantscope quantize w4.h5 --policy "$data/policies/w4a8.lua" --export w4.onnx >t
 test -s w4.onnx
 echo "ok a batch script and a policy run"
 
+read -ra cc < <(pkg-config --variable=cc quantscope)
 read -ra flags < <(pkg-config --cflags --libs quantscope)
 read -ra header_flags < <(pkg-config --cflags quantscope)
-cc -std=c11 -Wall -Werror -fsyntax-only "${header_flags[@]}" -x c "$prefix"/include/quantscope/*.h
-cc -std=c11 -Wall -Werror "$here/use_library.c" -o use_library "${flags[@]}"
+"${cc[@]}" -std=c11 -Wall -Werror -fsyntax-only "${header_flags[@]}" -x c "$prefix"/include/quantscope/*.h
+"${cc[@]}" -std=c11 -Wall -Werror "$here/use_library.c" -o use_library "${flags[@]}"
 ./use_library "$data"/demo{,-samples}.h5 library.onnx
 test -s library.onnx
 echo "ok each header compiles alone, and a program links and runs"
