@@ -7,6 +7,7 @@ pkginclude_HEADERS += \
 libquantscope_a_SOURCES += \
 	src/quant/balance/balance.c \
 	src/quant/balance/factors.c \
+	src/quant/balance/outputs.c \
 	src/quant/balance/region.c src/quant/balance/region.h \
 	src/quant/calibrators.c \
 	src/quant/fit.c \

@@ -83,7 +83,7 @@ const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
                             QS_KIND_BOOLEAN, .fallback = 1},
     [QS_EQUALIZE] = {"equalize", "Even out the input's channels by rescaling the layer before",
                      QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
-    [QS_SMOOTH] = {"smooth", "Move the input's outlier channels into the weights with a Mul",
+    [QS_SMOOTH] = {"smooth", "Even out channels with a Mul where no layer can take the factors",
                    QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
 };
 

@@ -274,7 +274,8 @@ static void equalisation_keeps_the_function(void **state)
 
     (void)state;
     fit_unequal_pair(&trial, true, "{'equalize': true}");
-    assert_false(trial.q->balanced);
+    assert_ptr_equal(trial.q->layers[0].weight,
+                     qs_graph_constant(trial.q->model, trial.q->model->nodes[0].inputs[1]));
     trial_end(&trial);
 
     fit_unequal_pair(&trial, false, "{'equalize': false}");
@@ -313,6 +314,29 @@ static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **state)
         trial_end(&trial);
     }
     assert_true(decibels[1] > decibels[0] - 0.5);
+}
+
+static void a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float(void **state)
+{
+    double decibels[2];
+
+    (void)state;
+    for (int smooth = 0; smooth < 2; smooth++) {
+        struct qs_graph *graph = qs_graph_new("gated");
+        int y =
+            net_conv(graph, "conv", test_input(graph, "x", SHAPE(QS_DYNAMIC, 4, 6, 6)), 4, 8, 1);
+        struct trial trial;
+
+        for (size_t k = 0; k < 36; k++)
+            net_last_constant(graph, 1)[k] *= 30;
+        qs_graph_add_output(graph, net_unary(graph, "Tanh", y), QS_FLOAT);
+        trial_start(&trial, graph, net_samples(SHAPE(64, 4, 6, 6), 1));
+        trial_set(&trial, QS_NONE, smooth ? "{}" : "{'smooth': false}");
+        trial_fit(&trial);
+        decibels[smooth] = trial_sqnr(&trial, trial.samples);
+        trial_end(&trial);
+    }
+    assert_true(decibels[1] > decibels[0] + 4);
 }
 
 static void a_symmetric_grid_does_not_replace_the_relu(void **state)
@@ -385,6 +409,7 @@ int main(void)
         cmocka_unit_test(one_outlier_does_not_spoil_the_other_samples),
         cmocka_unit_test(transposed_steps_follow_the_output_channel),
         cmocka_unit_test(equalisation_keeps_the_function),
+        cmocka_unit_test(a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float),
         cmocka_unit_test(equalisation_does_not_trust_the_peaks_of_rare_channels),
         cmocka_unit_test(a_symmetric_grid_does_not_replace_the_relu),
         cmocka_unit_test(layers_that_share_a_weight_get_their_own_codes),

@@ -93,31 +93,43 @@ static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source
     return qs_quantizer_set_plan(own->survey->first, plan, err);
 }
 
+/* New nodes to go beside a layer, or 0. */
+struct muls {
+    int before, after;
+};
+
 struct rescaling {
     const struct qs_survey *survey;
     const struct qs_quantizer *q; /* the survey's */
     struct qs_scaled_layer *layers;
     struct qs_graph *graph;
-    int *muls; /* for each layer, a new node to go before it, or 0 */
+    struct muls *muls; /* for each layer */
 };
 
-static void insert_mul(struct rescaling *r, const struct qs_region *region, const float *factors)
+/* Appends a node that multiplies a layer's input or output by one factor for each channel. */
+static int add_mul(struct rescaling *r, const char *name, int from, int to,
+                   const struct qs_shape *shape, int axis, const float *factors)
+{
+    struct qs_tensor *constant = qs_tensor_of(QS_FLOAT, 1, shape->dim[axis], factors);
+    int inputs[] = {from, qs_graph_add_derived(r->graph, name, ".factors", constant)};
+
+    while (constant->shape.rank < shape->rank - axis)
+        constant->shape.dim[constant->shape.rank++] = 1;
+    qs_graph_add_node(r->graph, name, qs_op_find("Mul"), inputs, 2, &to, 1);
+    return (int)r->graph->node_count - 1;
+}
+
+static void insert_mul(struct rescaling *r, const struct qs_region *region, float *factors)
 {
     size_t first = qs_layer_at(region->sinks, 0);
     const struct qs_layer *layer = &r->q->layers[first];
-    struct qs_tensor *inverse = qs_tensor_of(QS_FLOAT, 1, region->channels, factors);
-    int axis = r->q->private_state->watches[layer->input].channel_axis;
-    int inputs[] = {layer->input,
-                    qs_graph_add_derived(r->graph, layer->name, ".smoothing", inverse)};
     int output = qs_graph_add_derived(r->graph, layer->name, ".smoothed", NULL);
 
     for (size_t c = 0; c < region->channels; c++)
-        ((float *)inverse->data)[c] = 1 / factors[c];
-    while (inverse->shape.rank < layer->input_shape.rank - axis)
-        inverse->shape.dim[inverse->shape.rank++] = 1;
-    r->muls[first] = (int)r->graph->node_count;
-    qs_graph_add_node(r->graph, r->graph->values[output].name, qs_op_find("Mul"), inputs, 2,
-                      &output, 1);
+        factors[c] = 1 / factors[c];
+    r->muls[first].before =
+        add_mul(r, r->graph->values[output].name, layer->input, output, &layer->input_shape,
+                r->q->private_state->watches[layer->input].channel_axis, factors);
     for (guint i = 0; i < region->sinks->len; i++)
         r->graph->nodes[r->q->layers[qs_layer_at(region->sinks, i)].node].inputs[0] = output;
 }
@@ -148,7 +160,7 @@ static void scale_outputs(struct qs_scaled_layer *layer, const struct qs_rows *r
         if (layer->bias)
             layer->bias[row] /= factors[row];
     }
-    layer->changed = true;
+    layer->changed = layer->rows_changed = true;
 }
 
 static void rescale(struct rescaling *r, const struct qs_region *region)
@@ -177,6 +189,24 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
                       &layers[qs_layer_at(region->sources, i)].rows, factors);
     if (!folds)
         insert_mul(r, region, factors);
+}
+
+static void rescale_output(struct rescaling *r, size_t index)
+{
+    const struct qs_layer *layer = &r->q->layers[index];
+    double smooth = qs_layer_setting(r->q, index, QS_SMOOTH);
+    g_autofree float *factors = g_new(float, qs_rows_count(&layer->rows));
+    int even;
+
+    if (smooth == 0 || r->layers[index].rows_changed ||
+        !(qs_output_factors(r->survey, index, factors) > (smooth == 1 ? 1 : WORTH_A_MUL)))
+        return;
+    scale_outputs(&r->layers[index], &layer->rows, factors);
+    even = qs_graph_add_derived(r->graph, layer->name, ".evened", NULL);
+    r->graph->nodes[layer->node].outputs[0] = even;
+    r->muls[index].after =
+        add_mul(r, r->graph->values[even].name, even, layer->output, &layer->output_shape,
+                r->q->private_state->watches[layer->output].channel_axis, factors);
 }
 
 static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
@@ -225,9 +255,11 @@ static void order_nodes(struct rescaling *r)
     for (size_t node = 0; node < r->q->graph->node_count; node++) {
         int layer = r->q->private_state->node_layers[node];
 
-        if (layer != QS_NONE && r->muls[layer])
-            order[count++] = r->muls[layer];
+        if (layer != QS_NONE && r->muls[layer].before)
+            order[count++] = r->muls[layer].before;
         order[count++] = (int)node;
+        if (layer != QS_NONE && r->muls[layer].after)
+            order[count++] = r->muls[layer].after;
     }
     qs_graph_keep_nodes(r->graph, order, count);
     qs_graph_drop_unused_values(r->graph);
@@ -240,7 +272,7 @@ static int build(const struct qs_survey *survey, struct qs_graph **graph, struct
     g_autoptr(GPtrArray) regions = qs_regions_find(q);
     g_autoptr(qs_graph) copy = qs_graph_copy(q->graph);
     g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, q->layer_count);
-    g_autofree int *muls = g_new0(int, q->layer_count);
+    g_autofree struct muls *muls = g_new0(struct muls, q->layer_count);
     struct rescaling r = {survey, q, layers, copy, muls};
     bool changed = false;
     int rc = 0;
@@ -249,6 +281,8 @@ static int build(const struct qs_survey *survey, struct qs_graph **graph, struct
         rc = load_layer(&r, i, err);
     for (guint i = 0; rc == 0 && i < regions->len; i++)
         rescale(&r, g_ptr_array_index(regions, i));
+    for (size_t i = 0; rc == 0 && i < q->layer_count; i++)
+        rescale_output(&r, i);
     for (size_t i = 0; i < q->layer_count; i++) {
         rc = rc == 0 ? store_layer(&r, i, err) : rc;
         changed = changed || layers[i].changed;

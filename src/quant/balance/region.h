@@ -20,13 +20,17 @@ GPtrArray *qs_regions_find(const struct qs_quantizer *survey);
 struct qs_scaled_layer {
     float *weights; /* [rows][width] */
     float *bias;    /* or NULL */
-    bool changed;
+    bool changed, rows_changed;
 };
 
 /* The factors that the plan's quantizers would make the least noise with, and by what ratio that
  * noise is less than with none. */
 double qs_region_factors(const struct qs_region *region, const struct qs_survey *survey,
                          const struct qs_scaled_layer *layers, float *factors);
+
+/* The same for a layer's output, whose channels a Mul then restores. Gives 1, and no factors, if
+ * the output is not of the kind. */
+double qs_output_factors(const struct qs_survey *survey, size_t layer, float *factors);
 
 static inline size_t qs_layer_at(const GArray *layers, guint index)
 {

@@ -1,0 +1,66 @@
+/* Factors for a convolution's output that is quantized only so that the convolution can run in
+ * integers, and then goes on in float, as before a SiLU or HardSwish. */
+#include <math.h>
+
+#include "quant/balance/region.h"
+
+#define HEADROOM 1.5 /* above a channel's peak in the survey */
+#define SMALLEST_FACTOR (1.0 / 64)
+
+static bool goes_on_in_float(const struct qs_quantizer *q, size_t index)
+{
+    const struct qs_layer *layer = &q->layers[index];
+    const struct qs_site *site = &q->sites[layer->output];
+    const struct qs_link *link = &q->private_state->links[layer->output];
+
+    for (size_t i = 0; i < link->reader_count; i++)
+        if (q->graph->nodes[link->readers[i]].op->traits & QS_OP_SUMS)
+            return false;
+    return layer->weight && site->quantized && site->layer == (int)index &&
+           site->leader == layer->output &&
+           site->statistics->channel_count == qs_rows_count(&layer->rows);
+}
+
+/* How much of the tensor's range each channel needs, at most 1. */
+static void add_needs(const struct qs_statistics *statistics, bool symmetric, float *needs)
+{
+    float low = 0;
+    float high = 0;
+
+    for (size_t c = 0; c < statistics->channel_count; c++) {
+        low = MIN(low, statistics->channels[c].min);
+        high = MAX(high, statistics->channels[c].max);
+    }
+    high = symmetric ? MAX(high, -low) : high;
+    low = symmetric ? -high : low;
+    for (size_t c = 0; c < statistics->channel_count; c++) {
+        const struct qs_channel *channel = &statistics->channels[c];
+
+        needs[c] = MAX(needs[c], channel->max > 0 ? channel->max / high : 0);
+        needs[c] = MAX(needs[c], channel->min < 0 ? channel->min / low : 0);
+    }
+}
+
+double qs_output_factors(const struct qs_survey *survey, size_t layer, float *factors)
+{
+    const struct qs_quantizer *q = survey->first;
+    const struct qs_site *site = &q->sites[q->layers[layer].output];
+    size_t channels = qs_rows_count(&q->layers[layer].rows);
+    double logarithms = 0;
+    double headroom;
+
+    /* Rows that share a step would pay for it. */
+    if (!goes_on_in_float(q, layer) || qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR)
+        return 1;
+    /* The peak of few values says little. */
+    headroom = HEADROOM * (1 + 8 / sqrt((double)MAX(site->statistics->count / channels, 1)));
+    for (size_t c = 0; c < channels; c++)
+        factors[c] = 0;
+    add_needs(site->statistics, site->format.symmetric, factors);
+    add_needs(survey->second[q->layers[layer].output], site->format.symmetric, factors);
+    for (size_t c = 0; c < channels; c++) {
+        factors[c] = (float)CLAMP(headroom * factors[c], SMALLEST_FACTOR, 1);
+        logarithms += logf(factors[c]);
+    }
+    return exp(-2 * logarithms / (double)channels);
+}
