@@ -10,8 +10,8 @@
 #define MOST_ONE_BY_ONE 128
 #define GROUPS 48
 #define SUSPECTS 48
-#define ALONE_SAMPLES 96 /* a layer's own error has many more values to a sample than the output   \
-                          */
+/* A layer's own error has many more values to a sample than the output has. */
+#define ALONE_SAMPLES 96
 
 static int compare_falling(gconstpointer a, gconstpointer b, gpointer context)
 {
