@@ -52,6 +52,13 @@ static int find_shortcut(const struct qs_quantizer *q, const struct qs_layer *la
     return other;
 }
 
+int qs_layer_sum(const struct qs_quantizer *q, const struct qs_layer *layer)
+{
+    int sum = qs_link_sole_reader(&q->private_state->links[layer->output]);
+
+    return find_result(q, q->graph->nodes[sum].outputs[0]);
+}
+
 /* Rounding needs a constant bias of one value for each row, or none. */
 static bool has_weights(const struct qs_graph *graph, const struct qs_node *node,
                         struct qs_rows *rows)

@@ -40,6 +40,8 @@ struct qs_quantizer_private {
 int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_error *err);
 void qs_release_graph(struct qs_quantizer *q);
 const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer);
+/* Of a layer with a shortcut: the Add's output, after its ReLU or Clip if it has one. */
+int qs_layer_sum(const struct qs_quantizer *q, const struct qs_layer *layer);
 /* The float bias, or NULL. */
 const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer);
 double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_setting setting);

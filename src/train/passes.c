@@ -16,8 +16,9 @@ static void collect_gradients(const struct qs_trainer *t, const struct qs_hand *
         int grid = t->grid_of[value];
 
         if (grid != QS_NONE && t->grids[grid].mode == QS_RANGES_LEARNED)
-            qs_tape_collect(hand->tape, t->quantizer_nodes[value],
-                            (struct qs_sums){.step = hand->gradient + t->grids[grid].step});
+            qs_tape_collect(
+                hand->tape, t->quantizer_nodes[value],
+                (struct qs_sums){.step = hand->gradient + t->grids[t->grids[grid].lead].step});
     }
 }
 

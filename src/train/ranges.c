@@ -34,8 +34,8 @@ static void join_grid(struct qs_trainer *t, int value, struct qs_node *node)
         grid++;
     is_new = grid == t->grids + t->grid_count;
     if (is_new) {
-        *grid = (struct qs_trained_grid){.step = t->parameter_count++, .mode = mode_of(t, site)};
-        t->grid_count++;
+        *grid = (struct qs_trained_grid){
+            .step = t->parameter_count++, .lead = (int)t->grid_count++, .mode = mode_of(t, site)};
     }
     if (is_new || value == site->leader) {
         grid->value = value;

@@ -180,6 +180,7 @@ static int start(struct qs_trainer *t, struct qs_error *err)
     if (!t->simulation || qs_parameters_lay_out(t, err) < 0)
         return -1;
     qs_ranges_lay_out(t);
+    qs_ties_choose(t);
     if (t->parameter_count == 0)
         return qs_error_set(err, "nothing is quantized, so there is nothing to train");
     if (qs_hands_start(t, err) < 0 || start_arrays(t, err) < 0)
@@ -237,36 +238,23 @@ static double mean_loss(const struct qs_trainer *t, size_t samples)
     return t->tally.outputs.noise / t->training->signal / (double)samples;
 }
 
-static int learn_blended(struct qs_trainer *t, const struct qs_source *batch, struct qs_error *err)
-{
-    const struct qs_course *course = &t->training->course;
-    g_autofree size_t *others = g_new(size_t, batch->count);
-    g_autofree float *shares = g_new(float, batch->count);
-    g_autofree struct qs_source *partners = NULL;
-    uint64_t random = qs_random_stream(~t->q->plan->seed, course->step);
-    struct qs_blend blend = {
-        .samples = batch, .shares = shares, .input_count = t->q->graph->input_count};
-
-    for (size_t i = 0; i < batch->count; i++) {
-        others[i] = t->trainees[qs_random_next(&random) % course->samples];
-        shares[i] = (float)(qs_trainer_option(t, QS_TRAIN_MIX) * qs_random_uniform(&random));
-    }
-    blend.partners = partners = qs_source_select(t->source, t->q->graph, others, batch->count);
-    return qs_pass_learn(t, qs_blend_source(&blend), err);
-}
-
 static int learn(struct qs_trainer *t, struct qs_error *err)
 {
     size_t count = qs_trainer_batch(t);
     g_autofree size_t *samples = g_new(size_t, count);
     g_autofree struct qs_source *batch = NULL;
-    bool blends = qs_trainer_option(t, QS_TRAIN_MIX) > 0 &&
-                  qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
+    struct qs_variation variation = {
+        .input_count = t->q->graph->input_count,
+        .seed = qs_random_stream(~t->q->plan->seed, t->training->course.step),
+        .jitter = (float)qs_trainer_option(t, QS_TRAIN_JITTER),
+        .shift = (float)qs_trainer_option(t, QS_TRAIN_SHIFT),
+    };
+    bool matches = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
 
     for (size_t i = 0; i < count; i++)
         samples[i] = sample_at(t, t->training->course.step * count + i);
-    batch = qs_source_select(t->source, t->q->graph, samples, count);
-    if ((blends ? learn_blended : qs_pass_learn)(t, batch, err) < 0)
+    variation.samples = batch = qs_source_select(t->source, t->q->graph, samples, count);
+    if (qs_pass_learn(t, matches ? qs_variation_source(&variation) : batch, err) < 0)
         return -1;
     t->training->loss_sum += mean_loss(t, count);
     qs_update(t);

@@ -29,6 +29,7 @@ struct qs_trained_grid {
     int value;    /* of the quantizer's graph: the one whose range decides */
     int observed; /* of the simulation: that value before it is rounded */
     size_t step;  /* its place in the list */
+    int lead;     /* the grid whose step it takes from the first update on; often itself */
     enum qs_ranges mode;
 };
 
@@ -137,17 +138,21 @@ void qs_ranges_remember(struct qs_trainer *t);
 /* Gives the simulation its grids. */
 void qs_ranges_apply(struct qs_trainer *t);
 
-/* blend.c */
+/* ties.c: gives grids their leads. */
+void qs_ties_choose(struct qs_trainer *t);
 
-/* Samples whose float inputs each have a share of a partner's. It borrows all that it points to. */
-struct qs_blend {
+/* vary.c */
+
+/* Borrowed samples, each changed a little at random. */
+struct qs_variation {
     struct qs_source source;
-    const struct qs_source *samples, *partners;
-    const float *shares;
+    const struct qs_source *samples;
     size_t input_count;
+    uint64_t seed;
+    float jitter, shift;
 };
 
-const struct qs_source *qs_blend_source(struct qs_blend *blend);
+const struct qs_source *qs_variation_source(struct qs_variation *variation);
 
 /* hints.c */
 

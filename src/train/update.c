@@ -255,6 +255,8 @@ void qs_update(struct qs_trainer *t)
     for (size_t i = 0; i < t->grid_count; i++)
         if (t->grids[i].mode == QS_RANGES_LEARNED)
             move_step(&m, t->grids[i].step, GRID_STEP_UNIT * m.error);
+    for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
+        m.parameters[grid->step] = m.parameters[t->grids[grid->lead].step];
     qs_ranges_remember(t);
     t->training->course.step++;
     update_layers(&m);

@@ -5,6 +5,7 @@
 
 #include "io/snapshot/training.h"
 #include "support/network.h"
+#include "train/trainer.h"
 
 #define SAMPLES 160
 #define FOUR_BITS "{'weight_bits':4,'activation_bits':4,'rounding':'nearest'}"
@@ -230,6 +231,95 @@ static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **state)
     trial_end(&trial);
 }
 
+static bool adds_on_one_grid(const struct qs_quantizer *q, const struct qs_layer *layer)
+{
+    float step = q->sites[layer->output].grid.step;
+
+    return layer->shortcut != QS_NONE && step > 0 && q->sites[layer->shortcut].grid.step == step &&
+           q->sites[qs_layer_sum(q, layer)].grid.step == step;
+}
+
+static size_t count_ties(const struct qs_quantizer *q)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < q->layer_count; i++)
+        count += adds_on_one_grid(q, &q->layers[i]);
+    return count;
+}
+
+static void learned_ranges_share_a_step_across_an_add(void **state)
+{
+    (void)state;
+    for (int learned = 0; learned < 2; learned++) {
+        struct trial trial;
+
+        start(&trial, FOUR_BITS);
+        assert_int_equal(count_ties(trial.q), 0);
+        assert_true(train(&trial, learned ? "{}" : "{'ranges':'fixed'}").best > 0);
+        assert_int_equal(count_ties(trial.q) > 0, learned);
+        trial_end(&trial);
+    }
+}
+
+static struct qs_tensor *varied(const struct qs_tensor *samples, float jitter, float shift)
+{
+    struct qs_tensor *result = qs_tensor_new(QS_FLOAT, &samples->shape, &test_error);
+    struct test_source storage;
+    struct qs_variation variation = {.samples = test_source(&storage, samples),
+                                     .input_count = 1,
+                                     .jitter = jitter,
+                                     .shift = shift};
+    const struct qs_source *source = qs_variation_source(&variation);
+
+    assert_ok(source->read(source, 0, source->count, &result, &test_error) == 0);
+    return result;
+}
+
+static void jitter_keeps_order_extremes_and_whole_numbers(void **state)
+{
+    g_autoptr(qs_tensor) ramps = test_random(SHAPE(50, 256), 1, 1);
+    g_autoptr(qs_tensor) bent = NULL;
+    size_t moved = 0;
+
+    (void)state;
+    for (size_t i = 0; i < qs_tensor_count(ramps); i++)
+        ((float *)ramps->data)[i] = (float)(i % 256);
+    bent = varied(ramps, 0.125F, 0.5F);
+    for (size_t i = 0; i < qs_tensor_count(ramps); i++) {
+        double value = qs_tensor_get(bent, i);
+
+        assert_true(value == round(value));
+        if (i % 256 == 0 || i % 256 == 255)
+            assert_true(value == (double)(i % 256));
+        else
+            assert_true(value >= qs_tensor_get(bent, i - 1));
+        moved += value != (double)(i % 256);
+    }
+    assert_true(moved > qs_tensor_count(ramps) / 2);
+}
+
+static void pictures_move_alike_in_either_layout(void **state)
+{
+    g_autoptr(qs_tensor) planar = test_random(SHAPE(20, 3, 9, 7), 1, 1);
+    g_autoptr(qs_tensor) packed = test_random(SHAPE(20, 9, 7, 3), 1, 1);
+    g_autoptr(qs_tensor) moved_planar = varied(planar, 0, 0.5F);
+    g_autoptr(qs_tensor) moved_packed = NULL;
+    size_t moved = 0;
+
+    (void)state;
+    for (size_t i = 0; i < qs_tensor_count(packed); i++)
+        ((float *)packed->data)[i] =
+            (float)qs_tensor_get(planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3);
+    moved_packed = varied(packed, 0, 0.5F);
+    for (size_t i = 0; i < qs_tensor_count(packed); i++) {
+        assert_true(qs_tensor_get(moved_packed, i) ==
+                    qs_tensor_get(moved_planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3));
+        moved += qs_tensor_get(moved_packed, i) != qs_tensor_get(packed, i);
+    }
+    assert_true(moved > qs_tensor_count(packed) / 2);
+}
+
 /* Labels that the float model knows nothing of can only be learned from the labels. */
 static void labels_are_learned_through_scores_or_probabilities(void **state)
 {
@@ -272,6 +362,9 @@ int main(void)
         cmocka_unit_test(a_broken_run_ends_as_an_unbroken_one),
         cmocka_unit_test(damaged_state_is_refused),
         cmocka_unit_test(the_plan_is_obeyed_and_the_result_outlasts_a_refit),
+        cmocka_unit_test(learned_ranges_share_a_step_across_an_add),
+        cmocka_unit_test(jitter_keeps_order_extremes_and_whole_numbers),
+        cmocka_unit_test(pictures_move_alike_in_either_layout),
         cmocka_unit_test(labels_are_learned_through_scores_or_probabilities),
     };
 
