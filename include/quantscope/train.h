@@ -9,8 +9,8 @@
 #include "quantscope/quantizer.h"
 
 enum qs_train_option {
-    QS_TRAIN_EPOCHS,
-    QS_TRAIN_STEPS, /* 0: as many as the epochs take */
+    QS_TRAIN_EPOCHS, /* 0: chosen by their cost */
+    QS_TRAIN_STEPS,  /* 0: as many as the epochs take */
     QS_TRAIN_BATCH,
     QS_TRAIN_ACCUMULATE,
     QS_TRAIN_RATE,

@@ -3,27 +3,34 @@
 #include "base/vector.h"
 #include "train/trainer.h"
 
+#define DEPTH_POWER 4
+
 static double mean_square(const struct qs_trainer *t, int value)
 {
     return qs_mean_square(t->q->sites[value].statistics);
 }
 
+/* Deep values count for far more: the early ones need only serve them, in whatever way is best. */
 void qs_hints_choose(struct qs_trainer *t)
 {
     const struct qs_quantizer *q = t->q;
+    double total = 0;
 
     t->hinted = g_new0(bool, q->graph->value_count);
-    t->as_read = g_new(int, q->graph->value_count);
+    t->hints = g_new0(struct qs_hint, q->graph->value_count);
     for (size_t i = 1; qs_trainer_option(t, QS_TRAIN_HINTS) > 0 && i < q->layer_count; i++) {
         int value = q->layers[i].input;
 
         if (!t->hinted[value] && mean_square(t, value) > 0) {
             t->hinted[value] = true;
-            t->as_read[value] =
-                t->simulation->graph->nodes[t->simulation->layer_nodes[i]].inputs[0];
-            t->hint_count++;
+            t->hints[value] = (struct qs_hint){
+                t->simulation->graph->nodes[t->simulation->layer_nodes[i]].inputs[0],
+                pow((double)i, DEPTH_POWER)};
+            total += t->hints[value].weight;
         }
     }
+    for (size_t value = 0; total > 0 && value < q->graph->value_count; value++)
+        t->hints[value].weight *= qs_trainer_option(t, QS_TRAIN_HINTS) / total;
 }
 
 QS_VECTORIZED static void scale_difference(float *to, const float *actual, const float *exact,
@@ -39,10 +46,10 @@ static int seed_hint(void *context, int value, const struct qs_tensor *exact, st
 {
     struct qs_hand *hand = context;
     const struct qs_trainer *t = hand->trainer;
+    const struct qs_hint *hint = &t->hints[value];
     const struct qs_statistics *statistics = t->q->sites[value].statistics;
-    const struct qs_tensor *actual = qs_machine_value(hand->recorder, t->as_read[value]);
+    const struct qs_tensor *actual = qs_machine_value(hand->recorder, hint->as_read);
     double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
-    double weight = qs_trainer_option(t, QS_TRAIN_HINTS) / (double)t->hint_count;
     struct qs_tensor seed = *actual;
     struct qs_tensor view;
 
@@ -52,8 +59,8 @@ static int seed_hint(void *context, int value, const struct qs_tensor *exact, st
     if (!seed.data || qs_tensor_view(exact, actual->channels_last, &hand->exact, &view, err) < 0)
         return -1;
     scale_difference(seed.data, actual->data, view.data, qs_tensor_count(actual),
-                     (float)(2 * weight * t->training->signal / signal));
-    return qs_tape_seed(hand->tape, t->as_read[value], &seed, err);
+                     (float)(2 * hint->weight * t->training->signal / signal));
+    return qs_tape_seed(hand->tape, hint->as_read, &seed, err);
 }
 
 struct qs_observer qs_hints_observer(struct qs_hand *hand)

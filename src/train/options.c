@@ -28,8 +28,8 @@ static const char *steps_name(size_t index)
 }
 
 const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT] = {
-    [QS_TRAIN_EPOCHS] = {"epochs", "Passes over the samples", QS_KIND_REAL, .fallback = 12,
-                         .lowest = 0.001, .highest = 1e5},
+    [QS_TRAIN_EPOCHS] = {"epochs", "Passes over the samples; 0 for 40, or fewer if they are costly",
+                         QS_KIND_REAL, .highest = 1e5},
     [QS_TRAIN_STEPS] = {"steps", "Updates in all; 0 leaves that to the epochs", QS_KIND_INTEGER,
                         .highest = 1e9},
     [QS_TRAIN_BATCH] = {"batch", "Samples in a batch", QS_KIND_INTEGER, .fallback = 32, .lowest = 1,
@@ -47,7 +47,7 @@ const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT] = {
     [QS_TRAIN_HINTS] = {"hints", "When matching, the weight of the error inside the model",
                         QS_KIND_REAL, .fallback = 8, .highest = 1000},
     [QS_TRAIN_JITTER] = {"jitter", "When matching, how far to bend each sample's values",
-                         QS_KIND_REAL, .fallback = 0.06, .highest = 0.125},
+                         QS_KIND_REAL, .fallback = 0.06, .highest = 0.08},
     [QS_TRAIN_SHIFT] = {"shift", "When matching, how far to move each picture", QS_KIND_REAL,
                         .fallback = 0.1, .highest = 0.5},
     [QS_TRAIN_RANGES] = {"ranges", "What moves the activation ranges", QS_KIND_CHOICE,

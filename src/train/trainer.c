@@ -9,6 +9,10 @@
 #define MOST_HELD_OUT 512
 #define SAMPLES_PER_CHECKED 4
 #define FEWEST_CHECKS 8
+/* Unless told, a run has as many epochs as fit in a budget of the model's multiplications. */
+#define EPOCH_BUDGET 6e12
+#define FEWEST_EPOCHS 8
+#define MOST_EPOCHS 40
 
 struct qs_training *qs_training_new(const struct qs_train_options *options)
 {
@@ -62,6 +66,17 @@ int qs_train_check(const struct qs_train_options *options, const struct qs_graph
                         model->values[model->outputs[0].value].name);
 }
 
+static double epochs_for(const struct qs_trainer *t, size_t samples)
+{
+    double macs = 1;
+
+    if (qs_trainer_option(t, QS_TRAIN_EPOCHS) > 0)
+        return qs_trainer_option(t, QS_TRAIN_EPOCHS);
+    for (size_t i = 0; i < t->q->layer_count; i++)
+        macs += (double)t->q->layers[i].macs;
+    return CLAMP(floor(EPOCH_BUDGET / macs / (double)samples), FEWEST_EPOCHS, MOST_EPOCHS);
+}
+
 static int plan_course(struct qs_trainer *t, struct qs_error *err)
 {
     struct qs_course *course = &t->training->course;
@@ -70,7 +85,7 @@ static int plan_course(struct qs_trainer *t, struct qs_error *err)
     size_t steps = (size_t)qs_trainer_option(t, QS_TRAIN_STEPS);
 
     if (!steps)
-        steps = (size_t)ceil(qs_trainer_option(t, QS_TRAIN_EPOCHS) * (double)(total - held_out) /
+        steps = (size_t)ceil(epochs_for(t, total - held_out) * (double)(total - held_out) /
                              (double)qs_trainer_batch(t));
     if (course->count && (course->steps != steps || course->held_out != held_out ||
                           course->samples != total - held_out))
@@ -223,7 +238,7 @@ void qs_trainer_free(struct qs_trainer *t)
     g_free(t->present);
     g_free(t->codes);
     g_free(t->hinted);
-    g_free(t->as_read);
+    g_free(t->hints);
     g_free(t->held_out);
     g_free(t->trainees);
     g_free(t->order);

@@ -33,6 +33,11 @@ struct qs_trained_grid {
     enum qs_ranges mode;
 };
 
+struct qs_hint {
+    int as_read; /* what the value's layer reads in the simulation */
+    double weight;
+};
+
 /* What a pass adds up. */
 struct qs_tally {
     double loss;
@@ -73,9 +78,8 @@ struct qs_trainer {
 
     struct qs_crew teachers, students;
     struct qs_hand *hands;
-    bool *hinted; /* for each value of the quantizer's graph */
-    int *as_read; /* for each of those, what its layer reads in the simulation */
-    size_t hint_count;
+    bool *hinted; /* for each value of the quantizer's graph, as are the hints */
+    struct qs_hint *hints;
     bool gives_probabilities; /* output 0 has been through a softmax */
 
     /* Of the last pass, over all threads and ranks. */

@@ -6,6 +6,12 @@
 
 #define MOST_COLOURS 4
 
+/* One colour of a picture. */
+struct plane {
+    float *values;
+    size_t height, width, stride;
+};
+
 /* In [-1, 1). */
 static float swing(uint64_t *random)
 {
@@ -36,39 +42,61 @@ QS_VECTORIZED static void bend(float *values, size_t count, float lift, float co
     }
 }
 
-static size_t reflected(ptrdiff_t at, size_t length)
+static size_t reflected(size_t at, ptrdiff_t move, size_t length)
 {
-    size_t distance = (size_t)ABS(at);
+    size_t distance = (size_t)ABS((ptrdiff_t)at + move);
 
     return distance < length ? distance : 2 * (length - 1) - distance;
 }
 
-/* Moves a picture, whose colours come first or last, by shares of its size. */
-static void move_picture(float *values, const struct qs_shape *shape, float down, float right)
+/* The moves are shares of the plane's size. */
+struct change {
+    float lift, contrast, down, right;
+};
+
+static void change_plane(struct plane plane, struct change change)
 {
-    int axis = shape->dim[1] <= MOST_COLOURS ? 2 : 1;
-    size_t height = shape->dim[axis];
-    size_t width = shape->dim[axis + 1];
-    size_t depth = axis == 1 ? shape->dim[3] : 1;
-    size_t lines = qs_shape_count(shape) / width / depth;
-    ptrdiff_t rows = lrintf(down * (float)(height - 1));
-    ptrdiff_t columns = lrintf(right * (float)(width - 1));
-    g_autofree float *old = g_memdup2(values, qs_shape_count(shape) * sizeof *old);
+    size_t count = plane.height * plane.width;
+    ptrdiff_t rows = lrintf(change.down * (float)(plane.height - 1));
+    ptrdiff_t columns = lrintf(change.right * (float)(plane.width - 1));
+    g_autofree float *bent = g_new(float, count);
 
-    for (size_t line = 0; line < lines; line++) {
-        size_t y = line % height;
-        const float *from =
-            old + (line - y + reflected((ptrdiff_t)y + rows, height)) * width * depth;
+    for (size_t i = 0; i < count; i++)
+        bent[i] = plane.values[i * plane.stride];
+    bend(bent, count, change.lift, change.contrast);
+    for (size_t y = 0; y < plane.height; y++) {
+        const float *line = bent + reflected(y, rows, plane.height) * plane.width;
 
-        for (size_t x = 0; x < width; x++)
-            for (size_t c = 0; c < depth; c++)
-                *values++ = from[reflected((ptrdiff_t)x + columns, width) * depth + c];
+        for (size_t x = 0; x < plane.width; x++)
+            plane.values[(y * plane.width + x) * plane.stride] =
+                line[reflected(x, columns, plane.width)];
     }
 }
 
-static bool is_picture(const struct qs_shape *shape)
+/* All inputs of a sample get the same `random`, so pictures that belong together stay aligned. */
+static void vary(const struct qs_variation *v, float *values, const struct qs_shape *shape,
+                 uint64_t random)
 {
-    return shape->rank == 4 && MIN(shape->dim[1], shape->dim[3]) <= MOST_COLOURS;
+    const size_t *dim = shape->dim;
+    struct change change;
+
+    change.lift = v->jitter * swing(&random);
+    change.contrast = v->jitter * swing(&random);
+    if (shape->rank != 4 || MIN(dim[1], dim[3]) > MOST_COLOURS) {
+        bend(values, qs_shape_count(shape), change.lift, change.contrast);
+        return;
+    }
+    change.down = v->shift * swing(&random);
+    change.right = v->shift * swing(&random);
+    for (size_t colour = 0; colour < MIN(dim[1], dim[3]); colour++) {
+        struct change tinted = change;
+
+        tinted.lift += v->jitter * swing(&random);
+        change_plane(dim[1] <= dim[3]
+                         ? (struct plane){values + colour * dim[2] * dim[3], dim[2], dim[3], 1}
+                         : (struct plane){values + colour, dim[1], dim[2], dim[3]},
+                     tinted);
+    }
 }
 
 static int read_varied(const struct qs_source *source, size_t first, size_t count,
@@ -78,23 +106,12 @@ static int read_varied(const struct qs_source *source, size_t first, size_t coun
 
     if (v->samples->read(v->samples, first, count, inputs, err) < 0)
         return -1;
-    for (size_t row = 0; row < count; row++) {
-        uint64_t random = qs_random_stream(v->seed, first + row);
-        float lift = v->jitter * swing(&random);
-        float contrast = v->jitter * swing(&random);
-        float down = v->shift * swing(&random);
-        float right = v->shift * swing(&random);
+    for (size_t i = 0; i < v->input_count; i++) {
+        size_t length = qs_shape_count(&source->shapes[i]);
 
-        for (size_t i = 0; i < v->input_count; i++) {
-            size_t length = qs_shape_count(&source->shapes[i]);
-
-            if (inputs[i]->dtype != QS_FLOAT || length == 0)
-                continue;
-            bend((float *)inputs[i]->data + row * length, length, lift, contrast);
-            if (is_picture(&source->shapes[i]))
-                move_picture((float *)inputs[i]->data + row * length, &source->shapes[i], down,
-                             right);
-        }
+        for (size_t row = 0; inputs[i]->dtype == QS_FLOAT && length > 0 && row < count; row++)
+            vary(v, (float *)inputs[i]->data + row * length, &source->shapes[i],
+                 qs_random_stream(v->seed, first + row));
     }
     return 0;
 }

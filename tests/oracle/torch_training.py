@@ -93,8 +93,8 @@ class Student:
         error = (scores - self.exact).square().sum() / self.exact.square().sum()
         if self.options["loss"] == "labels":
             return error, functional.cross_entropy(scores, self.labels), 0
-        pairs = zip(inputs[1:], self.inputs[1:], strict=True)
-        hints = sum((a - b).square().sum() / b.square().sum() for a, b in pairs) / 2
+        triples = zip((1 / 17, 16 / 17), inputs[1:], self.inputs[1:], strict=True)
+        hints = sum(w * (a - b).square().sum() / b.square().sum() for w, a, b in triples)
         return error, error, self.options["hints"] * hints
 
 

@@ -303,7 +303,7 @@ static void pictures_move_alike_in_either_layout(void **state)
 {
     g_autoptr(qs_tensor) planar = test_random(SHAPE(20, 3, 9, 7), 1, 1);
     g_autoptr(qs_tensor) packed = test_random(SHAPE(20, 9, 7, 3), 1, 1);
-    g_autoptr(qs_tensor) moved_planar = varied(planar, 0, 0.5F);
+    g_autoptr(qs_tensor) moved_planar = varied(planar, 0.08F, 0.5F);
     g_autoptr(qs_tensor) moved_packed = NULL;
     size_t moved = 0;
 
@@ -311,7 +311,7 @@ static void pictures_move_alike_in_either_layout(void **state)
     for (size_t i = 0; i < qs_tensor_count(packed); i++)
         ((float *)packed->data)[i] =
             (float)qs_tensor_get(planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3);
-    moved_packed = varied(packed, 0, 0.5F);
+    moved_packed = varied(packed, 0.08F, 0.5F);
     for (size_t i = 0; i < qs_tensor_count(packed); i++) {
         assert_true(qs_tensor_get(moved_packed, i) ==
                     qs_tensor_get(moved_planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3));
