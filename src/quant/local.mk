@@ -21,6 +21,7 @@ libquantscope_a_SOURCES += \
 	src/quant/plan.c \
 	src/quant/quantizer.c \
 	src/quant/rounding/adaround.c src/quant/rounding/adaround.h \
+	src/quant/rounding/beam.c \
 	src/quant/rounding/gptq.c \
 	src/quant/rounding/hessian.c \
 	src/quant/rounding/moments.c src/quant/rounding/moments.h \

@@ -73,7 +73,7 @@ static void tiny_layers_come_near_the_best_codes(void **state)
         LEVELS = 4
     };
     const char *plans[] = {"{'rounding': 'adaround'}", "{'rounding': 'gptq'}"};
-    const double bounds[] = {1.03, 1.1};
+    const double bounds[] = {1.01, 1.1};
 
     (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {
@@ -131,6 +131,24 @@ static void the_moments_give_the_measured_error(void **state)
         assert_true(fit->accuracy.sqnr_db > fit->nearest.sqnr_db + 1);
         for (size_t i = 0; i < fit->weight_count; i++)
             assert_true(fit->codes[i] >= fit->lowest && fit->codes[i] <= fit->highest);
+        trial_end(&trial);
+    }
+}
+
+static void adaround_beats_gptq_on_inputs_that_are_much_alike(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 4; seed++) {
+        struct trial trial;
+        double gptq;
+
+        start_dense(&trial, 48, 16, 2000, seed);
+        trial_set(&trial, QS_NONE, "{'weight_bits': 4, 'rounding': 'gptq'}");
+        trial_fit(&trial);
+        gptq = trial_sqnr(&trial, trial.samples);
+        trial_set(&trial, QS_NONE, "{'rounding': 'adaround'}");
+        trial_fit(&trial);
+        assert_true(trial_sqnr(&trial, trial.samples) > gptq);
         trial_end(&trial);
     }
 }
@@ -207,6 +225,7 @@ int main(void)
         cmocka_unit_test(gradient_matches_finite_differences),
         cmocka_unit_test(tiny_layers_come_near_the_best_codes),
         cmocka_unit_test(the_moments_give_the_measured_error),
+        cmocka_unit_test(adaround_beats_gptq_on_inputs_that_are_much_alike),
         cmocka_unit_test(the_trace_shows_rounding_being_decided),
         cmocka_unit_test(fewer_samples_than_inputs_do_no_harm),
         cmocka_unit_test(inputs_that_were_dead_keep_their_weights),

@@ -277,7 +277,8 @@ static struct qs_finding *blame_width(const struct suspect *s)
     double typical = sqrt(qs_grid_estimate(&s->site->grid, s->statistics).signal);
     int bits = s->site->format.bits;
 
-    if (bits >= USUAL_BITS && peak > 64 * typical)
+    /* A freak that stretched the range would have been blamed already. */
+    if (bits >= USUAL_BITS && peak > 64 * typical && isinf(s->statistics->fence))
         return qs_note(s->inquiry, "outliers", (int)s->layer,
                        "its %s is typically %.3g but reaches %.3g (in sample %" G_GUINT64_FORMAT
                        "); %s",

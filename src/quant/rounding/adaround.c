@@ -7,16 +7,22 @@
 /* Unless told, a layer gets as many iterations as fit in a budget of multiplications. */
 #define BUDGET 1e9
 #define FEWEST_ITERATIONS 40
-#define MOST_ITERATIONS 200
+#define MOST_ITERATIONS 100
 /* The gradient has no noise, so Adam can take long strides and have a short memory. */
-#define RATE 0.5F
-#define DECAY 0.9F
+#define RATE 0.35F
+#define DECAY 0.7F
 /* The weight of the loss falls, so that the penalty decides the last weights in good time. */
 #define FIRST_PULL 2.0
 #define LAST_PULL 0.6
 #define WARM_SHARE 0.1
-#define FIRST_BETA 20
+#define FIRST_BETA 10
 #define LAST_BETA 2
+#define LEAN 2.0F
+/* The first codes come from as wide a beam as these allow, or from GPTQ if that would be narrow. */
+#define BEAM_INPUTS 8192
+#define BEAM_WEIGHTS 2000000
+#define NARROWEST_BEAM 4
+#define WIDEST_BEAM 64
 #define TRACE_POINTS 25
 #define LONGEST_RUN 10 /* iterations between two reports */
 
@@ -24,21 +30,27 @@ struct state {
     /* For each weight. */
     float *below; /* the level under it */
     float *alpha, *soft, *momentum, *energy;
+    float *first_levels;
+    double *first_losses; /* for each row */
     float *pulls; /* for each row: the loss is in squared steps, so one penalty suits every layer */
 
     int done, stop; /* iterations */
     float beta, pull, rate, energy_scale;
 };
 
-QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, const float *start,
-                                    size_t row)
+/* Each weight starts at its first level, leaning to where the others would have it. */
+QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_t row)
 {
+    const float *diagonal = p->goal->diagonal + row / p->outputs * p->width;
+    size_t first = row * p->width;
     float squares = 0;
 
+    s->first_losses[row] = qs_problem_loss(p, row);
 #pragma omp simd reduction(+ : squares)
-    for (size_t i = row * p->width; i < (row + 1) * p->width; i++) {
-        float exact = start[i] / p->steps[i];
+    for (size_t i = first; i < first + p->width; i++) {
+        float exact = p->levels[i] - LEAN * p->gradient[i] / (diagonal[i - first] * p->steps[i]);
 
+        s->first_levels[i] = p->levels[i];
         s->below[i] = qs_clamp(floorf(exact), p->lowest[i], p->lowest[i] + p->span - 1);
         s->soft[i] = qs_clamp(exact - s->below[i], 0.001F, 0.999F);
         s->alpha[i] = qs_soft_rounding_inverse(s->soft[i]);
@@ -48,17 +60,30 @@ QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, const
     s->pulls[row] = 2 * (float)p->width / squares;
 }
 
-/* A long schedule forgets where it began. A short one does as well if it begins where GPTQ ends. */
 static int start_span(struct qs_problem *p, struct qs_span span, void *context,
                       struct qs_error *err)
 {
-    struct state *s = context;
-    bool is_short = p->fit->iterations < MOST_ITERATIONS;
+    size_t beam = MIN(BEAM_INPUTS / p->width, BEAM_WEIGHTS / p->fit->weight_count);
 
-    if (is_short && qs_gptq_span(p, span, s->soft, err) < 0)
+    if (beam < NARROWEST_BEAM ? qs_gptq_span(p, span, NULL, err) < 0
+                              : qs_beam_span(p, span, MIN(beam, WIDEST_BEAM), err) < 0)
         return -1;
+    qs_polish_span(p, span);
     for (size_t row = span.first; row < span.end; row++)
-        start_row(p, s, is_short ? s->soft : p->target, row);
+        start_row(p, context, row);
+    return 0;
+}
+
+/* A row that learning has not improved goes back to its first levels. */
+static int finish_span(struct qs_problem *p, struct qs_span span, void *context,
+                       struct qs_error *err)
+{
+    const struct state *s = context;
+
+    (void)err;
+    qs_polish_span(p, span);
+    for (size_t row = span.first; row < span.end; row++)
+        qs_problem_keep_better(p, row, s->first_levels + row * p->width, s->first_losses[row]);
     return 0;
 }
 
@@ -215,14 +240,15 @@ static int learn(struct qs_problem *p, struct state *s, struct qs_error *err)
             return -1;
     }
     round_hard(p, s);
-    return 0;
+    return p->goal->coupling ? 0 : qs_problem_each(p, finish_span, s, err);
 }
 
 int qs_solve_adaround(struct qs_problem *p, struct qs_error *err)
 {
     /* The extra floats keep the arrays from falling on the same cache sets. */
     size_t count = qs_round_up(qs_problem_rows(p) * p->width, QS_ALIGNMENT) + 80;
-    g_autofree float *arrays = qs_alloc(5 * count + qs_problem_rows(p), sizeof(float), err);
+    g_autofree float *arrays = qs_alloc(6 * count + qs_problem_rows(p), sizeof(float), err);
+    g_autofree double *losses = g_new(double, qs_problem_rows(p));
 
     if (!arrays)
         return -1;
@@ -231,6 +257,7 @@ int qs_solve_adaround(struct qs_problem *p, struct qs_error *err)
             (int32_t)CLAMP(qs_problem_affords(p, BUDGET), FEWEST_ITERATIONS, MOST_ITERATIONS);
     return learn(p,
                  &(struct state){arrays, arrays + count, arrays + 2 * count, arrays + 3 * count,
-                                 arrays + 4 * count, .pulls = arrays + 5 * count},
+                                 arrays + 4 * count, arrays + 5 * count, losses,
+                                 .pulls = arrays + 6 * count},
                  err);
 }

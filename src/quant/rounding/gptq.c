@@ -10,8 +10,7 @@
 
 /* In `delta` go the errors and in `gradient` the sums that they pass on, both in the factor's
  * order. */
-QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end,
-                                      float *aims)
+QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end)
 {
     size_t group = row / p->outputs;
     const int *order = p->order + group * p->width;
@@ -23,8 +22,6 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
         float wanted = p->target[i] - passed[k] / factor[k];
         float error;
 
-        if (aims)
-            aims[i] = wanted;
         p->levels[i] =
             qs_clamp(nearbyintf(wanted / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
         p->delta[row * p->width + k] = error = p->steps[i] * p->levels[i] - p->target[i];
@@ -33,11 +30,11 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
     }
 }
 
-int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *aims, struct qs_error *err)
+int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *err)
 {
     size_t width = p->width;
 
-    (void)err;
+    (void)context, (void)err;
     memset(p->gradient + span.first * width, 0, (span.end - span.first) * width * sizeof(float));
     for (size_t row = span.first, last; row < span.end; row = last) {
         size_t group = row / p->outputs;
@@ -46,7 +43,7 @@ int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *aims, struct q
         for (size_t end = width, first; end > 0; end = first) {
             first = (end - 1) / BLOCK * BLOCK;
             for (size_t r = row; r < last; r++)
-                round_block(p, r, first, end, aims);
+                round_block(p, r, first, end);
             if (first)
                 cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)(last - row),
                             (int)first, (int)(end - first), 1, p->delta + row * width + first,

@@ -64,10 +64,10 @@ static void fill_hessian(const struct setup *s, size_t group)
                 hessian[k * width + i] = hessian[i * width + k];
 }
 
-static bool factorise(struct qs_problem *p, size_t group)
+bool qs_problem_factorise(struct qs_problem *p, const struct qs_metric *metric, size_t group)
 {
     size_t width = p->width;
-    const float *hessian = p->plain.hessian + group * width * width;
+    const float *hessian = metric->hessian + group * width * width;
     float *factor = p->factor + group * width * width;
     const int *order = p->order + group * width;
     int size = (int)width;
@@ -107,7 +107,7 @@ static int prepare_group(void *context, int thread, size_t group, struct qs_erro
                                  (SHARED_DAMPING + sampling * (fabsf(variance[k]) + doubt)));
             hessian[k * width + k] = diagonal[k] = variance[k] + damping[k];
         }
-        if (factorise(p, group)) {
+        if (qs_problem_factorise(p, &p->plain, group)) {
             qs_panels_pack(p->plain.panels + group * width * width, hessian, width, width, width,
                            1);
             return 0;

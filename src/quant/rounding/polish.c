@@ -94,6 +94,14 @@ QS_VECTORIZED static void descend(struct row r)
     }
 }
 
+void qs_polish_span(struct qs_problem *p, struct qs_span span)
+{
+    qs_problem_evaluate(p, p->goal, span);
+    for (size_t row = span.first; row < span.end; row++)
+        descend(row_at(p, row));
+    qs_problem_set_delta(p, span);
+}
+
 #define NOISE_COUNT 4096
 #define RUN 16
 #define SWEEPS_A_ROUND 4
@@ -147,15 +155,19 @@ static int search_span(struct qs_problem *p, struct qs_span span, void *context,
                        struct qs_error *err)
 {
     const struct annealing *a = context;
+    g_autofree float *before = g_new(float, p->width);
 
     (void)err;
     qs_problem_evaluate(p, p->goal, span);
     for (size_t row = span.first; row < span.end; row++) {
         uint64_t random = qs_random_stream(p->seed, row);
         double loss = qs_problem_loss(p, row);
+        struct row r = row_at(p, row);
 
+        memcpy(before, r.levels, p->width * sizeof *before);
         for (int round = 0; round <= a->hot_rounds; round++)
-            search_row(a, row_at(p, row), loss, round, &random);
+            search_row(a, r, loss, round, &random);
+        qs_problem_keep_better(p, row, before, loss);
     }
     return 0;
 }

@@ -123,7 +123,7 @@ void qs_problem_multiply(const struct qs_problem *p, const struct qs_metric *met
     }
 }
 
-QS_VECTORIZED static void set_delta(struct qs_problem *p, struct qs_span span)
+QS_VECTORIZED void qs_problem_set_delta(struct qs_problem *p, struct qs_span span)
 {
 #pragma omp simd
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
@@ -132,7 +132,7 @@ QS_VECTORIZED static void set_delta(struct qs_problem *p, struct qs_span span)
 
 void qs_problem_evaluate(struct qs_problem *p, const struct qs_metric *metric, struct qs_span span)
 {
-    set_delta(p, span);
+    qs_problem_set_delta(p, span);
     qs_problem_multiply(p, metric, span, p->delta, p->gradient);
 }
 
@@ -149,6 +149,13 @@ QS_VECTORIZED static double dot(const float *a, const float *b, size_t count)
 double qs_problem_loss(const struct qs_problem *p, size_t row)
 {
     return dot(p->delta + row * p->width, p->gradient + row * p->width, p->width);
+}
+
+void qs_problem_keep_better(struct qs_problem *p, size_t row, const float *levels, double loss)
+{
+    qs_problem_set_delta(p, (struct qs_span){row, row + 1});
+    if (loss < qs_problem_loss(p, row))
+        memcpy(p->levels + row * p->width, levels, p->width * sizeof *levels);
 }
 
 int qs_problem_couple(struct qs_problem *p, struct qs_error *err)
@@ -188,7 +195,7 @@ int qs_problem_total_loss(struct qs_problem *p, double *loss, struct qs_error *e
 
     if (qs_problem_evaluate_goal(p, err) < 0 || qs_problem_couple(p, err) < 0)
         return -1;
-    set_delta(p, own);
+    qs_problem_set_delta(p, own);
     *loss = 0;
     for (size_t row = own.first; row < own.end; row++)
         *loss += p->goal->row_weights[row] * qs_problem_loss(p, row);

@@ -55,7 +55,7 @@ struct qs_problem {
     struct qs_metric plain, steered;
     const struct qs_metric *goal; /* the one that rounding minimises */
     float *target;                /* W* */
-    float *factor;                /* L, with L L^T = H in the order below */
+    float *factor;                /* L, with L L^T = the goal's H in the order below */
     int *order;                   /* [groups][width]: inputs by rising variance */
     float *damping;               /* [groups][width] */
     double *mean_x;  /* [groups][width]; zeros, like the other means, if the bias is fixed */
@@ -93,6 +93,7 @@ int qs_problem_report(struct qs_problem *problem, double share, struct qs_error 
 /* to = from * H on the span's rows of two [rows][width] arrays. */
 void qs_problem_multiply(const struct qs_problem *problem, const struct qs_metric *metric,
                          struct qs_span span, const float *from, float *to);
+void qs_problem_set_delta(struct qs_problem *problem, struct qs_span span);
 /* Sets delta and gradient from the levels. */
 void qs_problem_evaluate(struct qs_problem *problem, const struct qs_metric *metric,
                          struct qs_span span);
@@ -104,6 +105,9 @@ int qs_problem_couple(struct qs_problem *problem, struct qs_error *err);
 int qs_problem_total_loss(struct qs_problem *problem, double *loss, struct qs_error *err);
 /* Of an evaluated row, in the scaled units of H. */
 double qs_problem_loss(const struct qs_problem *problem, size_t row);
+/* Gives a row whose gradient is up to date these other levels, if their loss is less. */
+void qs_problem_keep_better(struct qs_problem *problem, size_t row, const float *levels,
+                            double loss);
 /* The output error of the present levels on the calibration data, with the best bias. */
 int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy,
                         struct qs_error *err);
@@ -111,6 +115,8 @@ int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy
 /* hessian.c: with `free_bias` the mean error is left to the bias. */
 int qs_problem_take_moments(struct qs_problem *problem, const struct qs_moments *moments,
                             bool free_bias, struct qs_error *err);
+/* Replaces a group's factor by that of the metric's H; false if that is not positive. */
+bool qs_problem_factorise(struct qs_problem *problem, const struct qs_metric *metric, size_t group);
 
 /* steering.c */
 int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
@@ -128,14 +134,19 @@ int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
 /* polish.c: changes single levels, first at random for some sweeps at a falling temperature, then
  * for as long as that lowers the loss. */
 int qs_polish(struct qs_problem *problem, int sweeps, struct qs_error *err);
+/* Only the second part, for each row by itself. It leaves the span evaluated. */
+void qs_polish_span(struct qs_problem *problem, struct qs_span span);
 
 /* solve.c: improves on the present levels, which are those of nearest rounding, and keeps these if
  * it cannot. Afterwards every rank has all levels. */
 int qs_problem_solve(struct qs_problem *problem, const struct qs_rounding *rounding,
                      struct qs_error *err);
 int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
-/* gptq.c: `aims`, if not NULL, gets the float value that each weight was rounded from. */
+/* gptq.c */
 qs_span_work qs_gptq_span;
 int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
+/* beam.c */
+int qs_beam_span(struct qs_problem *problem, struct qs_span span, size_t candidates,
+                 struct qs_error *err);
 
 #endif

@@ -79,6 +79,8 @@ int qs_problem_steer(struct qs_problem *p, const struct qs_influence *influence,
     for (size_t group = 0; group < p->groups; group++) {
         steer_inputs(p, group, influence->inputs + group * p->width * p->width, trust);
         steer_outputs(p, group, influence->outputs + group * square, mean, trust);
+        if (!qs_problem_factorise(p, &p->steered, group))
+            qs_problem_factorise(p, &p->plain, group);
     }
     p->goal = &p->steered;
     return 0;

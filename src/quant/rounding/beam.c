@@ -1,0 +1,95 @@
+/* GPTQ's pass with several candidates kept side by side. Each is tried with the next weight rounded
+ * down and up, and the best so far go on. That gains most where inputs are few and much alike, as
+ * in a model's first layers. */
+#include "base/memory.h"
+#include "base/vector.h"
+#include "quant/rounding/problem.h"
+
+struct candidate {
+    float loss, level;
+    int parent;
+};
+
+struct beam {
+    size_t most, count;
+    struct candidate *trail; /* [width][most], the best first */
+    float *passed, *next;    /* [most][width]: what each one's errors pass on to the open weights */
+};
+
+/* Keeps the list in order, and no longer than the beam is wide. */
+QS_INLINE size_t offer(struct candidate *list, size_t count, size_t most, struct candidate entry)
+{
+    size_t place = MIN(count, most - 1);
+
+    if (count == most && !(entry.loss < list[place].loss))
+        return count;
+    for (; place > 0 && entry.loss < list[place - 1].loss; place--)
+        list[place] = list[place - 1];
+    list[place] = entry;
+    return MIN(count + 1, most);
+}
+
+/* Decides weight `i`, which is the k-th in the factor's order. */
+QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *factor, size_t k,
+                      size_t i)
+{
+    struct candidate *list = b->trail + k * b->most;
+    const struct candidate *parents = list + b->most;
+    float unit = p->steps[i] * factor[k];
+    float *spent = b->passed;
+    size_t count = 0;
+
+    /* The nearer levels first, which come almost in order. */
+    for (int further = 0; further < 2; further++) {
+        for (size_t parent = 0; parent < b->count; parent++) {
+            float aim = (p->target[i] * factor[k] - b->passed[parent * p->width + k]) / unit;
+            float below = qs_clamp(floorf(aim), p->lowest[i], p->lowest[i] + p->span - 1);
+            float level = below + (float)((aim - below > 0.5F) != further);
+            float error = (level - aim) * unit;
+
+            count =
+                offer(list, count, b->most,
+                      (struct candidate){parents[parent].loss + error * error, level, (int)parent});
+        }
+    }
+    for (size_t n = 0; n < count; n++) {
+        const float *restrict from = b->passed + (size_t)list[n].parent * p->width;
+        float *restrict to = b->next + n * p->width;
+        float error = p->steps[i] * list[n].level - p->target[i];
+
+        for (size_t j = 0; j < k; j++)
+            to[j] = from[j] + error * factor[j];
+    }
+    b->passed = b->next;
+    b->next = spent;
+    b->count = count;
+}
+
+QS_VECTORIZED static void search_row(struct qs_problem *p, struct beam b, size_t row)
+{
+    size_t first_input = row / p->outputs * p->width;
+    const int *order = p->order + first_input;
+
+    memset(b.passed, 0, p->width * sizeof *b.passed);
+    b.trail[p->width * b.most].loss = 0;
+    for (size_t k = p->width; k-- > 0;)
+        extend(p, &b, p->factor + (first_input + k) * p->width, k,
+               row * p->width + (size_t)order[k]);
+    for (size_t k = 0, best = 0; k < p->width; k++) {
+        p->levels[row * p->width + (size_t)order[k]] = b.trail[k * b.most + best].level;
+        best = (size_t)b.trail[k * b.most + best].parent;
+    }
+}
+
+int qs_beam_span(struct qs_problem *p, struct qs_span span, size_t candidates, struct qs_error *err)
+{
+    size_t count = candidates * p->width;
+    g_autofree struct candidate *trail = qs_alloc(count + 1, sizeof *trail, err);
+    g_autofree float *sums = qs_alloc(2 * count, sizeof *sums, err);
+
+    if (!trail || !sums)
+        return -1;
+    for (size_t row = span.first; row < span.end; row++)
+        search_row(p, (struct beam){candidates, 1, trail, sums, sums + count}, row);
+    return 0;
+}
