@@ -6,6 +6,9 @@ from benchmarks.harness import Harness, Result, heading, sample_count, show
 from common.process import run_peer
 from common.workloads import Workload
 
+CALIBRATORS = ["mse", "minmax", "absmax", "avg", "percentile", "kl", "emd", "ptf"]
+CALIBRATED = ["resnet20", "resnet18", "mobilenetv2", "tiny-resnet8", "ultraface", "ppocr-angle"]
+
 
 def show_peer(bench: Harness, label: str, workload: Workload, *command: str) -> Result:
     venv, module, *options = command
@@ -35,6 +38,19 @@ def calibration(bench: Harness) -> None:
         bench.at_least("times faster than ONNX Runtime", peer.seconds / ours.seconds, 10)
         bench.at_least("times less memory", peer.megabytes / ours.megabytes, 10)
         bench.at_most("times the time of its minmax", ours.seconds / peers["minmax"].seconds, 1)
+
+
+def calibrators(bench: Harness) -> None:
+    """The 8-bit output SQNR of every calibrator, with nearest rounding on 256 samples."""
+    print(f"\n{'':<14}" + "".join(f"{name:>11}" for name in CALIBRATORS))
+    for workload in bench.workloads(*CALIBRATED, "minilm"):
+        data = bench.samples(workload.calibration, most=256)
+        exports = (
+            bench.quantize(workload, "--rounding", "nearest", "--calibrator", name, data=data)[1]
+            for name in CALIBRATORS
+        )
+        cells = "".join(f"{bench.judge(workload, path):>11.1f}" for path in exports)
+        print(f"{workload.name:<14}{cells}", flush=True)
 
 
 def scaling(bench: Harness) -> None:

@@ -175,11 +175,15 @@ def first_frame_seconds(bench: Harness) -> float:
     return next(shown, float("inf")) - start
 
 
-def screen(bench: Harness) -> None:
-    """Start to first frame; key to frame, frame rate and the cost of drawing during a fit."""
+def startup(bench: Harness) -> None:
+    """The demo, from start to first frame."""
     print("\ndemo: start to first frame")
     seconds = statistics.median(first_frame_seconds(bench) for _ in range(5))
     bench.at_most("seconds, median of 5", seconds, 0.2)
+
+
+def screen(bench: Harness) -> None:
+    """Key to frame, frame rate and the cost of drawing during a fit."""
     (workload,) = bench.workloads("resnet18")
     during_a_fit(bench, workload.name, workload.model, workload.calibration, *workload.options)
     during_a_fit(bench, "2,001 nodes", *write_deep_model(bench), "--effort", "high")

@@ -1,11 +1,11 @@
-"""Rows for quantization-aware training: the time of a step, and what the defaults gain."""
+"""Rows for training and for MPI: the time of a step, what the defaults gain, and two ranks."""
 
 import json
 from dataclasses import replace
 
 from benchmarks.harness import Harness, heading, sample_count, show
 from common.paths import shared_file
-from common.process import Usage, run_peer, run_quantscope
+from common.process import Usage, run_peer, run_quantscope, run_ranks
 from common.workloads import WORKLOADS
 from models.fetch import fetch
 
@@ -55,3 +55,17 @@ def gain(bench: Harness) -> None:
     show("train", usage, after)
     bench.at_least("dB gained", after - before, 1)
     bench.at_most("seconds", usage.seconds, 600)
+
+
+def ranks(bench: Harness) -> None:
+    """Two MPI ranks against one, for quantize and for train."""
+    (workload,) = bench.workloads("resnet20")
+    data = bench.samples(workload.calibration)
+    heading(f"{workload.name}: two ranks against one, each on one thread")
+    job = (workload.model, data, *workload.options, *FOUR_BITS, "--no-metrics")
+    for command, *options in (("quantize",), ("train", "--epochs", 12)):
+        one, two = (
+            show(f"{command}, mpirun -n {count}", run_ranks(count, command, *job, *options)).usage
+            for count in (1, 2)
+        )
+        bench.at_least("times faster", one.seconds / two.seconds, 1.6)

@@ -43,6 +43,12 @@ def run_quantscope(*arguments: object, threads: int = 1) -> Usage:
     return measure([BINARY, *arguments, "--threads", threads], threads)
 
 
+def run_ranks(count: int, *arguments: object) -> Usage:
+    """One thread for each rank. The memory is that of the largest."""
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", count]
+    return measure([*launcher, BINARY, *arguments, "--threads", 1])
+
+
 def run_peer(venv: str, module: str, *arguments: object) -> Usage:
     """Run scripts/peers/MODULE.py on one thread. Installing its venv is not counted."""
     subprocess.run([ROOT / "scripts/python", venv, "-c", ""], check=True)

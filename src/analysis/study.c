@@ -8,7 +8,7 @@
 #define FEWEST_SAMPLES 8
 #define SOLO_SAMPLES 128
 #define POSITIONS_PER_INPUT 2
-#define SOLO_ITERATIONS 30
+#define SOLO_ITERATIONS 8
 #define BASELINE_SAMPLES 256
 
 size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)

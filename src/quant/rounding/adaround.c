@@ -65,8 +65,9 @@ static int start_span(struct qs_problem *p, struct qs_span span, void *context,
 {
     size_t beam = MIN(BEAM_INPUTS / p->width, BEAM_WEIGHTS / p->fit->weight_count);
 
+    beam = MIN(beam, MIN((size_t)p->fit->iterations, WIDEST_BEAM));
     if (beam < NARROWEST_BEAM ? qs_gptq_span(p, span, NULL, err) < 0
-                              : qs_beam_span(p, span, MIN(beam, WIDEST_BEAM), err) < 0)
+                              : qs_beam_span(p, span, beam, err) < 0)
         return -1;
     qs_polish_span(p, span);
     for (size_t row = span.first; row < span.end; row++)
