@@ -18,11 +18,12 @@
 #define FIRST_BETA 10
 #define LAST_BETA 2
 #define LEAN 2.0F
-/* The first codes come from as wide a beam as these allow, or from GPTQ if that would be narrow. */
+/* The first codes come from a beam search, after trials of each row's step. Both gain less, and
+ * cost more, the more inputs a layer has. */
 #define BEAM_INPUTS 8192
 #define BEAM_WEIGHTS 2000000
-#define NARROWEST_BEAM 4
 #define WIDEST_BEAM 64
+#define FEWEST_CANDIDATES 4
 #define TRACE_POINTS 25
 #define LONGEST_RUN 10 /* iterations between two reports */
 
@@ -60,14 +61,18 @@ QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_
     s->pulls[row] = 2 * (float)p->width / squares;
 }
 
+static size_t beam_width(const struct qs_problem *p)
+{
+    size_t affordable = MIN(BEAM_INPUTS / p->width, BEAM_WEIGHTS / p->fit->weight_count);
+
+    return MIN(affordable, (size_t)MIN(p->fit->iterations, WIDEST_BEAM));
+}
+
 static int start_span(struct qs_problem *p, struct qs_span span, void *context,
                       struct qs_error *err)
 {
-    size_t beam = MIN(BEAM_INPUTS / p->width, BEAM_WEIGHTS / p->fit->weight_count);
-
-    beam = MIN(beam, MIN((size_t)p->fit->iterations, WIDEST_BEAM));
-    if (beam < NARROWEST_BEAM ? qs_gptq_span(p, span, NULL, err) < 0
-                              : qs_beam_span(p, span, beam, err) < 0)
+    if (beam_width(p) < FEWEST_CANDIDATES ? qs_gptq_span(p, span, NULL, err) < 0
+                                          : qs_beam_span(p, span, beam_width(p), err) < 0)
         return -1;
     qs_polish_span(p, span);
     for (size_t row = span.first; row < span.end; row++)
@@ -229,8 +234,10 @@ static int learn(struct qs_problem *p, struct state *s, struct qs_error *err)
     int iterations = p->fit->iterations;
     bool traced = !p->job->no_metrics;
     int between_points = traced ? (iterations + TRACE_POINTS - 1) / TRACE_POINTS : iterations;
+    size_t trials = beam_width(p) / 4;
 
-    if (qs_problem_each(p, start_span, s, err) < 0 || (traced && record(p, s, err) < 0))
+    if ((trials >= FEWEST_CANDIDATES && qs_beam_steps(p, trials, err) < 0) ||
+        qs_problem_each(p, start_span, s, err) < 0 || (traced && record(p, s, err) < 0))
         return -1;
     while (s->done < iterations) {
         int next_point = MIN((s->done / between_points + 1) * between_points, iterations);

@@ -5,6 +5,10 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
+#define TRIAL_BEAM 4
+#define LEAST_FACTOR 0.85F /* on a step that was chosen for rounding to nearest */
+#define MOST_FACTOR 1.25F
+
 struct candidate {
     float loss, level;
     int parent;
@@ -91,5 +95,52 @@ int qs_beam_span(struct qs_problem *p, struct qs_span span, size_t candidates, s
         return -1;
     for (size_t row = span.first; row < span.end; row++)
         search_row(p, (struct beam){candidates, 1, trail, sums, sums + count}, row);
+    return 0;
+}
+
+struct trials {
+    size_t count;
+    double *least; /* for each row */
+    float *chosen;
+};
+
+static int try_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *err)
+{
+    const struct trials *t = context;
+
+    for (size_t trial = 0; trial < t->count; trial++) {
+        float factor = LEAST_FACTOR *
+                       powf(MOST_FACTOR / LEAST_FACTOR, ((float)trial + 0.5F) / (float)t->count);
+
+        for (size_t i = span.first * p->width; i < span.end * p->width; i++)
+            p->steps[i] = MAX(factor * p->fit->steps[i / p->width], p->step_floor[i / p->width]);
+        if (qs_beam_span(p, span, TRIAL_BEAM, err) < 0)
+            return -1;
+        qs_problem_evaluate(p, p->goal, span);
+        for (size_t row = span.first; row < span.end; row++) {
+            double loss = qs_problem_loss(p, row);
+
+            if (!trial || loss < t->least[row]) {
+                t->least[row] = loss;
+                t->chosen[row] = p->steps[row * p->width];
+            }
+        }
+    }
+    return 0;
+}
+
+int qs_beam_steps(struct qs_problem *p, size_t count, struct qs_error *err)
+{
+    size_t rows = qs_problem_rows(p);
+    g_autofree double *least = g_new(double, rows);
+    g_autofree float *chosen = g_new(float, rows);
+
+    if (p->widest_steps || p->fit->step_rows != rows || p->fit->blocks != 1)
+        return 0;
+    if (qs_problem_each(p, try_span, &(struct trials){count, least, chosen}, err) < 0 ||
+        qs_cluster_gather(chosen, rows, sizeof *chosen, err) < 0)
+        return -1;
+    memcpy(p->fit->steps, chosen, rows * sizeof *chosen);
+    qs_spread_steps(p);
     return 0;
 }

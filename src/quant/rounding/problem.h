@@ -148,5 +148,7 @@ int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
 /* beam.c */
 int qs_beam_span(struct qs_problem *problem, struct qs_span span, size_t candidates,
                  struct qs_error *err);
+/* Where each row has one step, moves it to the best of `count` nearby ones for such a search. */
+int qs_beam_steps(struct qs_problem *problem, size_t count, struct qs_error *err);
 
 #endif
