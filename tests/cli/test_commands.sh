@@ -139,6 +139,40 @@ failed_writes_harm_nothing() {
         ! quantize -o still.h5 >/dev/full && [[ -s still.h5 ]]
 }
 
+a_closed_pipe_loses_nothing() {
+    local pipe
+    exec {pipe}> >(true)
+    wait $!
+    ! quantize -o piped.h5 2>err 1>&"$pipe" && grep "Broken pipe" err && "$qs" info piped.h5
+}
+
+a_read_only_folder_is_refused_before_the_work() {
+    local as_anyone=()
+    ((EUID)) || as_anyone=(setpriv --bounding-set=-dac_override --inh-caps=-dac_override)
+    mkdir -m 555 locked
+    fails 1 "locked/x.h5" "${as_anyone[@]}" "$qs" quantize model.h5 data.h5 -o locked/x.h5 &&
+        grep "Permission denied" err && [[ ! -s out ]]
+}
+
+a_decimal_comma_changes_nothing() {
+    cat >numbers.lua <<'LUA'
+os.setlocale("")
+local s = require("quantscope").open("model.h5", "data.h5", { samples = 32, scale = "0.99" })
+s:threshold(5, 2.5)
+s:save(arg[1] .. ".h5")
+s:write_policy(arg[1] .. ".lua")
+s:report(arg[1] .. ".csv", "csv")
+LUA
+    local name
+    localedef -i de_DE -f ISO-8859-1 ./de_DE && export LOCPATH=$PWD &&
+        [[ $(LC_ALL=de_DE locale decimal_point) == , ]] || return
+    for name in C de_DE; do
+        LC_ALL=$name "$qs" run numbers.lua "$name" &&
+            LC_ALL=$name quantize --percentile 99.5 --policy "$name.lua" >"$name.txt" || return
+    done
+    identical C.h5 de_DE.h5 && cmp C.lua de_DE.lua && cmp C.csv de_DE.csv && cmp C.txt de_DE.txt
+}
+
 losing_training_is_said() {
     "$qs" train model.h5 data.h5 --samples 128 --weights 3 --rounding nearest --steps 20 -o trained.h5 &&
         fails 0 "without their training" "$qs" quantize trained.h5 --weights 4
@@ -179,5 +213,6 @@ run_cases wrong_usage_is_status_2 outputs_never_replace_inputs \
     quantize_and_run_give_the_same_codes history_and_plan_replay snapshots_outlive_their_data \
     bad_policies_are_named policies_as_editors_save_them examples_run reports_are_written \
     goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script \
-    losing_training_is_said wrong_preprocessing_is_always_named \
+    a_closed_pipe_loses_nothing a_read_only_folder_is_refused_before_the_work \
+    a_decimal_comma_changes_nothing losing_training_is_said wrong_preprocessing_is_always_named \
     calibration_memory_does_not_grow_with_the_samples
