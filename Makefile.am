@@ -20,7 +20,7 @@ pkginclude_HEADERS =
 bin_PROGRAMS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE docs
+EXTRA_DIST = CHANGELOG.md LICENSE README.md docs
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(docdir)'
