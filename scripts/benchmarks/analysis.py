@@ -13,6 +13,7 @@ SCAN_SAMPLES = 256
 GOALS_DB = [18, 22, 26]
 TIMED_SCAN = """
 local session = require("quantscope").open(arg[1], nil, { threads = 1 })
+if arg[4] then session:findings() end
 local start = os.clock()
 session:sensitivity(tonumber(arg[2]))
 local file = assert(io.open(arg[3], "w"))
@@ -21,12 +22,12 @@ file:close()
 """
 
 
-def scan(bench: Harness, workload: Workload, data: Path, rounding: str) -> Usage:
+def scan(bench: Harness, workload: Workload, data: Path, rounding: str, *again: str) -> Usage:
     """The scan of a quantized model, without the quantization, as for the peer."""
     snapshot, script, seconds = (bench.new_file(suffix) for suffix in (".h5", ".lua", ".txt"))
     bench.quantize(workload, "--rounding", rounding, "-o", snapshot, data=data)
     script.write_text(TIMED_SCAN)
-    usage = run_quantscope("run", script, snapshot, sample_count(data), seconds)
+    usage = run_quantscope("run", script, snapshot, sample_count(data), seconds, *again)
     return replace(usage, seconds=float(seconds.read_text()))
 
 
@@ -42,6 +43,9 @@ def sensitivity(bench: Harness) -> None:
     for rounding in ("nearest", "adaround"):
         ours = show(f"quantscope, {rounding}", scan(bench, workload, data, rounding))
         bench.at_least("times faster", peer["seconds"] / ours.usage.seconds, 5)
+    again = scan(bench, workload, data, "adaround", "again")
+    show("quantscope, adaround, after any other scan", again)
+    bench.at_least("times faster", peer["seconds"] / again.seconds, 5)
 
 
 def sized(bench: Harness, workload: Workload, label: str, *options: object) -> tuple[int, float]:

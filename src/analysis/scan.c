@@ -125,7 +125,7 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
 {
     size_t count = study->quantizer->layer_count;
     bool grouped = count > MOST_ONE_BY_ONE;
-    g_auto(qs_solo_fits) solo = {0};
+    g_autofree const struct qs_fit **fits = qs_solo_fits(study, plan, err);
     g_autoptr(qs_probe) probe = NULL;
     g_autoptr(GArray) variants = g_array_new(FALSE, FALSE, sizeof(struct qs_variant));
     g_autofree struct qs_source *few =
@@ -136,9 +136,9 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
     scan->effects = g_new(struct qs_effect, scan->kind_count * count + 1);
     for (size_t i = 0; i < scan->kind_count * count; i++)
         scan->effects[i] = (struct qs_effect){NAN, true};
-    if (qs_solo_fits_make(&solo, study, plan, err) < 0)
+    if (!fits)
         return -1;
-    scanner.probe = probe = qs_probe_new(study->quantizer, solo.fits, study->job, err);
+    scanner.probe = probe = qs_probe_new(study->quantizer, fits, study->job, err);
     if (!probe ||
         ((grouped || scan->wants_alone) && qs_probe_alone(probe, few, scan->alone, err) < 0) ||
         try_groups(&scanner, grouped ? GROUPS : count, err) < 0)

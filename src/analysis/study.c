@@ -30,20 +30,14 @@ struct qs_source *qs_study_samples(const struct qs_study *study, double passes, 
                             study->samples ? study->samples : qs_affordable(q, passes, most));
 }
 
-static struct qs_quantizer *quantizer_for(struct qs_graph *graph, const struct qs_quantizer *q,
-                                          const struct qs_plan *plan, struct qs_error *err)
+struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
+                                  struct qs_error *err)
 {
-    g_autoptr(qs_trial) trial = qs_quantizer_new(graph, q->input_shapes, err);
+    g_autoptr(qs_trial) trial = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
 
     if (!trial || qs_quantizer_set_plan(trial, plan, err) < 0)
         return NULL;
     return g_steal_pointer(&trial);
-}
-
-struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
-                                  struct qs_error *err)
-{
-    return quantizer_for(qs_graph_copy(q->model), q, plan, err);
 }
 
 /* Layer numbers of a quantizer on the side mean nothing to whoever watches the real one. */
@@ -80,28 +74,39 @@ static void add_twin(struct qs_graph *graph, const struct qs_node *node)
     }
 }
 
-/* Each chosen layer gets a twin, just before it, whose output goes nowhere. Only the twins are
+/* Each layer with weights gets a twin, just before it, whose output goes nowhere. Only twins are
  * quantized, so each is fitted as if it were the only one. */
-static struct qs_quantizer *with_twins(const struct qs_quantizer *q, const struct qs_plan *plan,
-                                       const bool *chosen, struct qs_error *err)
+static struct qs_quantizer *with_twins(const struct qs_quantizer *q, struct qs_error *err)
 {
     struct qs_graph *graph = qs_graph_copy(q->graph);
     g_autofree int *order = g_new(int, q->graph->node_count + q->layer_count);
-    g_autofree struct qs_plan *both = qs_plan_new(2 * q->layer_count);
     size_t count = 0;
 
-    *both = (struct qs_plan){.target = plan->target, .seed = plan->seed};
     for (size_t node = 0; node < q->graph->node_count; node++) {
         int layer = q->private_state->node_layers[node];
 
-        if (layer != QS_NONE && chosen[layer]) {
+        if (layer != QS_NONE && q->layers[layer].weight) {
             order[count++] = (int)graph->node_count;
             add_twin(graph, &q->graph->nodes[node]);
-            both->layers[both->layer_count++] = plan->layers[layer];
         }
         order[count++] = (int)node;
-        if (layer != QS_NONE)
+    }
+    qs_graph_keep_nodes(graph, order, count);
+    return qs_quantizer_new(graph, q->input_shapes, err);
+}
+
+static struct qs_plan *plan_for_twins(const struct qs_quantizer *q, const struct qs_plan *plan,
+                                      const bool *chosen)
+{
+    struct qs_plan *both = qs_plan_new(2 * q->layer_count);
+
+    *both = (struct qs_plan){.target = plan->target, .seed = plan->seed};
+    for (size_t i = 0; i < q->layer_count; i++) {
+        if (chosen[i])
+            both->layers[both->layer_count++] = plan->layers[i];
+        else if (q->layers[i].weight)
             both->layers[both->layer_count++].value[QS_SKIP] = 1;
+        both->layers[both->layer_count++].value[QS_SKIP] = 1;
     }
     for (size_t i = 0; i < both->layer_count; i++) {
         double *settings = both->layers[i].value;
@@ -111,8 +116,7 @@ static struct qs_quantizer *with_twins(const struct qs_quantizer *q, const struc
         settings[QS_ITERATIONS] = SOLO_ITERATIONS;
         settings[QS_EFFORT] = QS_EFFORT_NORMAL;
     }
-    qs_graph_keep_nodes(graph, order, count);
-    return quantizer_for(graph, q, both, err);
+    return both;
 }
 
 /* Enough that no layer has fewer positions than inputs, and could learn them by heart. */
@@ -136,39 +140,48 @@ size_t qs_layer_positions(const struct qs_quantizer *q, size_t index)
                1);
 }
 
-int qs_solo_fits_make(struct qs_solo_fits *solo, const struct qs_study *study,
-                      const struct qs_plan *plan, struct qs_error *err)
+/* The twins stay with the quantizer, so after an edit only the layers that it changed are fitted.
+ */
+static int fit_twins(const struct qs_study *study, const struct qs_plan *plan, const bool *chosen,
+                     struct qs_error *err)
+{
+    const struct qs_quantizer *q = study->quantizer;
+    struct qs_quantizer_private *own = q->private_state;
+    g_autofree struct qs_plan *both = plan_for_twins(q, plan, chosen);
+    g_autofree struct qs_source *few =
+        qs_source_spread(study->calibration, q->model, solo_sample_count(q, chosen));
+
+    if (!own->twins)
+        own->twins = with_twins(q, err);
+    else if (own->twin_samples != few->count)
+        qs_quantizer_forget(own->twins);
+    own->twin_samples = few->count;
+    if (!own->twins || qs_quantizer_set_plan(own->twins, both, err) < 0)
+        return -1;
+    return qs_trial_fit(own->twins, few, study->job, err);
+}
+
+const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs_plan *plan,
+                                   struct qs_error *err)
 {
     const struct qs_quantizer *q = study->quantizer;
     g_autofree bool *chosen = g_new0(bool, q->layer_count + 1);
-    g_autofree struct qs_source *few = NULL;
+    g_autofree const struct qs_fit **fits = g_new0(const struct qs_fit *, q->layer_count + 1);
     bool any = false;
 
-    *solo = (struct qs_solo_fits){g_new0(const struct qs_fit *, q->layer_count + 1), NULL};
     for (size_t i = 0; i < q->layer_count; i++) {
         if (plan == q->plan && q->layers[i].fresh && !qs_layer_needs_moments(q, i))
-            solo->fits[i] = q->layers[i].fit;
+            fits[i] = q->layers[i].fit;
         else
             chosen[i] = q->layers[i].weight && plan->layers[i].value[QS_SKIP] == 0;
         any = any || chosen[i];
     }
-    if (!any)
-        return 0;
-    solo->owner = with_twins(q, plan, chosen, err);
-    few = qs_source_spread(study->calibration, q->model, solo_sample_count(q, chosen));
-    if (!solo->owner || qs_trial_fit(solo->owner, few, study->job, err) < 0)
-        return -1;
-    for (size_t i = 0, twins = 0; i < q->layer_count; i++)
+    if (any && fit_twins(study, plan, chosen, err) < 0)
+        return NULL;
+    for (size_t i = 0, twins = 0; i < q->layer_count; twins += q->layers[i++].weight != NULL)
         if (chosen[i])
-            solo->fits[i] = solo->owner->layers[i + twins++].fit;
-    return 0;
-}
-
-void qs_solo_fits_clear(struct qs_solo_fits *solo)
-{
-    g_clear_pointer(&solo->owner, qs_quantizer_free);
-    g_free((void *)solo->fits);
-    solo->fits = NULL;
+            fits[i] = q->private_state->twins->layers[i + twins].fit;
+    return g_steal_pointer(&fits);
 }
 
 struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err)

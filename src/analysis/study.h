@@ -21,20 +21,13 @@ int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
 /* The output positions of a layer in one sample; at least 1. */
 size_t qs_layer_positions(const struct qs_quantizer *q, size_t index);
 
-/* For each layer, a fit on the float model's own inputs, or NULL where the weights stay float.
+/* A new array with, for each layer, a fit on the float model's own inputs, or NULL where the
+ * weights stay float. The fits last until the next call. `plan` is the quantizer's own, or one that
+ * differs in the weights' settings.
  *
  * A real fit also repairs the error of the layers before it. Taken out of that setting its codes
  * would bring in the opposite of that error, and be blamed for it. */
-struct qs_solo_fits {
-    const struct qs_fit **fits;
-    struct qs_quantizer *owner; /* of those that had to be made */
-};
-
-/* `plan` is the quantizer's own, or one that differs in the weights' settings. */
-int qs_solo_fits_make(struct qs_solo_fits *solo, const struct qs_study *study,
-                      const struct qs_plan *plan, struct qs_error *err);
-void qs_solo_fits_clear(struct qs_solo_fits *solo);
-typedef struct qs_solo_fits qs_solo_fits;
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_solo_fits, qs_solo_fits_clear)
+const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs_plan *plan,
+                                   struct qs_error *err);
 
 #endif

@@ -161,6 +161,7 @@ void qs_release_graph(struct qs_quantizer *q)
     g_clear_pointer(&own->watches, g_free);
     g_clear_pointer(&own->node_layers, g_free);
     g_clear_pointer(&own->weight_digests, g_free);
+    g_clear_pointer(&own->twins, qs_quantizer_free);
     q->calibrated = false;
 }
 

@@ -151,6 +151,7 @@ void qs_quantizer_forget(struct qs_quantizer *q)
     for (size_t value = 0; value < q->graph->value_count; value++)
         g_clear_pointer(&q->sites[value].statistics, g_free);
     g_clear_pointer(&q->private_state->survey, qs_survey_free);
+    g_clear_pointer(&q->private_state->twins, qs_quantizer_free);
     q->private_state->balanced_for = QS_BALANCE_UNKNOWN;
     q->calibrated = false;
     refresh(q);

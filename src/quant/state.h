@@ -34,6 +34,10 @@ struct qs_quantizer_private {
 
     uint64_t balanced_for; /* the qs_balance_key that the graph answers */
     struct qs_survey *survey;
+
+    /* Kept for the analyses while the graph and the samples last (see analysis/study.c). */
+    struct qs_quantizer *twins;
+    size_t twin_samples;
 };
 
 /* layers.c: makes `graph` (taken over) the quantizer's, with new layers and sites. Fits stay. */

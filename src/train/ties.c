@@ -11,7 +11,6 @@ enum role {
     ROLES,
 };
 
-/* The choice rests on the statistics alone, so a run that is resumed makes it again. */
 struct member {
     int lead; /* the grid whose step this one has so far */
     const struct qs_statistics *statistics;
@@ -19,6 +18,7 @@ struct member {
     double weight;
 };
 
+/* The choice rests on the statistics alone, so a run that is resumed makes it again. */
 static struct qs_grid calibrated(const struct qs_trainer *t, int grid)
 {
     const struct qs_site *site = &t->q->sites[t->grids[grid].value];

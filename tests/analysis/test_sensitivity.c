@@ -62,6 +62,28 @@ static void the_scan_equals_one_simulation_per_layer(void **state)
     }
 }
 
+static void a_scan_does_not_depend_on_earlier_ones(void **state)
+{
+    struct qs_sensitivity *results[2];
+
+    (void)state;
+    for (int earlier = 0; earlier < 2; earlier++) {
+        struct trial trial;
+
+        start_residual(&trial, "{'weight_bits': 4, 'equalize': false, 'smooth': false}");
+        if (earlier)
+            qs_sensitivity_free(scan(&trial, 32));
+        trial_set(&trial, 2, "{'weight_bits': 2}");
+        trial_set(&trial, 3, "{'skip': true}");
+        results[earlier] = scan(&trial, 32);
+        trial_end(&trial);
+    }
+    for (size_t i = 0; i < results[0]->layer_count; i++)
+        assert_true(results[0]->layers[i].only_db == results[1]->layers[i].only_db);
+    qs_sensitivity_free(results[0]);
+    qs_sensitivity_free(results[1]);
+}
+
 static void the_layers_that_repair_a_fault_are_not_blamed(void **state)
 {
     struct trial trial;
@@ -273,6 +295,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_scan_equals_one_simulation_per_layer),
+        cmocka_unit_test(a_scan_does_not_depend_on_earlier_ones),
         cmocka_unit_test(the_layers_that_repair_a_fault_are_not_blamed),
         cmocka_unit_test(threads_do_not_change_the_scan),
         cmocka_unit_test(a_fault_is_found_among_two_thousand_nodes),

@@ -17,7 +17,7 @@
 #define WARM_SHARE 0.1
 #define FIRST_BETA 10
 #define LAST_BETA 2
-#define LEAN 2.0F
+#define LEAN 2.0F /* times the move that a weight would make by itself */
 /* The first codes come from a beam search, after trials of each row's step. Both gain less, and
  * cost more, the more inputs a layer has. */
 #define BEAM_INPUTS 8192

@@ -109,8 +109,9 @@ static int try_span(struct qs_problem *p, struct qs_span span, void *context, st
     const struct trials *t = context;
 
     for (size_t trial = 0; trial < t->count; trial++) {
-        float factor = LEAST_FACTOR *
-                       powf(MOST_FACTOR / LEAST_FACTOR, ((float)trial + 0.5F) / (float)t->count);
+        /* The step itself comes first: weights may lie on its grid already. */
+        float share = (float)trial / (float)t->count;
+        float factor = trial ? LEAST_FACTOR * powf(MOST_FACTOR / LEAST_FACTOR, share) : 1;
 
         for (size_t i = span.first * p->width; i < span.end * p->width; i++)
             p->steps[i] = MAX(factor * p->fit->steps[i / p->width], p->step_floor[i / p->width]);
