@@ -13,7 +13,7 @@ SCAN_SAMPLES = 256
 GOALS_DB = [18, 22, 26]
 TIMED_SCAN = """
 local session = require("quantscope").open(arg[1], nil, { threads = 1 })
-if arg[4] then session:findings() end
+if arg[4] == "again" then session:findings() end
 local start = os.clock()
 session:sensitivity(tonumber(arg[2]))
 local file = assert(io.open(arg[3], "w"))

@@ -2,11 +2,14 @@
 
 import filecmp
 import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from benchmarks.harness import Harness, heading, sample_count, show
-from common.process import run_peer, run_quantscope
+from common.process import Usage, run_peer, run_quantscope
 from common.runtime import read_outputs, sqnr_db
+
+TURNS = 5
 
 
 def inference(bench: Harness) -> None:
@@ -38,19 +41,30 @@ def simulation(bench: Harness) -> None:
         bench.at_most("times the float time", usage.seconds / plain.seconds, 1.3)
 
 
+def compare_threads(bench: Harness, label: str, run: Callable[[int], Usage]) -> None:
+    """Such short runs are easily disturbed, so they take turns and the best of each counts."""
+    turns = [(run(1), run(2)) for _ in range(TURNS)]
+    one, two = (min(runs, key=lambda usage: usage.seconds) for runs in zip(*turns, strict=True))
+    show(f"{label}, one thread", one)
+    show(f"{label}, two threads", two)
+    bench.at_least("times faster", one.seconds / two.seconds, 1.8)
+
+
 def threads(bench: Harness) -> None:
     """Two threads against one."""
     (workload,) = bench.workloads("resnet20")
-    heading(f"{workload.name}: two threads against one")
-    one, one_export = bench.quantize(workload, "--weights", 4, threads=1)
-    show("AdaRound, one thread", one)
-    two, two_export = bench.quantize(workload, "--weights", 4, threads=2)
-    show("AdaRound, two threads", two)
-    bench.at_least("times faster", one.seconds / two.seconds, 1.8)
-    bench.verdict("the same exported file", filecmp.cmp(one_export, two_export, shallow=False))
+    heading(f"{workload.name}: two threads against one, best of {TURNS}")
+    exports = {}
 
+    def fit(count: int) -> Usage:
+        usage, exports[count] = bench.quantize(workload, "--weights", 4, threads=count)
+        return usage
+
+    compare_threads(bench, "AdaRound", fit)
+    bench.verdict("the same exported file", filecmp.cmp(exports[1], exports[2], shallow=False))
     command = ("infer", workload.model, bench.samples(workload.evaluation), *workload.options)
-    one, two = (run_quantscope(*command, "-o", bench.new_file(".h5"), threads=n) for n in (1, 2))
-    show("float inference, one thread", one)
-    show("float inference, two threads", two)
-    bench.at_least("times faster", one.seconds / two.seconds, 1.8)
+    compare_threads(
+        bench,
+        "float inference",
+        lambda count: run_quantscope(*command, "-o", bench.new_file(".h5"), threads=count),
+    )

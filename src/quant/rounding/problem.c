@@ -90,7 +90,7 @@ int qs_problem_each(struct qs_problem *p, qs_span_work *work, void *context, str
     size_t rows = own.end - own.first;
     size_t most = MAX(SPAN_ROWS, SPAN_WEIGHTS / p->width);
     /* An even number of spans, so that two threads finish together. */
-    size_t spans = rows * p->width < SPAN_WEIGHTS ? 1 : qs_round_up(qs_divide_up(rows, most), 2);
+    size_t spans = qs_round_up(MAX(qs_divide_up(rows, most), 1), 2);
     struct each each = {p, own, MAX(qs_divide_up(rows, spans), 1), work, context};
     struct qs_tasks tasks = {qs_divide_up(rows, each.rows), work_on_span, .context = &each,
                              .from = p->now, .to = p->now};
