@@ -164,6 +164,9 @@ s:write_policy(arg[1] .. ".lua")
 s:report(arg[1] .. ".csv", "csv")
 LUA
     local name
+    # The C library's newlocale never frees its copy of LOCPATH.
+    echo 'leak:__argz_add_sep' >locpath.supp
+    local -x LSAN_OPTIONS=suppressions=$PWD/locpath.supp:print_suppressions=0
     localedef -i de_DE -f ISO-8859-1 ./de_DE && export LOCPATH=$PWD &&
         [[ $(LC_ALL=de_DE locale decimal_point) == , ]] || return
     for name in C de_DE; do
