@@ -1,7 +1,7 @@
 AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/src -I$(builddir)/src -I$(srcdir)/tests \
 	-D_GNU_SOURCE -DQS_DATA_DIR='"$(pkgdatadir)"' $(DEPENDENCY_CFLAGS) $(CMOCKA_CFLAGS)
 # Loops vectorise only if they need not set errno or trap; NaN and infinity keep their meaning.
-AM_CFLAGS = -std=c11 -Wall -Wextra $(OPENMP_CFLAGS) -pthread \
+AM_CFLAGS = -std=c23 -Wall -Wextra $(OPENMP_CFLAGS) -pthread \
 	-fno-math-errno -fno-trapping-math -ffp-contract=fast
 ARFLAGS = cr
 

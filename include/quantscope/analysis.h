@@ -5,7 +5,7 @@
 
 #include "quantscope/metrics.h"
 
-#define QS_MAX_INPUT_CHANNELS 64
+constexpr int QS_MAX_INPUT_CHANNELS = 64;
 
 /* The model sees (x * scale - mean) / std. Channel c takes entry c % channels. */
 struct qs_preprocessing {
@@ -18,7 +18,7 @@ struct qs_preprocessing {
 struct qs_study {
     const struct qs_quantizer *quantizer;
     const struct qs_source *calibration;
-    const struct qs_source *evaluation;    /* samples that the fit did not use, or NULL */
+    const struct qs_source *evaluation;    /* samples that the fit did not use, or nullptr */
     struct qs_preprocessing preprocessing; /* what both sources have applied */
     size_t samples;                        /* to measure on; 0 chooses by the cost of the model */
     const struct qs_job *job;
@@ -38,11 +38,12 @@ struct qs_input_check {
     int layer;                      /* where the mismatch shows, or QS_NONE */
     char *verdict;                  /* one sentence */
     struct qs_preprocessing remedy; /* if wrong, and one was found */
-    char *drift;                    /* how the evaluation data is unlike the calibration, or NULL */
+    char *drift; /* how the evaluation data is unlike the calibration, or nullptr */
 };
 
 /* The quantizer need not be calibrated. */
-struct qs_input_check *qs_check_inputs(const struct qs_study *study, struct qs_error *err);
+[[nodiscard]] struct qs_input_check *qs_check_inputs(const struct qs_study *study,
+                                                     struct qs_error *err);
 void qs_input_check_free(struct qs_input_check *check);
 /* As command-line options, to be freed. */
 char *qs_preprocessing_text(const struct qs_preprocessing *preprocessing);
@@ -56,7 +57,7 @@ struct qs_spread qs_spread_of(const struct qs_statistics *statistics, int channe
 
 /* Is the loss real, and is it weights or activations? */
 
-#define QS_WORST_SAMPLES 10
+constexpr int QS_WORST_SAMPLES = 10;
 
 /* Shares are NaN where they do not apply. Margins are half of a 95% confidence interval. */
 struct qs_mode {
@@ -78,11 +79,12 @@ struct qs_breakdown {
     size_t worst_count;
 };
 
-struct qs_breakdown *qs_break_down(const struct qs_study *study, struct qs_error *err);
+[[nodiscard]] struct qs_breakdown *qs_break_down(const struct qs_study *study,
+                                                 struct qs_error *err);
 void qs_breakdown_free(struct qs_breakdown *breakdown);
 
 /* The present plan with nearest rounding everywhere. The quantizer need not be calibrated. */
-struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err);
+[[nodiscard]] struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err);
 
 /* Where? A layer is its weights and the activation quantizers that its settings decide. */
 
@@ -106,7 +108,8 @@ struct qs_sensitivity {
     struct qs_layer_sensitivity layers[];
 };
 
-struct qs_sensitivity *qs_scan_sensitivity(const struct qs_study *study, struct qs_error *err);
+[[nodiscard]] struct qs_sensitivity *qs_scan_sensitivity(const struct qs_study *study,
+                                                         struct qs_error *err);
 void qs_sensitivity_free(struct qs_sensitivity *sensitivity);
 
 /* Why? */
@@ -118,13 +121,13 @@ struct qs_finding {
     char *text;
     json_t *details; /* an object of the figures behind the text */
 
-    char *fix;       /* in words, or NULL if there is none */
+    char *fix;       /* in words, or nullptr if there is none */
     json_t *changes; /* an object of settings for each layer name */
     json_t *data;    /* an object of data options: scale, mean, std */
 };
 
 /* An array that owns its qs_findings: alarms first, and the worst first among them. */
-GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err);
+[[nodiscard]] GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err);
 /* A new object that splits the error of a value's quantizer; JSON null if it has none. */
 json_t *qs_explain_site(const struct qs_quantizer *quantizer, int value);
 
@@ -153,8 +156,8 @@ struct qs_search {
 };
 
 /* The quantizer need not be calibrated. A goal that cannot be met is no failure. */
-struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs_goal *goal,
-                                   struct qs_error *err);
+[[nodiscard]] struct qs_search *qs_search_widths(const struct qs_study *study,
+                                                 const struct qs_goal *goal, struct qs_error *err);
 void qs_search_free(struct qs_search *search);
 
 #endif

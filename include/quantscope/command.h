@@ -4,7 +4,7 @@
 
 #include "quantscope/experiment.h"
 
-#define QS_MAX_ARGUMENTS 4
+constexpr int QS_MAX_ARGUMENTS = 4;
 
 /* Wherever users see or give a layer's number, in arguments and results too, the first is 1. */
 enum qs_argument_type {
@@ -20,7 +20,7 @@ enum qs_argument_type {
 };
 
 struct qs_argument {
-    const char *name; /* NULL after the last */
+    const char *name; /* nullptr after the last */
     enum qs_argument_type type;
     bool optional;
 };
@@ -45,18 +45,18 @@ struct qs_command {
     json_t *(*run)(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err);
 };
 
-/* NULL past the last. */
+/* nullptr past the last. */
 const struct qs_command *qs_command_at(size_t index);
-/* NULL with an error that gives the nearest valid name. */
-const struct qs_command *qs_command_find(const char *name, struct qs_error *err);
-/* NULL if no command has that key. */
+/* nullptr with an error that gives the nearest valid name. */
+[[nodiscard]] const struct qs_command *qs_command_find(const char *name, struct qs_error *err);
+/* nullptr if no command has that key. */
 const struct qs_command *qs_command_for_key(int key);
 /* "save([path])", to be freed. */
 char *qs_command_signature(const struct qs_command *command);
 
-/* Runs a command. `arguments` is an object by argument name, which is taken over, or NULL. Returns
- * a new reference. An edit that fails changes nothing. */
-json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,
-                       struct qs_error *err);
+/* Runs a command. `arguments` is an object by argument name, which is taken over, or nullptr.
+ * Returns a new reference. An edit that fails changes nothing. */
+[[nodiscard]] json_t *qs_command_run(struct qs_experiment *experiment, const char *name,
+                                     json_t *arguments, struct qs_error *err);
 
 #endif

@@ -9,7 +9,7 @@
 #include "quantscope/job.h"
 #include "quantscope/source.h"
 
-#define QS_MAX_CHANNEL_VALUES 64
+constexpr int QS_MAX_CHANNEL_VALUES = 64;
 
 /* None, one for all channels, or one for each. */
 struct qs_channel_values {
@@ -32,7 +32,8 @@ struct qs_data_options {
 };
 
 /* Reads "224" or "HEIGHTxWIDTH". One number leaves the width 0, which as a crop means a square. */
-int qs_image_size_parse(const char *text, struct qs_image_size *size, struct qs_error *err);
+[[nodiscard]] int qs_image_size_parse(const char *text, struct qs_image_size *size,
+                                      struct qs_error *err);
 
 struct qs_dataset {
     struct qs_source source; /* the chosen samples, for the model that it was opened for */
@@ -40,13 +41,14 @@ struct qs_dataset {
     char *path;              /* absolute, with the choice of arrays: it opens the same data again */
     char *file;              /* absolute, without the choice */
     char hash[17];           /* of the content, whatever the options; large data is sampled */
-    char **notes;            /* what was decided for the user, a sentence each; ends with NULL */
+    char **notes;            /* what was decided for the user, a sentence each; ends with nullptr */
     struct qs_dataset_private *private_state;
 };
 
 /* Keeps no pointer to `model` or `options`. */
-struct qs_dataset *qs_dataset_open(const char *path, const struct qs_graph *model,
-                                   const struct qs_data_options *options, struct qs_error *err);
+[[nodiscard]] struct qs_dataset *qs_dataset_open(const char *path, const struct qs_graph *model,
+                                                 const struct qs_data_options *options,
+                                                 struct qs_error *err);
 void qs_dataset_free(struct qs_dataset *dataset);
 typedef struct qs_dataset qs_dataset;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_dataset, qs_dataset_free)
@@ -55,20 +57,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_dataset, qs_dataset_free)
 char *qs_data_file(const char *path);
 
 /* Copies arrays, or a folder as `image` (NCHW) and `labels`, into a new HDF5 file, atomically.
- * Types are kept unless the options scale the values. `job` may be NULL. */
-int qs_dataset_import(const char *path, const struct qs_data_options *options, const char *output,
-                      const struct qs_job *job, struct qs_error *err);
+ * Types are kept unless the options scale the values. `job` may be nullptr. */
+[[nodiscard]] int qs_dataset_import(const char *path, const struct qs_data_options *options,
+                                    const char *output, const struct qs_job *job,
+                                    struct qs_error *err);
 
 /* A model's outputs on their way to an HDF5 file: one dataset for each, in the outputs' order. */
 struct qs_output_writer;
 
-struct qs_output_writer *qs_output_writer_new(const char *path, const struct qs_graph *model,
-                                              struct qs_error *err);
+[[nodiscard]] struct qs_output_writer *
+qs_output_writer_new(const char *path, const struct qs_graph *model, struct qs_error *err);
 /* A qs_sink, whose context is the writer. */
-int qs_output_writer_add(void *writer, size_t first, size_t count,
-                         const struct qs_tensor *const *outputs, struct qs_error *err);
+[[nodiscard]] int qs_output_writer_add(void *writer, size_t first, size_t count,
+                                       const struct qs_tensor *const *outputs,
+                                       struct qs_error *err);
 /* Puts the file in place. Without this call, freeing the writer leaves `path` as it was. */
-int qs_output_writer_finish(struct qs_output_writer *writer, struct qs_error *err);
+[[nodiscard]] int qs_output_writer_finish(struct qs_output_writer *writer, struct qs_error *err);
 void qs_output_writer_free(struct qs_output_writer *writer);
 
 #endif

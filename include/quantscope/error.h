@@ -1,9 +1,8 @@
-/* Errors. A function that can fail returns -1 or NULL and leaves one sentence in a qs_error. */
+/* Errors. A function that can fail returns -1 or nullptr and leaves one sentence in a qs_error. */
 #ifndef QUANTSCOPE_ERROR_H
 #define QUANTSCOPE_ERROR_H
 
 #include <glib.h>
-#include <stdbool.h>
 
 struct qs_error {
     bool cancelled; /* the user stopped the work; nothing is wrong */

@@ -7,18 +7,21 @@
 #include "quantscope/source.h"
 
 /* Runs the graph once. On success the caller owns the row-major outputs, one for each port. */
-int qs_graph_evaluate(const struct qs_graph *graph, const struct qs_tensor *const *inputs,
-                      struct qs_tensor **outputs, struct qs_error *err);
-/* The same for one node, whose inputs (NULL where omitted) are given. */
-int qs_node_evaluate(const struct qs_node *node, const struct qs_tensor *const *inputs,
-                     struct qs_tensor **outputs, struct qs_error *err);
+[[nodiscard]] int qs_graph_evaluate(const struct qs_graph *graph,
+                                    const struct qs_tensor *const *inputs,
+                                    struct qs_tensor **outputs, struct qs_error *err);
+/* The same for one node, whose inputs (nullptr where omitted) are given. */
+[[nodiscard]] int qs_node_evaluate(const struct qs_node *node,
+                                   const struct qs_tensor *const *inputs,
+                                   struct qs_tensor **outputs, struct qs_error *err);
 
 /* Receives the borrowed, row-major outputs for samples [first, first + count), in order. */
 typedef int qs_sink(void *context, size_t first, size_t count,
                     const struct qs_tensor *const *outputs, struct qs_error *err);
 
 /* Runs the graph over every sample. */
-int qs_infer(const struct qs_graph *graph, const struct qs_source *source, qs_sink *sink,
-             void *context, const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_infer(const struct qs_graph *graph, const struct qs_source *source,
+                           qs_sink *sink, void *context, const struct qs_job *job,
+                           struct qs_error *err);
 
 #endif

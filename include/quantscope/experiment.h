@@ -9,7 +9,7 @@
 
 struct qs_option {
     const char *name;        /* with underscores; the command line has dashes instead */
-    const char *placeholder; /* for help; NULL if the option is a flag */
+    const char *placeholder; /* for help; nullptr if the option is a flag */
     const char *help;
     enum qs_scope {
         QS_SCOPE_PLAN, /* saved with the work, as are those of the data */
@@ -22,12 +22,13 @@ struct qs_option {
 /* Every option, those that set a layer setting included. False past the last. */
 bool qs_option_at(size_t index, struct qs_option *option);
 /* Checks one option and puts it into the object `options`. The value may be the user's text. */
-int qs_options_set(json_t *options, const char *name, const json_t *value, struct qs_error *err);
+[[nodiscard]] int qs_options_set(json_t *options, const char *name, const json_t *value,
+                                 struct qs_error *err);
 
 /* Per-layer settings decided by a program. */
 struct qs_policy {
     const char *name; /* for messages */
-    const char *text; /* its source, or NULL */
+    const char *text; /* its source, or nullptr */
     /* Given an array that describes the layers, returns an object with
      *   "layers":    for each layer {"type": settings, "name": settings}, either being optional;
      *   "unmatched": a description of each rule that matched no layer;
@@ -43,7 +44,7 @@ struct qs_policy {
 
 /* The user's own figure of merit, which is averaged over the samples. */
 struct qs_scorer {
-    /* The outputs hold one sample; `label` may be NULL. */
+    /* The outputs hold one sample; `label` may be nullptr. */
     int (*score)(struct qs_scorer *scorer, const struct qs_tensor *const *outputs,
                  const struct qs_tensor *const *float_outputs, size_t output_count,
                  const int64_t *label, double *score, struct qs_error *err);
@@ -65,7 +66,7 @@ enum qs_severity {
     QS_FAILURE,
 };
 
-/* How an experiment reaches whoever drives it. Any member may be NULL. */
+/* How an experiment reaches whoever drives it. Any member may be nullptr. */
 struct qs_host {
     const struct qs_language *language;
     /* As in qs_job. Without a stage it only asks whether to go on. */
@@ -77,16 +78,21 @@ struct qs_host {
 void qs_host_say(const struct qs_host *host, enum qs_severity severity, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 /* Fails with err->cancelled if the work is to stop. */
-int qs_host_poll(const struct qs_host *host, struct qs_error *err);
+[[nodiscard]] int qs_host_poll(const struct qs_host *host, struct qs_error *err);
 
 struct qs_experiment;
 
-/* `model` is a model or a snapshot. `data` and `options` (made with qs_options_set) may be NULL. */
-struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
-                                         const struct qs_host *host, struct qs_error *err);
+/* `model` is a model or a snapshot. `data` and `options` (made with qs_options_set) may be nullptr.
+ */
+[[nodiscard]] struct qs_experiment *qs_experiment_open(const char *model, const char *data,
+                                                       const json_t *options,
+                                                       const struct qs_host *host,
+                                                       struct qs_error *err);
 /* The same for a look at a snapshot, or a run on other samples: its own data is left alone. */
-struct qs_experiment *qs_experiment_inspect(const char *snapshot, const json_t *options,
-                                            const struct qs_host *host, struct qs_error *err);
+[[nodiscard]] struct qs_experiment *qs_experiment_inspect(const char *snapshot,
+                                                          const json_t *options,
+                                                          const struct qs_host *host,
+                                                          struct qs_error *err);
 void qs_experiment_free(struct qs_experiment *experiment);
 typedef struct qs_experiment qs_experiment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_experiment, qs_experiment_free)
@@ -99,27 +105,29 @@ const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment)
 void qs_experiment_set_snapshot_path(struct qs_experiment *experiment, const char *path);
 /* Refuses a path that cannot be written, or that is one of the inputs. The snapshot being worked
  * on may be replaced by another snapshot. */
-int qs_experiment_check_output(const struct qs_experiment *experiment, const char *path,
-                               bool is_snapshot, struct qs_error *err);
-/* Saves unsaved work where `recover` finds it. The path is borrowed; NULL if there was nothing to
- * keep, or no way to keep it, which the host is told. */
+[[nodiscard]] int qs_experiment_check_output(const struct qs_experiment *experiment,
+                                             const char *path, bool is_snapshot,
+                                             struct qs_error *err);
+/* Saves unsaved work where `recover` finds it. The path is borrowed; nullptr if there was nothing
+ * to keep, or no way to keep it, which the host is told. */
 const char *qs_experiment_keep(struct qs_experiment *experiment);
 
-/* Both take over their argument, also on failure; NULL removes what there was. */
-int qs_experiment_set_policy(struct qs_experiment *experiment, struct qs_policy *policy,
-                             struct qs_error *err);
+/* Both take over their argument, also on failure; nullptr removes what there was. */
+[[nodiscard]] int qs_experiment_set_policy(struct qs_experiment *experiment,
+                                           struct qs_policy *policy, struct qs_error *err);
 void qs_experiment_set_scorer(struct qs_experiment *experiment, struct qs_scorer *scorer);
 
-/* Refuses a path that cannot be written, or that is `input` (which may be NULL). */
-int qs_output_check(const char *path, const char *input, struct qs_error *err);
+/* Refuses a path that cannot be written, or that is `input` (which may be nullptr). */
+[[nodiscard]] int qs_output_check(const char *path, const char *input, struct qs_error *err);
 
 /* Jobs that need no experiment. Each returns an object that says what was done. */
 
-/* Runs a model, or a snapshot's quantized model, over all of `data`. `output` may be NULL. */
-json_t *qs_infer_file(const char *model, const char *data, const char *output,
-                      const json_t *options, const struct qs_host *host, struct qs_error *err);
+/* Runs a model, or a snapshot's quantized model, over all of `data`. `output` may be nullptr. */
+[[nodiscard]] json_t *qs_infer_file(const char *model, const char *data, const char *output,
+                                    const json_t *options, const struct qs_host *host,
+                                    struct qs_error *err);
 /* Writes a model, arrays or a folder of images as HDF5. */
-json_t *qs_import_file(const char *source, const char *output, const json_t *options,
-                       const struct qs_host *host, struct qs_error *err);
+[[nodiscard]] json_t *qs_import_file(const char *source, const char *output, const json_t *options,
+                                     const struct qs_host *host, struct qs_error *err);
 
 #endif

@@ -12,7 +12,7 @@ struct qs_export_options {
 /* How the plan's target will run one layer of the exported file. */
 struct qs_verdict {
     bool integer;
-    const char *reason; /* static text saying why not; NULL if it runs in integers */
+    const char *reason; /* static text saying why not; nullptr if it runs in integers */
 };
 
 struct qs_export_report {
@@ -22,10 +22,11 @@ struct qs_export_report {
     struct qs_verdict layers[];
 };
 
-/* Writes the simulation of a ready quantizer, replacing `path` atomically. With a NULL path it
+/* Writes the simulation of a ready quantizer, replacing `path` atomically. With a nullptr path it
  * only reports. Release the report with g_free. Errors name the file. */
-struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, const char *path,
-                                        const struct qs_export_options *options,
-                                        struct qs_error *err);
+[[nodiscard]] struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer,
+                                                      const char *path,
+                                                      const struct qs_export_options *options,
+                                                      struct qs_error *err);
 
 #endif

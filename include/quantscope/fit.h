@@ -4,7 +4,8 @@
 
 #include "quantscope/op.h"
 
-#define QS_MAX_DB 200.0 /* the SQNR given to an exact result, and minus it to no signal */
+constexpr double QS_MAX_DB =
+    200.0; /* the SQNR given to an exact result, and minus it to no signal */
 
 /* A quantized tensor against the float one. */
 struct qs_accuracy {
@@ -24,8 +25,8 @@ struct qs_error_sums {
 double qs_decibels(double signal, double noise);
 struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t count);
 
-#define QS_SOFT_BINS 20
-#define QS_MAX_TRACE 64
+constexpr int QS_SOFT_BINS = 20;
+constexpr int QS_MAX_TRACE = 64;
 
 /* One recorded iteration of AdaRound. */
 struct qs_trace_point {
@@ -61,12 +62,12 @@ struct qs_fit {
 };
 
 /* Zeroed arrays of the given sizes. */
-struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t step_rows, size_t blocks,
-                          struct qs_error *err);
+[[nodiscard]] struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t step_rows,
+                                        size_t blocks, struct qs_error *err);
 void qs_fit_free(struct qs_fit *fit);
 /* The weights that the codes stand for, in the given weight tensor's shape. */
-struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows *rows,
-                                 const struct qs_shape *shape, struct qs_error *err);
+[[nodiscard]] struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows *rows,
+                                               const struct qs_shape *shape, struct qs_error *err);
 /* Packed codes, steps, zero points and bias. */
 size_t qs_fit_bytes(const struct qs_fit *fit);
 
@@ -75,7 +76,7 @@ struct qs_problem;
 struct qs_rounding {
     const char *name;
     const char *help;
-    /* Improves the problem's codes; NULL for nearest rounding, which needs no data. */
+    /* Improves the problem's codes; nullptr for nearest rounding, which needs no data. */
     int (*solve)(struct qs_problem *problem, struct qs_error *err);
 };
 
@@ -85,7 +86,7 @@ enum {
     QS_GPTQ,
 };
 
-/* The default first; ends with a NULL name. */
+/* The default first; ends with a nullptr name. */
 extern const struct qs_rounding qs_roundings[];
 
 #endif

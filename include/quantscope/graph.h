@@ -4,8 +4,8 @@
 
 #include "quantscope/tensor.h"
 
-#define QS_NONE (-1)        /* an omitted input or output, or no node */
-#define QS_DYNAMIC SIZE_MAX /* a dimension of a port that the data decides */
+constexpr int QS_NONE = -1;             /* an omitted input or output, or no node */
+constexpr size_t QS_DYNAMIC = SIZE_MAX; /* a dimension of a port that the data decides */
 
 struct qs_op;
 
@@ -28,7 +28,7 @@ struct qs_node {
 
 struct qs_value {
     char *name;                 /* unique among values */
-    struct qs_tensor *constant; /* or NULL; shared between copies of a graph, so never written */
+    struct qs_tensor *constant; /* or nullptr; shared between copies of a graph, so never written */
 };
 
 /* An input or output of the model as its file declares it, which an export must keep. */
@@ -37,7 +37,7 @@ struct qs_port {
     enum qs_dtype dtype;
     int onnx_type;                /* ONNX's TensorProto.DataType: 1 float, 6 int32, 10 float16... */
     struct qs_shape shape;        /* rank -1 if unknown */
-    char *dim_names[QS_MAX_RANK]; /* of dynamic dimensions; may be NULL */
+    char *dim_names[QS_MAX_RANK]; /* of dynamic dimensions; may be nullptr */
 };
 
 /* Adding to an array may move it: hold indices, not pointers. */
@@ -57,14 +57,14 @@ void qs_graph_free(struct qs_graph *graph);
 typedef struct qs_graph qs_graph;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_graph, qs_graph_free)
 
-/* The index of the new value. A name that is taken gets a number; `constant` (or NULL) is taken
+/* The index of the new value. A name that is taken gets a number; `constant` (or nullptr) is taken
  * over. */
 int qs_graph_add_value(struct qs_graph *graph, const char *name, struct qs_tensor *constant);
 /* The same, named after something else: `name` and then `suffix`. */
 int qs_graph_add_derived(struct qs_graph *graph, const char *name, const char *suffix,
                          struct qs_tensor *constant);
 int qs_graph_find_value(const struct qs_graph *graph, const char *name);
-/* NULL for QS_NONE and for values that are computed. */
+/* nullptr for QS_NONE and for values that are computed. */
 struct qs_tensor *qs_graph_constant(const struct qs_graph *graph, int value);
 /* Takes over `constant`. */
 void qs_graph_set_constant(struct qs_graph *graph, int value, struct qs_tensor *constant);
@@ -93,7 +93,7 @@ const struct qs_attr *qs_attr_find(const struct qs_node *node, const char *name)
 int64_t qs_attr_int(const struct qs_node *node, const char *name, int64_t fallback);
 float qs_attr_float(const struct qs_node *node, const char *name, float fallback);
 const char *qs_attr_text(const struct qs_node *node, const char *name, const char *fallback);
-/* Borrowed; NULL with a count of 0 if there is no such list. */
+/* Borrowed; nullptr with a count of 0 if there is no such list. */
 const int64_t *qs_attr_ints(const struct qs_node *node, const char *name, size_t *count);
 /* Takes over `tensor`. */
 void qs_attr_set_tensor(struct qs_node *node, const char *name, struct qs_tensor *tensor);

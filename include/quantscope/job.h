@@ -30,8 +30,8 @@ struct qs_job {
 /* All cores and half of the memory. */
 struct qs_job qs_job_default(void);
 /* Fails with err->cancelled if the job is to stop. */
-int qs_job_report(const struct qs_job *job, const struct qs_progress *progress,
-                  struct qs_error *err);
+[[nodiscard]] int qs_job_report(const struct qs_job *job, const struct qs_progress *progress,
+                                struct qs_error *err);
 
 /* Work cut into tasks. `work` runs in parallel, with `thread` below job->threads. `merge` follows
  * it on the same thread, one task at a time and in task order, so sums do not depend on the number
@@ -41,11 +41,12 @@ struct qs_tasks {
     int (*work)(void *context, int thread, size_t task, struct qs_error *err);
     int (*merge)(void *context, int thread, size_t task, struct qs_error *err); /* optional */
     void *context;
-    /* Reported after each task, moving from `from` to `to`; silent if from.stage is NULL. */
+    /* Reported after each task, moving from `from` to `to`; silent if from.stage is nullptr. */
     struct qs_progress from, to;
 };
 
 /* Stops at the first task that fails, and gives its error. */
-int qs_job_run(const struct qs_job *job, const struct qs_tasks *tasks, struct qs_error *err);
+[[nodiscard]] int qs_job_run(const struct qs_job *job, const struct qs_tasks *tasks,
+                             struct qs_error *err);
 
 #endif

@@ -22,7 +22,8 @@ struct qs_metrics {
 struct qs_metrics *qs_metrics_new(size_t output_count, size_t layer_count);
 void qs_metrics_free(struct qs_metrics *metrics);
 /* The quantizer must be ready. */
-struct qs_metrics *qs_measure(const struct qs_quantizer *quantizer, const struct qs_source *source,
-                              const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] struct qs_metrics *qs_measure(const struct qs_quantizer *quantizer,
+                                            const struct qs_source *source,
+                                            const struct qs_job *job, struct qs_error *err);
 
 #endif

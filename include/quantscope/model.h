@@ -17,7 +17,7 @@ enum qs_file_kind {
 };
 
 /* `path` may end in a choice of arrays (see dataset.h). */
-int qs_file_identify(const char *path, enum qs_file_kind *kind, struct qs_error *err);
+[[nodiscard]] int qs_file_identify(const char *path, enum qs_file_kind *kind, struct qs_error *err);
 /* "model", "snapshot", "keras", "onnx", "arrays" or "images". */
 const char *qs_file_kind_name(enum qs_file_kind kind);
 
@@ -27,11 +27,12 @@ const char *qs_file_kind_name(enum qs_file_kind kind);
  *     ({op: count});
  *   for arrays: "arrays", a list of {name, type, shape};
  *   for images: "images", "classes" (0 without labels) and "first_size" ([height, width]). */
-json_t *qs_file_describe(const char *path, struct qs_error *err);
+[[nodiscard]] json_t *qs_file_describe(const char *path, struct qs_error *err);
 
 /* The simplified graph of a model of any kind; of a snapshot, its float model. */
-struct qs_graph *qs_model_read(const char *path, struct qs_error *err);
+[[nodiscard]] struct qs_graph *qs_model_read(const char *path, struct qs_error *err);
 /* Writes our HDF5 format, atomically. */
-int qs_model_write(const struct qs_graph *graph, const char *path, struct qs_error *err);
+[[nodiscard]] int qs_model_write(const struct qs_graph *graph, const char *path,
+                                 struct qs_error *err);
 
 #endif

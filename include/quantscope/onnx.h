@@ -6,6 +6,6 @@
 
 /* The simplified graph of an ONNX file. External data must lie in the file's own folder. A model
  * with unsupported ops gets one error that lists them all. Errors name the file. */
-struct qs_graph *qs_onnx_read(const char *path, struct qs_error *err);
+[[nodiscard]] struct qs_graph *qs_onnx_read(const char *path, struct qs_error *err);
 
 #endif

@@ -27,20 +27,20 @@ struct qs_scratch;
 /* One run of one node, on one thread. */
 struct qs_call {
     const struct qs_node *node;
-    const struct qs_tensor *const *in; /* node->input_count of them; NULL where omitted */
-    struct qs_tensor *const *out;      /* node->output_count of them; never NULL */
+    const struct qs_tensor *const *in; /* node->input_count of them; nullptr where omitted */
+    struct qs_tensor *const *out;      /* node->output_count of them; never nullptr */
     const void *prepared;              /* what op->prepare made */
     const struct qs_stage *stages;     /* for an op with QS_OP_FUSES to apply */
     size_t stage_count;
     struct qs_scratch *scratch;
 };
 
-/* NULL if the input is omitted or past the end of the list. */
+/* nullptr if the input is omitted or past the end of the list. */
 const struct qs_tensor *qs_call_input(const struct qs_call *call, size_t index);
 /* Aligned, uninitialised memory that lasts until the next request on this thread. */
-void *qs_call_scratch(const struct qs_call *call, size_t bytes, struct qs_error *err);
+[[nodiscard]] void *qs_call_scratch(const struct qs_call *call, size_t bytes, struct qs_error *err);
 
-/* Where a node adds the gradients of its own parameters. Each may be NULL. */
+/* Where a node adds the gradients of its own parameters. Each may be nullptr. */
 struct qs_sums {
     float *weights; /* of a node that has qs_node_rows, as [rows][K] */
     float *bias;    /* of such a node, one for each row, whether or not it has a bias */
@@ -50,8 +50,8 @@ struct qs_sums {
 /* One call taken backwards. Every gradient has the shape and layout of its tensor in `call`. */
 struct qs_reverse {
     struct qs_call call; /* with its outputs filled; `prepared` is from op->prepare_backward */
-    const struct qs_tensor *const *from; /* for each output; NULL for zeros, but not for all */
-    struct qs_tensor *const *to;         /* for each input, uninitialised; NULL where not wanted */
+    const struct qs_tensor *const *from; /* for each output; nullptr for zeros, but not for all */
+    struct qs_tensor *const *to; /* for each input, uninitialised; nullptr where not wanted */
     struct qs_sums sums;
 };
 
@@ -125,9 +125,9 @@ struct qs_op {
     const struct qs_linear *linear;
 };
 
-/* NULL if the op is not supported. */
+/* nullptr if the op is not supported. */
 const struct qs_op *qs_op_find(const char *name);
-/* Every supported op by name, ending with NULL. */
+/* Every supported op by name, ending with nullptr. */
 extern const struct qs_op *const qs_ops[];
 
 /* Rounds input 0 to a grid and back. It occurs only in simulations, so it is not in the table. */

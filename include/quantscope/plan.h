@@ -7,8 +7,8 @@
 
 #include "quantscope/error.h"
 
-#define QS_FLOAT_BITS 32 /* the width that means "not quantized" */
-#define QS_AUTO (-1)     /* a setting left to the target or to measurement */
+constexpr int QS_FLOAT_BITS = 32; /* the width that means "not quantized" */
+constexpr int QS_AUTO = -1;       /* a setting left to the target or to measurement */
 
 enum qs_setting {
     QS_SKIP,
@@ -76,25 +76,25 @@ struct qs_setting_info {
     } kind;
     bool automatic; /* also takes "auto" */
     double fallback, lowest, highest;
-    const char *(*choice)(size_t index); /* NULL past the last */
+    const char *(*choice)(size_t index); /* nullptr past the last */
 };
 
 extern const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT];
 
 /* Between a value as a user writes it and as it is held, for a row of this or any such table. */
-int qs_setting_parse(const struct qs_setting_info *info, const json_t *value, double *result,
-                     struct qs_error *err);
+[[nodiscard]] int qs_setting_parse(const struct qs_setting_info *info, const json_t *value,
+                                   double *result, struct qs_error *err);
 json_t *qs_setting_json(const struct qs_setting_info *info, double value);
 
 struct qs_settings qs_settings_default(void);
 /* The setting of that name, or -1 with an error that gives the nearest valid name. */
-int qs_setting_find(const char *name, struct qs_error *err);
+[[nodiscard]] int qs_setting_find(const char *name, struct qs_error *err);
 /* Checks the value, and takes it unless the present one has a higher origin. */
-int qs_settings_set(struct qs_settings *settings, enum qs_setting setting, const json_t *value,
-                    enum qs_origin origin, struct qs_error *err);
+[[nodiscard]] int qs_settings_set(struct qs_settings *settings, enum qs_setting setting,
+                                  const json_t *value, enum qs_origin origin, struct qs_error *err);
 /* The same for every member of an object. On failure nothing is changed. */
-int qs_settings_update(struct qs_settings *settings, const json_t *object, enum qs_origin origin,
-                       struct qs_error *err);
+[[nodiscard]] int qs_settings_update(struct qs_settings *settings, const json_t *object,
+                                     enum qs_origin origin, struct qs_error *err);
 /* A new reference to the value as a user would write it. */
 json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting setting);
 
@@ -107,9 +107,9 @@ struct qs_target {
     int widest_bits; /* anything wider stays float */
 };
 
-/* The default first; ends with a NULL name. */
+/* The default first; ends with a nullptr name. */
 extern const struct qs_target qs_targets[];
-const struct qs_target *qs_target_find(const char *name, struct qs_error *err);
+[[nodiscard]] const struct qs_target *qs_target_find(const char *name, struct qs_error *err);
 
 struct qs_plan {
     const struct qs_target *target;

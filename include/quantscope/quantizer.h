@@ -20,19 +20,19 @@ struct qs_layer {
     int operand;  /* the second computed input, or QS_NONE */
     int result;   /* the output, after the ReLU or Clip that alone reads it if there is one */
     int shortcut; /* what a residual Add joins to the output, if computed earlier; or QS_NONE */
-    struct qs_tensor *weight; /* borrowed from the graph; NULL if there are none */
+    struct qs_tensor *weight; /* borrowed from the graph; nullptr if there are none */
     struct qs_rows rows;
     size_t params;
     size_t macs;                               /* for one sample */
     struct qs_shape input_shape, output_shape; /* for the smallest batch */
-    struct qs_fit *fit;                        /* the last finished fit, or NULL */
+    struct qs_fit *fit;                        /* the last finished fit, or nullptr */
     bool fresh;                                /* the fit is that of the present plan */
     uint64_t stamp;                            /* private */
 };
 
 /* A value of the graph, and its quantizer if the plan gives it one. */
 struct qs_site {
-    struct qs_statistics *statistics; /* NULL if not observed (yet) */
+    struct qs_statistics *statistics; /* nullptr if not observed (yet) */
     bool quantized;
     bool for_all; /* every reader sees the quantized value, not only the layers that asked for it */
     int layer;    /* whose settings decide the grid */
@@ -54,31 +54,32 @@ struct qs_quantizer {
     struct qs_shape *input_shapes; /* of one sample, as in qs_source */
     bool calibrated;               /* the statistics are complete, and so are the grids */
     const struct qs_fit *fitting;  /* in job->report: the unfinished fit of progress->layer, of
-                                      which the trace and accuracies can be read; or NULL */
+                                      which the trace and accuracies can be read; or nullptr */
     struct qs_quantizer_private *private_state;
 };
 
 /* Takes over `model`, also on failure, and starts with the default plan. Runs one sample of zeros
  * of the given shapes (see qs_source) through it, so a shape that does not fit fails here. */
-struct qs_quantizer *qs_quantizer_new(struct qs_graph *model, const struct qs_shape *input_shapes,
-                                      struct qs_error *err);
+[[nodiscard]] struct qs_quantizer *
+qs_quantizer_new(struct qs_graph *model, const struct qs_shape *input_shapes, struct qs_error *err);
 void qs_quantizer_free(struct qs_quantizer *quantizer);
 
 /* Moments grow with the square of a layer's inputs. A layer with more than this many gets nearest
  * rounding in the quantizer's copy of any plan. */
-#define QS_WIDEST_MOMENTS 12288
+constexpr int QS_WIDEST_MOMENTS = 12288;
 
 /* Copies the plan, places the quantizers, chooses their grids if calibrated, and marks which fits
  * are fresh. Quick, and needs no data. Refuses what the target or a layer cannot do. */
-int qs_quantizer_set_plan(struct qs_quantizer *quantizer, const struct qs_plan *plan,
-                          struct qs_error *err);
+[[nodiscard]] int qs_quantizer_set_plan(struct qs_quantizer *quantizer, const struct qs_plan *plan,
+                                        struct qs_error *err);
 
 /* Gathers the statistics, unless they are there. Every call must be given the same samples. */
-int qs_quantizer_calibrate(struct qs_quantizer *quantizer, const struct qs_source *source,
-                           const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_quantizer_calibrate(struct qs_quantizer *quantizer,
+                                         const struct qs_source *source, const struct qs_job *job,
+                                         struct qs_error *err);
 /* Calibrates if the plan needs it, then fits each layer that is not fresh. */
-int qs_quantizer_fit(struct qs_quantizer *quantizer, const struct qs_source *source,
-                     const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_quantizer_fit(struct qs_quantizer *quantizer, const struct qs_source *source,
+                                   const struct qs_job *job, struct qs_error *err);
 /* True if every layer is fresh and every quantizer has its grid. */
 bool qs_quantizer_ready(const struct qs_quantizer *quantizer);
 /* Drops statistics and fits, for new samples of the same shapes. */
@@ -95,10 +96,10 @@ size_t qs_layer_bytes(const struct qs_quantizer *quantizer, size_t index);
  * layer's fit and `fresh`, and `calibrated`; then qs_quantizer_resume with a saved grid for each
  * value (step 0 where there is none). That checks the parts against each other and makes them
  * stand as saved, even if this release would have computed others. */
-int qs_quantizer_restore_graph(struct qs_quantizer *quantizer, struct qs_graph *graph,
-                               struct qs_error *err);
-int qs_quantizer_resume(struct qs_quantizer *quantizer, const struct qs_grid *grids,
-                        struct qs_error *err);
+[[nodiscard]] int qs_quantizer_restore_graph(struct qs_quantizer *quantizer, struct qs_graph *graph,
+                                             struct qs_error *err);
+[[nodiscard]] int qs_quantizer_resume(struct qs_quantizer *quantizer, const struct qs_grid *grids,
+                                      struct qs_error *err);
 
 /* The quantized model as a float graph: a copy of the quantizer's graph, whose values keep their
  * indices, with qs_op_quantize nodes put in and each fitted layer given a weight and a bias of its
@@ -114,10 +115,11 @@ enum qs_part {
     QS_PART_BOTH = QS_PART_WEIGHTS | QS_PART_ACTIVATIONS,
 };
 
-/* `parts` gives for each layer what is to be quantized; NULL means everything. The quantizer must
- * be ready. */
-struct qs_simulation *qs_simulation_new(const struct qs_quantizer *quantizer,
-                                        const unsigned char *parts, struct qs_error *err);
+/* `parts` gives for each layer what is to be quantized; nullptr means everything. The quantizer
+ * must be ready. */
+[[nodiscard]] struct qs_simulation *qs_simulation_new(const struct qs_quantizer *quantizer,
+                                                      const unsigned char *parts,
+                                                      struct qs_error *err);
 void qs_simulation_free(struct qs_simulation *simulation);
 
 #endif

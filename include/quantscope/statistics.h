@@ -7,9 +7,9 @@
 /* Bins follow the bits of a float: 128 to an octave, over the 24 octaves below the largest
  * magnitude, the first bin also taking everything smaller. So an outlier costs ordinary values no
  * resolution, and histograms merge exactly in any order. */
-#define QS_OCTAVE_BINS 128
-#define QS_OCTAVES 24
-#define QS_BINS (QS_OCTAVE_BINS * QS_OCTAVES)
+constexpr int QS_OCTAVE_BINS = 128;
+constexpr int QS_OCTAVES = 24;
+constexpr int QS_BINS = QS_OCTAVE_BINS * QS_OCTAVES;
 
 struct qs_histogram {
     int32_t top;                 /* every magnitude is below 2^top */
@@ -78,7 +78,7 @@ struct qs_calibrator {
                              const struct qs_format *format);
 };
 
-/* The default first; ends with a NULL name. */
+/* The default first; ends with a nullptr name. */
 extern const struct qs_calibrator qs_calibrators[];
 
 /* The observed range cut off at a magnitude. */

@@ -7,8 +7,8 @@
 
 #include "quantscope/error.h"
 
-#define QS_MAX_RANK 8
-#define QS_MAX_ELEMENTS ((size_t)INT32_MAX) /* BLAS dimensions are 32-bit */
+constexpr int QS_MAX_RANK = 8;
+constexpr size_t QS_MAX_ELEMENTS = (size_t)INT32_MAX; /* BLAS dimensions are 32-bit */
 
 /* Every floating type in a file is computed as float, and every integer type as int64_t. */
 enum qs_dtype {
@@ -40,7 +40,7 @@ size_t qs_shape_product(const struct qs_shape *shape, int first, int end);
 size_t qs_shape_count(const struct qs_shape *shape);
 bool qs_shape_equal(const struct qs_shape *a, const struct qs_shape *b);
 /* Refuses a shape with more than QS_MAX_ELEMENTS. */
-int qs_shape_check(const struct qs_shape *shape, struct qs_error *err);
+[[nodiscard]] int qs_shape_check(const struct qs_shape *shape, struct qs_error *err);
 
 /* "[1, 3, 32, 32]", by value so that it can be a printf argument: qs_shape_text(&s).text */
 struct qs_shape_text {
@@ -49,13 +49,14 @@ struct qs_shape_text {
 struct qs_shape_text qs_shape_text(const struct qs_shape *shape);
 
 /* A row-major tensor of zeros, with one reference. */
-struct qs_tensor *qs_tensor_new(enum qs_dtype dtype, const struct qs_shape *shape,
-                                struct qs_error *err);
+[[nodiscard]] struct qs_tensor *qs_tensor_new(enum qs_dtype dtype, const struct qs_shape *shape,
+                                              struct qs_error *err);
 /* A small tensor holding a copy of `values`; rank 0 with count 1 is a scalar, rank 1 a list. */
 struct qs_tensor *qs_tensor_of(enum qs_dtype dtype, int rank, size_t count, const void *values);
 /* A row-major copy. */
-struct qs_tensor *qs_tensor_copy(const struct qs_tensor *tensor, struct qs_error *err);
-/* Another reference to a tensor that nobody will write again. Accepts NULL. */
+[[nodiscard]] struct qs_tensor *qs_tensor_copy(const struct qs_tensor *tensor,
+                                               struct qs_error *err);
+/* Another reference to a tensor that nobody will write again. Accepts nullptr. */
 struct qs_tensor *qs_tensor_share(struct qs_tensor *tensor);
 void qs_tensor_free(struct qs_tensor *tensor);
 typedef struct qs_tensor qs_tensor;

@@ -65,14 +65,15 @@ extern const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT]
 
 struct qs_train_options qs_train_options_default(void);
 /* Checks and takes every member of an object. */
-int qs_train_options_update(struct qs_train_options *options, const json_t *object,
-                            struct qs_error *err);
+[[nodiscard]] int qs_train_options_update(struct qs_train_options *options, const json_t *object,
+                                          struct qs_error *err);
 /* A new object of all the options, as a user would write them. */
 json_t *qs_train_options_json(const struct qs_train_options *options);
 
 /* Refuses options that the model or the samples cannot serve. */
-int qs_train_check(const struct qs_train_options *options, const struct qs_graph *model,
-                   const struct qs_source *source, struct qs_error *err);
+[[nodiscard]] int qs_train_check(const struct qs_train_options *options,
+                                 const struct qs_graph *model, const struct qs_source *source,
+                                 struct qs_error *err);
 
 /* One check on the held-out samples. */
 struct qs_course_point {
@@ -81,7 +82,7 @@ struct qs_course_point {
     double held_out_loss, cosine_error, sqnr_db;
 };
 
-#define QS_MAX_COURSE 64
+constexpr int QS_MAX_COURSE = 64;
 
 /* How a run has gone. Plain data, for showing. */
 struct qs_course {
@@ -106,7 +107,7 @@ struct qs_training {
     double loss_sum;      /* of the steps since the last point */
     double signal;        /* the float model's squared outputs, for an average sample */
     double gradient_size; /* of the first step, to which SGD's rate refers */
-    /* Lists of floats; NULL before the run has begun and after it has finished. */
+    /* Lists of floats; nullptr before the run has begun and after it has finished. */
     struct qs_tensor *arrays[QS_TRAIN_ARRAY_COUNT];
     /* While there is a trainer: the present grid of each value of the quantizer's graph. */
     const struct qs_grid *grids;
@@ -118,12 +119,13 @@ bool qs_training_finished(const struct qs_training *training);
 
 /* Begins or resumes a run, borrowing everything. The quantizer must be ready and calibrated, and to
  * resume, both it and the samples must be those that the run was left with. */
-struct qs_trainer *qs_trainer_new(struct qs_training *training, struct qs_quantizer *quantizer,
-                                  const struct qs_source *source, const struct qs_job *job,
-                                  struct qs_error *err);
+[[nodiscard]] struct qs_trainer *qs_trainer_new(struct qs_training *training,
+                                                struct qs_quantizer *quantizer,
+                                                const struct qs_source *source,
+                                                const struct qs_job *job, struct qs_error *err);
 void qs_trainer_free(struct qs_trainer *trainer);
 /* Makes the next update or the next check, and changes nothing if it fails or is cancelled. The run
  * must not have finished. */
-int qs_trainer_advance(struct qs_trainer *trainer, struct qs_error *err);
+[[nodiscard]] int qs_trainer_advance(struct qs_trainer *trainer, struct qs_error *err);
 
 #endif

@@ -23,11 +23,11 @@ struct qs_row {
     bool fresh;                       /* the fit is that of the present plan */
     float threshold;                  /* of the input's grid; 0 if it has none (yet) */
     struct qs_accuracy accumulated;   /* as last measured: see qs_metrics.layers */
-    const struct qs_trace *trace;     /* of the last finished fit, or NULL */
+    const struct qs_trace *trace;     /* of the last finished fit, or nullptr */
 };
 
-#define QS_WEIGHT_BINS 512
-#define QS_MAX_CALIBRATORS 16
+constexpr int QS_WEIGHT_BINS = 512;
+constexpr int QS_MAX_CALIBRATORS = 16;
 
 struct qs_weight_view {
     /* With a grid, a weight is counted at weight / step + zero_point, so that the codes lowest to
@@ -43,7 +43,7 @@ struct qs_weight_view {
 
 /* A computed tensor and its quantizer. */
 struct qs_site_view {
-    const struct qs_statistics *statistics; /* NULL until observed; grows during calibration */
+    const struct qs_statistics *statistics; /* nullptr until observed; grows during calibration */
     bool quantized;
     struct qs_format format;
     struct qs_grid grid; /* provisional during calibration; the step is 0 if there is none */
@@ -57,14 +57,14 @@ struct qs_message {
     char text[]; /* may hold several lines, and names from the user's files */
 };
 
-#define QS_MAX_MESSAGES 128
+constexpr int QS_MAX_MESSAGES = 128;
 
 /* All that a screen draws. It never changes, and what it points to lasts as long as it does. */
 struct qs_frame {
     uint64_t serial;
 
     const char *model_name, *target;
-    const char *snapshot_path, *policy_path; /* or NULL */
+    const char *snapshot_path, *policy_path; /* or nullptr */
     size_t samples;                          /* 0 without data */
     int weight_bits, activation_bits;        /* of most layers */
     size_t bytes, float_bytes;
@@ -74,23 +74,24 @@ struct qs_frame {
     bool unsaved, can_undo, can_redo;
     bool recoverable; /* `recover` would bring back the unsaved work of an earlier run */
 
-    /* The last measurement, or NULL. Its arrays are left out: the rows have the layers' share. */
+    /* The last measurement, or nullptr. Its arrays are left out: the rows have the layers' share.
+     */
     const struct qs_metrics *metrics;
     bool metrics_stale; /* the plan has changed since */
 
-    const char *activity; /* the name of the running command; NULL when there is none to run */
+    const char *activity; /* the name of the running command; nullptr when there is none to run */
     bool paused;
-    struct qs_progress progress;    /* the stage is NULL and the layer -1 if there is none */
+    struct qs_progress progress;    /* the stage is nullptr and the layer -1 if there is none */
     double seconds_left;            /* of the stage; negative if unknown */
-    const struct qs_trace *fitting; /* of progress.layer, or NULL */
-    const struct qs_course *course; /* of the training that is running, or NULL */
+    const struct qs_trace *fitting; /* of progress.layer, or nullptr */
+    const struct qs_course *course; /* of the training that is running, or nullptr */
 
     const struct qs_row *rows;
     size_t row_count;
 
     int selected; /* the row that the next three describe, or -1 if there are no rows */
     const struct qs_site_view *input, *output;
-    const struct qs_weight_view *weights; /* NULL if the layer has none */
+    const struct qs_weight_view *weights; /* nullptr if the layer has none */
 
     const struct qs_message *messages[QS_MAX_MESSAGES]; /* the latest, oldest first */
     size_t message_count;
@@ -106,12 +107,13 @@ struct qs_worker;
 
 /* The experiment is the worker's alone until it stops. The worker reloads the policy file when
  * that is saved, and keeps a copy of unsaved work for `recover`. */
-struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_error *err);
+[[nodiscard]] struct qs_worker *qs_worker_start(struct qs_experiment *experiment,
+                                                struct qs_error *err);
 /* Cancels the work and frees the worker. With `keep_unsaved` the copy of unsaved work is brought up
  * to date and its path returned, to be freed; otherwise it is deleted. */
 char *qs_worker_stop(struct qs_worker *worker, bool keep_unsaved);
 
-/* The latest frame, never NULL; release it with qs_frame_free. */
+/* The latest frame, never nullptr; release it with qs_frame_free. */
 const struct qs_frame *qs_worker_frame(struct qs_worker *worker);
 /* For poll: readable while there is a frame that qs_worker_frame has not given out. */
 int qs_worker_descriptor(const struct qs_worker *worker);
@@ -120,7 +122,7 @@ int qs_worker_descriptor(const struct qs_worker *worker);
  * Returns the ticket of the task. A running command that resumes, such as `quantize`, gives way to
  * whatever is queued and goes on afterwards, so an edit during a fit takes effect at once. */
 uint64_t qs_worker_submit(struct qs_worker *worker, const char *command, json_t *arguments);
-/* Queues a function in the same way. `activity` is a static word; `release` may be NULL. */
+/* Queues a function in the same way. `activity` is a static word; `release` may be nullptr. */
 typedef int qs_task(struct qs_experiment *experiment, void *data, struct qs_error *err);
 uint64_t qs_worker_call(struct qs_worker *worker, const char *activity, qs_task *task, void *data,
                         GDestroyNotify release);

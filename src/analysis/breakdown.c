@@ -3,8 +3,8 @@
 
 #include "analysis/probe.h"
 
-#define MOST_SAMPLES 2000
-#define Z_95 1.959964
+constexpr int MOST_SAMPLES = 2000;
+constexpr double Z_95 = 1.959964;
 
 /* Half of Wilson's interval, which unlike the usual one does not vanish at 0 and 100%. */
 static double margin(double hits, double count)
@@ -34,11 +34,10 @@ static void list_worst(struct qs_breakdown *result, const struct qs_sample_outco
 {
     const struct qs_source *source = result->source;
     g_autofree double *harm = g_new(double, source->count);
-    g_autofree size_t *order = NULL;
 
     for (size_t i = 0; i < source->count; i++)
         harm[i] = qs_noise_ratio(&samples[i].sums);
-    order = qs_order_falling(harm, source->count);
+    g_autofree size_t *order = qs_order_falling(harm, source->count);
     result->worst_count = MIN(source->count, QS_WORST_SAMPLES);
     for (size_t i = 0; i < result->worst_count; i++) {
         size_t sample = order[i];
@@ -63,7 +62,7 @@ static int measure_real_fits(const struct qs_study *study, struct qs_breakdown *
     struct qs_outcome outcomes[G_N_ELEMENTS(variants)];
     g_autofree struct qs_sample_outcome *samples =
         g_new(struct qs_sample_outcome, result->source->count);
-    g_autoptr(qs_probe) probe = qs_probe_new(study->quantizer, NULL, study->job, err);
+    g_autoptr(qs_probe) probe = qs_probe_new(study->quantizer, nullptr, study->job, err);
 
     if (!probe || qs_probe_run(probe, result->source, variants, G_N_ELEMENTS(variants), outcomes,
                                samples, err) < 0)
@@ -94,8 +93,7 @@ static int measure_weights(const struct qs_study *study, struct qs_breakdown *re
     const struct qs_quantizer *q = study->quantizer;
     struct qs_variant weights = {QS_EXACT, QS_PART_WEIGHTS, 0, q->layer_count};
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
-    g_autoptr(qs_trial) trial = NULL;
-    g_autoptr(qs_probe) probe = NULL;
+    g_autoptr(qs_trial) trial = nullptr;
     struct qs_outcome outcome;
 
     if (weights_repair_activations(q)) {
@@ -105,8 +103,8 @@ static int measure_weights(const struct qs_study *study, struct qs_breakdown *re
         if (!trial || qs_trial_fit(trial, study->calibration, study->job, err) < 0)
             return -1;
     }
-    probe = qs_probe_new(q, NULL, study->job, err);
-    if (!probe || qs_probe_run(probe, result->source, &weights, 1, &outcome, NULL, err) < 0)
+    g_autoptr(qs_probe) probe = qs_probe_new(q, nullptr, study->job, err);
+    if (!probe || qs_probe_run(probe, result->source, &weights, 1, &outcome, nullptr, err) < 0)
         return -1;
     result->modes[QS_PART_WEIGHTS] = mode_of(probe, QS_PART_WEIGHTS, &outcome);
     return 0;

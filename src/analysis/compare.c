@@ -3,9 +3,9 @@
 #include "base/vector.h"
 #include "cluster/cluster.h"
 
-#define LANES 256
-#define FLOAT_RUN 256 /* terms that a sum may take in float before it moves to double */
-#define WORST_RATIO 1e20
+constexpr int LANES = 256;
+constexpr int FLOAT_RUN = 256; /* terms that a sum may take in float before it moves to double */
+constexpr double WORST_RATIO = 1e20;
 
 /* Sums down the columns of a rows x width block; column j is channel (first + j) % channels. Where
  * the float model itself is not finite there is nothing to compare. */
@@ -13,7 +13,7 @@ QS_VECTORIZED static void compare_columns(const float *exact, const float *actua
                                           size_t stride, size_t width, size_t first,
                                           struct qs_error_sums *sums, size_t channels)
 {
-    float signal[LANES] = {0}, cross[LANES] = {0}, noise[LANES] = {0};
+    float signal[LANES] = {}, cross[LANES] = {}, noise[LANES] = {};
 
     for (size_t i = 0; i < rows; i++) {
         for (size_t j = 0; j < width; j++) {
@@ -116,7 +116,7 @@ void qs_vote(struct qs_votes *votes, const struct qs_tensor *exact, const struct
         votes->judged++;
         votes->agreed += qs_best_class((const float *)exact->data + row * classes, classes) ==
                          qs_best_class(scores, classes);
-        votes->labelled += labels != NULL;
+        votes->labelled += labels != nullptr;
         votes->top1 += rank < 1;
         votes->top5 += rank < 5;
     }
@@ -142,7 +142,7 @@ static int tally_batch(void *context, int thread, const struct qs_batch *batch,
                         running->task_sums + (size_t)thread * (tally->bytes / sizeof(double)), err);
 }
 
-static int merge_task(void *context, int thread, struct qs_error *err G_GNUC_UNUSED)
+static int merge_task(void *context, int thread, struct qs_error *)
 {
     const struct running *running = context;
     size_t count = running->tally->bytes / sizeof(double);

@@ -22,7 +22,7 @@ struct qs_votes {
 /* 0 unless the output is class scores. */
 size_t qs_class_count(const struct qs_tensor *output, const struct qs_batch *batch);
 size_t qs_best_class(const float *scores, size_t classes);
-/* Judges `actual`; `labels` are those of the whole source, or NULL. */
+/* Judges `actual`; `labels` are those of the whole source, or nullptr. */
 void qs_vote(struct qs_votes *votes, const struct qs_tensor *exact, const struct qs_tensor *actual,
              const struct qs_batch *batch, const int64_t *labels);
 /* NaN if the whole is 0. */
@@ -41,13 +41,15 @@ struct qs_tally {
     bool heavy; /* each batch is worth a task */
 };
 
-int qs_tally_run(const struct qs_tally *tally, const struct qs_quantizer *q,
-                 const struct qs_source *source, const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_tally_run(const struct qs_tally *tally, const struct qs_quantizer *q,
+                               const struct qs_source *source, const struct qs_job *job,
+                               struct qs_error *err);
 
 /* metrics.c: qs_measure, which also gives each layer a new array with the SQNR of its channels. */
-struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q, const struct qs_source *source,
-                                       double **channel_db, const struct qs_job *job,
-                                       struct qs_error *err);
+[[nodiscard]] struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q,
+                                                     const struct qs_source *source,
+                                                     double **channel_db, const struct qs_job *job,
+                                                     struct qs_error *err);
 size_t qs_layer_channels(const struct qs_layer *layer);
 
 #endif

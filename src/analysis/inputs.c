@@ -3,11 +3,11 @@
 
 #include "analysis/preprocessing.h"
 
-#define MOST_SAMPLES 1024
-#define MOST_ELEMENTS ((size_t)1 << 25)
-#define COLOUR_CHANNELS 4
-#define FEWEST_TO_COMPARE 16
-#define DRIFT_RATIO 2.5
+constexpr int MOST_SAMPLES = 1024;
+constexpr size_t MOST_ELEMENTS = (size_t)1 << 25;
+constexpr int COLOUR_CHANNELS = 4;
+constexpr int FEWEST_TO_COMPARE = 16;
+constexpr double DRIFT_RATIO = 2.5;
 
 struct survey {
     const struct qs_study *study;
@@ -61,7 +61,7 @@ static int survey_batch(void *context, int thread, const struct qs_batch *batch,
         return -1;
     for (size_t i = 0; i < model->input_count; i++) {
         struct qs_tensor input = *qs_machine_value(machine, model->inputs[i].value);
-        g_autoptr(qs_tensor) converted = NULL;
+        g_autoptr(qs_tensor) converted = nullptr;
 
         input.shape.dim[0] = batch->count;
         if (input.dtype != QS_FLOAT) {
@@ -83,13 +83,11 @@ static int survey_inputs(const struct qs_study *study, const struct qs_source *w
                          struct qs_statistics **totals, struct qs_error *err)
 {
     const struct qs_quantizer *q = study->quantizer;
-    g_autofree struct qs_source *source = NULL;
     struct qs_job job = *study->job;
     struct survey survey = {.study = study, .totals = totals};
     struct qs_pass pass = {
         .batching = q->private_state->batching, .batch = survey_batch, .context = &survey};
     size_t elements = 1;
-    int rc;
 
     for (size_t i = 0; i < q->model->input_count; i++) {
         int axis = qs_input_channel_axis(study, i);
@@ -97,13 +95,13 @@ static int survey_inputs(const struct qs_study *study, const struct qs_source *w
         totals[i] = qs_statistics_new(axis == QS_NONE ? 1 : MAX(q->input_shapes[i].dim[axis], 1));
         elements += qs_shape_count(&q->input_shapes[i]);
     }
-    source = qs_source_spread(whole, q->model,
-                              CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
+    g_autofree struct qs_source *source = qs_source_spread(
+        whole, q->model, CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
     pass.source = survey.source = source;
     job.threads = 1;
     survey.crew = qs_crew_start(q->model, &job);
     qs_pass_name(&pass, "checking");
-    rc = qs_pass_run(&pass, &job, err);
+    int rc = qs_pass_run(&pass, &job, err);
     qs_crew_stop(&survey.crew);
     return rc;
 }
@@ -120,7 +118,7 @@ static char *describe_drift(const char *name, const struct qs_statistics *calibr
 
     if (MIN(calibration->count, evaluation->count) < FEWEST_TO_COMPARE ||
         (!scaled && fabs(seen.mean - held.mean) <= 1.25 * MAX(seen.std, held.std)))
-        return NULL;
+        return nullptr;
     return g_strdup_printf("Input '%s' has mean %.3g and deviation %.3g in the calibration data, "
                            "but %.3g and %.3g in the held-out data",
                            name, seen.mean, seen.std, held.mean, held.std);
@@ -139,7 +137,7 @@ struct qs_input_check *qs_check_inputs(const struct qs_study *study, struct qs_e
          survey_inputs(study, study->evaluation, check->evaluation, err) < 0) ||
         qs_judge_preprocessing(study, check, err) < 0) {
         qs_input_check_free(check);
-        return NULL;
+        return nullptr;
     }
     for (size_t i = 0; study->evaluation && !check->drift && i < model->input_count; i++)
         check->drift = describe_drift(model->values[model->inputs[i].value].name,

@@ -5,9 +5,9 @@
 
 #include "analysis/probe.h"
 
-#define SCAN_SAMPLES 96
-#define ANCHOR_CHOICE 2 /* the errors at the fewest bits and at this choice are measured */
-#define NOISE_PER_BIT 3.8
+constexpr int SCAN_SAMPLES = 96;
+constexpr int ANCHOR_CHOICE = 2; /* the errors at the fewest bits and at this choice are measured */
+constexpr double NOISE_PER_BIT = 3.8;
 
 struct qs_plan *qs_ladder_plan(const struct qs_ladder *ladder, const struct qs_plan *base,
                                const unsigned char *choices)
@@ -103,7 +103,7 @@ static double best_step(const struct qs_ladder *ladder, size_t layer, unsigned c
 
 struct qs_cost qs_ladder_cost(const struct qs_ladder *ladder, const unsigned char *choices)
 {
-    struct qs_cost total = {0};
+    struct qs_cost total = {};
 
     for (size_t i = 0; i < ladder->layer_count; i++) {
         total.bytes += ladder->costs[i][choices[i]].bytes;
@@ -119,12 +119,12 @@ static void climb(struct qs_ladder *ladder, size_t quantized)
 
     for (;;) {
         struct qs_cost rung = qs_ladder_cost(ladder, choices);
-        struct qs_step chosen = {0};
+        struct qs_step chosen = {};
         double best = -1;
 
         g_array_append_val(ladder->rungs, rung);
         for (size_t i = 0; i < ladder->layer_count; i++) {
-            struct qs_step step = {0};
+            struct qs_step step = {};
             double gain = best_step(ladder, i, choices[i],
                                     quantized > 1 ? QS_CHOICES : QS_SKIP_CHOICE, &step);
 
@@ -160,8 +160,8 @@ int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
         .layer_count = q->layer_count,
         .open = g_new(bool, q->layer_count),
         .costs = g_malloc0_n(q->layer_count, sizeof *ladder->costs),
-        .steps = g_array_new(FALSE, FALSE, sizeof(struct qs_step)),
-        .rungs = g_array_new(FALSE, FALSE, sizeof(struct qs_cost)),
+        .steps = g_array_new(false, false, sizeof(struct qs_step)),
+        .rungs = g_array_new(false, false, sizeof(struct qs_cost)),
     };
     for (size_t i = 0; i < q->layer_count; i++) {
         ladder->open[i] = is_open(q, i);

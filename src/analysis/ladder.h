@@ -9,9 +9,9 @@
 #include "analysis/study.h"
 
 /* Choice c is QS_FEWEST_BITS + c bits, and the last is to skip the layer. */
-#define QS_FEWEST_BITS 2
-#define QS_SKIP_CHOICE 7
-#define QS_CHOICES 8
+constexpr int QS_FEWEST_BITS = 2;
+constexpr int QS_SKIP_CHOICE = 7;
+constexpr int QS_CHOICES = 8;
 
 struct qs_cost {
     size_t bytes;
@@ -32,8 +32,8 @@ struct qs_ladder {
 };
 
 /* `trial` is left with another plan. */
-int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
-                    struct qs_quantizer *trial, struct qs_error *err);
+[[nodiscard]] int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
+                                  struct qs_quantizer *trial, struct qs_error *err);
 void qs_ladder_clear(struct qs_ladder *ladder);
 /* A new array of each layer's choice after `rung` steps, and then those that fit in `spare` bytes.
  */

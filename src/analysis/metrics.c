@@ -225,14 +225,14 @@ struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q, const struc
                                        double **channel_db, const struct qs_job *job,
                                        struct qs_error *err)
 {
-    struct qs_simulation *simulation = qs_simulation_new(q, NULL, err);
+    struct qs_simulation *simulation = qs_simulation_new(q, nullptr, err);
     struct measurement m = {.q = q, .source = source, .simulation = simulation};
     struct qs_tally tally = {.stage = "measuring", .batch = measure_batch, .context = &m};
-    g_autofree struct totals *totals = NULL;
-    struct qs_metrics *metrics = NULL;
+    g_autofree struct totals *totals = nullptr;
+    struct qs_metrics *metrics = nullptr;
 
     if (!simulation)
-        return NULL;
+        return nullptr;
     start(&m, job);
     tally.bytes = sizeof *totals +
                   (m.offsets[q->layer_count] + q->graph->output_count) * sizeof *totals->sums;
@@ -250,7 +250,7 @@ struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q, const struc
 struct qs_metrics *qs_measure(const struct qs_quantizer *q, const struct qs_source *source,
                               const struct qs_job *job, struct qs_error *err)
 {
-    return qs_measure_channels(q, source, NULL, job, err);
+    return qs_measure_channels(q, source, nullptr, job, err);
 }
 
 struct qs_metrics *qs_metrics_new(size_t output_count, size_t layer_count)

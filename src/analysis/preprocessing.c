@@ -6,20 +6,20 @@
 
 /* A mismatch is the mean over the channels of the squared residuals. Other pictures than those of
  * the training give up to about 0.4; a scale that is wrong by a factor of two adds 0.5. */
-#define SUSPECT_MISMATCH 0.35
-#define PLAUSIBLE_MISMATCH 0.5
-#define GROSS_MISMATCH 1.0
-#define CONVINCING_RATIO 3
-#define CONVINCING_TOP1_GAIN 0.25
-#define SOLVER_ROUNDS 5
-#define SOLVER_DAMPING 0.003
-#define LOPSIDED_RATIO 5
-#define COLOUR_CHANNELS 4
+constexpr double SUSPECT_MISMATCH = 0.35;
+constexpr double PLAUSIBLE_MISMATCH = 0.5;
+constexpr double GROSS_MISMATCH = 1.0;
+constexpr int CONVINCING_RATIO = 3;
+constexpr double CONVINCING_TOP1_GAIN = 0.25;
+constexpr int SOLVER_ROUNDS = 5;
+constexpr double SOLVER_DAMPING = 0.003;
+constexpr int LOPSIDED_RATIO = 5;
+constexpr int COLOUR_CHANNELS = 4;
 
 /* The commonest first. They are for values from 0 to 255. */
 static const struct qs_preprocessing conventions[] = {
-    {1, 1, {0}, {1}},
-    {1, 1.0 / 255, {0}, {1}},
+    {1, 1, {}, {1}},
+    {1, 1.0 / 255, {}, {1}},
     {3, 1.0 / 255, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}, /* ImageNet */
     {1, 1.0 / 255, {0.5}, {0.5}},
     {3, 1, {123.68, 116.779, 103.939}, {1, 1, 1}},                   /* Caffe */
@@ -34,7 +34,7 @@ struct candidate {
 
 char *qs_preprocessing_text(const struct qs_preprocessing *p)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     bool shifts = false;
 
     for (size_t c = 0; c < p->channels; c++)
@@ -48,7 +48,7 @@ char *qs_preprocessing_text(const struct qs_preprocessing *p)
         g_string_append_printf(text, "%s%g", c ? "," : " --std ", p->std[c]);
     if (!text->len)
         g_string_append(text, "no preprocessing");
-    return g_strchomp(g_string_free(text, FALSE));
+    return g_strchomp(g_string_free(text, false));
 }
 
 /* The inverse hyperbolic sine keeps one odd channel from outweighing all others. */
@@ -154,7 +154,7 @@ static int residuals_at(const struct solver *s, double *residuals, struct qs_err
 /* Damped least squares by coordinate descent; `slopes` is [unknowns][count]. */
 static void take_step(struct solver *s, const double *slopes, double *residuals, size_t count)
 {
-    double step[2 * QS_MAX_INPUT_CHANNELS] = {0};
+    double step[2 * QS_MAX_INPUT_CHANNELS] = {};
 
     for (int sweep = 0; sweep < 200; sweep++) {
         for (size_t u = 0; u < 2 * s->channels; u++) {
@@ -312,13 +312,12 @@ static int ask_labels(struct qs_witness *w, const struct candidate *present,
                       struct qs_input_check *check, struct qs_error *err)
 {
     struct candidate best = *present;
-    g_autofree char *evidence = NULL;
 
     if (present->mismatch > 0.5 && try_conventions(w, check->calibration[w->input], &best, err) < 0)
         return -1;
-    evidence = g_strdup_printf("the float model gets %.0f%% of %zu samples right, but %.0f%%",
-                               100 * (1 - present->mismatch), w->samples->count,
-                               100 * (1 - best.mismatch));
+    g_autofree char *evidence = g_strdup_printf(
+        "the float model gets %.0f%% of %zu samples right, but %.0f%%",
+        100 * (1 - present->mismatch), w->samples->count, 100 * (1 - best.mismatch));
     if (best.mismatch + CONVINCING_TOP1_GAIN <= present->mismatch) {
         accuse(check, &best, evidence);
     } else if (!isnan(present->mismatch)) {

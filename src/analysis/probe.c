@@ -90,7 +90,7 @@ static void start_workers(struct qs_probe *probe)
             w->trunk[side] = qs_machine_new(probe->programs[side]);
             w->branch[side] = qs_machine_new(probe->programs[side]);
         }
-        w->parked = g_array_new(FALSE, FALSE, sizeof(struct qs_parked));
+        w->parked = g_array_new(false, false, sizeof(struct qs_parked));
         w->expected = g_new0(struct qs_tensor, outputs);
         w->kept = g_new0(struct qs_scratch, outputs);
     }
@@ -107,14 +107,14 @@ struct qs_probe *qs_probe_new(const struct qs_quantizer *q, const struct qs_fit 
     probe->simulation =
         qs_simulation_draft(q, memset(parts, QS_PART_ACTIVATIONS, q->layer_count), err);
     if (!probe->simulation)
-        return NULL;
+        return nullptr;
     probe->graphs[QS_ROUNDED] = probe->simulation->graph;
     probe->graphs[QS_EXACT] = qs_graph_copy(probe->simulation->graph);
     probe->roles = g_new0(struct role, probe->simulation->graph->node_count + 1);
     disable_quantizers(probe);
     for (size_t i = 0; i < q->layer_count; i++)
         if (round_weights(probe, i, fits ? fits[i] : q->layers[i].fit, err) < 0)
-            return NULL;
+            return nullptr;
     start_workers(probe);
     return g_steal_pointer(&probe);
 }
@@ -203,12 +203,12 @@ static struct qs_machine *run_branch(const struct qs_probe *probe, struct worker
     enum qs_side side = !variant->base;
 
     if (copy_live_values(w, w->trunk[variant->base], w->branch[side], err) < 0)
-        return NULL;
+        return nullptr;
     for (;; side = !side) {
         size_t end = next_switch(probe, variant, side, node);
 
-        if (qs_machine_run(w->branch[side], node, end, NULL, err) < 0)
-            return NULL;
+        if (qs_machine_run(w->branch[side], node, end, nullptr, err) < 0)
+            return nullptr;
         if (end == node_count(probe))
             return w->branch[side];
         qs_machine_park(w->branch[side], w->parked);
@@ -223,7 +223,7 @@ static int keep_expected(const struct qs_probe *probe, struct worker *w,
     struct qs_machine *machine = w->branch[QS_EXACT];
 
     if (qs_machine_feed_like(machine, w->trunk[QS_EXACT], err) < 0 ||
-        qs_machine_run(machine, 0, node_count(probe), NULL, err) < 0)
+        qs_machine_run(machine, 0, node_count(probe), nullptr, err) < 0)
         return -1;
     for (size_t i = 0; i < probe->q->graph->output_count; i++) {
         struct qs_tensor view;
@@ -301,7 +301,7 @@ static int run_variants(void *context, int thread, const struct qs_batch *batch,
 
             if (run->variants[index].base != side)
                 continue;
-            if (qs_machine_run(w->trunk[side], reached, node, NULL, err) < 0)
+            if (qs_machine_run(w->trunk[side], reached, node, nullptr, err) < 0)
                 return -1;
             reached = node;
             finished = run_branch(probe, w, &run->variants[index], node, err);
@@ -317,8 +317,8 @@ int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
                  struct qs_sample_outcome *samples, struct qs_error *err)
 {
     g_autofree double *tails = g_new(double, count);
-    g_autofree size_t *order = NULL;
-    struct run run = {probe, source, variants, count, tails, NULL, samples};
+    g_autofree size_t *order = nullptr;
+    struct run run = {probe, source, variants, count, tails, nullptr, samples};
     struct qs_tally tally = {"scanning",   outcomes, count * sizeof *outcomes,
                              run_variants, &run,     .heavy = true};
 
@@ -380,10 +380,10 @@ static int run_alone(void *context, int thread, const struct qs_batch *batch, vo
         const struct qs_tensor *exact;
 
         qs_machine_clear(branch);
-        if (qs_machine_run(trunk, reached, node, NULL, err) < 0 ||
+        if (qs_machine_run(trunk, reached, node, nullptr, err) < 0 ||
             give_inputs(probe, w, i, err) < 0 ||
-            qs_machine_run(branch, node, node + 1, NULL, err) < 0 ||
-            qs_machine_run(trunk, node, node + 1, NULL, err) < 0)
+            qs_machine_run(branch, node, node + 1, nullptr, err) < 0 ||
+            qs_machine_run(trunk, node, node + 1, nullptr, err) < 0)
             return -1;
         reached = node + 1;
         exact = qs_machine_value(trunk, output);

@@ -35,21 +35,23 @@ struct qs_sample_outcome {
 
 struct qs_probe;
 
-/* The quantizer gives the grids, and `fits` (NULL: its own) the weights. */
-struct qs_probe *qs_probe_new(const struct qs_quantizer *q, const struct qs_fit *const *fits,
-                              const struct qs_job *job, struct qs_error *err);
+/* The quantizer gives the grids, and `fits` (nullptr: its own) the weights. */
+[[nodiscard]] struct qs_probe *qs_probe_new(const struct qs_quantizer *q,
+                                            const struct qs_fit *const *fits,
+                                            const struct qs_job *job, struct qs_error *err);
 void qs_probe_free(struct qs_probe *probe);
 typedef struct qs_probe qs_probe;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_probe, qs_probe_free)
 
 /* Fills an outcome for each variant and, if `samples` is given, one for each sample of the first.
  */
-int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
-                 const struct qs_variant *variants, size_t count, struct qs_outcome *outcomes,
-                 struct qs_sample_outcome *samples, struct qs_error *err);
+[[nodiscard]] int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
+                               const struct qs_variant *variants, size_t count,
+                               struct qs_outcome *outcomes, struct qs_sample_outcome *samples,
+                               struct qs_error *err);
 /* Adds up each layer's own output error, when it is given the float model's input to quantize. */
-int qs_probe_alone(struct qs_probe *probe, const struct qs_source *source,
-                   struct qs_error_sums *layers, struct qs_error *err);
+[[nodiscard]] int qs_probe_alone(struct qs_probe *probe, const struct qs_source *source,
+                                 struct qs_error_sums *layers, struct qs_error *err);
 /* A new graph with these parts of every layer quantized. */
 struct qs_graph *qs_probe_graph(const struct qs_probe *probe, unsigned parts);
 
@@ -73,8 +75,9 @@ struct qs_scan {
 /* About how often a scan runs the model on each sample. */
 double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count);
 /* Scans with the solo fits of a plan. */
-int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct qs_plan *plan,
-                const struct qs_source *source, struct qs_error *err);
+[[nodiscard]] int qs_scan_run(struct qs_scan *scan, const struct qs_study *study,
+                              const struct qs_plan *plan, const struct qs_source *source,
+                              struct qs_error *err);
 void qs_scan_clear(struct qs_scan *scan);
 typedef struct qs_scan qs_scan;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_scan, qs_scan_clear)

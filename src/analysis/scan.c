@@ -7,11 +7,11 @@
 
 #include "analysis/probe.h"
 
-#define MOST_ONE_BY_ONE 128
-#define GROUPS 48
-#define SUSPECTS 48
+constexpr int MOST_ONE_BY_ONE = 128;
+constexpr int GROUPS = 48;
+constexpr int SUSPECTS = 48;
 /* A layer's own error has many more values to a sample than the output has. */
-#define ALONE_SAMPLES 96
+constexpr int ALONE_SAMPLES = 96;
 
 static int compare_falling(gconstpointer a, gconstpointer b, gpointer context)
 {
@@ -24,12 +24,12 @@ static int compare_falling(gconstpointer a, gconstpointer b, gpointer context)
 
 size_t *qs_order_falling(const double *values, size_t count)
 {
-    GArray *order = g_array_sized_new(FALSE, FALSE, sizeof(size_t), (guint)count + 1);
+    GArray *order = g_array_sized_new(false, false, sizeof(size_t), (guint)count + 1);
 
     for (size_t i = 0; i < count; i++)
         g_array_append_val(order, i);
     g_array_sort_with_data(order, compare_falling, (void *)values);
-    return (size_t *)(void *)g_array_free(order, FALSE);
+    return (size_t *)(void *)g_array_free(order, false);
 }
 
 double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count)
@@ -75,12 +75,11 @@ static int run_variants(struct scanner *s, const size_t *counts, struct qs_error
 {
     struct qs_variant whole = {.base = QS_ROUNDED};
     g_autofree struct qs_outcome *outcomes = g_new(struct qs_outcome, s->variants->len + 1);
-    const struct qs_variant *variants;
     size_t next = 0;
 
     g_array_append_val(s->variants, whole);
-    variants = (void *)s->variants->data;
-    if (qs_probe_run(s->probe, s->source, variants, s->variants->len, outcomes, NULL, err) < 0)
+    const struct qs_variant *variants = (void *)s->variants->data;
+    if (qs_probe_run(s->probe, s->source, variants, s->variants->len, outcomes, nullptr, err) < 0)
         return -1;
     for (size_t kind = 0; kind < s->scan->kind_count; kind++)
         for (size_t end = next + counts[kind]; next < end; next++)
@@ -109,11 +108,10 @@ static int try_suspects(struct scanner *s, struct qs_error *err)
 {
     g_autofree size_t *counts = g_new(size_t, s->scan->kind_count);
     g_autofree double *noise = g_new0(double, s->layer_count);
-    g_autofree size_t *order = NULL;
 
     for (size_t i = 0; i < s->scan->kind_count * s->layer_count; i++)
         noise[i % s->layer_count] += fmax(s->scan->effects[i].noise, 0);
-    order = qs_order_falling(noise, s->layer_count);
+    g_autofree size_t *order = qs_order_falling(noise, s->layer_count);
     for (size_t kind = 0; kind < s->scan->kind_count; kind++)
         for (counts[kind] = 0; counts[kind] < SUSPECTS; counts[kind]++)
             add_variant(s, kind, order[counts[kind]], order[counts[kind]] + 1);
@@ -126,11 +124,11 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
     size_t count = study->quantizer->layer_count;
     bool grouped = count > MOST_ONE_BY_ONE;
     g_autofree const struct qs_fit **fits = qs_solo_fits(study, plan, err);
-    g_autoptr(qs_probe) probe = NULL;
-    g_autoptr(GArray) variants = g_array_new(FALSE, FALSE, sizeof(struct qs_variant));
+    g_autoptr(qs_probe) probe = nullptr;
+    g_autoptr(GArray) variants = g_array_new(false, false, sizeof(struct qs_variant));
     g_autofree struct qs_source *few =
         qs_source_spread(source, study->quantizer->model, ALONE_SAMPLES);
-    struct scanner scanner = {scan, NULL, source, count, variants};
+    struct scanner scanner = {scan, nullptr, source, count, variants};
 
     scan->alone = g_new0(struct qs_error_sums, count + 1);
     scan->effects = g_new(struct qs_effect, scan->kind_count * count + 1);

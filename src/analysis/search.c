@@ -5,13 +5,13 @@
 
 #include "analysis/ladder.h"
 
-#define MOST_FITS 8
-#define NEAR_ENOUGH_DB 0.25
-#define HELD_OUT_EVERY 4
-#define TRIAL_SAMPLES 1000
-#define MISJUDGED_DB 2.5
-#define TRIM_PARTS 8
-#define FRONT_POINTS 64
+constexpr int MOST_FITS = 8;
+constexpr double NEAR_ENOUGH_DB = 0.25;
+constexpr int HELD_OUT_EVERY = 4;
+constexpr int TRIAL_SAMPLES = 1000;
+constexpr double MISJUDGED_DB = 2.5;
+constexpr int TRIM_PARTS = 8;
+constexpr int FRONT_POINTS = 64;
 
 struct searcher {
     struct qs_study study; /* with samples held out, if it had none */
@@ -81,14 +81,13 @@ static int measure(struct searcher *s, const unsigned char *choices, const struc
                    double *sqnr_db, struct qs_error *err)
 {
     g_autofree struct qs_plan *plan = qs_ladder_plan(&s->ladder, s->study.quantizer->plan, choices);
-    struct qs_metrics *metrics;
 
     if (qs_quantizer_set_plan(s->trial, plan, err) < 0)
         return -1;
     s->result->fits += !qs_quantizer_ready(s->trial);
     if (qs_trial_fit(s->trial, s->study.calibration, s->study.job, err) < 0)
         return -1;
-    metrics = qs_measure(s->trial, source, s->study.job, err);
+    struct qs_metrics *metrics = qs_measure(s->trial, source, s->study.job, err);
     if (!metrics)
         return -1;
     *sqnr_db = metrics->output.sqnr_db;
@@ -250,11 +249,10 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     const struct qs_tradeoff *result = &s->result->result;
     size_t limit = goal->max_bytes ? goal->max_bytes : SIZE_MAX;
     size_t last = s->rung_count - 1;
-    size_t spare;
 
     while (last > 0 && rung_at(s, last).bytes > limit)
         last--;
-    spare = goal->max_bytes - MIN(rung_at(s, last).bytes, goal->max_bytes);
+    size_t spare = goal->max_bytes - MIN(rung_at(s, last).bytes, goal->max_bytes);
     if (!isnan(goal->min_sqnr_db) &&
         (reach(s, goal, last, err) < 0 || challenge(s, goal->min_sqnr_db, err) < 0))
         return -1;
@@ -328,8 +326,8 @@ struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs
 {
     struct searcher s = {.study = *study, .result = g_new0(struct qs_search, 1)};
 
-    s.result->front = g_array_new(FALSE, FALSE, sizeof(struct qs_tradeoff));
-    s.result->uniform = g_array_new(FALSE, FALSE, sizeof(struct qs_tradeoff));
+    s.result->front = g_array_new(false, false, sizeof(struct qs_tradeoff));
+    s.result->uniform = g_array_new(false, false, sizeof(struct qs_tradeoff));
     if (search(&s, goal, err) < 0)
         g_clear_pointer(&s.result, qs_search_free);
     qs_ladder_clear(&s.ladder);

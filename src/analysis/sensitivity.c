@@ -3,7 +3,7 @@
 
 #include "analysis/probe.h"
 
-#define MOST_SAMPLES 256
+constexpr int MOST_SAMPLES = 256;
 
 enum kind {
     ONLY,
@@ -14,11 +14,10 @@ enum kind {
 static void rank_layers(struct qs_sensitivity *result)
 {
     g_autofree double *harm = g_new(double, result->layer_count + 1);
-    g_autofree size_t *order = NULL;
 
     for (size_t i = 0; i < result->layer_count; i++)
         harm[i] = -result->layers[i].only_db;
-    order = qs_order_falling(harm, result->layer_count);
+    g_autofree size_t *order = qs_order_falling(harm, result->layer_count);
     for (size_t i = 0; i < result->layer_count; i++)
         result->layers[order[i]].rank = i;
 }
@@ -65,15 +64,13 @@ struct qs_sensitivity *qs_scan_sensitivity(const struct qs_study *study, struct 
         qs_study_samples(study, qs_scan_passes(q, KINDS), MOST_SAMPLES);
     g_auto(qs_scan) scan = {.kinds = kinds, .kind_count = KINDS, .wants_alone = true};
     g_autofree double **channel_db = g_new0(double *, q->layer_count + 1);
-    struct qs_metrics *metrics;
-    struct qs_sensitivity *result;
 
     if (qs_scan_run(&scan, study, q->plan, source, err) < 0)
-        return NULL;
-    metrics = qs_measure_channels(q, source, channel_db, study->job, err);
+        return nullptr;
+    struct qs_metrics *metrics = qs_measure_channels(q, source, channel_db, study->job, err);
     if (!metrics)
-        return NULL;
-    result = assemble(q, &scan, metrics, channel_db);
+        return nullptr;
+    struct qs_sensitivity *result = assemble(q, &scan, metrics, channel_db);
     qs_metrics_free(metrics);
     return result;
 }

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-#define WORK_BUDGET 4e11 /* in multiplications */
-#define OUTPUT_COST 100  /* of writing one element, in the same unit */
-#define NODE_COST 50000
-#define FEWEST_SAMPLES 8
-#define SOLO_SAMPLES 128
-#define POSITIONS_PER_INPUT 2
-#define SOLO_ITERATIONS 8
-#define BASELINE_SAMPLES 256
+constexpr double WORK_BUDGET = 4e11; /* in multiplications */
+constexpr int OUTPUT_COST = 100;     /* of writing one element, in the same unit */
+constexpr int NODE_COST = 50000;
+constexpr int FEWEST_SAMPLES = 8;
+constexpr int SOLO_SAMPLES = 128;
+constexpr int POSITIONS_PER_INPUT = 2;
+constexpr int SOLO_ITERATIONS = 8;
+constexpr int BASELINE_SAMPLES = 256;
 
 size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)
 {
@@ -36,7 +36,7 @@ struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_
     g_autoptr(qs_trial) trial = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
 
     if (!trial || qs_quantizer_set_plan(trial, plan, err) < 0)
-        return NULL;
+        return nullptr;
     return g_steal_pointer(&trial);
 }
 
@@ -62,7 +62,7 @@ int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
 
 static void add_twin(struct qs_graph *graph, const struct qs_node *node)
 {
-    int output = qs_graph_add_value(graph, node->name, NULL);
+    int output = qs_graph_add_value(graph, node->name, nullptr);
     struct qs_node *twin =
         qs_graph_add_node(graph, node->name, node->op, node->inputs, node->input_count, &output, 1);
 
@@ -177,8 +177,8 @@ const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs
         any = any || chosen[i];
     }
     if (any && fit_twins(study, plan, chosen, err) < 0)
-        return NULL;
-    for (size_t i = 0, twins = 0; i < q->layer_count; twins += q->layers[i++].weight != NULL)
+        return nullptr;
+    for (size_t i = 0, twins = 0; i < q->layer_count; twins += q->layers[i++].weight != nullptr)
         if (chosen[i])
             fits[i] = q->private_state->twins->layers[i + twins].fit;
     return g_steal_pointer(&fits);
@@ -191,12 +191,11 @@ struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *er
     g_autofree struct qs_source *few =
         qs_source_spread(study->calibration, q->model, qs_affordable(q, 16, BASELINE_SAMPLES));
     g_autofree struct qs_source *source = qs_study_samples(study, 16, BASELINE_SAMPLES);
-    g_autoptr(qs_trial) trial = NULL;
 
     for (size_t i = 0; i < plan->layer_count; i++)
         plan->layers[i].value[QS_ROUNDING] = QS_NEAREST;
-    trial = qs_trial_new(q, plan, err);
+    g_autoptr(qs_trial) trial = qs_trial_new(q, plan, err);
     if (!trial || qs_trial_fit(trial, few, study->job, err) < 0)
-        return NULL;
+        return nullptr;
     return qs_measure(trial, source, study->job, err);
 }

@@ -14,20 +14,20 @@ size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most);
 /* The samples to measure on, held out if there are such. Release with g_free. */
 struct qs_source *qs_study_samples(const struct qs_study *study, double passes, size_t most);
 /* A quantizer of the same model that has done no work yet. */
-struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
-                                  struct qs_error *err);
-int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
-                 const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q,
+                                                const struct qs_plan *plan, struct qs_error *err);
+[[nodiscard]] int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
+                               const struct qs_job *job, struct qs_error *err);
 /* The output positions of a layer in one sample; at least 1. */
 size_t qs_layer_positions(const struct qs_quantizer *q, size_t index);
 
-/* A new array with, for each layer, a fit on the float model's own inputs, or NULL where the
+/* A new array with, for each layer, a fit on the float model's own inputs, or nullptr where the
  * weights stay float. The fits last until the next call. `plan` is the quantizer's own, or one that
  * differs in the weights' settings.
  *
  * A real fit also repairs the error of the layers before it. Taken out of that setting its codes
  * would bring in the opposite of that error, and be blamed for it. */
-const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs_plan *plan,
-                                   struct qs_error *err);
+[[nodiscard]] const struct qs_fit **qs_solo_fits(const struct qs_study *study,
+                                                 const struct qs_plan *plan, struct qs_error *err);
 
 #endif

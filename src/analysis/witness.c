@@ -5,10 +5,10 @@
 #include "analysis/probe.h"
 #include "quant/histogram.h"
 
-#define MOST_SAMPLES 64
-#define FEWEST_POSITIONS 16
-#define FREAK_RATIO 16     /* of a sample's peak to the median one's */
-#define DEAD_VARIANCE 1e-4 /* of the median channel's */
+constexpr int MOST_SAMPLES = 64;
+constexpr int FEWEST_POSITIONS = 16;
+constexpr int FREAK_RATIO = 16;        /* of a sample's peak to the median one's */
+constexpr double DEAD_VARIANCE = 1e-4; /* of the median channel's */
 
 struct hearing {
     struct qs_witness *witness;
@@ -34,15 +34,13 @@ static int feed(const struct hearing *hearing, struct qs_machine *machine,
                 const struct qs_batch *batch, struct qs_error *err)
 {
     const struct qs_witness *w = hearing->witness;
-    const struct qs_tensor *input;
-    size_t run;
-    float *values;
 
     if (qs_machine_feed(machine, w->samples, batch, err) < 0)
         return -1;
-    input = qs_machine_value(machine, qs_machine_graph(machine)->inputs[w->input].value);
-    run = qs_shape_product(&input->shape, w->axis + 1, input->shape.rank);
-    values = input->data;
+    const struct qs_tensor *input =
+        qs_machine_value(machine, qs_machine_graph(machine)->inputs[w->input].value);
+    size_t run = qs_shape_product(&input->shape, w->axis + 1, input->shape.rank);
+    float *values = input->data;
     for (size_t c = 0; c < w->input_channels; c++) {
         struct qs_affine had = qs_preprocessing_map(&w->study->preprocessing, c);
         struct qs_affine wanted = qs_preprocessing_map(hearing->preprocessing, c);
@@ -64,16 +62,15 @@ static int sum_channels(void *context, int thread, const struct qs_batch *batch,
     struct qs_machine *machine = w->crew.machines[thread];
     struct channel_sums *sums = totals;
     ptrdiff_t strides[QS_MAX_RANK];
-    const struct qs_tensor *tensor;
-    const float *values;
 
-    if (feed(hearing, machine, batch, err) < 0 || qs_machine_run(machine, 0, w->end, NULL, err) < 0)
+    if (feed(hearing, machine, batch, err) < 0 ||
+        qs_machine_run(machine, 0, w->end, nullptr, err) < 0)
         return -1;
-    tensor = qs_machine_value(machine, w->value);
+    const struct qs_tensor *tensor = qs_machine_value(machine, w->value);
     if (!tensor)
         return 0;
     qs_tensor_strides(tensor, strides);
-    values = tensor->data;
+    const float *values = tensor->data;
     for (size_t i = 0, c = 0, count = qs_tensor_count(tensor); i < count;) {
         for (size_t end = i + (size_t)strides[w->value_axis]; i < end; i++) {
             sums[c].count++;
@@ -125,12 +122,12 @@ static int count_hits(void *context, int thread, const struct qs_batch *batch, v
     const struct hearing *hearing = context;
     const struct qs_witness *w = hearing->witness;
     struct qs_machine *machine = w->crew.machines[thread];
-    struct qs_scratch scratch = {0};
+    struct qs_scratch scratch = {};
     struct qs_tensor output;
     int rc = -1;
 
     if (feed(hearing, machine, batch, err) == 0 &&
-        qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count, NULL, err) == 0)
+        qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count, nullptr, err) == 0)
         rc = qs_machine_output(machine, 0, batch, &scratch, &output, err);
     if (rc == 0)
         qs_vote(votes, &output, &output, batch, w->samples->labels);
@@ -141,7 +138,7 @@ static int count_hits(void *context, int thread, const struct qs_batch *batch, v
 int qs_witness_top1(struct qs_witness *w, const struct qs_preprocessing *preprocessing,
                     double *top1, struct qs_error *err)
 {
-    struct qs_votes votes = {0};
+    struct qs_votes votes = {};
     struct qs_tally tally = {
         "checking",   &votes, sizeof votes, count_hits, &(struct hearing){w, preprocessing},
         .heavy = true};
@@ -155,7 +152,7 @@ static const struct qs_tensor *recorded(const struct qs_node *node, const char *
 {
     const struct qs_attr *attr = qs_attr_find(node, name);
 
-    return attr ? attr->tensor : NULL;
+    return attr ? attr->tensor : nullptr;
 }
 
 /* A batch norm before any layer is still a node. One after a first layer has been folded into it,
@@ -220,17 +217,16 @@ static int choose_samples(struct qs_witness *w, struct qs_error *err)
     const struct qs_source *all = w->study->calibration;
     size_t count = MIN(all->count, qs_affordable(q, 6, MOST_SAMPLES));
     size_t chosen[MOST_SAMPLES];
-    double peaks[MOST_SAMPLES] = {0};
+    double peaks[MOST_SAMPLES] = {};
     struct qs_tally tally = {"checking", peaks, sizeof peaks, note_peaks, .context = w};
     size_t kept = 0;
-    double median;
 
     for (size_t i = 0; i < count; i++)
         chosen[i] = i * all->count / count;
     w->samples = qs_source_select(all, q->model, chosen, count);
     if (qs_tally_run(&tally, q, w->samples, w->study->job, err) < 0)
         return -1;
-    median = median_of(peaks, count);
+    double median = median_of(peaks, count);
     for (size_t i = 0; i < count; i++)
         if (median == 0 || peaks[i] <= FREAK_RATIO * median)
             chosen[kept++] = chosen[i];

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#define BYTES_PER_THREAD ((size_t)144 << 20) /* the buffer of 128 MiB, and a stack */
-#define MOST_BUFFERS 64                      /* OpenBLAS's table of them is limited */
+constexpr size_t BYTES_PER_THREAD = (size_t)144 << 20; /* the buffer of 128 MiB, and a stack */
+constexpr int MOST_BUFFERS = 64;                       /* OpenBLAS's table of them is limited */
 
 /* In none of OpenBLAS's headers, and so weak, for a build that hides them. A freed buffer stays
  * mapped for reuse. */
@@ -14,7 +14,7 @@ void blas_memory_free(void *buffer) __attribute__((weak));
 static int map_buffers(int wanted, int mapped, struct qs_error *err)
 {
     size_t bytes = (size_t)(wanted - mapped) * BYTES_PER_THREAD;
-    void *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *room = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     void *buffers[MOST_BUFFERS];
 
     if (room == MAP_FAILED)

@@ -5,6 +5,6 @@
 #include "quantscope/error.h"
 
 /* Has the buffers of so many threads mapped now, or fails for lack of memory. */
-int qs_blas_reserve(int threads, struct qs_error *err);
+[[nodiscard]] int qs_blas_reserve(int threads, struct qs_error *err);
 
 #endif

@@ -6,7 +6,7 @@
 /* A message that is cut short may end within a character. */
 static void store(struct qs_error *err, const char *text)
 {
-    const char *end = NULL;
+    const char *end = nullptr;
 
     g_strlcpy(err->message, text, sizeof err->message);
     while (!g_utf8_validate(err->message, -1, &end))

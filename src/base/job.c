@@ -44,10 +44,9 @@ static int work_without_subnormals(const struct qs_tasks *tasks, int thread, siz
 #ifdef __SSE__
     const unsigned flush_results_and_inputs = 0x8040;
     unsigned mode = _mm_getcsr();
-    int rc;
 
     _mm_setcsr(mode | flush_results_and_inputs);
-    rc = tasks->work(tasks->context, thread, task, err);
+    int rc = tasks->work(tasks->context, thread, task, err);
     _mm_setcsr(mode);
     return rc;
 #else

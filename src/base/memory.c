@@ -6,13 +6,13 @@
 void *qs_alloc(size_t count, size_t size, struct qs_error *err)
 {
     size_t bytes = qs_size_multiply(count, size);
-    void *block = NULL;
+    void *block = nullptr;
 
     if (bytes > G_MAXSSIZE || posix_memalign(&block, QS_ALIGNMENT, MAX(bytes, 1)) != 0) {
         g_autofree char *amount = g_format_size(bytes);
 
         qs_error_set(err, "out of memory: cannot allocate %s", amount);
-        return NULL;
+        return nullptr;
     }
     return block;
 }
@@ -21,7 +21,7 @@ void *qs_alloc_zeroed(size_t count, size_t size, struct qs_error *err)
 {
     void *block = qs_alloc(count, size, err);
 
-    return block ? memset(block, 0, count * size) : NULL;
+    return block ? memset(block, 0, count * size) : nullptr;
 }
 
 void *qs_scratch_reserve(struct qs_scratch *scratch, size_t bytes, struct qs_error *err)

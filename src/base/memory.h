@@ -2,15 +2,17 @@
 #ifndef QS_BASE_MEMORY_H
 #define QS_BASE_MEMORY_H
 
+#include <stdckdint.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "quantscope/error.h"
 
-#define QS_ALIGNMENT 64
+constexpr int QS_ALIGNMENT = 64;
 
-/* count * size aligned bytes, or NULL with an error. Release with g_free or g_autofree. */
-void *qs_alloc(size_t count, size_t size, struct qs_error *err) G_GNUC_MALLOC;
-void *qs_alloc_zeroed(size_t count, size_t size, struct qs_error *err) G_GNUC_MALLOC;
+/* count * size aligned bytes, or nullptr with an error. Release with g_free or g_autofree. */
+[[nodiscard]] void *qs_alloc(size_t count, size_t size, struct qs_error *err) G_GNUC_MALLOC;
+[[nodiscard]] void *qs_alloc_zeroed(size_t count, size_t size, struct qs_error *err) G_GNUC_MALLOC;
 
 /* A buffer that only grows. Start it zeroed; release `data` with g_free. */
 struct qs_scratch {
@@ -19,14 +21,15 @@ struct qs_scratch {
 };
 
 /* At least `bytes`; what the buffer held is lost. */
-void *qs_scratch_reserve(struct qs_scratch *scratch, size_t bytes, struct qs_error *err);
+[[nodiscard]] void *qs_scratch_reserve(struct qs_scratch *scratch, size_t bytes,
+                                       struct qs_error *err);
 
 /* Saturates at SIZE_MAX, which no allocation or limit accepts. */
 static inline size_t qs_size_multiply(size_t a, size_t b)
 {
     size_t product;
 
-    return __builtin_mul_overflow(a, b, &product) ? (size_t)-1 : product;
+    return ckd_mul(&product, a, b) ? SIZE_MAX : product;
 }
 
 static inline size_t qs_divide_up(size_t a, size_t b)

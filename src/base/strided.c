@@ -4,7 +4,7 @@
 #include "base/vector.h"
 #include "quantscope/tensor.h"
 
-#define TILE 16
+constexpr int TILE = 16;
 
 /* Strides in bytes. */
 struct axis {
@@ -83,15 +83,14 @@ void qs_strided_copy(void *to, const ptrdiff_t *to_strides, const void *from,
                      const ptrdiff_t *from_strides, const struct qs_shape *shape, size_t size)
 {
     struct axis axes[QS_MAX_RANK];
-    size_t index[QS_MAX_RANK] = {0};
+    size_t index[QS_MAX_RANK] = {};
     ptrdiff_t to_offset = 0;
     ptrdiff_t from_offset = 0;
-    int count;
     int axis;
 
     if (qs_shape_count(shape) == 0)
         return;
-    count = arrange(axes, to_strides, from_strides, shape, size);
+    int count = arrange(axes, to_strides, from_strides, shape, size);
     /* The plane is the innermost axis of each view. */
     for (axis = 2; axis < count; axis++) {
         if (axes[axis].from == (ptrdiff_t)size) {

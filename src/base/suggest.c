@@ -3,8 +3,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#define LONGEST_WORD 127
-#define MOST_LISTED 8
+constexpr int LONGEST_WORD = 127;
+constexpr int MOST_LISTED = 8;
 
 size_t qs_edit_distance(const char *a, const char *b)
 {
@@ -31,7 +31,7 @@ size_t qs_edit_distance(const char *a, const char *b)
 int qs_name_find(const char *word, const char *(*name)(size_t index), const char *what,
                  struct qs_error *err)
 {
-    g_autoptr(GString) all = g_string_new(NULL);
+    g_autoptr(GString) all = g_string_new(nullptr);
     const char *nearest = "";
     size_t least = SIZE_MAX;
     size_t count = 0;

@@ -82,12 +82,10 @@ static struct qs_tensor *wrap(enum qs_dtype dtype, const struct qs_shape *shape,
 struct qs_tensor *qs_tensor_new(enum qs_dtype dtype, const struct qs_shape *shape,
                                 struct qs_error *err)
 {
-    void *data;
-
     if (qs_shape_check(shape, err) < 0)
-        return NULL;
-    data = qs_alloc_zeroed(qs_shape_count(shape), qs_dtype_size(dtype), err);
-    return data ? wrap(dtype, shape, data) : NULL;
+        return nullptr;
+    void *data = qs_alloc_zeroed(qs_shape_count(shape), qs_dtype_size(dtype), err);
+    return data ? wrap(dtype, shape, data) : nullptr;
 }
 
 struct qs_tensor *qs_tensor_of(enum qs_dtype dtype, int rank, size_t count, const void *values)

@@ -11,10 +11,8 @@
 #if !defined(__x86_64__) || !defined(__GLIBC__) || defined(__SANITIZE_THREAD__) ||                 \
     defined(__SANITIZE_ADDRESS__) || defined(__clang__)
 #define QS_VECTORIZED
-#elif __GNUC__ >= 12
-#define QS_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
-#define QS_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
+#define QS_VECTORIZED [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
 #endif
 
 #define QS_INLINE static inline __attribute__((always_inline))

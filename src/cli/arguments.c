@@ -5,21 +5,21 @@
 #include "cli/cli.h"
 
 /* getopt's codes: a flag, an option of the experiment, or a boolean one with "no-" before it. */
-#define FIRST_FLAG 0x100
-#define FIRST_OPTION 0x200
-#define FIRST_NEGATION 0x400
-#define FIRST_TRAINING 0x600 /* an option of training */
+constexpr int FIRST_FLAG = 0x100;
+constexpr int FIRST_OPTION = 0x200;
+constexpr int FIRST_NEGATION = 0x400;
+constexpr int FIRST_TRAINING = 0x600; /* an option of training */
 
 const struct qs_option qs_flags[QS_FLAG_COUNT] = {
     [QS_FLAG_MIN_SQNR] = {"min_sqnr", "DB", .help = "Search for the smallest model with this SQNR"},
     [QS_FLAG_MAX_SIZE] = {"max_size", "BYTES",
                           .help = "Search for the best model of this size, such as 300kB"},
-    [QS_FLAG_ANALYZE] = {"analyze", NULL,
+    [QS_FLAG_ANALYZE] = {"analyze", nullptr,
                          .help = "Print findings, and add all analyses to the reports"},
     [QS_FLAG_OUTPUT] = {"output", "FILE",
                         .help = "The file to write; of an experiment, its snapshot"},
     [QS_FLAG_EXPORT] = {"export", "FILE.onnx", .help = "Write the quantized model as QDQ ONNX"},
-    [QS_FLAG_FLOAT_WEIGHTS] = {"float_weights", NULL,
+    [QS_FLAG_FLOAT_WEIGHTS] = {"float_weights", nullptr,
                                .help = "Export float weights behind Q/DQ nodes"},
     [QS_FLAG_JSON] = {"json", "FILE", .help = "Write the result as JSON; - is standard output"},
     [QS_FLAG_CSV] = {"csv", "FILE", .help = "Write the layer table as CSV; - is standard output"},
@@ -32,15 +32,15 @@ const struct qs_option qs_flags[QS_FLAG_COUNT] = {
                             .help = "Keep a snapshot that training can go on from"},
     [QS_FLAG_STOP_AT] = {"stop_at", "STEP",
                          .help = "Leave the training unfinished after this update"},
-    [QS_FLAG_QUIET] = {"quiet", NULL, .help = "No notes and no progress bar"},
-    [QS_FLAG_HELP] = {"help", NULL, .help = "Show this help"},
-    [QS_FLAG_VERSION] = {"version", NULL, .help = "Show the version"},
+    [QS_FLAG_QUIET] = {"quiet", nullptr, .help = "No notes and no progress bar"},
+    [QS_FLAG_HELP] = {"help", nullptr, .help = "Show this help"},
+    [QS_FLAG_VERSION] = {"version", nullptr, .help = "Show the version"},
 };
 
 static void add_option(GArray *table, const char *prefix, const char *name, int argument, int code)
 {
-    struct option option = {g_strdelimit(g_strconcat(prefix, name, NULL), "_", '-'), argument, NULL,
-                            code};
+    struct option option = {g_strdelimit(g_strconcat(prefix, name, nullptr), "_", '-'), argument,
+                            nullptr, code};
 
     g_array_append_val(table, option);
 }
@@ -52,7 +52,7 @@ static void clear_option(void *option)
 
 static GArray *getopt_table(void)
 {
-    GArray *table = g_array_new(TRUE, TRUE, sizeof(struct option));
+    GArray *table = g_array_new(true, true, sizeof(struct option));
     struct qs_option option;
 
     g_array_set_clear_func(table, clear_option);
@@ -119,7 +119,7 @@ json_t *qs_request_goal(const struct qs_request *request)
     if (json_object_size(goal))
         return json_pack("{so}", "goal", goal);
     json_decref(goal);
-    return NULL;
+    return nullptr;
 }
 
 static int take_flag(struct qs_request *request, enum qs_flag flag, struct qs_error *err)
@@ -133,7 +133,7 @@ static int take_flag(struct qs_request *request, enum qs_flag flag, struct qs_er
 /* A boolean's value may also follow as a word of its own. */
 static const char *boolean_value(char **argv)
 {
-    static const char *const words[] = {"true", "false", "yes", "no", "on", "off", "auto", NULL};
+    static const char *const words[] = {"true", "false", "yes", "no", "on", "off", "auto", nullptr};
 
     if (optarg)
         return optarg;
@@ -143,13 +143,13 @@ static const char *boolean_value(char **argv)
 static int take_option(struct qs_request *request, int code, char **argv, struct qs_error *err)
 {
     bool negated = code >= FIRST_NEGATION;
-    g_autoptr(json_t) value = NULL;
     struct qs_option option;
 
     qs_option_at((size_t)(code - (negated ? FIRST_NEGATION : FIRST_OPTION)), &option);
     if (!(request->subcommand->scopes & 1U << option.scope))
         return refuse_misplaced(request, option.name, err);
-    value = negated ? json_false() : qs_json_raw(option.placeholder ? optarg : boolean_value(argv));
+    g_autoptr(json_t) value =
+        negated ? json_false() : qs_json_raw(option.placeholder ? optarg : boolean_value(argv));
     return qs_options_set(request->options, option.name, value, err);
 }
 
@@ -197,14 +197,12 @@ static const char *subcommand_name(size_t index)
 /* A first word that is neither a subcommand nor like a path is most likely a mistyped one. */
 static const struct qs_subcommand *choose_subcommand(const char *word, struct qs_error *err)
 {
-    int index;
-
     if (!word || word[0] == '-')
         return qs_subcommands;
-    index = qs_name_find(word, subcommand_name, "command", err);
+    int index = qs_name_find(word, subcommand_name, "command", err);
     if (index >= 0)
         return &qs_subcommands[index + 1];
-    return strpbrk(word, "./") || g_file_test(word, G_FILE_TEST_EXISTS) ? qs_subcommands : NULL;
+    return strpbrk(word, "./") || g_file_test(word, G_FILE_TEST_EXISTS) ? qs_subcommands : nullptr;
 }
 
 static int check_operands(const struct qs_request *request, struct qs_error *err)
@@ -224,7 +222,6 @@ int qs_request_parse(struct qs_request *request, int argc, char **argv, struct q
 {
     g_autoptr(GArray) table = getopt_table();
     bool wants_help = argc > 1 && strcmp(argv[1], "help") == 0;
-    const char *letters;
     int code;
 
     argc -= wants_help;
@@ -237,8 +234,8 @@ int qs_request_parse(struct qs_request *request, int argc, char **argv, struct q
         argc--;
         argv++;
     }
-    letters = request->subcommand->most_operands == SIZE_MAX ? "+:o:qhV" : ":o:qhV";
-    while ((code = getopt_long(argc, argv, letters, (struct option *)table->data, NULL)) != -1)
+    const char *letters = request->subcommand->most_operands == SIZE_MAX ? "+:o:qhV" : ":o:qhV";
+    while ((code = getopt_long(argc, argv, letters, (struct option *)table->data, nullptr)) != -1)
         if (take(request, table, code, argv, err) < 0)
             return -1;
     request->operands = argv + optind;

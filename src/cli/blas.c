@@ -8,19 +8,19 @@
 
 #define ADDED "QUANTSCOPE_ADDED" /* names the variables that were set for the second start */
 
-/* The kernels that this processor can run, if OpenBLAS has not recognised it; else NULL. */
+/* The kernels that this processor can run, if OpenBLAS has not recognised it; else nullptr. */
 static const char *better_kernels(void)
 {
 #ifdef __x86_64__
     if (getenv("OPENBLAS_CORETYPE") || strcmp(openblas_get_corename(), "Prescott") != 0)
-        return NULL;
+        return nullptr;
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq"))
         return "SkylakeX";
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return "Haswell";
 #endif
-    return NULL;
+    return nullptr;
 }
 
 /* What the user has set stays. */
@@ -44,14 +44,14 @@ static void remove_added_variables(void)
 
 static void start_again(char **argv)
 {
-    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
-    g_autoptr(GString) added = g_string_new(NULL);
+    g_autofree char *program = g_file_read_link("/proc/self/exe", nullptr);
+    g_autoptr(GString) added = g_string_new(nullptr);
 
     add_variable(added, "OPENBLAS_CORETYPE", better_kernels());
     /* OpenMP owns the parallelism, so OpenBLAS's pool would only spin. */
     add_variable(added, "OPENBLAS_NUM_THREADS", "1");
     /* By default a waiting thread spins for milliseconds, which is ruinous on a busy machine. */
-    add_variable(added, "GOMP_SPINCOUNT", getenv("OMP_WAIT_POLICY") ? NULL : "2000");
+    add_variable(added, "GOMP_SPINCOUNT", getenv("OMP_WAIT_POLICY") ? nullptr : "2000");
     setenv(ADDED, added->str, 1);
     if (added->len && program)
         execv(program, argv);

@@ -41,10 +41,10 @@ extern const struct qs_option qs_flags[QS_FLAG_COUNT];
 
 struct qs_request {
     const struct qs_subcommand *subcommand;
-    char **operands; /* ends with NULL */
+    char **operands; /* ends with nullptr */
     size_t operand_count;
     json_t *options, *training;
-    const char *flags[QS_FLAG_COUNT]; /* NULL if not given; "" for one without a value */
+    const char *flags[QS_FLAG_COUNT]; /* nullptr if not given; "" for one without a value */
     const struct qs_host *host;
 };
 
@@ -62,13 +62,14 @@ struct qs_subcommand {
     int (*run)(const struct qs_request *request, struct qs_error *err);
 };
 
-/* Ends with a NULL name. */
+/* Ends with a nullptr name. */
 extern const struct qs_subcommand qs_subcommands[];
 
 /* arguments.c. The caller releases request->options and ->training, also on failure. */
-int qs_request_parse(struct qs_request *request, int argc, char **argv, struct qs_error *err);
+[[nodiscard]] int qs_request_parse(struct qs_request *request, int argc, char **argv,
+                                   struct qs_error *err);
 
-/* The arguments of the search that the command line asks for, or NULL. */
+/* The arguments of the search that the command line asks for, or nullptr. */
 json_t *qs_request_goal(const struct qs_request *request);
 
 /* help.c */
@@ -80,16 +81,17 @@ bool qs_is_standard_output(const char *path);
 bool qs_outputs_take_standard_output(const struct qs_request *request);
 /* Refuses outputs that cannot be written or would replace an input: first among the operands, then
  * (given the experiment) among all the files that were read. */
-int qs_outputs_check(const struct qs_request *request, const struct qs_experiment *experiment,
-                     struct qs_error *err);
+[[nodiscard]] int qs_outputs_check(const struct qs_request *request,
+                                   const struct qs_experiment *experiment, struct qs_error *err);
 /* Writes those that were asked for, leaving out the flags before `first`. */
-int qs_outputs_write(const struct qs_request *request, struct qs_experiment *experiment,
-                     enum qs_flag first, struct qs_error *err);
+[[nodiscard]] int qs_outputs_write(const struct qs_request *request,
+                                   struct qs_experiment *experiment, enum qs_flag first,
+                                   struct qs_error *err);
 
 /* quantize.c and workbench.c */
-int qs_cli_quantize(const struct qs_request *request, struct qs_error *err);
-int qs_cli_train(const struct qs_request *request, struct qs_error *err);
-int qs_cli_workbench(const struct qs_request *request, struct qs_error *err);
+[[nodiscard]] int qs_cli_quantize(const struct qs_request *request, struct qs_error *err);
+[[nodiscard]] int qs_cli_train(const struct qs_request *request, struct qs_error *err);
+[[nodiscard]] int qs_cli_workbench(const struct qs_request *request, struct qs_error *err);
 
 /* tables.c: results as plain text on standard output. */
 void qs_print_summary(const json_t *summary);

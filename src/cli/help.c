@@ -2,8 +2,8 @@
 
 #include "cli/cli.h"
 
-#define HELP_COLUMN 28
-#define LINE_WIDTH 80
+constexpr int HELP_COLUMN = 28;
+constexpr int LINE_WIDTH = 80;
 
 /* Prints a term, and beside it a text wrapped at spaces. */
 static void print_entry(const char *term, const char *text)
@@ -74,14 +74,14 @@ static void print_options(unsigned scopes, unsigned flags)
         for (size_t i = 0; qs_option_at(i, &option); i++)
             if (option.scope == scope)
                 print_option(&option,
-                             option.setting >= 0 ? &qs_setting_table[option.setting] : NULL);
+                             option.setting >= 0 ? &qs_setting_table[option.setting] : nullptr);
     }
     if (flags & 1U << QS_FLAG_CHECKPOINT)
         print_training_options();
     puts("\nOutput:");
     for (unsigned flag = 0; flag < QS_FLAG_COUNT; flag++)
         if (flag >= QS_FLAG_QUIET || flags & 1U << flag)
-            print_option(&qs_flags[flag], NULL);
+            print_option(&qs_flags[flag], nullptr);
 }
 
 void qs_print_help(const struct qs_subcommand *subcommand)

@@ -12,7 +12,7 @@
 static int join_cluster(struct qs_error *err)
 {
     const char *neighbours = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-    long ranks_here = neighbours ? strtol(neighbours, NULL, 10) : 1;
+    long ranks_here = neighbours ? strtol(neighbours, nullptr, 10) : 1;
 
     if (qs_cluster_start(err) < 0)
         return -1;
@@ -28,7 +28,7 @@ static int run(const struct qs_request *request, struct qs_error *err)
 {
     if (qs_cluster_size() > 1 && !(request->subcommand->traits & QS_TAKES_RANKS))
         return qs_error_set(err, "only quantize, train and run can be shared between MPI ranks");
-    if (qs_outputs_check(request, NULL, err) < 0)
+    if (qs_outputs_check(request, nullptr, err) < 0)
         return -1;
     return request->subcommand->run(request, err);
 }
@@ -59,18 +59,16 @@ static int report_failure(const struct qs_host *host, const struct qs_error *err
 
 int main(int argc, char **argv)
 {
-    struct qs_error err = {0};
-    struct qs_request request = {0};
+    struct qs_error err = {};
+    struct qs_request request = {};
     int status = QS_EXIT_DONE;
-    bool misused;
-    int rc;
 
     qs_tune_blas(argv);
     /* Only characters follow the locale: numbers in files and in Lua always have a point. */
     setlocale(LC_CTYPE, "");
-    rc = join_cluster(&err);
-    misused = rc == 0 && qs_request_parse(&request, argc, argv, &err) < 0;
-    request.host = qs_terminal_host(request.flags[QS_FLAG_QUIET] != NULL);
+    int rc = join_cluster(&err);
+    bool misused = rc == 0 && qs_request_parse(&request, argc, argv, &err) < 0;
+    request.host = qs_terminal_host(request.flags[QS_FLAG_QUIET] != nullptr);
     if (rc == 0)
         rc = misused ? -1 : perform(&request, &err);
     rc = qs_cluster_leave(rc, &err);

@@ -9,14 +9,14 @@ static const struct output {
     enum qs_flag flag;
     const char *command, *format;
 } outputs[] = {
-    {QS_FLAG_OUTPUT, "save", NULL},
-    {QS_FLAG_EXPORT, "export", NULL},
+    {QS_FLAG_OUTPUT, "save", nullptr},
+    {QS_FLAG_EXPORT, "export", nullptr},
     {QS_FLAG_JSON, "report", "json"},
     {QS_FLAG_CSV, "report", "csv"},
     {QS_FLAG_REPORT, "report", "html"},
-    {QS_FLAG_THRESHOLDS, "write_thresholds", NULL},
-    {QS_FLAG_WRITE_POLICY, "write_policy", NULL},
-    {QS_FLAG_WRITE_SCRIPT, "write_script", NULL},
+    {QS_FLAG_THRESHOLDS, "write_thresholds", nullptr},
+    {QS_FLAG_WRITE_POLICY, "write_policy", nullptr},
+    {QS_FLAG_WRITE_SCRIPT, "write_script", nullptr},
 };
 
 bool qs_is_standard_output(const char *path)
@@ -44,13 +44,13 @@ static int check_against_operands(const struct qs_request *request, enum qs_flag
         if (qs_output_check(path, file, err) < 0)
             return -1;
     }
-    return qs_output_check(path, NULL, err);
+    return qs_output_check(path, nullptr, err);
 }
 
 int qs_outputs_check(const struct qs_request *request, const struct qs_experiment *experiment,
                      struct qs_error *err)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
 
     for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++) {
         enum qs_flag flag = outputs[i].flag;
@@ -60,7 +60,7 @@ int qs_outputs_check(const struct qs_request *request, const struct qs_experimen
             continue;
         if (qs_is_standard_output(path) && flag <= QS_FLAG_EXPORT)
             return qs_error_set(err, "--%s needs a file, not standard output", qs_flags[flag].name);
-        if (!g_hash_table_add(seen, g_canonicalize_filename(path, NULL)) &&
+        if (!g_hash_table_add(seen, g_canonicalize_filename(path, nullptr)) &&
             strcmp(path, "/dev/null") != 0)
             return qs_error_set(err, "two outputs would be written to %s", path);
         if (qs_is_standard_output(path))
@@ -77,13 +77,12 @@ static int write_output(const struct qs_request *request, struct qs_experiment *
 {
     const char *path = request->flags[output->flag];
     json_t *arguments =
-        json_pack("{so* ss*}", "path", qs_is_standard_output(path) ? NULL : qs_json_raw(path),
+        json_pack("{so* ss*}", "path", qs_is_standard_output(path) ? nullptr : qs_json_raw(path),
                   "format", output->format);
-    g_autoptr(json_t) result = NULL;
 
     if (output->flag == QS_FLAG_EXPORT && request->flags[QS_FLAG_FLOAT_WEIGHTS])
         json_object_set_new(arguments, "float_weights", json_true());
-    result = qs_command_run(experiment, output->command, arguments, err);
+    g_autoptr(json_t) result = qs_command_run(experiment, output->command, arguments, err);
     if (json_is_string(result))
         fputs(json_string_value(result), stdout);
     return result ? 0 : -1;

@@ -3,7 +3,7 @@
 
 static int run(struct qs_experiment *experiment, const char *command, struct qs_error *err)
 {
-    g_autoptr(json_t) result = qs_command_run(experiment, command, NULL, err);
+    g_autoptr(json_t) result = qs_command_run(experiment, command, nullptr, err);
 
     return result ? 0 : -1;
 }
@@ -24,7 +24,7 @@ static int search(const struct qs_request *request, struct qs_experiment *experi
 static int check_inputs(const struct qs_request *request, struct qs_experiment *experiment,
                         struct qs_error *err)
 {
-    g_autoptr(json_t) check = qs_command_run(experiment, "inputs", NULL, err);
+    g_autoptr(json_t) check = qs_command_run(experiment, "inputs", nullptr, err);
 
     if (check && !qs_flag_at(check, "ok"))
         qs_host_say(request->host, QS_WARNING, "%s", qs_text_at(check, "verdict"));
@@ -45,15 +45,15 @@ static int analyze(const struct qs_request *request, struct qs_experiment *exper
         return 0;
     if (run(experiment, "breakdown", err) < 0 || run(experiment, "sensitivity", err) < 0)
         return -1;
-    *findings = qs_command_run(experiment, "findings", NULL, err);
+    *findings = qs_command_run(experiment, "findings", nullptr, err);
     return *findings ? 0 : -1;
 }
 
 static void print_results(struct qs_experiment *experiment, const json_t *findings)
 {
     struct qs_error never;
-    g_autoptr(json_t) layers = qs_command_run(experiment, "layers", NULL, &never);
-    g_autoptr(json_t) summary = qs_command_run(experiment, "summary", NULL, &never);
+    g_autoptr(json_t) layers = qs_command_run(experiment, "layers", nullptr, &never);
+    g_autoptr(json_t) summary = qs_command_run(experiment, "summary", nullptr, &never);
 
     qs_terminal_clear_bar();
     qs_print_layers(layers);
@@ -75,15 +75,15 @@ static int rescue(const struct qs_request *request, struct qs_experiment *experi
     return -1;
 }
 
-/* Takes over `arguments`. `print` shows the command's own result, and may be NULL. */
+/* Takes over `arguments`. `print` shows the command's own result, and may be nullptr. */
 static int work(const struct qs_request *request, const char *command, json_t *arguments,
                 void (*print)(const json_t *result), struct qs_error *err)
 {
     g_autoptr(json_t) given = arguments;
-    g_autoptr(json_t) result = NULL;
+    g_autoptr(json_t) result = nullptr;
     g_autoptr(qs_experiment) experiment = qs_experiment_open(
         request->operands[0], request->operands[1], request->options, request->host, err);
-    g_autoptr(json_t) findings = NULL;
+    g_autoptr(json_t) findings = nullptr;
 
     if (!experiment || qs_outputs_check(request, experiment, err) < 0)
         return -1;
@@ -104,7 +104,7 @@ static int work(const struct qs_request *request, const char *command, json_t *a
 
 int qs_cli_quantize(const struct qs_request *request, struct qs_error *err)
 {
-    return work(request, "quantize", NULL, NULL, err);
+    return work(request, "quantize", nullptr, nullptr, err);
 }
 
 int qs_cli_train(const struct qs_request *request, struct qs_error *err)

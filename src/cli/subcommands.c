@@ -7,14 +7,14 @@
 #include "lua/language.h"
 #include "quantscope/model.h"
 
-/* Takes over `result`, which is NULL after a failure. Writes it as JSON where asked, and prints it
- * unless that went to standard output. */
+/* Takes over `result`, which is nullptr after a failure. Writes it as JSON where asked, and prints
+ * it unless that went to standard output. */
 static int deliver(const struct qs_request *request, json_t *result,
                    void (*print)(const json_t *result), struct qs_error *err)
 {
     g_autoptr(json_t) owned = result;
     const char *path = request->flags[QS_FLAG_JSON];
-    g_autofree char *text = owned && path ? qs_format_json(owned) : NULL;
+    g_autofree char *text = owned && path ? qs_format_json(owned) : nullptr;
 
     qs_terminal_clear_bar();
     if (!owned)
@@ -71,16 +71,16 @@ static int export(const struct qs_request *request, struct qs_error *err)
 {
     const char *path = request->operands[0];
     struct qs_host silent = {.report = request->host->report};
-    g_autoptr(qs_experiment) experiment = qs_experiment_inspect(path, NULL, &silent, err);
-    json_t *arguments;
+    g_autoptr(qs_experiment) experiment = qs_experiment_inspect(path, nullptr, &silent, err);
 
     if (!experiment)
         return -1;
     if (!qs_quantizer_ready(qs_experiment_quantizer(experiment)))
         return qs_error_set(
             err, "%s was saved before all its layers were fitted; quantize it first", path);
-    arguments = json_pack("{so sb}", "path", qs_json_raw(request->flags[QS_FLAG_OUTPUT]),
-                          "float_weights", request->flags[QS_FLAG_FLOAT_WEIGHTS] != NULL);
+    json_t *arguments =
+        json_pack("{so sb}", "path", qs_json_raw(request->flags[QS_FLAG_OUTPUT]), "float_weights",
+                  request->flags[QS_FLAG_FLOAT_WEIGHTS] != nullptr);
     return deliver(request, qs_command_run(experiment, "export", arguments, err), print_export,
                    err);
 }
@@ -88,7 +88,7 @@ static int export(const struct qs_request *request, struct qs_error *err)
 static int diff(const struct qs_request *request, struct qs_error *err)
 {
     g_autoptr(qs_experiment) second =
-        qs_experiment_inspect(request->operands[1], NULL, request->host, err);
+        qs_experiment_inspect(request->operands[1], nullptr, request->host, err);
 
     if (!second)
         return -1;
@@ -103,15 +103,15 @@ static int diff(const struct qs_request *request, struct qs_error *err)
 static json_t *describe(const char *path, const struct qs_host *host, struct qs_error *err)
 {
     g_autoptr(json_t) description = qs_file_describe(path, err);
-    g_autoptr(qs_experiment) experiment = NULL;
 
     if (g_strcmp0(qs_text_at(description, "kind"), qs_file_kind_name(QS_FILE_SNAPSHOT)) != 0)
         return g_steal_pointer(&description);
-    experiment = qs_experiment_inspect(path, NULL, host, err);
+    g_autoptr(qs_experiment) experiment = qs_experiment_inspect(path, nullptr, host, err);
     if (!experiment)
-        return NULL;
-    json_object_set_new(description, "summary", qs_command_run(experiment, "summary", NULL, err));
-    json_object_set_new(description, "table", qs_command_run(experiment, "layers", NULL, err));
+        return nullptr;
+    json_object_set_new(description, "summary",
+                        qs_command_run(experiment, "summary", nullptr, err));
+    json_object_set_new(description, "table", qs_command_run(experiment, "layers", nullptr, err));
     return g_steal_pointer(&description);
 }
 
@@ -120,11 +120,11 @@ static int info(const struct qs_request *request, struct qs_error *err)
     return deliver(request, describe(request->operands[0], request->host, err), qs_print_file, err);
 }
 
-#define ALL (~0U)
-#define SAMPLES (1U << QS_SCOPE_DATA | 1U << QS_SCOPE_RUN)
-#define OUTPUT (1U << QS_FLAG_OUTPUT)
-#define JSON (1U << QS_FLAG_JSON)
-#define TRAINING (1U << QS_FLAG_CHECKPOINT | 1U << QS_FLAG_STOP_AT)
+constexpr unsigned ALL = ~0U;
+constexpr unsigned SAMPLES = 1U << QS_SCOPE_DATA | 1U << QS_SCOPE_RUN;
+constexpr int OUTPUT = 1U << QS_FLAG_OUTPUT;
+constexpr int JSON = 1U << QS_FLAG_JSON;
+constexpr unsigned TRAINING = 1U << QS_FLAG_CHECKPOINT | 1U << QS_FLAG_STOP_AT;
 
 const struct qs_subcommand qs_subcommands[] = {
     {"", "[MODEL [DATA]] [OPTIONS]", "The workbench; with no arguments, on the built-in demo", 0, 2,
@@ -145,5 +145,5 @@ const struct qs_subcommand qs_subcommands[] = {
      1U << QS_SCOPE_RUN, OUTPUT | JSON | 1U << QS_FLAG_FLOAT_WEIGHTS, QS_NEEDS_OUTPUT, export},
     {"diff", "A.h5 B.h5", "Compare two snapshots, layer by layer", 2, 2, 0, JSON, 0, diff},
     {"info", "FILE", "Describe a model, a snapshot or data", 1, 1, 0, JSON, 0, info},
-    {0},
+    {},
 };

@@ -5,7 +5,7 @@
 
 #include "cli/cli.h"
 
-#define MOST_COLUMNS 16
+constexpr int MOST_COLUMNS = 16;
 
 struct table {
     const char *alignment; /* '<' or '>' for each column */
@@ -56,8 +56,8 @@ static void table_finish(struct table *table)
 {
     size_t columns = strlen(table->alignment);
     char **cells = (char **)table->cells->pdata;
-    g_autoptr(GString) line = g_string_new(NULL);
-    size_t widths[MOST_COLUMNS] = {0};
+    g_autoptr(GString) line = g_string_new(nullptr);
+    size_t widths[MOST_COLUMNS] = {};
 
     for (size_t i = 0; i < table->cells->len; i++)
         widths[i % columns] = MAX(widths[i % columns], width_of(cells[i]));
@@ -79,14 +79,12 @@ static void print_line(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 static void print_line(const char *format, ...)
 {
-    g_autofree char *text = NULL;
-    g_autofree char *safe = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    text = g_strdup_vprintf(format, arguments);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    safe = qs_printable(text);
+    g_autofree char *safe = qs_printable(text);
     puts(safe);
 }
 
@@ -100,7 +98,7 @@ static void add_layer(struct table *table, const json_t *layer)
     add_value(table, json_object_get(layer, "name"));
     add_value(table, json_object_get(layer, "weight_bits"));
     add_value(table, json_object_get(layer, "activation_bits"));
-    add_value(table, has_codes ? json_object_get(settings, "rounding") : NULL);
+    add_value(table, has_codes ? json_object_get(settings, "rounding") : nullptr);
     add_figure(table, "%.1e", qs_number_at(layer, "cosine_error"));
     add_figure(table, "%.1f", qs_number_at(layer, "sqnr_db"));
     add_figure(table, "%.1f", qs_number_at(layer, "worst_channel_db"));
@@ -215,7 +213,7 @@ static void add_arrays(struct table *table, const char *role, const json_t *arra
 
 static void print_contents(const json_t *description)
 {
-    g_autoptr(GString) ops = g_string_new(NULL);
+    g_autoptr(GString) ops = g_string_new(nullptr);
     const json_t *size = json_object_get(description, "first_size");
     const char *name;
     json_t *count;
@@ -272,7 +270,7 @@ static char *change_text(const json_t *pair, const char *format, double factor)
     }
     if (strcmp(sides->pdata[0], sides->pdata[1]) == 0)
         return g_strdup(sides->pdata[0]);
-    return g_strconcat(sides->pdata[0], " -> ", sides->pdata[1], NULL);
+    return g_strconcat(sides->pdata[0], " -> ", sides->pdata[1], nullptr);
 }
 
 static void add_change(struct table *table, const json_t *pair, const char *format, double factor)
@@ -284,12 +282,12 @@ static void add_change(struct table *table, const json_t *pair, const char *form
 
 static void add_changed_layer(struct table *table, const json_t *layer)
 {
-    g_autoptr(GString) settings = g_string_new(NULL);
+    g_autoptr(GString) settings = g_string_new(nullptr);
     const char *name;
     json_t *pair;
 
     json_object_foreach (json_object_get(layer, "changes"), name, pair) {
-        g_autofree char *text = change_text(pair, NULL, 1);
+        g_autofree char *text = change_text(pair, nullptr, 1);
 
         g_string_append_printf(settings, "%s%s %s", settings->len ? ", " : "", name, text);
     }
@@ -298,7 +296,7 @@ static void add_changed_layer(struct table *table, const json_t *layer)
     add_figure(table, "%.3g", 100 * qs_number_at(layer, "codes_changed"));
     add_change(table, json_object_get(layer, "sqnr_db"), "%.1f", 1);
     add_change(table, json_object_get(layer, "threshold"), "%.4g", 1);
-    add_change(table, json_object_get(layer, "bytes"), NULL, 1);
+    add_change(table, json_object_get(layer, "bytes"), nullptr, 1);
     add_text(table, settings->str);
 }
 
@@ -308,9 +306,9 @@ static void print_totals(const json_t *difference)
         const char *key, *label, *format;
         double factor;
     } rows[] = {
-        {"target", "target", NULL, 1},
-        {"samples", "samples", NULL, 1},
-        {"bytes", "bytes", NULL, 1},
+        {"target", "target", nullptr, 1},
+        {"samples", "samples", nullptr, 1},
+        {"bytes", "bytes", nullptr, 1},
         {"sqnr_db", "output SQNR, dB", "%.2f", 1},
         {"agreement", "agreement, %", "%.2f", 100},
         {"top1", "top-1, %", "%.2f", 100},
@@ -327,7 +325,6 @@ static void print_totals(const json_t *difference)
 
 void qs_print_difference(const json_t *difference)
 {
-    struct table table;
     size_t index;
     json_t *item;
 
@@ -335,7 +332,8 @@ void qs_print_difference(const json_t *difference)
         puts("identical: the same settings, thresholds and integer codes");
         return;
     }
-    table = table_new("><>>>><", "#|layer|codes changed %|SQNR|threshold|bytes|settings");
+    struct table table =
+        table_new("><>>>><", "#|layer|codes changed %|SQNR|threshold|bytes|settings");
     json_array_foreach (json_object_get(difference, "layers"), index, item)
         if (!qs_flag_at(item, "identical"))
             add_changed_layer(&table, item);

@@ -9,10 +9,10 @@
 #include "experiment/pace.h"
 #include "lua/language.h"
 
-#define BAR_WIDTH 30
-#define BAR_SECONDS 0.1
+constexpr int BAR_WIDTH = 30;
+constexpr double BAR_SECONDS = 0.1;
 /* One press of Ctrl-C can arrive twice, as when a wrapper passes it on. */
-#define REPEAT_MICROSECONDS 500000
+constexpr int REPEAT_MICROSECONDS = 500000;
 
 static atomic_int stop_signal;
 
@@ -25,7 +25,7 @@ static struct {
 char *qs_printable(const char *text)
 {
     g_autofree char *valid = g_utf8_make_valid(text ? text : "", -1);
-    GString *safe = g_string_new(NULL);
+    GString *safe = g_string_new(nullptr);
 
     for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
         gunichar character = g_utf8_get_char(at);
@@ -37,7 +37,7 @@ char *qs_printable(const char *text)
         else
             g_string_append_unichar(safe, character);
     }
-    return g_string_free(safe, FALSE);
+    return g_string_free(safe, false);
 }
 
 void qs_terminal_clear_bar(void)
@@ -62,7 +62,7 @@ static void draw_bar(const struct qs_progress *progress, double seconds_left)
     terminal.bar_shown = true;
 }
 
-static bool report(void *context G_GNUC_UNUSED, const struct qs_progress *progress)
+static bool report(void *, const struct qs_progress *progress)
 {
     if (terminal.has_bar && progress->stage) {
         double seconds_left = qs_pace_seconds_left(&terminal.pace, progress);
@@ -77,7 +77,7 @@ static bool report(void *context G_GNUC_UNUSED, const struct qs_progress *progre
     return !stop_signal;
 }
 
-static void say(void *context G_GNUC_UNUSED, enum qs_severity severity, const char *text)
+static void say(void *, enum qs_severity severity, const char *text)
 {
     g_autofree char *safe = qs_printable(text);
 
@@ -92,10 +92,9 @@ static void on_signal(int number)
 {
     static _Atomic int64_t first_time;
     struct timespec now;
-    int64_t time;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    time = (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    int64_t time = (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
     if (!stop_signal) {
         first_time = time;
         stop_signal = number;
@@ -116,7 +115,7 @@ void qs_terminal_set_signal(int number)
 
 const struct qs_host *qs_terminal_host(bool quiet)
 {
-    static const struct qs_host host = {&qs_lua_language, report, say, NULL};
+    static const struct qs_host host = {&qs_lua_language, report, say, nullptr};
     static const int stoppers[] = {SIGINT, SIGTERM, SIGHUP};
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     struct sigaction inherited;
@@ -125,10 +124,10 @@ const struct qs_host *qs_terminal_host(bool quiet)
     terminal.has_bar = !quiet && qs_cluster_rank() == 0 && isatty(STDERR_FILENO);
     terminal.next_bar = qs_now() + BAR_SECONDS;
     for (size_t i = 0; i < G_N_ELEMENTS(stoppers); i++) {
-        sigaction(stoppers[i], NULL, &inherited);
+        sigaction(stoppers[i], nullptr, &inherited);
         /* Under nohup, a hang-up stays ignored. */
         if (stoppers[i] != SIGHUP || inherited.sa_handler != SIG_IGN)
-            sigaction(stoppers[i], &action, NULL);
+            sigaction(stoppers[i], &action, nullptr);
     }
     /* These become errors of the write that meets them. */
     signal(SIGPIPE, SIG_IGN);

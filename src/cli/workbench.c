@@ -25,8 +25,7 @@ static void hold_message(void *context, enum qs_severity severity, const char *t
         qs_host_say(opening->terminal, severity, "%s", text);
 }
 
-static int show_messages(struct qs_experiment *experiment, void *messages,
-                         struct qs_error *err G_GNUC_UNUSED)
+static int show_messages(struct qs_experiment *experiment, void *messages, struct qs_error *)
 {
     size_t index;
     json_t *message;
@@ -41,9 +40,9 @@ static int show_messages(struct qs_experiment *experiment, void *messages,
 /* A program that is still in its build folder finds the demo among the sources. */
 static char *demo_folder(void)
 {
-    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *program = g_file_read_link("/proc/self/exe", nullptr);
     g_autofree char *folder = g_path_get_dirname(program ? program : "/");
-    g_autofree char *marker = g_build_filename(folder, "config.status", NULL);
+    g_autofree char *marker = g_build_filename(folder, "config.status", nullptr);
 
     if (g_file_test(marker, G_FILE_TEST_EXISTS))
         return g_canonicalize_filename(QS_SOURCE_DIR "/data", folder);
@@ -54,9 +53,9 @@ static struct qs_experiment *open_demo(const json_t *given, const struct qs_host
                                        struct qs_error *err)
 {
     g_autofree char *folder = demo_folder();
-    g_autofree char *model = g_build_filename(folder, "demo.h5", NULL);
-    g_autofree char *samples = g_build_filename(folder, "demo-samples.h5", NULL);
-    g_autofree char *test = g_build_filename(folder, "demo-test.h5", NULL);
+    g_autofree char *model = g_build_filename(folder, "demo.h5", nullptr);
+    g_autofree char *samples = g_build_filename(folder, "demo-samples.h5", nullptr);
+    g_autofree char *test = g_build_filename(folder, "demo-test.h5", nullptr);
     g_autoptr(json_t) options = json_pack("{si so}", "weight_bits", 4, "eval", qs_json_raw(test));
 
     json_object_update(options, (json_t *)given);
@@ -68,21 +67,18 @@ static int show(const struct qs_request *request, struct qs_experiment *experime
                 json_t *messages, struct qs_console **console, struct qs_error *err)
 {
     struct qs_worker *worker = qs_worker_start(experiment, err);
-    g_autofree char *kept = NULL;
-    json_t *goal;
-    int outcome;
 
     if (!worker)
         return -1;
     *console = qs_console_new(worker);
-    qs_worker_call(worker, "opening", show_messages, messages, NULL);
-    goal = qs_request_goal(request);
+    qs_worker_call(worker, "opening", show_messages, messages, nullptr);
+    json_t *goal = qs_request_goal(request);
     if (goal)
         qs_worker_submit(worker, "search", goal);
     if (request->flags[QS_FLAG_ANALYZE])
-        qs_worker_submit(worker, "findings", NULL);
-    outcome = qs_tui_run(worker, *console, err);
-    kept = qs_worker_stop(worker, outcome != 0);
+        qs_worker_submit(worker, "findings", nullptr);
+    int outcome = qs_tui_run(worker, *console, err);
+    g_autofree char *kept = qs_worker_stop(worker, outcome != 0);
     if (kept)
         qs_host_say(request->host, QS_WARNING,
                     "the unsaved work is kept in %s; the same command offers to recover it", kept);
@@ -99,7 +95,7 @@ static int write_outputs(const struct qs_request *request, struct qs_experiment 
     bool wanted = false;
 
     for (int flag = QS_FLAG_EXPORT; flag < QS_FLAG_QUIET; flag++)
-        wanted |= request->flags[flag] != NULL;
+        wanted |= request->flags[flag] != nullptr;
     if (wanted && !qs_quantizer_ready(qs_experiment_quantizer(experiment))) {
         qs_host_say(request->host, QS_WARNING, "nothing was written: some layers are not fitted");
         return 0;
@@ -112,7 +108,7 @@ int qs_cli_workbench(const struct qs_request *request, struct qs_error *err)
     g_autoptr(json_t) messages = json_array();
     struct opening opening = {request->host, messages};
     struct qs_host host = {request->host->language, report, hold_message, &opening};
-    struct qs_console *console = NULL;
+    struct qs_console *console = nullptr;
     struct qs_experiment *experiment;
     int rc = -1;
 
@@ -121,7 +117,7 @@ int qs_cli_workbench(const struct qs_request *request, struct qs_error *err)
     else
         experiment = qs_experiment_open(request->operands[0], request->operands[1],
                                         request->options, &host, err);
-    opening.messages = NULL;
+    opening.messages = nullptr;
     if (experiment && qs_outputs_check(request, experiment, err) == 0 &&
         qs_host_poll(&host, err) == 0) {
         if (request->flags[QS_FLAG_OUTPUT])

@@ -40,7 +40,7 @@ static bool was_launched(void)
 
 #include <mpi.h>
 
-#define LONGEST_MESSAGE ((size_t)1 << 27) /* elements; MPI counts are int */
+constexpr size_t LONGEST_MESSAGE = (size_t)1 << 27; /* elements; MPI counts are int */
 
 static bool started;
 static bool unwinding; /* from a failure that every rank already knows of */
@@ -51,7 +51,7 @@ int qs_cluster_start(struct qs_error *err)
 
     if (!was_launched())
         return 0;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     started = true;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -77,10 +77,9 @@ static int vote_or_leave(int rc, bool *all_leaving, struct qs_error *err)
         COUNT
     };
     int ranks[COUNT] = {rc < 0 ? rank : size, all_leaving ? rank : size, all_leaving ? size : rank};
-    int failed;
 
     MPI_Allreduce(MPI_IN_PLACE, ranks, COUNT, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
-    failed = ranks[FIRST_FAILED];
+    int failed = ranks[FIRST_FAILED];
     if (all_leaving)
         *all_leaving = ranks[FIRST_STAYING] == size;
     if (failed == size && (ranks[FIRST_LEAVING] == size || ranks[FIRST_STAYING] == size))
@@ -94,7 +93,7 @@ static int vote_or_leave(int rc, bool *all_leaving, struct qs_error *err)
 
 static int vote(int rc, struct qs_error *err)
 {
-    return vote_or_leave(rc, NULL, err);
+    return vote_or_leave(rc, nullptr, err);
 }
 
 int qs_cluster_leave(int rc, struct qs_error *err)
@@ -132,7 +131,7 @@ static int reduce(void *values, size_t count, size_t item_size, MPI_Datatype typ
     for (size_t done = 0; done < count; done += LONGEST_MESSAGE) {
         char *part = (char *)values + done * item_size;
 
-        MPI_Reduce(rank ? part : MPI_IN_PLACE, rank ? NULL : part,
+        MPI_Reduce(rank ? part : MPI_IN_PLACE, rank ? nullptr : part,
                    (int)MIN(LONGEST_MESSAGE, count - done), type, op, 0, MPI_COMM_WORLD);
     }
     broadcast(values, count * item_size, 0);
@@ -156,11 +155,9 @@ int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_err
 int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const void *from),
                      struct qs_error *err)
 {
-    g_autofree void *other = NULL;
-
     if (size == 1)
         return 0;
-    other = qs_alloc(bytes, 1, err);
+    g_autofree void *other = qs_alloc(bytes, 1, err);
     if (!other || vote(0, err) < 0)
         return -1;
     for (int gap = 1; gap < size && rank % gap == 0; gap *= 2) {
@@ -190,9 +187,8 @@ void qs_cluster_stop(void)
 {
 }
 
-int qs_cluster_agree(int rc, struct qs_error *err)
+int qs_cluster_agree(int rc, struct qs_error *)
 {
-    (void)err;
     return rc;
 }
 
@@ -201,16 +197,13 @@ int qs_cluster_leave(int rc, struct qs_error *err)
     return qs_cluster_agree(rc, err);
 }
 
-int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_error *err)
+int qs_cluster_gather(void *, size_t, size_t, struct qs_error *)
 {
-    (void)items, (void)count, (void)item_size, (void)err;
     return 0;
 }
 
-int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const void *from),
-                     struct qs_error *err)
+int qs_cluster_merge(void *, size_t, void (*)(void *into, const void *from), struct qs_error *)
 {
-    (void)block, (void)bytes, (void)merge, (void)err;
     return 0;
 }
 

@@ -14,7 +14,7 @@
 #include "quantscope/error.h"
 
 /* Joins the job if an MPI launcher started this process, and otherwise does nothing. */
-int qs_cluster_start(struct qs_error *err);
+[[nodiscard]] int qs_cluster_start(struct qs_error *err);
 void qs_cluster_stop(void);
 int qs_cluster_rank(void);
 int qs_cluster_size(void);
@@ -28,18 +28,20 @@ struct qs_share qs_cluster_share(size_t count);
 
 /* Ends a stretch of work: 0 if `rc` was 0 on every rank, or else -1 with the first failed rank's
  * error. The outermost caller (a command) must call it; it does not nest. */
-int qs_cluster_agree(int rc, struct qs_error *err);
+[[nodiscard]] int qs_cluster_agree(int rc, struct qs_error *err);
 /* The last agreement, before qs_cluster_stop. Whatever other ranks still ask of this one fails. */
-int qs_cluster_leave(int rc, struct qs_error *err);
+[[nodiscard]] int qs_cluster_leave(int rc, struct qs_error *err);
 
 /* All in place. */
-int qs_cluster_sum(double *values, size_t count, struct qs_error *err);
-int qs_cluster_sum_floats(float *values, size_t count, struct qs_error *err);
-int qs_cluster_max_floats(float *values, size_t count, struct qs_error *err);
+[[nodiscard]] int qs_cluster_sum(double *values, size_t count, struct qs_error *err);
+[[nodiscard]] int qs_cluster_sum_floats(float *values, size_t count, struct qs_error *err);
+[[nodiscard]] int qs_cluster_max_floats(float *values, size_t count, struct qs_error *err);
 /* Each rank has filled its share of `count` items; afterwards each has them all. */
-int qs_cluster_gather(void *items, size_t count, size_t item_size, struct qs_error *err);
+[[nodiscard]] int qs_cluster_gather(void *items, size_t count, size_t item_size,
+                                    struct qs_error *err);
 /* Merges the ranks' blocks, which have one size and hold no pointers, in the order of the ranks. */
-int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const void *from),
-                     struct qs_error *err);
+[[nodiscard]] int qs_cluster_merge(void *block, size_t bytes,
+                                   void (*merge)(void *into, const void *from),
+                                   struct qs_error *err);
 
 #endif

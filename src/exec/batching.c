@@ -3,35 +3,30 @@
 
 #include "exec/pass.h"
 
-#define CACHED_BYTES                                                                               \
-    ((size_t)192 << 10)               /* for a batch's largest tensor, so that a few fit in L2     \
-                                       */
-#define TASK_BYTES ((size_t)48 << 20) /* of tensors computed by one task */
-#define LARGEST_FREE_BATCH 64
+constexpr size_t CACHED_BYTES = 192 << 10;      /* for a batch's largest tensor: a few fit in L2 */
+constexpr size_t TASK_BYTES = (size_t)48 << 20; /* of tensors computed by one task */
+constexpr int LARGEST_FREE_BATCH = 64;
 
 struct probe {
     struct qs_tensor *tensors;
     size_t largest, total; /* bytes */
 };
 
-static int note_tensor(void *context, int value, const struct qs_tensor *tensor,
-                       struct qs_error *err)
+static int note_tensor(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
 {
     struct probe *probe = context;
 
-    (void)err;
     probe->tensors[value] = (struct qs_tensor){.dtype = tensor->dtype, .shape = tensor->shape};
     probe->largest = MAX(probe->largest, qs_tensor_bytes(tensor));
     probe->total += qs_tensor_bytes(tensor);
     return 0;
 }
 
-static int read_zeros(const struct qs_source *source, size_t first, size_t count,
-                      struct qs_tensor *const *inputs, struct qs_error *err)
+static int read_zeros(const struct qs_source *source, size_t, size_t,
+                      struct qs_tensor *const *inputs, struct qs_error *)
 {
     const struct qs_graph *graph = source->context;
 
-    (void)first, (void)count, (void)err;
     for (size_t i = 0; i < graph->input_count; i++)
         memset(inputs[i]->data, 0, qs_tensor_bytes(inputs[i]));
     return 0;
@@ -102,7 +97,7 @@ int qs_batching_choose(const struct qs_graph *graph, const struct qs_shape *shap
                        struct qs_error *err)
 {
     g_autofree struct qs_tensor *own =
-        tensors ? NULL : g_new0(struct qs_tensor, graph->value_count);
+        tensors ? nullptr : g_new0(struct qs_tensor, graph->value_count);
     struct probe probe = {.tensors = tensors ? tensors : own, .largest = 1, .total = 1};
     size_t fixed = fixed_batch(graph);
     size_t size = MAX(fixed, 1);

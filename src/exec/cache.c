@@ -29,9 +29,9 @@ struct qs_cache *qs_cache_new(size_t slot_count, size_t budget)
                                .slot_count = slot_count,
                                .budget = budget,
                                .file = -1};
-    pthread_mutex_init(&cache->lock, NULL);
+    pthread_mutex_init(&cache->lock, nullptr);
     for (size_t i = 0; i < slot_count; i++)
-        cache->slots[i].parked = g_array_new(FALSE, FALSE, sizeof(struct qs_parked));
+        cache->slots[i].parked = g_array_new(false, false, sizeof(struct qs_parked));
     return cache;
 }
 
@@ -79,7 +79,7 @@ static int find_room(struct qs_cache *cache, struct slot *slot, size_t bytes, st
     slot->bytes = slot->spilled ? 0 : bytes;
     cache->used += slot->bytes;
     if (slot->spilled && cache->file < 0) {
-        g_autofree char *path = g_build_filename(spill_folder(), "quantscope-XXXXXX", NULL);
+        g_autofree char *path = g_build_filename(spill_folder(), "quantscope-XXXXXX", nullptr);
 
         cache->file = g_mkstemp(path);
         if (cache->file < 0)
@@ -117,17 +117,15 @@ int qs_cache_store(struct qs_cache *cache, size_t index, struct qs_machine *mach
 {
     struct slot *slot = &cache->slots[index];
     size_t bytes = 0;
-    size_t offset;
-    int rc;
 
     qs_machine_park(machine, slot->parked);
     for (guint i = 0; i < slot->parked->len; i++)
         bytes += g_array_index(slot->parked, struct qs_parked, i).capacity;
     pthread_mutex_lock(&cache->lock);
-    rc = find_room(cache, slot, bytes, err);
+    int rc = find_room(cache, slot, bytes, err);
     pthread_mutex_unlock(&cache->lock);
 
-    offset = slot->offset;
+    size_t offset = slot->offset;
     for (guint i = 0; rc == 0 && slot->spilled && i < slot->parked->len; i++) {
         rc = transfer(cache->file, tensor_at(slot, i), &offset, true, err);
         g_clear_pointer(&tensor_at(slot, i)->data, g_free);

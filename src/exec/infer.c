@@ -11,7 +11,7 @@ static int evaluate(struct qs_machine *machine, const struct qs_tensor *const *i
     for (size_t i = 0; i < graph->input_count; i++)
         if (qs_machine_put(machine, graph->inputs[i].value, inputs[i], err) < 0)
             return -1;
-    if (qs_machine_run(machine, 0, graph->node_count, NULL, err) < 0)
+    if (qs_machine_run(machine, 0, graph->node_count, nullptr, err) < 0)
         return -1;
     for (size_t i = 0; i < graph->output_count; i++) {
         outputs[i] = qs_tensor_copy(qs_machine_value(machine, graph->outputs[i].value), err);
@@ -53,12 +53,12 @@ int qs_node_evaluate(const struct qs_node *node, const struct qs_tensor *const *
     for (size_t i = 0; i < count; i++) {
         bool is_input = i < node->input_count;
 
-        values[i].constant = is_input ? (struct qs_tensor *)inputs[i] : NULL;
+        values[i].constant = is_input ? (struct qs_tensor *)inputs[i] : nullptr;
         ports[i].value = numbers[i] = is_input && !inputs[i] ? QS_NONE : (int)i;
     }
     alone.inputs = numbers;
     alone.outputs = numbers + node->input_count;
-    return qs_graph_evaluate(&graph, NULL, outputs, err);
+    return qs_graph_evaluate(&graph, nullptr, outputs, err);
 }
 
 struct inference {
@@ -82,7 +82,7 @@ static int infer_batch(void *context, int thread, const struct qs_batch *batch,
     run->batches[thread] = *batch;
     if (qs_machine_feed(machine, run->source, batch, err) < 0)
         return -1;
-    return qs_machine_run(machine, 0, run->graph->node_count, NULL, err);
+    return qs_machine_run(machine, 0, run->graph->node_count, nullptr, err);
 }
 
 static int deliver(void *context, int thread, struct qs_error *err)
@@ -115,7 +115,7 @@ int qs_infer(const struct qs_graph *graph, const struct qs_source *source, qs_si
     };
     struct qs_pass pass = {
         .source = source, .batch = infer_batch, .merge = deliver, .context = &run};
-    int rc = qs_batching_choose(graph, source->shapes, &pass.batching, NULL, err);
+    int rc = qs_batching_choose(graph, source->shapes, &pass.batching, nullptr, err);
 
     pass.batching.per_task = 1; /* each batch is delivered before its machine takes the next */
     qs_pass_name(&pass, "running");

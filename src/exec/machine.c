@@ -7,7 +7,7 @@
 #include "base/blas.h"
 #include "exec/pool.h"
 
-#define MAX_STAGES 6
+constexpr int MAX_STAGES = 6;
 
 struct qs_program {
     const struct qs_graph *graph;
@@ -19,11 +19,11 @@ struct qs_program {
 
 struct qs_machine {
     struct qs_program *program;
-    struct qs_parked *slots; /* for each value; the data is NULL unless it is live */
+    struct qs_parked *slots; /* for each value; the data is nullptr unless it is live */
     struct qs_pool pool;
     struct qs_scratch scratch;
     bool skip_products;
-    struct qs_scratch *homes; /* if values are kept: the buffer that each had last, or NULL */
+    struct qs_scratch *homes; /* if values are kept: the buffer that each had last, or nullptr */
     void *own_preparation;    /* of the present call, if it cannot be shared */
 
     /* The call being made, with room for the widest node. */
@@ -41,7 +41,7 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
     program->graph = graph;
     program->links = qs_graph_links(graph);
     program->prepared = g_malloc0_n(2 * graph->node_count, sizeof *program->prepared);
-    pthread_mutex_init(&program->preparing, NULL);
+    pthread_mutex_init(&program->preparing, nullptr);
     for (size_t i = 0; i < graph->node_count; i++) {
         program->most_inputs = MAX(program->most_inputs, graph->nodes[i].input_count);
         program->most_outputs = MAX(program->most_outputs, graph->nodes[i].output_count);
@@ -51,8 +51,8 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
 
 void qs_program_forget(struct qs_program *program, int node)
 {
-    g_free(atomic_exchange(&program->prepared[2 * node], NULL));
-    g_free(atomic_exchange(&program->prepared[2 * node + 1], NULL));
+    g_free(atomic_exchange(&program->prepared[2 * node], nullptr));
+    g_free(atomic_exchange(&program->prepared[2 * node + 1], nullptr));
 }
 
 void qs_program_free(struct qs_program *program)
@@ -122,7 +122,7 @@ void qs_machine_keep_values(struct qs_machine *machine)
 /* So many values are live at once when they are kept that the pool would not hold them. */
 static struct qs_scratch *home_of(const struct qs_machine *machine, const struct qs_parked *slot)
 {
-    return machine->homes && slot->value != QS_NONE ? &machine->homes[slot->value] : NULL;
+    return machine->homes && slot->value != QS_NONE ? &machine->homes[slot->value] : nullptr;
 }
 
 static int allocate(struct qs_machine *machine, struct qs_parked *slot, struct qs_error *err)
@@ -133,7 +133,8 @@ static int allocate(struct qs_machine *machine, struct qs_parked *slot, struct q
     if (qs_shape_check(&slot->tensor.shape, err) < 0)
         return -1;
     if (home) {
-        qs_scratch_reserve(home, qs_tensor_bytes(&slot->tensor), err);
+        if (!qs_scratch_reserve(home, qs_tensor_bytes(&slot->tensor), err))
+            return -1;
         buffer = *home;
     } else {
         buffer = qs_pool_take(&machine->pool, qs_tensor_bytes(&slot->tensor), err);
@@ -147,7 +148,7 @@ static void release(struct qs_machine *machine, struct qs_parked *slot)
 {
     if (slot->tensor.data && !home_of(machine, slot))
         qs_pool_give(&machine->pool, (struct qs_scratch){slot->tensor.data, slot->capacity});
-    slot->tensor.data = NULL;
+    slot->tensor.data = nullptr;
 }
 
 void qs_machine_clear(struct qs_machine *machine)
@@ -163,8 +164,8 @@ struct qs_tensor *qs_machine_define(struct qs_machine *machine, int value,
 
     release(machine, slot);
     *slot = (struct qs_parked){.value = value, .tensor = *like};
-    slot->tensor.data = NULL;
-    return allocate(machine, slot, err) < 0 ? NULL : &slot->tensor;
+    slot->tensor.data = nullptr;
+    return allocate(machine, slot, err) < 0 ? nullptr : &slot->tensor;
 }
 
 int qs_machine_put(struct qs_machine *machine, int value, const struct qs_tensor *tensor,
@@ -190,7 +191,7 @@ void qs_machine_park(struct qs_machine *machine, GArray *parked)
     for (size_t value = 0; value < machine->program->graph->value_count; value++) {
         if (machine->slots[value].tensor.data)
             g_array_append_vals(parked, &machine->slots[value], 1);
-        machine->slots[value].tensor.data = NULL;
+        machine->slots[value].tensor.data = nullptr;
     }
 }
 
@@ -262,13 +263,13 @@ static bool as_stage(const struct qs_machine *machine, const struct qs_node *nod
                      struct qs_stage *stage)
 {
     const struct qs_tensor *output = machine->out[0];
-    const struct qs_tensor *addend;
 
     if (node->op->stage)
         return node->inputs[0] == value && node->op->stage(machine->program->graph, node, stage);
     if (!(node->op->traits & QS_OP_SUMS) || node->input_count != 2)
         return false;
-    addend = qs_machine_value(machine, node->inputs[node->inputs[0] == value]);
+    const struct qs_tensor *addend =
+        qs_machine_value(machine, node->inputs[node->inputs[0] == value]);
     if (!addend || addend->dtype != QS_FLOAT || addend->channels_last != output->channels_last ||
         !qs_shape_equal(&addend->shape, &output->shape))
         return false;
@@ -379,8 +380,6 @@ static int run_step(struct qs_machine *machine, struct step *step, struct qs_err
 {
     const struct qs_node *nodes = machine->program->graph->nodes;
     const struct qs_node *node = &nodes[step->first];
-    const struct qs_node *last;
-    int rc;
 
     step->call = (struct qs_call){.node = node,
                                   .in = machine->in,
@@ -391,11 +390,11 @@ static int run_step(struct qs_machine *machine, struct step *step, struct qs_err
         machine->results[i] = (struct qs_parked){.value = node->outputs[i]};
         machine->out[i] = &machine->results[i].tensor;
     }
-    rc = call_node(machine, step, err);
+    int rc = call_node(machine, step, err);
     if (rc < 0)
         qs_error_prefix(err, "node '%s' (%s)", node->name, node->op->name);
 
-    last = &nodes[step->last];
+    const struct qs_node *last = &nodes[step->last];
     for (size_t i = 0; i < node->output_count; i++) {
         struct qs_parked *result = &machine->results[i];
 
@@ -444,7 +443,7 @@ int qs_machine_recall(struct qs_machine *machine, size_t node, bool prepare, str
     for (size_t i = 0; i < call->node->output_count; i++) {
         int value = call->node->outputs[i];
 
-        machine->results[i] = value == QS_NONE ? (struct qs_parked){0} : machine->slots[value];
+        machine->results[i] = value == QS_NONE ? (struct qs_parked){} : machine->slots[value];
         machine->out[i] = &machine->results[i].tensor;
     }
     if (bind_inputs(machine, call->node, err) < 0)

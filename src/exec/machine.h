@@ -36,22 +36,23 @@ void qs_machine_keep_values(struct qs_machine *machine);
 void qs_machine_clear(struct qs_machine *machine);
 
 /* Makes a value live, with the type, shape and layout of `like` and contents left to the caller. */
-struct qs_tensor *qs_machine_define(struct qs_machine *machine, int value,
-                                    const struct qs_tensor *like, struct qs_error *err);
+[[nodiscard]] struct qs_tensor *qs_machine_define(struct qs_machine *machine, int value,
+                                                  const struct qs_tensor *like,
+                                                  struct qs_error *err);
 /* The same, with a copy of the contents. */
-int qs_machine_put(struct qs_machine *machine, int value, const struct qs_tensor *tensor,
-                   struct qs_error *err);
-/* A live value or a constant, or NULL. */
+[[nodiscard]] int qs_machine_put(struct qs_machine *machine, int value,
+                                 const struct qs_tensor *tensor, struct qs_error *err);
+/* A live value or a constant, or nullptr. */
 const struct qs_tensor *qs_machine_value(const struct qs_machine *machine, int value);
 
 /* Runs nodes [first, end). The observer is optional, and sees the inputs too if first is 0. */
-int qs_machine_run(struct qs_machine *machine, size_t first, size_t end,
-                   const struct qs_observer *observer, struct qs_error *err);
+[[nodiscard]] int qs_machine_run(struct qs_machine *machine, size_t first, size_t end,
+                                 const struct qs_observer *observer, struct qs_error *err);
 
 /* Describes again the call of a node that has run on a machine that keeps values, with what
  * `prepare_backward` makes if `prepare` is set. It lasts until the machine is next used. */
-int qs_machine_recall(struct qs_machine *machine, size_t node, bool prepare, struct qs_call *call,
-                      struct qs_error *err);
+[[nodiscard]] int qs_machine_recall(struct qs_machine *machine, size_t node, bool prepare,
+                                    struct qs_call *call, struct qs_error *err);
 
 /* A live value outside its machine; it owns tensor.data. */
 struct qs_parked {
@@ -65,7 +66,8 @@ void qs_machine_park(struct qs_machine *machine, GArray *parked);
 void qs_machine_unpark(struct qs_machine *machine, GArray *parked);
 
 /* Makes `view` the tensor in the wanted layout, copying into the scratch only if it must. */
-int qs_tensor_view(const struct qs_tensor *tensor, bool channels_last, struct qs_scratch *scratch,
-                   struct qs_tensor *view, struct qs_error *err);
+[[nodiscard]] int qs_tensor_view(const struct qs_tensor *tensor, bool channels_last,
+                                 struct qs_scratch *scratch, struct qs_tensor *view,
+                                 struct qs_error *err);
 
 #endif

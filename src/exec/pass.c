@@ -4,7 +4,7 @@
 
 #include "cluster/cluster.h"
 
-#define SEGMENTS 24
+constexpr int SEGMENTS = 24;
 
 size_t qs_batch_count(const struct qs_batching *batching, const struct qs_source *source)
 {
@@ -102,7 +102,7 @@ void qs_crew_stop(struct qs_crew *crew)
         qs_machine_free(crew->machines[i]);
     g_free(crew->machines);
     qs_program_free(crew->program);
-    *crew = (struct qs_crew){0};
+    *crew = (struct qs_crew){};
 }
 
 struct schedule {
@@ -118,7 +118,7 @@ static GArray *cut_into_tasks(const struct qs_pass *pass)
     size_t ranks = (size_t)qs_cluster_size();
     size_t segments = !pass->shared ? 1 : SEGMENTS % ranks ? ranks : SEGMENTS;
     struct qs_share own = pass->shared ? qs_cluster_share(segments) : (struct qs_share){0, 1};
-    GArray *tasks = g_array_new(FALSE, FALSE, sizeof(struct qs_share));
+    GArray *tasks = g_array_new(false, false, sizeof(struct qs_share));
 
     for (size_t segment = own.first; segment < own.end; segment++) {
         size_t first = segment * count / segments;
@@ -150,11 +150,10 @@ static int work(void *context, int thread, size_t task, struct qs_error *err)
     return 0;
 }
 
-static int merge(void *context, int thread, size_t task, struct qs_error *err)
+static int merge(void *context, int thread, size_t, struct qs_error *err)
 {
     const struct qs_pass *pass = ((const struct schedule *)context)->pass;
 
-    (void)task;
     return pass->merge ? pass->merge(pass->context, thread, err) : 0;
 }
 

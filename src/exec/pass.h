@@ -6,7 +6,7 @@
 #include "quantscope/job.h"
 #include "quantscope/source.h"
 
-#define QS_MAX_BATCH 1024
+constexpr int QS_MAX_BATCH = 1024;
 
 /* How a model's samples are grouped. It depends on the model alone, never on the machine or the
  * number of threads, so neither do the results. */
@@ -18,9 +18,9 @@ struct qs_batching {
 
 /* Runs zeros through the graph, and so fails if the shapes (see qs_source) do not fit it. If
  * `tensors` is given it gets each value's type and shape, with no data, for the smallest batch. */
-int qs_batching_choose(const struct qs_graph *graph, const struct qs_shape *shapes,
-                       struct qs_batching *batching, struct qs_tensor *tensors,
-                       struct qs_error *err);
+[[nodiscard]] int qs_batching_choose(const struct qs_graph *graph, const struct qs_shape *shapes,
+                                     struct qs_batching *batching, struct qs_tensor *tensors,
+                                     struct qs_error *err);
 
 struct qs_batch {
     size_t index;
@@ -43,14 +43,15 @@ struct qs_source *qs_source_spread(const struct qs_source *source, const struct 
                                    size_t count);
 
 /* Clears the machine and reads a batch into its inputs. */
-int qs_machine_feed(struct qs_machine *machine, const struct qs_source *source,
-                    const struct qs_batch *batch, struct qs_error *err);
+[[nodiscard]] int qs_machine_feed(struct qs_machine *machine, const struct qs_source *source,
+                                  const struct qs_batch *batch, struct qs_error *err);
 /* The same from a machine that was just fed, and whose graph has the same inputs. */
-int qs_machine_feed_like(struct qs_machine *machine, const struct qs_machine *other,
-                         struct qs_error *err);
+[[nodiscard]] int qs_machine_feed_like(struct qs_machine *machine, const struct qs_machine *other,
+                                       struct qs_error *err);
 /* Makes `view` a finished run's row-major output, without the rows that only filled the batch. */
-int qs_machine_output(const struct qs_machine *machine, size_t output, const struct qs_batch *batch,
-                      struct qs_scratch *scratch, struct qs_tensor *view, struct qs_error *err);
+[[nodiscard]] int qs_machine_output(const struct qs_machine *machine, size_t output,
+                                    const struct qs_batch *batch, struct qs_scratch *scratch,
+                                    struct qs_tensor *view, struct qs_error *err);
 
 /* A program with a machine for each thread of a job. */
 struct qs_crew {
@@ -77,6 +78,7 @@ struct qs_pass {
 
 /* A pass that is the whole of a stage. */
 void qs_pass_name(struct qs_pass *pass, const char *stage);
-int qs_pass_run(const struct qs_pass *pass, const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_pass_run(const struct qs_pass *pass, const struct qs_job *job,
+                              struct qs_error *err);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define MOST_OF_A_SIZE 8
+constexpr int MOST_OF_A_SIZE = 8;
 
 static struct qs_scratch remove_spare(struct qs_pool *pool, size_t index)
 {

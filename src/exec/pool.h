@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-#define QS_POOL_SIZE 96
+constexpr int QS_POOL_SIZE = 96;
 
 /* Start it zeroed. */
 struct qs_pool {
@@ -12,8 +12,9 @@ struct qs_pool {
     size_t count;
 };
 
-/* On failure the data is NULL. */
-struct qs_scratch qs_pool_take(struct qs_pool *pool, size_t bytes, struct qs_error *err);
+/* On failure the data is nullptr. */
+[[nodiscard]] struct qs_scratch qs_pool_take(struct qs_pool *pool, size_t bytes,
+                                             struct qs_error *err);
 void qs_pool_give(struct qs_pool *pool, struct qs_scratch buffer);
 void qs_pool_drain(struct qs_pool *pool);
 

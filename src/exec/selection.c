@@ -43,7 +43,7 @@ struct qs_source *qs_source_select(const struct qs_source *source, const struct 
 
     selection->source = (struct qs_source){.count = count,
                                            .shapes = source->shapes,
-                                           .labels = source->labels ? selection->labels : NULL,
+                                           .labels = source->labels ? selection->labels : nullptr,
                                            .numbers = numbers,
                                            .read = read_selected,
                                            .context = selection};
@@ -61,10 +61,8 @@ struct qs_source *qs_source_select(const struct qs_source *source, const struct 
 struct qs_source *qs_source_spread(const struct qs_source *source, const struct qs_graph *graph,
                                    size_t count)
 {
-    g_autofree size_t *samples = NULL;
-
     count = MIN(count, source->count);
-    samples = g_new(size_t, count);
+    g_autofree size_t *samples = g_new(size_t, count);
     for (size_t i = 0; i < count; i++)
         samples[i] = i * source->count / count;
     return qs_source_select(source, graph, samples, count);

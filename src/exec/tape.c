@@ -9,7 +9,7 @@ struct qs_tape {
     struct qs_pool pool;
     struct qs_scratch conversion;
     struct qs_sums *sums;        /* for each node */
-    struct qs_parked *gradients; /* for each value; the data is NULL while it is zero */
+    struct qs_parked *gradients; /* for each value; the data is nullptr while it is zero */
     bool *wanted;
     bool *leads;   /* the value's gradient leads to something that is wanted or collected */
     bool finished; /* the gradients are those of a pass that is over */
@@ -55,7 +55,7 @@ static void release(struct qs_tape *tape, struct qs_parked *slot)
 {
     if (slot->tensor.data)
         qs_pool_give(&tape->pool, (struct qs_scratch){slot->tensor.data, slot->capacity});
-    slot->tensor.data = NULL;
+    slot->tensor.data = nullptr;
 }
 
 static void forget_gradients(struct qs_tape *tape)
@@ -95,7 +95,7 @@ void qs_tape_collect(struct qs_tape *tape, int node, struct qs_sums sums)
 const struct qs_tensor *qs_tape_gradient(const struct qs_tape *tape, int value)
 {
     if (value == QS_NONE || !tape->gradients[value].tensor.data)
-        return NULL;
+        return nullptr;
     return &tape->gradients[value].tensor;
 }
 
@@ -173,7 +173,7 @@ static int deliver(struct qs_tape *tape, int value, struct qs_parked *part, stru
         part->tensor.channels_last != qs_machine_value(tape->machine, value)->channels_last)
         return accumulate(tape, value, &part->tensor, err);
     tape->gradients[value] = *part;
-    part->tensor.data = NULL;
+    part->tensor.data = nullptr;
     return 0;
 }
 
@@ -182,7 +182,6 @@ static int reverse_node(struct qs_tape *tape, size_t index, struct qs_error *err
     const struct qs_node *node = &tape->graph->nodes[index];
     struct qs_reverse reverse = {.from = tape->from, .to = tape->to, .sums = tape->sums[index]};
     bool reached = false;
-    int rc;
 
     for (size_t i = 0; i < node->output_count; i++) {
         tape->from[i] = qs_tape_gradient(tape, node->outputs[i]);
@@ -190,9 +189,10 @@ static int reverse_node(struct qs_tape *tape, size_t index, struct qs_error *err
     }
     if (!reached || !is_needed(tape, index))
         return 0;
-    rc = qs_machine_recall(tape->machine, index, leads(tape, node->inputs[0]), &reverse.call, err);
+    int rc =
+        qs_machine_recall(tape->machine, index, leads(tape, node->inputs[0]), &reverse.call, err);
     for (size_t i = 0; rc == 0 && i < node->input_count; i++) {
-        tape->to[i] = NULL;
+        tape->to[i] = nullptr;
         if (leads(tape, node->inputs[i])) {
             tape->to[i] = &tape->parts[i].tensor;
             rc = allocate(tape, &tape->parts[i], reverse.call.in[i], err);

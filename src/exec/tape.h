@@ -19,12 +19,12 @@ void qs_tape_want(struct qs_tape *tape, int value);
 void qs_tape_collect(struct qs_tape *tape, int node, struct qs_sums sums);
 
 /* Adds to the gradient of a live value, from a float tensor of its shape in either layout. */
-int qs_tape_seed(struct qs_tape *tape, int value, const struct qs_tensor *gradient,
-                 struct qs_error *err);
+[[nodiscard]] int qs_tape_seed(struct qs_tape *tape, int value, const struct qs_tensor *gradient,
+                               struct qs_error *err);
 /* Takes the seeds back through the graph, and uses them up. It may be repeated with new seeds. */
-int qs_tape_backward(struct qs_tape *tape, struct qs_error *err);
-/* A wanted gradient, laid out as its value is, or NULL if none reached it. It lasts until the next
- * seed. */
+[[nodiscard]] int qs_tape_backward(struct qs_tape *tape, struct qs_error *err);
+/* A wanted gradient, laid out as its value is, or nullptr if none reached it. It lasts until the
+ * next seed. */
 const struct qs_tensor *qs_tape_gradient(const struct qs_tape *tape, int value);
 
 #endif

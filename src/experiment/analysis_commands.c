@@ -4,7 +4,7 @@
 #include "experiment/analysis_json.h"
 #include "experiment/state.h"
 
-#define ANALYSIS (QS_COMMAND_ANALYSES | QS_COMMAND_RESUMES)
+constexpr unsigned ANALYSIS = QS_COMMAND_ANALYSES | QS_COMMAND_RESUMES;
 
 static double channel_value(const struct qs_channel_values *values, size_t channel, double fallback)
 {
@@ -29,7 +29,8 @@ static int open_study(struct qs_experiment *experiment, const json_t *arguments,
                       struct qs_study *study, struct qs_error *err)
 {
     const struct qs_source *calibration = qs_data_calibration(experiment, err);
-    const struct qs_source *evaluation = calibration ? qs_data_evaluation(experiment, err) : NULL;
+    const struct qs_source *evaluation =
+        calibration ? qs_data_evaluation(experiment, err) : nullptr;
     double samples = qs_number_at(arguments, "samples");
 
     if (!evaluation)
@@ -37,7 +38,7 @@ static int open_study(struct qs_experiment *experiment, const json_t *arguments,
     *study = (struct qs_study){
         .quantizer = experiment->quantizer,
         .calibration = calibration,
-        .evaluation = evaluation != calibration ? evaluation : NULL,
+        .evaluation = evaluation != calibration ? evaluation : nullptr,
         .preprocessing = preprocessing_of(experiment),
         .samples = samples >= 1 ? (size_t)MIN(samples, (double)evaluation->count) : 0,
         .job = &experiment->job,
@@ -63,8 +64,8 @@ static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,
 {
     struct qs_study study;
     struct qs_input_check *check =
-        open_study(experiment, arguments, &study, err) < 0 ? NULL : qs_check_inputs(&study, err);
-    json_t *result = check ? qs_inputs_json(experiment->quantizer, check) : NULL;
+        open_study(experiment, arguments, &study, err) < 0 ? nullptr : qs_check_inputs(&study, err);
+    json_t *result = check ? qs_inputs_json(experiment->quantizer, check) : nullptr;
 
     qs_input_check_free(check);
     return result;
@@ -90,9 +91,9 @@ static json_t *breakdown(struct qs_experiment *experiment, const json_t *argumen
 {
     struct qs_study study;
     struct qs_breakdown *found = open_fitted_study(experiment, arguments, &study, err) < 0
-                                     ? NULL
+                                     ? nullptr
                                      : qs_break_down(&study, err);
-    json_t *result = found ? qs_breakdown_json(found, study.evaluation != NULL) : NULL;
+    json_t *result = found ? qs_breakdown_json(found, study.evaluation != nullptr) : nullptr;
 
     if (result && add_scores(experiment, found, json_object_get(result, "modes"), err) < 0)
         g_clear_pointer(&result, json_decref);
@@ -105,8 +106,8 @@ static json_t *baseline(struct qs_experiment *experiment, const json_t *argument
 {
     struct qs_study study;
     struct qs_metrics *metrics =
-        open_study(experiment, arguments, &study, err) < 0 ? NULL : qs_baseline(&study, err);
-    json_t *result = metrics ? qs_baseline_json(metrics) : NULL;
+        open_study(experiment, arguments, &study, err) < 0 ? nullptr : qs_baseline(&study, err);
+    json_t *result = metrics ? qs_baseline_json(metrics) : nullptr;
 
     qs_metrics_free(metrics);
     return result;
@@ -117,9 +118,9 @@ static json_t *sensitivity(struct qs_experiment *experiment, const json_t *argum
 {
     struct qs_study study;
     struct qs_sensitivity *found = open_fitted_study(experiment, arguments, &study, err) < 0
-                                       ? NULL
+                                       ? nullptr
                                        : qs_scan_sensitivity(&study, err);
-    json_t *result = found ? qs_sensitivity_json(experiment->quantizer, found) : NULL;
+    json_t *result = found ? qs_sensitivity_json(experiment->quantizer, found) : nullptr;
 
     qs_sensitivity_free(found);
     return result;
@@ -130,10 +131,10 @@ static json_t *findings(struct qs_experiment *experiment, const json_t *argument
 {
     struct qs_study study;
     g_autoptr(GPtrArray) found = open_fitted_study(experiment, arguments, &study, err) < 0
-                                     ? NULL
+                                     ? nullptr
                                      : qs_find_faults(&study, err);
 
-    return found ? qs_findings_json(found) : NULL;
+    return found ? qs_findings_json(found) : nullptr;
 }
 
 /* As one step that can be undone. */
@@ -157,7 +158,7 @@ static int change_data(struct qs_experiment *experiment, json_t *given, struct q
         if (json_object_get(given, names[i]) &&
             qs_options_set(options, names[i], json_object_get(given, names[i]), err) < 0)
             return -1;
-    return qs_data_change(experiment, NULL, options, err);
+    return qs_data_change(experiment, nullptr, options, err);
 }
 
 /* A number refers to the list that was last shown, even if another of its fixes came first. */
@@ -168,13 +169,12 @@ static json_t *listed_findings(struct qs_experiment *experiment, bool by_number,
                        ? json_object_get(json_object_get(experiment->analyses, "findings"), "value")
                        : qs_analysis_current(experiment, "findings");
 
-    return list ? json_incref(list) : qs_command_run(experiment, "findings", NULL, err);
+    return list ? json_incref(list) : qs_command_run(experiment, "findings", nullptr, err);
 }
 
 static json_t *choose_finding(const json_t *list, double number, struct qs_error *err)
 {
     size_t count = json_array_size(list);
-    json_t *finding;
 
     for (size_t i = 0; isnan(number) && i < count; i++)
         if (qs_flag_at(json_array_get(list, i), "alarm") &&
@@ -182,30 +182,30 @@ static json_t *choose_finding(const json_t *list, double number, struct qs_error
             number = (double)i + 1;
     if (isnan(number)) {
         qs_error_set(err, "no alarm has a fix; to apply that of a note, give its number");
-        return NULL;
+        return nullptr;
     }
     if (number < 1 || number > (double)count || number != floor(number)) {
         qs_error_set(err, "there is no finding %g; there are %zu", number, count);
-        return NULL;
+        return nullptr;
     }
-    finding = json_array_get(list, (size_t)number - 1);
+    json_t *finding = json_array_get(list, (size_t)number - 1);
     if (qs_text_at(finding, "fix"))
         return finding;
     qs_error_set(err, "finding %g has no fix", number);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *fix(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
 {
     double number = qs_number_at(arguments, "number");
     g_autoptr(json_t) list = listed_findings(experiment, !isnan(number), err);
-    json_t *finding = list ? choose_finding(list, number, err) : NULL;
+    json_t *finding = list ? choose_finding(list, number, err) : nullptr;
     json_t *data = json_object_get(finding, "data");
 
     if (!finding ||
         (json_object_size(data) ? change_data(experiment, data, err)
                                 : edit(experiment, json_object_get(finding, "changes"), err)) < 0)
-        return NULL;
+        return nullptr;
     qs_host_say(&experiment->host, QS_NOTE, "fixed: %s", qs_text_at(finding, "fix"));
     return json_incref(finding);
 }
@@ -214,10 +214,11 @@ static int parse_goal(const json_t *table, struct qs_goal *goal, struct qs_error
 {
     const json_t *sqnr = json_object_get(table, "min_sqnr");
     const json_t *size = json_object_get(table, "max_size");
-    g_autoptr(json_t) decibels = sqnr ? qs_json_interpret(sqnr) : NULL;
+    g_autoptr(json_t) decibels = sqnr ? qs_json_interpret(sqnr) : nullptr;
 
     *goal = (struct qs_goal){.min_sqnr_db = sqnr ? json_number_value(decibels) : NAN};
-    if ((!sqnr && !size) || json_object_size(table) != (size_t)(sqnr != NULL) + (size != NULL))
+    if ((!sqnr && !size) ||
+        json_object_size(table) != (size_t)(sqnr != nullptr) + (size != nullptr))
         return qs_error_set(err, "the goal takes min_sqnr, max_size or both, and nothing else");
     if (sqnr && !json_is_number(decibels))
         return qs_error_set(err, "min_sqnr must be a number of decibels");
@@ -231,13 +232,12 @@ static json_t *search(struct qs_experiment *experiment, const json_t *arguments,
 {
     struct qs_goal goal;
     struct qs_study study;
-    struct qs_search *found;
-    json_t *result = NULL;
+    json_t *result = nullptr;
 
     if (parse_goal(json_object_get(arguments, "goal"), &goal, err) < 0 ||
         qs_policy_settle(experiment, err) < 0 || open_study(experiment, arguments, &study, err) < 0)
-        return NULL;
-    found = qs_search_widths(&study, &goal, err);
+        return nullptr;
+    struct qs_search *found = qs_search_widths(&study, &goal, err);
     if (found && (!found->met || edit(experiment, found->changes, err) == 0))
         result = qs_search_json(found, &goal);
     qs_search_free(found);
@@ -247,7 +247,7 @@ static json_t *search(struct qs_experiment *experiment, const json_t *arguments,
 /* `fix` and `search` make their own undo steps: new samples cannot be undone, and a search must
  * show its progress, which an edit does not. */
 const struct qs_command qs_analysis_commands[] = {
-    {"inputs", 'I', {{0}}, "Are the samples what the model expects?", ANALYSIS, inputs},
+    {"inputs", 'I', {{}}, "Are the samples what the model expects?", ANALYSIS, inputs},
     {"breakdown",
      'B',
      {{"samples", QS_ARG_NUMBER, true}},
@@ -284,5 +284,5 @@ const struct qs_command qs_analysis_commands[] = {
      "Choose widths and skips for a min_sqnr or a max_size",
      ANALYSIS,
      search},
-    {0},
+    {},
 };

@@ -27,13 +27,11 @@ static json_t *range_json(double min, double max, struct qs_spread spread)
 
 static json_t *samples_json(const struct qs_statistics *statistics)
 {
-    json_t *object;
-    json_t *channels;
-
     if (!statistics)
         return json_null();
-    object = range_json(statistics->min, statistics->max, qs_spread_of(statistics, QS_NONE));
-    channels = json_array();
+    json_t *object =
+        range_json(statistics->min, statistics->max, qs_spread_of(statistics, QS_NONE));
+    json_t *channels = json_array();
     for (size_t c = 0; c < statistics->channel_count; c++)
         json_array_append_new(channels,
                               range_json(statistics->channels[c].min, statistics->channels[c].max,
@@ -67,9 +65,9 @@ static json_t *class_json(int64_t class)
 
 json_t *qs_breakdown_json(const struct qs_breakdown *breakdown, bool held_out)
 {
-    static const char *const names[] = {
-        "float", [QS_PART_WEIGHTS] = "weights", [QS_PART_ACTIVATIONS] = "activations",
-        [QS_PART_BOTH] = "both"};
+    static const char *const names[] = {"float", [QS_PART_WEIGHTS] = "weights",
+                                        [QS_PART_ACTIVATIONS] = "activations",
+                                        [QS_PART_BOTH] = "both"};
     json_t *modes = json_array();
     json_t *worst = json_array();
 
@@ -200,7 +198,7 @@ static char *describe_search(const struct qs_search *search, const struct qs_goa
     g_string_append_printf(text, "%s %.2f dB in %zu bytes, on %zu samples that the fit did not use",
                            search->met ? ":" : "; the nearest has", search->result.sqnr_db,
                            search->result.bytes, search->samples);
-    return g_string_free(text, FALSE);
+    return g_string_free(text, false);
 }
 
 json_t *qs_search_json(const struct qs_search *search, const struct qs_goal *goal)

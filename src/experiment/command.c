@@ -17,21 +17,21 @@ const struct qs_command *qs_command_at(size_t index)
         for (const struct qs_command *command = families[family]; command->name; command++)
             if (index-- == 0)
                 return command;
-    return NULL;
+    return nullptr;
 }
 
 static const char *command_name(size_t index)
 {
     const struct qs_command *command = qs_command_at(index);
 
-    return command ? command->name : NULL;
+    return command ? command->name : nullptr;
 }
 
 const struct qs_command *qs_command_find(const char *name, struct qs_error *err)
 {
     int index = qs_name_find(name, command_name, "command", err);
 
-    return index < 0 ? NULL : qs_command_at((size_t)index);
+    return index < 0 ? nullptr : qs_command_at((size_t)index);
 }
 
 const struct qs_command *qs_command_for_key(int key)
@@ -41,7 +41,7 @@ const struct qs_command *qs_command_for_key(int key)
     for (size_t i = 0; key && (command = qs_command_at(i)); i++)
         if (command->key == key)
             return command;
-    return NULL;
+    return nullptr;
 }
 
 char *qs_command_signature(const struct qs_command *command)
@@ -53,12 +53,12 @@ char *qs_command_signature(const struct qs_command *command)
         g_string_append_printf(text, argument->optional ? "%s[%s]" : "%s%s",
                                argument == command->arguments ? "" : ", ", argument->name);
     g_string_append_c(text, ')');
-    return g_string_free(text, FALSE);
+    return g_string_free(text, false);
 }
 
 json_t *qs_command_done(int rc)
 {
-    return rc < 0 ? NULL : json_null();
+    return rc < 0 ? nullptr : json_null();
 }
 
 size_t qs_layer_argument(const json_t *number)
@@ -69,7 +69,7 @@ size_t qs_layer_argument(const json_t *number)
 static int refuse_layer_name(const struct qs_quantizer *quantizer, const char *name,
                              struct qs_error *err)
 {
-    const char *nearest = NULL;
+    const char *nearest = nullptr;
     size_t least = SIZE_MAX;
 
     for (size_t i = 0; i < quantizer->layer_count; i++) {
@@ -96,7 +96,7 @@ static int mark_by_name(const struct qs_quantizer *quantizer, const char *name, 
             marks[i] = true;
             return 0;
         }
-    for (size_t i = 0; i < quantizer->layer_count && g_utf8_validate(name, -1, NULL); i++)
+    for (size_t i = 0; i < quantizer->layer_count && g_utf8_validate(name, -1, nullptr); i++)
         if (g_pattern_match_simple(name, quantizer->layers[i].name))
             found = marks[i] = true;
     return found ? 0 : refuse_layer_name(quantizer, name, err);
@@ -129,7 +129,7 @@ static json_t *layer_numbers(const struct qs_quantizer *quantizer, const json_t 
     g_autoptr(json_t) numbers = json_array();
 
     if (mark_layers(quantizer, value, marks, err) < 0)
-        return NULL;
+        return nullptr;
     for (size_t i = 0; i < quantizer->layer_count; i++)
         if (marks[i])
             json_array_append_new(numbers, qs_json_size(i + 1));
@@ -137,31 +137,28 @@ static json_t *layer_numbers(const struct qs_quantizer *quantizer, const json_t 
         return json_incref(numbers);
     if (json_array_size(numbers) != 1)
         qs_error_set(err, "expected one layer, not %zu", json_array_size(numbers));
-    return json_array_size(numbers) == 1 ? json_incref(json_array_get(numbers, 0)) : NULL;
+    return json_array_size(numbers) == 1 ? json_incref(json_array_get(numbers, 0)) : nullptr;
 }
 
 /* Gives back `value`, which is taken over, if it is what was wanted. */
 static json_t *expect(json_t *value, bool ok, const char *wanted, struct qs_error *err)
 {
-    g_autofree char *text = NULL;
-
     if (ok)
         return value;
-    text = qs_json_plain(value);
+    g_autofree char *text = qs_json_plain(value);
     qs_error_set(err, "expected %s, not '%s'", wanted, text);
     json_decref(value);
-    return NULL;
+    return nullptr;
 }
 
 /* Paths are typed at prompts too, where no shell expands "~". */
 static json_t *check_path(const json_t *value, struct qs_error *err)
 {
     const char *text = json_string_value(value);
-    g_autofree char *expanded = NULL;
 
     if (!text || !g_str_has_prefix(text, "~/"))
-        return expect(json_deep_copy(value), text != NULL, "a path", err);
-    expanded = g_build_filename(g_get_home_dir(), text + 2, NULL);
+        return expect(json_deep_copy(value), text != nullptr, "a path", err);
+    g_autofree char *expanded = g_build_filename(g_get_home_dir(), text + 2, nullptr);
     return qs_json_raw(expanded);
 }
 
@@ -206,7 +203,7 @@ static int check_arguments(const struct qs_experiment *experiment, const struct 
         const json_t *value = json_object_get(given, argument->name);
         json_t *accepted;
 
-        known += value != NULL;
+        known += value != nullptr;
         if (!value || json_is_null(value)) {
             if (!argument->optional)
                 return qs_error_set(err, "%s: '%s' is missing", signature, argument->name);
@@ -239,7 +236,7 @@ json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *
     const json_t *entry = json_object_get(experiment->analyses, name);
 
     return qs_size_at(entry, "version") == experiment->version ? json_object_get(entry, "value")
-                                                               : NULL;
+                                                               : nullptr;
 }
 
 static json_t *run(struct qs_experiment *experiment, const char *name, json_t *arguments,
@@ -249,13 +246,12 @@ static json_t *run(struct qs_experiment *experiment, const char *name, json_t *a
     g_autoptr(json_t) checked = json_object();
     g_autoptr(json_t) before = json_incref(experiment->decisions);
     const struct qs_command *command = qs_command_find(name, err);
-    json_t *result;
 
     if (!command || check_arguments(experiment, command, given, checked, err) < 0)
-        return NULL;
-    result = command->run(experiment, checked, err);
+        return nullptr;
+    json_t *result = command->run(experiment, checked, err);
     if (!result)
-        return NULL;
+        return nullptr;
     if (command->flags & QS_COMMAND_RECORDED)
         qs_history_add(experiment, command->name, json_incref(checked));
     if ((command->flags & QS_COMMAND_EDITS) && !(command->flags & QS_COMMAND_REVERTS))
@@ -265,7 +261,7 @@ static json_t *run(struct qs_experiment *experiment, const char *name, json_t *a
     return result;
 }
 
-static _Thread_local int stretch_depth;
+static thread_local int stretch_depth;
 
 void qs_stretch_begin(void)
 {
@@ -281,10 +277,10 @@ int qs_stretch_end(bool succeeded, struct qs_error *err)
 
 json_t *qs_stretch_result(json_t *result, struct qs_error *err)
 {
-    if (qs_stretch_end(result != NULL, err) == 0)
+    if (qs_stretch_end(result != nullptr, err) == 0)
         return result;
     json_decref(result);
-    return NULL;
+    return nullptr;
 }
 
 bool qs_writes_files(void)

@@ -3,7 +3,7 @@
 
 #include "experiment/state.h"
 
-#define DEFAULT_SAMPLES 1024
+constexpr int DEFAULT_SAMPLES = 1024;
 
 struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
                                 const struct qs_data_options *options, const struct qs_host *host,
@@ -30,7 +30,7 @@ static struct qs_dataset *open_calibration(struct qs_experiment *experiment, con
     return data;
 }
 
-/* Leaves *data NULL if the options name no held-out data. Makes its path absolute in them. */
+/* Leaves *data nullptr if the options name no held-out data. Makes its path absolute in them. */
 static int open_evaluation(struct qs_experiment *experiment, const struct qs_graph *model,
                            json_t *options, struct qs_dataset **data, struct qs_error *err)
 {
@@ -65,7 +65,7 @@ static struct qs_quantizer *quantizer_without_data(const struct qs_graph *model,
 {
     static const size_t guesses[] = {32, 224, 3, 1};
     g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, model->input_count + 1);
-    struct qs_quantizer *quantizer = NULL;
+    struct qs_quantizer *quantizer = nullptr;
     bool guessed = true;
 
     for (size_t i = 0; i < G_N_ELEMENTS(guesses) && guessed && !quantizer; i++) {
@@ -93,7 +93,6 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
                   struct qs_error *err)
 {
     g_autoptr(qs_graph) graph = model;
-    struct qs_quantizer *quantizer;
 
     if (path) {
         struct qs_dataset *data =
@@ -105,7 +104,7 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
     }
     if (open_evaluation(experiment, graph, experiment->data_options, &experiment->evaluation, err))
         return -1;
-    quantizer =
+    struct qs_quantizer *quantizer =
         path ? qs_quantizer_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
              : quantizer_without_data(graph, err);
     if (!quantizer)
@@ -125,7 +124,7 @@ static bool same_option(const json_t *a, const json_t *b, const char *key)
 /* What follows the file in a data path: the choice of arrays. */
 static const char *array_choice(const char *path)
 {
-    const char *colon = path ? strrchr(path, ':') : NULL;
+    const char *colon = path ? strrchr(path, ':') : nullptr;
 
     return colon && !g_file_test(path, G_FILE_TEST_EXISTS) ? colon : "";
 }
@@ -169,9 +168,8 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
 {
     const struct qs_graph *model = experiment->quantizer->model;
     g_autoptr(json_t) merged = json_copy(experiment->data_options);
-    g_autoptr(qs_dataset) data = NULL;
-    g_autoptr(qs_dataset) evaluation = NULL;
-    bool same;
+    g_autoptr(qs_dataset) data = nullptr;
+    g_autoptr(qs_dataset) evaluation = nullptr;
 
     json_object_update(merged, (json_t *)options);
     if (!path && !qs_text_at(experiment->data_record, "path"))
@@ -180,7 +178,7 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
                             model, merged, err);
     if (!data || open_evaluation(experiment, model, merged, &evaluation, err) < 0)
         return -1;
-    same = same_samples(experiment, data, merged);
+    bool same = same_samples(experiment, data, merged);
     if (!same && !path && g_strcmp0(qs_text_at(experiment->data_record, "hash"), data->hash) != 0)
         return qs_error_set(err, "%s has changed since the work was done; name it to start again",
                             data->file);
@@ -204,12 +202,11 @@ void qs_data_reopen(struct qs_experiment *experiment)
 {
     const char *path = qs_text_at(experiment->data_record, "path");
     struct qs_data_options choice = qs_options_for_data(experiment->data_options, DEFAULT_SAMPLES);
-    g_autoptr(qs_dataset) data = NULL;
     struct qs_error err;
 
     if (!path)
         return;
-    data = qs_dataset_open(path, experiment->quantizer->model, &choice, &err);
+    g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantizer->model, &choice, &err);
     if (data && same_samples(experiment, data, experiment->data_options)) {
         keep_data(experiment, g_steal_pointer(&data));
         return;
@@ -229,7 +226,7 @@ const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, st
     qs_error_set(err, "this needs samples: give DATA after the model, or use data(path)");
     if (experiment->data_problem)
         qs_error_prefix(err, "%s", experiment->data_problem);
-    return NULL;
+    return nullptr;
 }
 
 const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)
@@ -237,7 +234,7 @@ const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, str
     if (!experiment->evaluation &&
         open_evaluation(experiment, experiment->quantizer->model, experiment->data_options,
                         &experiment->evaluation, err) < 0)
-        return NULL;
+        return nullptr;
     return experiment->evaluation ? &experiment->evaluation->source
                                   : qs_data_calibration(experiment, err);
 }

@@ -1,7 +1,7 @@
 /* From options, policy and edits to the plan; undo; the history. */
 #include "experiment/state.h"
 
-#define MOST_UNDO_STEPS 256
+constexpr int MOST_UNDO_STEPS = 256;
 
 static int apply(struct qs_settings *settings, const json_t *object, enum qs_origin origin,
                  struct qs_error *err)
@@ -38,14 +38,14 @@ static struct qs_plan *build_plan(const struct qs_experiment *experiment, const 
     if (qs_text_at(options, "target"))
         plan->target = qs_target_find(qs_text_at(options, "target"), err);
     if (!plan->target)
-        return NULL;
+        return nullptr;
     if (json_object_get(options, "seed"))
         plan->seed = qs_size_at(options, "seed");
     json_object_del(common, "target");
     json_object_del(common, "seed");
     for (size_t i = 0; i < plan->layer_count; i++)
         if (plan_layer(decisions, common, i, quantizer->layers[i].name, &plan->layers[i], err) < 0)
-            return NULL;
+            return nullptr;
     return g_steal_pointer(&plan);
 }
 
@@ -88,8 +88,8 @@ int qs_decide(struct qs_experiment *experiment, const char *member, json_t *valu
 /* Neighbours that got the same settings share a step. */
 static void record_edits(struct qs_experiment *experiment, const json_t *changes)
 {
-    json_t *names = NULL;
-    const json_t *shared = NULL;
+    json_t *names = nullptr;
+    const json_t *shared = nullptr;
     const char *name;
     json_t *settings;
 

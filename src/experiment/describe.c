@@ -7,7 +7,7 @@
 #include "experiment/state.h"
 #include "quantscope/export.h"
 
-#define PLOT_BINS 96
+constexpr int PLOT_BINS = 96;
 
 static int most_common(const size_t counts[QS_FLOAT_BITS + 1])
 {
@@ -26,12 +26,12 @@ static size_t float_bytes(const struct qs_layer *layer)
 
 struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer)
 {
-    size_t weights[QS_FLOAT_BITS + 1] = {0};
-    size_t activations[QS_FLOAT_BITS + 1] = {0};
-    struct qs_totals totals = {0};
+    size_t weights[QS_FLOAT_BITS + 1] = {};
+    size_t activations[QS_FLOAT_BITS + 1] = {};
+    struct qs_totals totals = {};
 
     for (size_t i = 0; i < quantizer->layer_count; i++) {
-        weights[qs_layer_weight_bits(quantizer, i)] += quantizer->layers[i].weight != NULL;
+        weights[qs_layer_weight_bits(quantizer, i)] += quantizer->layers[i].weight != nullptr;
         activations[qs_layer_activation_bits(quantizer, i)]++;
         totals.bytes += qs_layer_bytes(quantizer, i);
         totals.float_bytes += float_bytes(&quantizer->layers[i]);
@@ -48,11 +48,9 @@ bool qs_fit_has_codes(const struct qs_fit *fit)
 
 float qs_site_threshold(const struct qs_site *site)
 {
-    struct qs_range range;
-
     if (!site->quantized || site->grid.step <= 0)
         return 0;
-    range = qs_grid_range(&site->grid);
+    struct qs_range range = qs_grid_range(&site->grid);
     /* A symmetric grid has one code more below zero than its threshold asks for. */
     return site->format.symmetric ? range.high : qs_range_threshold(range);
 }
@@ -76,7 +74,6 @@ json_t *qs_describe_statistics(const struct qs_statistics *statistics)
 {
     double sum = 0;
     double square_sum = 0;
-    double mean;
 
     if (!statistics || statistics->count == 0)
         return json_object();
@@ -84,7 +81,7 @@ json_t *qs_describe_statistics(const struct qs_statistics *statistics)
         sum += statistics->channels[i].sum;
         square_sum += statistics->channels[i].square_sum;
     }
-    mean = sum / (double)statistics->count;
+    double mean = sum / (double)statistics->count;
     return json_pack(
         "{so so so so so}", "min", qs_json_number(statistics->min), "max",
         qs_json_number(statistics->max), "absmax",
@@ -254,14 +251,14 @@ static json_t *describe_layer(const struct qs_experiment *experiment, size_t ind
     return object;
 }
 
-/* NULL while there is nothing to export. */
+/* nullptr while there is nothing to export. */
 static struct qs_export_report *verdicts_of(const struct qs_quantizer *quantizer)
 {
     struct qs_error left_to_export;
 
     if (!qs_quantizer_ready(quantizer))
-        return NULL;
-    return qs_export_onnx(quantizer, NULL, &(struct qs_export_options){0}, &left_to_export);
+        return nullptr;
+    return qs_export_onnx(quantizer, nullptr, &(struct qs_export_options){}, &left_to_export);
 }
 
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index)
@@ -298,22 +295,21 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 {
     const struct qs_metrics *metrics = experiment->metrics;
     const struct qs_graph *model = experiment->quantizer->model;
-    json_t *outputs;
-    json_t *object;
 
     if (!qs_experiment_measured(experiment))
         return json_null();
-    outputs = json_array();
+    json_t *outputs = json_array();
     for (size_t i = 0; i < MIN(metrics->output_count, model->output_count); i++) {
         json_t *output = json_pack("{ss}", "name", model->values[model->outputs[i].value].name);
 
         json_object_update_new(output, qs_describe_accuracy(&metrics->outputs[i]));
         json_array_append_new(outputs, output);
     }
-    object = qs_describe_scores(metrics);
-    json_object_update_new(object, json_pack("{sb sO* so}", "held_out",
-                                             qs_text_at(experiment->data_options, "eval") != NULL,
-                                             "score", experiment->score, "outputs", outputs));
+    json_t *object = qs_describe_scores(metrics);
+    json_object_update_new(object,
+                           json_pack("{sb sO* so}", "held_out",
+                                     qs_text_at(experiment->data_options, "eval") != nullptr,
+                                     "score", experiment->score, "outputs", outputs));
     return object;
 }
 

@@ -11,7 +11,7 @@ struct qs_totals {
 };
 
 struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer);
-/* False for no fit (NULL), and for that of weights that stay float. */
+/* False for no fit (nullptr), and for that of weights that stay float. */
 bool qs_fit_has_codes(const struct qs_fit *fit);
 /* The magnitude at which a value is clipped; 0 if it has no grid. */
 float qs_site_threshold(const struct qs_site *site);

@@ -25,7 +25,7 @@ static const struct qs_fit *present_fit(const struct qs_experiment *experiment, 
 {
     const struct qs_layer *own = &experiment->quantizer->layers[qs_size_at(layer, "index") - 1];
 
-    return own->fresh ? own->fit : NULL;
+    return own->fresh ? own->fit : nullptr;
 }
 
 static double share_of_codes_changed(const struct qs_fit *a, const struct qs_fit *b)
@@ -50,11 +50,9 @@ static bool same_bytes(const void *a, const void *b, size_t size)
 
 static bool same_steps_and_bias(const struct qs_fit *a, const struct qs_fit *b)
 {
-    size_t steps;
-
     if (!a || !b)
         return a == b;
-    steps = a->step_rows * a->blocks;
+    size_t steps = a->step_rows * a->blocks;
     return a->row_count == b->row_count && steps == b->step_rows * b->blocks &&
            same_bytes(a->steps, b->steps, steps * sizeof *a->steps) &&
            same_bytes(a->zero_points, b->zero_points, steps * sizeof *a->zero_points) &&
@@ -135,7 +133,7 @@ json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_ex
 
     json_object_foreach (first_layers, name, layer) {
         const json_t *other = json_object_get(second_layers, name);
-        json_t *row = other ? compare_layer(a, layer, b, other) : NULL;
+        json_t *row = other ? compare_layer(a, layer, b, other) : nullptr;
 
         identical &= qs_flag_at(row, "identical");
         json_array_append_new(layers, row);

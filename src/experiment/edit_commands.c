@@ -1,8 +1,8 @@
 /* Commands that change the plan. */
 #include "experiment/state.h"
 
-#define WIDEST_PACKED_BITS 8
-#define WIDE_BITS 16
+constexpr int WIDEST_PACKED_BITS = 8;
+constexpr int WIDE_BITS = 16;
 
 /* Gives the settings to edit into one layer; `how` is the command's own. */
 typedef json_t *layer_change(const struct qs_settings *now, const void *how);
@@ -26,7 +26,7 @@ static json_t *edit(struct qs_experiment *experiment, const json_t *arguments, l
                                                      : 0);
 }
 
-static json_t *as_given(const struct qs_settings *now G_GNUC_UNUSED, const void *settings)
+static json_t *as_given(const struct qs_settings *, const void *settings)
 {
     return json_deep_copy(settings);
 }
@@ -47,7 +47,7 @@ static const struct qs_settings *first_chosen(const struct qs_experiment *experi
 
     if (!number)
         qs_error_set(err, "no layer is chosen");
-    return number ? &experiment->quantizer->plan->layers[qs_layer_argument(number)] : NULL;
+    return number ? &experiment->quantizer->plan->layers[qs_layer_argument(number)] : nullptr;
 }
 
 static json_t *set(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
@@ -60,7 +60,7 @@ struct width_step {
     bool up;
 };
 
-/* Widths go 2, 3 ... 8, 16, float. NULL at either end. */
+/* Widths go 2, 3 ... 8, 16, float. nullptr at either end. */
 static json_t *next_width(const struct qs_settings *now, const void *how)
 {
     const struct width_step *step = how;
@@ -68,7 +68,7 @@ static json_t *next_width(const struct qs_settings *now, const void *how)
     int bits = (int)now->value[step->setting];
 
     if (step->up ? bits == QS_FLOAT_BITS : bits <= info->lowest)
-        return NULL;
+        return nullptr;
     if (step->up && bits >= WIDE_BITS)
         return json_pack("{ss}", info->name, "float");
     if (step->up)
@@ -108,11 +108,11 @@ static json_t *fewer_activation_bits(struct qs_experiment *experiment, const jso
 static json_t *skip(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
 {
     const struct qs_settings *first = first_chosen(experiment, arguments, err);
-    bool on;
 
     if (!first)
-        return NULL;
-    on = json_object_get(arguments, "on") ? qs_flag_at(arguments, "on") : !first->value[QS_SKIP];
+        return nullptr;
+    bool on =
+        json_object_get(arguments, "on") ? qs_flag_at(arguments, "on") : !first->value[QS_SKIP];
     return edit_one_setting(experiment, arguments, QS_SKIP, json_boolean(on), err);
 }
 
@@ -129,13 +129,12 @@ static json_t *next_choice(struct qs_experiment *experiment, const json_t *argum
 {
     const struct qs_setting_info *info = &qs_setting_table[setting];
     const struct qs_settings *first = first_chosen(experiment, arguments, err);
-    json_t *result = NULL;
+    json_t *result = nullptr;
     size_t count = 0;
-    size_t next;
 
     if (!first)
-        return NULL;
-    next = first->value[setting] < 0 ? 0 : (size_t)first->value[setting] + 1;
+        return nullptr;
+    size_t next = first->value[setting] < 0 ? 0 : (size_t)first->value[setting] + 1;
     while (info->choice(count))
         count++;
     for (size_t i = 0; i < count && !result; i++)
@@ -166,7 +165,7 @@ static json_t *reset(struct qs_experiment *experiment, const json_t *arguments,
                      struct qs_error *err)
 {
     const json_t *layers = json_object_get(arguments, "layers");
-    json_t *edits = layers ? json_copy(json_object_get(experiment->decisions, "edits")) : NULL;
+    json_t *edits = layers ? json_copy(json_object_get(experiment->decisions, "edits")) : nullptr;
     size_t i;
     json_t *number;
 
@@ -179,19 +178,18 @@ static json_t *options(struct qs_experiment *experiment, const json_t *arguments
                        struct qs_error *err)
 {
     g_autoptr(json_t) given = json_object();
-    json_t *merged;
     const char *name;
     json_t *value;
 
     json_object_foreach (json_object_get(arguments, "options"), name, value)
         if (qs_options_set(given, name, value, err) < 0)
-            return NULL;
-    merged = qs_options_in(given, QS_SCOPE_PLAN);
+            return nullptr;
+    json_t *merged = qs_options_in(given, QS_SCOPE_PLAN);
     if (json_object_size(merged) < json_object_size(given)) {
         json_decref(merged);
         qs_error_set(err, "only layer settings, target and seed can be changed here; see data() "
                           "and policy()");
-        return NULL;
+        return nullptr;
     }
     json_object_update_missing(merged, json_object_get(experiment->decisions, "options"));
     return qs_command_done(qs_decide(experiment, "options", merged, err));
@@ -214,25 +212,24 @@ static json_t *policy(struct qs_experiment *experiment, const json_t *arguments,
     const char *path = qs_text_at(arguments, "path");
 
     return qs_command_done(path ? qs_policy_use_file(experiment, path, err)
-                                : qs_policy_use_text(experiment, NULL, NULL, NULL, err));
+                                : qs_policy_use_text(experiment, nullptr, nullptr, nullptr, err));
 }
 
 static json_t *policy_text(struct qs_experiment *experiment, const json_t *arguments,
                            struct qs_error *err)
 {
     return qs_command_done(
-        qs_policy_use_text(experiment, "policy", qs_text_at(arguments, "text"), NULL, err));
+        qs_policy_use_text(experiment, "policy", qs_text_at(arguments, "text"), nullptr, err));
 }
 
-static json_t *reload(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                      struct qs_error *err)
+static json_t *reload(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     g_autofree char *path = g_strdup(qs_policy_path(experiment));
 
     if (!path)
         return qs_command_done(qs_error_set(err, "no policy file is loaded; use policy(path)"));
     if (qs_policy_use_file(experiment, path, err) < 0)
-        return NULL;
+        return nullptr;
     qs_host_say(&experiment->host, QS_NOTE, "reloaded %s", path);
     return json_null();
 }
@@ -246,28 +243,23 @@ static json_t *step(struct qs_experiment *experiment, json_t *from, json_t *to, 
     if (count == 0)
         return qs_command_done(qs_error_set(err, "there is nothing to %s", verb));
     if (qs_decisions_use(experiment, json_array_get(from, count - 1), err) < 0)
-        return NULL;
+        return nullptr;
     json_array_remove(from, count - 1);
     json_array_append(to, present);
     return json_null();
 }
 
-static json_t *undo(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                    struct qs_error *err)
+static json_t *undo(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     return step(experiment, experiment->undo, experiment->redo, "undo", err);
 }
 
-static json_t *redo(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                    struct qs_error *err)
+static json_t *redo(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     return step(experiment, experiment->redo, experiment->undo, "redo", err);
 }
 
-#define LAYERS                                                                                     \
-    {                                                                                              \
-        "layers", QS_ARG_LAYERS, false                                                             \
-    }
+#define LAYERS {"layers", QS_ARG_LAYERS, false}
 
 const struct qs_command qs_edit_commands[] = {
     {"set",
@@ -345,8 +337,8 @@ const struct qs_command qs_edit_commands[] = {
      "Load a policy from its source text",
      QS_COMMAND_EDITS,
      policy_text},
-    {"reload", 'R', {{0}}, "Read the policy file again", QS_COMMAND_EDITS, reload},
-    {"undo", 'u', {{0}}, "Take back the last change", QS_COMMAND_EDITS | QS_COMMAND_REVERTS, undo},
-    {"redo", 'U', {{0}}, "Make the change again", QS_COMMAND_EDITS | QS_COMMAND_REVERTS, redo},
-    {0},
+    {"reload", 'R', {{}}, "Read the policy file again", QS_COMMAND_EDITS, reload},
+    {"undo", 'u', {{}}, "Take back the last change", QS_COMMAND_EDITS | QS_COMMAND_REVERTS, undo},
+    {"redo", 'U', {{}}, "Make the change again", QS_COMMAND_EDITS | QS_COMMAND_REVERTS, redo},
+    {},
 };

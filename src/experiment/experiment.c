@@ -9,11 +9,10 @@
 
 void qs_host_say(const struct qs_host *host, enum qs_severity severity, const char *format, ...)
 {
-    g_autofree char *text = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    text = g_strdup_vprintf(format, arguments);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     if (host->say)
         host->say(host->context, severity, text);
@@ -41,7 +40,7 @@ static struct qs_experiment *experiment_new(const char *path, const json_t *opti
     if (host)
         experiment->host = *host;
     experiment->job = qs_options_job(options, &experiment->host);
-    experiment->opened_path = g_canonicalize_filename(path, NULL);
+    experiment->opened_path = g_canonicalize_filename(path, nullptr);
     experiment->read_paths = json_object();
     experiment->decisions = json_object();
     experiment->undo = json_array();
@@ -56,8 +55,8 @@ void qs_experiment_free(struct qs_experiment *experiment)
 {
     if (!experiment)
         return;
-    qs_experiment_set_scorer(experiment, NULL);
-    qs_experiment_adopt(experiment, NULL);
+    qs_experiment_set_scorer(experiment, nullptr);
+    qs_experiment_adopt(experiment, nullptr);
     qs_dataset_free(experiment->data);
     qs_dataset_free(experiment->evaluation);
     g_ptr_array_unref(experiment->waiting);
@@ -94,16 +93,15 @@ static int open_model(struct qs_experiment *experiment, const char *path, const 
                       const json_t *options, struct qs_error *err)
 {
     struct qs_graph *model = qs_model_read(path, err);
-    json_t *first_options;
 
     experiment->data_options = qs_options_in(options, QS_SCOPE_DATA);
     if (!model || qs_data_start(experiment, model, data, err) < 0)
         return -1;
-    first_options = qs_options_in(options, QS_SCOPE_PLAN);
+    json_t *first_options = qs_options_in(options, QS_SCOPE_PLAN);
     json_object_update(first_options, experiment->data_options);
     experiment->start =
         json_pack("{so so so}", "model", qs_json_raw(experiment->opened_path), "data",
-                  qs_json_raw(data ? experiment->data->path : NULL), "options", first_options);
+                  qs_json_raw(data ? experiment->data->path : nullptr), "options", first_options);
     return qs_decide(experiment, "options", qs_options_in(options, QS_SCOPE_PLAN), err);
 }
 
@@ -113,7 +111,6 @@ static int amend_snapshot(struct qs_experiment *experiment, const char *data, co
 {
     g_autoptr(json_t) data_options = qs_options_in(options, QS_SCOPE_DATA);
     g_autoptr(json_t) plan_options = qs_options_in(options, QS_SCOPE_PLAN);
-    g_autoptr(json_t) result = NULL;
 
     if (!data && json_object_size(data_options) == 0)
         qs_data_reopen(experiment);
@@ -121,7 +118,8 @@ static int amend_snapshot(struct qs_experiment *experiment, const char *data, co
         return -1;
     if (json_object_size(plan_options) == 0)
         return 0;
-    result = qs_command_run(experiment, "options", json_pack("{sO}", "options", plan_options), err);
+    g_autoptr(json_t) result =
+        qs_command_run(experiment, "options", json_pack("{sO}", "options", plan_options), err);
     return result ? 0 : -1;
 }
 
@@ -131,7 +129,7 @@ struct qs_experiment *qs_experiment_inspect(const char *snapshot, const json_t *
     g_autoptr(qs_experiment) experiment = experiment_new(snapshot, options, host);
 
     if (qs_session_load(experiment, snapshot, err) < 0)
-        return NULL;
+        return nullptr;
     experiment->snapshot_path = g_strdup(snapshot);
     experiment->saved_changes = experiment->changes;
     return g_steal_pointer(&experiment);
@@ -142,24 +140,24 @@ static struct qs_experiment *open_any(const char *model, const char *data, const
 {
     const char *policy = qs_text_at(options, "policy");
     const char *metric = qs_text_at(options, "metric");
-    g_autoptr(qs_experiment) experiment = NULL;
+    g_autoptr(qs_experiment) experiment = nullptr;
     enum qs_file_kind kind;
 
     if (qs_file_identify(model, &kind, err) < 0)
-        return NULL;
+        return nullptr;
     if (kind == QS_FILE_SNAPSHOT) {
         experiment = qs_experiment_inspect(model, options, host, err);
         if (!experiment || amend_snapshot(experiment, data, options, err) < 0)
-            return NULL;
+            return nullptr;
     } else {
         experiment = experiment_new(model, options, host);
         qs_experiment_protect(experiment, model);
         if (open_model(experiment, model, data, options, err) < 0)
-            return NULL;
+            return nullptr;
     }
     if ((policy && qs_policy_use_file(experiment, policy, err) < 0) ||
         (metric && qs_score_use_file(experiment, metric, err) < 0))
-        return NULL;
+        return nullptr;
     qs_undo_clear(experiment);
     experiment->saved_changes = experiment->changes;
     return g_steal_pointer(&experiment);
@@ -168,11 +166,9 @@ static struct qs_experiment *open_any(const char *model, const char *data, const
 struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
                                          const struct qs_host *host, struct qs_error *err)
 {
-    g_autoptr(qs_experiment) experiment = NULL;
-
     qs_stretch_begin();
-    experiment = open_any(model, data, options, host, err);
-    return qs_stretch_end(experiment != NULL, err) < 0 ? NULL : g_steal_pointer(&experiment);
+    g_autoptr(qs_experiment) experiment = open_any(model, data, options, host, err);
+    return qs_stretch_end(experiment != nullptr, err) < 0 ? nullptr : g_steal_pointer(&experiment);
 }
 
 const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *experiment)
@@ -182,7 +178,7 @@ const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *e
 
 bool qs_experiment_has_data(const struct qs_experiment *experiment)
 {
-    return experiment->data != NULL;
+    return experiment->data != nullptr;
 }
 
 const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment)
@@ -211,8 +207,8 @@ char *qs_experiment_name(const struct qs_experiment *experiment)
 
 void qs_experiment_protect(struct qs_experiment *experiment, const char *path)
 {
-    g_autofree char *file = path ? qs_data_file(path) : NULL;
-    g_autofree char *absolute = file ? g_canonicalize_filename(file, NULL) : NULL;
+    g_autofree char *file = path ? qs_data_file(path) : nullptr;
+    g_autofree char *absolute = file ? g_canonicalize_filename(file, nullptr) : nullptr;
 
     if (absolute)
         json_object_set_new_nocheck(experiment->read_paths, absolute, json_true());
@@ -256,7 +252,7 @@ int qs_experiment_check_output(const struct qs_experiment *experiment, const cha
         if (qs_output_check(path, input, err) < 0)
             return -1;
     if (is_snapshot)
-        return qs_output_check(path, NULL, err);
+        return qs_output_check(path, nullptr, err);
     if (qs_output_check(path, experiment->opened_path, err) < 0)
         return -1;
     return qs_output_check(path, experiment->snapshot_path, err);

@@ -18,7 +18,7 @@ static json_t *save(struct qs_experiment *experiment, const json_t *arguments, s
         return qs_command_done(qs_error_set(err, "save: give the path of the snapshot"));
     if (qs_experiment_check_output(experiment, path, true, err) < 0 ||
         qs_session_save(experiment, path, err) < 0)
-        return NULL;
+        return nullptr;
     qs_experiment_set_snapshot_path(experiment, path);
     experiment->saved_changes = experiment->changes;
     qs_recovery_drop(experiment);
@@ -31,13 +31,13 @@ static json_t *export(struct qs_experiment *experiment, const json_t *arguments,
 {
     struct qs_export_options options = {.float_weights = qs_flag_at(arguments, "float_weights")};
     const char *path = qs_text_at(arguments, "path");
-    g_autofree struct qs_export_report *report = NULL;
 
     if (qs_experiment_fit(experiment, err) < 0)
-        return NULL;
-    report = qs_export_onnx(experiment->quantizer, qs_writes_files() ? path : NULL, &options, err);
+        return nullptr;
+    g_autofree struct qs_export_report *report =
+        qs_export_onnx(experiment->quantizer, qs_writes_files() ? path : nullptr, &options, err);
     if (!report)
-        return NULL;
+        return nullptr;
     qs_host_say(&experiment->host, QS_NOTE,
                 "exported %s (opset %d); %s runs %zu of its %zu layers in integers", path,
                 report->opset, experiment->quantizer->plan->target->name, report->integer_count,
@@ -57,7 +57,7 @@ static json_t *write_text(struct qs_experiment *experiment, const json_t *argume
     if (!path)
         return qs_json_raw(owned);
     if (qs_writes_files() && qs_atomic_write(path, owned, strlen(owned), err) < 0)
-        return NULL;
+        return nullptr;
     if (g_file_test(path, G_FILE_TEST_IS_REGULAR))
         qs_host_say(&experiment->host, QS_NOTE, "wrote %s", path);
     return json_null();
@@ -84,7 +84,7 @@ static json_t *report(struct qs_experiment *experiment, const json_t *arguments,
     if (!format && !extension)
         format = "";
     for (size_t i = 0; i < G_N_ELEMENTS(report_formats); i++) {
-        g_autoptr(json_t) content = NULL;
+        g_autoptr(json_t) content = nullptr;
 
         if (g_ascii_strcasecmp(format ? format : extension + 1, report_formats[i].name) != 0)
             continue;
@@ -92,17 +92,15 @@ static json_t *report(struct qs_experiment *experiment, const json_t *arguments,
         return write_text(experiment, arguments, report_formats[i].format(content), err);
     }
     qs_error_set(err, "report: the file's extension, or the format, must be html, json or csv");
-    return NULL;
+    return nullptr;
 }
 
 static json_t *write_thresholds(struct qs_experiment *experiment, const json_t *arguments,
                                 struct qs_error *err)
 {
-    g_autoptr(json_t) thresholds = NULL;
-
     if (qs_experiment_fit(experiment, err) < 0)
-        return NULL;
-    thresholds = qs_describe_thresholds(experiment->quantizer);
+        return nullptr;
+    g_autoptr(json_t) thresholds = qs_describe_thresholds(experiment->quantizer);
     return write_text(experiment, arguments, qs_format_json(thresholds), err);
 }
 
@@ -110,7 +108,7 @@ static json_t *write_policy(struct qs_experiment *experiment, const json_t *argu
                             struct qs_error *err)
 {
     if (qs_policy_settle(experiment, err) < 0)
-        return NULL;
+        return nullptr;
     return write_text(experiment, arguments, qs_lua_policy(experiment->quantizer), err);
 }
 
@@ -152,5 +150,5 @@ const struct qs_command qs_file_commands[] = {
      "Write the history as a batch script that repeats it",
      0,
      write_script},
-    {0},
+    {},
 };

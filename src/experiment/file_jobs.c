@@ -6,7 +6,7 @@
 #include "quantscope/model.h"
 
 struct inference {
-    struct qs_output_writer *writer; /* or NULL */
+    struct qs_output_writer *writer; /* or nullptr */
     const int64_t *labels;
     size_t scored, top1, top5;
 };
@@ -60,21 +60,20 @@ static json_t *infer(const struct qs_graph *graph, const char *path, const char 
     struct qs_data_options choice = qs_options_for_data(options, 0);
     struct qs_job job = qs_options_job(options, host);
     g_autoptr(qs_dataset) data = qs_data_open(path, graph, &choice, host, err);
-    struct inference inference = {0};
-    int rc;
+    struct inference inference = {};
 
     if (!data || (output && qs_output_check(output, data->file, err) < 0))
-        return NULL;
+        return nullptr;
     inference.labels = data->source.labels;
-    inference.writer = output ? qs_output_writer_new(output, graph, err) : NULL;
+    inference.writer = output ? qs_output_writer_new(output, graph, err) : nullptr;
     if (output && !inference.writer)
-        return NULL;
-    rc = qs_infer(graph, &data->source, receive, &inference, &job, err);
+        return nullptr;
+    int rc = qs_infer(graph, &data->source, receive, &inference, &job, err);
     if (rc == 0 && output)
         rc = qs_output_writer_finish(inference.writer, err);
     qs_output_writer_free(inference.writer);
     if (rc < 0)
-        return NULL;
+        return nullptr;
     return json_pack(
         "{so so so}", "samples", qs_json_size(data->source.count), "top1",
         qs_json_number(inference.scored ? (double)inference.top1 / (double)inference.scored : NAN),
@@ -87,24 +86,21 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
                               struct qs_error *err)
 {
     g_autoptr(qs_experiment) experiment = qs_experiment_inspect(path, options, host, err);
-    g_autoptr(json_t) merged = NULL;
-    struct qs_simulation *simulation;
-    json_t *result;
 
     if (!experiment || (output && qs_experiment_check_output(experiment, output, false, err) < 0))
-        return NULL;
+        return nullptr;
     if (!qs_quantizer_ready(experiment->quantizer)) {
         qs_error_set(err, "%s was saved before all its layers were fitted; quantize it first",
                      path);
-        return NULL;
+        return nullptr;
     }
-    merged = json_copy(experiment->data_options);
+    g_autoptr(json_t) merged = json_copy(experiment->data_options);
     json_object_del(merged, "samples");
     json_object_update(merged, (json_t *)options);
-    simulation = qs_simulation_new(experiment->quantizer, NULL, err);
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, nullptr, err);
     if (!simulation)
-        return NULL;
-    result = infer(simulation->graph, data, output, merged, host, err);
+        return nullptr;
+    json_t *result = infer(simulation->graph, data, output, merged, host, err);
     qs_simulation_free(simulation);
     return result;
 }
@@ -112,16 +108,15 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
 static json_t *infer_file(const char *model, const char *data, const char *output,
                           const json_t *options, const struct qs_host *host, struct qs_error *err)
 {
-    g_autoptr(qs_graph) graph = NULL;
     enum qs_file_kind kind;
 
     if (qs_file_identify(model, &kind, err) < 0 ||
         (output && qs_output_check(output, model, err) < 0))
-        return NULL;
+        return nullptr;
     if (kind == QS_FILE_SNAPSHOT)
         return infer_snapshot(model, data, output, options, host, err);
-    graph = qs_model_read(model, err);
-    return graph ? infer(graph, data, output, options, host, err) : NULL;
+    g_autoptr(qs_graph) graph = qs_model_read(model, err);
+    return graph ? infer(graph, data, output, options, host, err) : nullptr;
 }
 
 json_t *qs_infer_file(const char *model, const char *data, const char *output,
@@ -129,7 +124,7 @@ json_t *qs_infer_file(const char *model, const char *data, const char *output,
 {
     qs_stretch_begin();
     return qs_stretch_result(
-        infer_file(model, data, qs_writes_files() ? output : NULL, options, host, err), err);
+        infer_file(model, data, qs_writes_files() ? output : nullptr, options, host, err), err);
 }
 
 static json_t *import_file(const char *source, const char *output, const json_t *options,
@@ -139,12 +134,12 @@ static json_t *import_file(const char *source, const char *output, const json_t 
     struct qs_job job = qs_options_job(options, host);
     g_autoptr(json_t) data_options = qs_options_in(options, QS_SCOPE_DATA);
     g_autofree char *file = qs_data_file(source);
-    g_autoptr(qs_graph) graph = NULL;
+    g_autoptr(qs_graph) graph = nullptr;
     enum qs_file_kind kind;
     int rc;
 
     if (qs_file_identify(source, &kind, err) < 0 || qs_output_check(output, file, err) < 0)
-        return NULL;
+        return nullptr;
     if (kind == QS_FILE_ARRAYS || kind == QS_FILE_IMAGES) {
         rc = qs_dataset_import(source, &choice, output, &job, err);
     } else if (json_object_size(data_options)) {
@@ -153,7 +148,7 @@ static json_t *import_file(const char *source, const char *output, const json_t 
         graph = qs_model_read(source, err);
         rc = graph ? qs_model_write(graph, output, err) : -1;
     }
-    return rc < 0 ? NULL : qs_file_describe(output, err);
+    return rc < 0 ? nullptr : qs_file_describe(output, err);
 }
 
 json_t *qs_import_file(const char *source, const char *output, const json_t *options,

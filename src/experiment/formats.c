@@ -6,7 +6,7 @@
 #include "quantscope/plan.h"
 
 /* Enough digits to give back every float. */
-#define DIGITS 9
+constexpr int DIGITS = 9;
 
 char *qs_format_json(const json_t *value)
 {
@@ -14,15 +14,14 @@ char *qs_format_json(const json_t *value)
     g_autofree char *text =
         json_dumps(valid, JSON_ENCODE_ANY | JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS));
 
-    return g_strconcat(text, "\n", NULL);
+    return g_strconcat(text, "\n", nullptr);
 }
 
 /* Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text. */
 static void put_cell(GString *out, const json_t *value)
 {
     const char *text = json_string_value(value);
-    g_autofree char *number = NULL;
-    bool quoted;
+    g_autofree char *number = nullptr;
 
     if (!text) {
         if (value && !json_is_null(value))
@@ -30,7 +29,7 @@ static void put_cell(GString *out, const json_t *value)
         g_string_append(out, number ? number : "");
         return;
     }
-    quoted = text[strcspn(text, ",;\"\t\r\n")] != '\0';
+    bool quoted = text[strcspn(text, ",;\"\t\r\n")] != '\0';
     g_string_append(out, quoted ? "\"" : "");
     if (*text && strchr("=+-@\t\r", *text))
         g_string_append_c(out, '\'');
@@ -97,12 +96,12 @@ static void put_line(GString *out, const json_t *layer)
 
 char *qs_format_csv(const json_t *report)
 {
-    GString *out = g_string_new(NULL);
+    GString *out = g_string_new(nullptr);
     size_t index;
     json_t *layer;
 
-    put_line(out, NULL);
+    put_line(out, nullptr);
     json_array_foreach (json_object_get(report, "layers"), index, layer)
         put_line(out, layer);
-    return g_string_free(out, FALSE);
+    return g_string_free(out, false);
 }

@@ -39,7 +39,7 @@ struct qs_framer {
     const struct qs_message *messages[QS_MAX_MESSAGES];
     size_t message_count;
 
-    /* Each of these is NULL when it has to be made again. */
+    /* Each of these is nullptr when it has to be made again. */
     const struct header *header;
     const struct table *table;
     const struct qs_site_view *input, *output;
@@ -100,7 +100,7 @@ static const struct header *header_new(const struct qs_experiment *experiment)
     header->totals = qs_totals_of(quantizer);
     if (experiment->metrics) {
         header->metrics = *experiment->metrics;
-        header->metrics.outputs = header->metrics.layers = NULL;
+        header->metrics.outputs = header->metrics.layers = nullptr;
         header->metrics.output_count = header->metrics.layer_count = 0;
     }
     header->results = copy_results(experiment);
@@ -132,7 +132,7 @@ static struct qs_row row_of(const struct qs_framer *framer, size_t i)
     struct qs_row row = {
         .name = framer->header->names[2 * i],
         .op = framer->header->names[2 * i + 1],
-        .has_weights = layer->weight != NULL,
+        .has_weights = layer->weight != nullptr,
         .params = layer->params,
         .macs = layer->macs,
         .bytes = qs_layer_bytes(quantizer, i),
@@ -191,12 +191,12 @@ static void forget_sites(struct qs_framer *framer)
     g_clear_pointer(&framer->output, qs_shared_drop);
 }
 
-/* NULL unless a trainer is at work. */
+/* nullptr unless a trainer is at work. */
 static const struct qs_training *running_training(const struct qs_framer *framer)
 {
     const struct qs_training *training = framer->experiment->training;
 
-    return training && training->grids ? training : NULL;
+    return training && training->grids ? training : nullptr;
 }
 
 /* Each update moves the grids, and each better state rewrites the fits in place. */
@@ -225,7 +225,7 @@ static void update_selection(struct qs_framer *framer, int selected)
     }
     if (!framer->input) {
         const struct qs_training *training = running_training(framer);
-        const struct qs_grid *grids = training ? training->grids : NULL;
+        const struct qs_grid *grids = training ? training->grids : nullptr;
 
         framer->input = qs_site_view_new(quantizer, layer->input, grids);
         framer->output = qs_site_view_new(quantizer, layer->result, grids);
@@ -261,7 +261,7 @@ void qs_framer_free(struct qs_framer *framer)
 void qs_framer_say(struct qs_framer *framer, enum qs_severity severity, const char *text)
 {
     size_t size = strlen(text) + 1;
-    struct qs_message *message = qs_shared_new(sizeof *message + size, NULL);
+    struct qs_message *message = qs_shared_new(sizeof *message + size, nullptr);
 
     message->serial = ++framer->message_serial;
     message->severity = severity;
@@ -309,7 +309,7 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->unsaved = experiment->changes != experiment->saved_changes;
     frame->can_undo = json_array_size(experiment->undo) > 0;
     frame->can_redo = json_array_size(experiment->redo) > 0;
-    frame->metrics = header->metrics.samples ? &header->metrics : NULL;
+    frame->metrics = header->metrics.samples ? &header->metrics : nullptr;
     frame->metrics_stale = !qs_experiment_measured(experiment);
     frame->results = header->results;
 }

@@ -6,11 +6,11 @@
 #include "experiment/plot.h"
 #include "experiment/values.h"
 
-#define WIDE 960
-#define NARROW 470
-#define TALL 270
-#define LOW 200
-#define MOST_SERIES 4
+constexpr int WIDE = 960;
+constexpr int NARROW = 470;
+constexpr int TALL = 270;
+constexpr int LOW = 200;
+constexpr int MOST_SERIES = 4;
 
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1d2430;--soft:#5d6878;--line:#dde1e7;--page:#fff;"
@@ -79,7 +79,7 @@ static void put_plain(GString *out, const char *before, const json_t *object, co
     put_value(out, object, &(struct column){.path = path});
 }
 
-/* The class of a column's cells, or NULL if no row has anything in it. */
+/* The class of a column's cells, or nullptr if no row has anything in it. */
 static const char *column_class(const json_t *rows, const struct column *column)
 {
     for (size_t i = 0; i < json_array_size(rows); i++)
@@ -87,10 +87,10 @@ static const char *column_class(const json_t *rows, const struct column *column)
             return json_is_number(value_at(json_array_get(rows, i), column->path))
                        ? ""
                        : " class=\"text\"";
-    return NULL;
+    return nullptr;
 }
 
-/* `columns` ends with a NULL heading. */
+/* `columns` ends with a nullptr heading. */
 static void put_table(GString *out, const json_t *rows, const struct column *columns)
 {
     g_autoptr(GPtrArray) classes = g_ptr_array_new();
@@ -207,7 +207,7 @@ static void put_findings(GString *out, const json_t *findings)
 
 static void put_inputs(GString *out, const json_t *inputs)
 {
-    static const struct column columns[] = {{"input", "name", NULL, 0},
+    static const struct column columns[] = {{"input", "name", nullptr, 0},
                                             {"min", "calibration.min", "%.4g", 0},
                                             {"max", "calibration.max", "%.4g", 0},
                                             {"mean", "calibration.mean", "%.4g", 0},
@@ -216,7 +216,7 @@ static void put_inputs(GString *out, const json_t *inputs)
                                             {"held-out max", "evaluation.max", "%.4g", 0},
                                             {"held-out mean", "evaluation.mean", "%.4g", 0},
                                             {"held-out std", "evaluation.std", "%.4g", 0},
-                                            {0}};
+                                            {}};
 
     put_plain(out, "<h2>Inputs</h2>\n<p>", inputs, "verdict");
     g_string_append(out, "</p>\n");
@@ -225,18 +225,15 @@ static void put_inputs(GString *out, const json_t *inputs)
 
 static void put_breakdown(GString *out, const json_t *breakdown)
 {
-    static const struct column modes[] = {{"quantized", "name", NULL, 0},
-                                          {"SQNR, dB", "sqnr_db", "%.2f", 0},
-                                          {"agreement, %", "agreement", "%.2f", 100},
-                                          {"top-1, %", "top1", "%.2f", 100},
-                                          {"&plusmn;", "top1_margin", "%.2f", 100},
-                                          {"top-5, %", "top5", "%.2f", 100},
-                                          {"your metric", "score", "%.5g", 0},
-                                          {0}};
+    static const struct column modes[] = {
+        {"quantized", "name", nullptr, 0},          {"SQNR, dB", "sqnr_db", "%.2f", 0},
+        {"agreement, %", "agreement", "%.2f", 100}, {"top-1, %", "top1", "%.2f", 100},
+        {"&plusmn;", "top1_margin", "%.2f", 100},   {"top-5, %", "top5", "%.2f", 100},
+        {"your metric", "score", "%.5g", 0},        {}};
     static const struct column worst[] = {
-        {"sample", "sample", NULL, 0},         {"SQNR, dB", "sqnr_db", "%.1f", 0},
-        {"label", "label", NULL, 0},           {"float class", "float_class", NULL, 0},
-        {"quantized class", "class", NULL, 0}, {0}};
+        {"sample", "sample", nullptr, 0},         {"SQNR, dB", "sqnr_db", "%.1f", 0},
+        {"label", "label", nullptr, 0},           {"float class", "float_class", nullptr, 0},
+        {"quantized class", "class", nullptr, 0}, {}};
 
     g_string_append(out, "<h2>Weights or activations</h2>\n");
     put_table(out, json_object_get(breakdown, "modes"), modes);
@@ -273,21 +270,21 @@ static void put_search(GString *out, const json_t *search)
 
 static void put_layers(GString *out, const json_t *layers)
 {
-    static const struct column columns[] = {{"#", "index", NULL, 0},
-                                            {"layer", "name", NULL, 0},
-                                            {"W", "weight_bits", NULL, 0},
-                                            {"A", "activation_bits", NULL, 0},
-                                            {"rounding", "settings.rounding", NULL, 0},
+    static const struct column columns[] = {{"#", "index", nullptr, 0},
+                                            {"layer", "name", nullptr, 0},
+                                            {"W", "weight_bits", nullptr, 0},
+                                            {"A", "activation_bits", nullptr, 0},
+                                            {"rounding", "settings.rounding", nullptr, 0},
                                             {"cosine err", "cosine_error", "%.1e", 0},
                                             {"SQNR", "sqnr_db", "%.1f", 0},
                                             {"worst ch", "worst_channel_db", "%.1f", 0},
                                             {"measured", "accumulated.sqnr_db", "%.1f", 0},
                                             {"in thr", "input_threshold", "%.4g", 0},
                                             {"out thr", "output_threshold", "%.4g", 0},
-                                            {"bytes", "bytes", NULL, 0},
-                                            {"integers", "integer", NULL, 0},
-                                            {"set by", "set_by", NULL, 0},
-                                            {0}};
+                                            {"bytes", "bytes", nullptr, 0},
+                                            {"integers", "integer", nullptr, 0},
+                                            {"set by", "set_by", nullptr, 0},
+                                            {}};
     const struct curve curves[] = {
         {"measured, with the error of the layers before", layers, "index", "accumulated.sqnr_db"},
         {"this layer rounded to nearest", layers, "index", "nearest.sqnr_db"},
@@ -310,8 +307,8 @@ static void put_histogram(GString *out, const json_t *site)
     double span = qs_number_at(site, "max") - low;
     double ends[] = {qs_number_at(site, "low"), qs_number_at(site, "high")};
     const struct qs_series series[] = {
-        {"input values", bins, x, x + bins, NULL, QS_BARS},
-        {"ends of the grid", G_N_ELEMENTS(ends), ends, NULL, NULL, QS_MARKS},
+        {"input values", bins, x, x + bins, nullptr, QS_BARS},
+        {"ends of the grid", G_N_ELEMENTS(ends), ends, nullptr, nullptr, QS_MARKS},
     };
 
     for (size_t i = 0; i < bins; i++) {
@@ -417,5 +414,5 @@ char *qs_format_html(const json_t *report)
         put_details(out, json_array_get(layers, i), i == worst);
     put_plain(out, "<p>quantscope ", report, "version");
     g_string_append(out, "</p>\n</body>\n</html>\n");
-    return g_string_free(out, FALSE);
+    return g_string_free(out, false);
 }

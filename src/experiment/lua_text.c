@@ -8,7 +8,7 @@ static void put_value(GString *out, const json_t *value);
 
 static void put_string(GString *out, const char *text)
 {
-    bool readable = g_utf8_validate(text, -1, NULL);
+    bool readable = g_utf8_validate(text, -1, nullptr);
 
     g_string_append_c(out, '"');
     while (*text) {
@@ -34,7 +34,7 @@ static bool is_identifier(const char *name)
     static const char *const reserved[] = {
         "and",      "break",  "do",   "else", "elseif", "end",   "false", "for",
         "function", "goto",   "if",   "in",   "local",  "nil",   "not",   "or",
-        "repeat",   "return", "then", "true", "until",  "while", NULL};
+        "repeat",   "return", "then", "true", "until",  "while", nullptr};
 
     return *name && !g_ascii_isdigit(*name) && !g_strv_contains(reserved, name) &&
            !name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_")];
@@ -91,10 +91,10 @@ static void put_value(GString *out, const json_t *value)
 
 char *qs_lua_literal(const json_t *value)
 {
-    GString *out = g_string_new(NULL);
+    GString *out = g_string_new(nullptr);
 
     put_value(out, value);
-    return g_string_free(out, FALSE);
+    return g_string_free(out, false);
 }
 
 char *qs_lua_rules(const json_t *common, const json_t *by_name)
@@ -118,7 +118,7 @@ char *qs_lua_rules(const json_t *common, const json_t *by_name)
         g_string_append(out, " },\n");
     }
     g_string_append(out, "}\n");
-    return g_string_free(out, FALSE);
+    return g_string_free(out, false);
 }
 
 /* The layer whose value most others share, or -1 if nobody chose the setting for any layer. */
@@ -148,7 +148,6 @@ char *qs_lua_policy(const struct qs_quantizer *quantizer)
     const struct qs_plan *plan = quantizer->plan;
     g_autoptr(json_t) common = json_object();
     g_autoptr(json_t) by_name = json_object();
-    g_autofree char *rules = NULL;
 
     for (size_t i = 0; i < plan->layer_count; i++)
         json_object_set_new(by_name, quantizer->layers[i].name, json_object());
@@ -164,7 +163,7 @@ char *qs_lua_policy(const struct qs_quantizer *quantizer)
                 json_object_set_new(json_object_get(by_name, quantizer->layers[i].name), key,
                                     qs_settings_get(&plan->layers[i], setting));
     }
-    rules = qs_lua_rules(common, by_name);
+    g_autofree char *rules = qs_lua_rules(common, by_name);
     return g_strdup_printf("-- A quantscope policy, made for --target %s --seed %" G_GUINT64_FORMAT
                            ".\n-- A rule without a name applies to every layer.\n%s",
                            plan->target->name, plan->seed, rules);
@@ -173,7 +172,7 @@ char *qs_lua_policy(const struct qs_quantizer *quantizer)
 /* Source text stays readable in long brackets of a level that it does not contain. */
 static void put_long_string(GString *out, const char *text)
 {
-    g_autoptr(GString) level = g_string_new(NULL);
+    g_autoptr(GString) level = g_string_new(nullptr);
 
     for (;; g_string_append_c(level, '=')) {
         g_autofree char *closing = g_strdup_printf("]%s]", level->str);
@@ -203,7 +202,7 @@ static void put_step(GString *out, const json_t *step)
     const char *name = qs_text_at(step, "command");
     const json_t *arguments = json_object_get(step, "arguments");
     struct qs_error unknown;
-    const struct qs_command *command = name ? qs_command_find(name, &unknown) : NULL;
+    const struct qs_command *command = name ? qs_command_find(name, &unknown) : nullptr;
     size_t count = 0;
 
     if (!command ||
@@ -243,5 +242,5 @@ char *qs_lua_script(const struct qs_experiment *experiment)
         put_step(out, json_array_get(steps, i));
     g_string_append(out, "s:quantize()\n\nprint(\"output SQNR in dB\", s:metrics().sqnr_db)\n"
                          "if arg[1] then\n  s:save(arg[1])\nend\n");
-    return g_string_free(out, FALSE);
+    return g_string_free(out, false);
 }

@@ -8,7 +8,8 @@
 
 /* A value as an expression on one line. */
 char *qs_lua_literal(const json_t *value);
-/* A list of rules: `common` (or NULL) for every layer, then the settings of each layer by name. */
+/* A list of rules: `common` (or nullptr) for every layer, then the settings of each layer by name.
+ */
 char *qs_lua_rules(const json_t *common, const json_t *by_name);
 /* A policy that gives the present plan. */
 char *qs_lua_policy(const struct qs_quantizer *quantizer);

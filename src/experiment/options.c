@@ -4,7 +4,7 @@
 #include "base/suggest.h"
 #include "experiment/state.h"
 
-#define MOST_THREADS 1024
+constexpr int MOST_THREADS = 1024;
 
 /* Gives the value in the form in which it is kept. */
 typedef json_t *option_parser(const json_t *value, struct qs_error *err);
@@ -14,7 +14,7 @@ static json_t *refuse(const json_t *value, const char *wanted, struct qs_error *
     g_autofree char *text = qs_json_plain(value);
 
     qs_error_set(err, "expected %s, not '%s'", wanted, text);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *parse_path(const json_t *value, struct qs_error *err)
@@ -33,7 +33,7 @@ static json_t *parse_target(const json_t *value, struct qs_error *err)
 {
     g_autofree char *name = qs_json_plain(value);
 
-    return qs_target_find(name, err) ? json_string(name) : NULL;
+    return qs_target_find(name, err) ? json_string(name) : nullptr;
 }
 
 static json_t *parse_whole(const json_t *value, json_int_t lowest, json_int_t highest,
@@ -42,7 +42,7 @@ static json_t *parse_whole(const json_t *value, json_int_t lowest, json_int_t hi
     g_autofree char *text = qs_json_plain(value);
     gint64 whole;
 
-    if (!g_ascii_string_to_signed(text, 10, lowest, highest, &whole, NULL))
+    if (!g_ascii_string_to_signed(text, 10, lowest, highest, &whole, nullptr))
         return refuse(value, wanted, err);
     return json_integer(whole);
 }
@@ -68,7 +68,7 @@ static json_t *parse_bytes(const json_t *value, struct qs_error *err)
 {
     size_t bytes;
 
-    return qs_bytes_parse(value, &bytes, err) < 0 ? NULL : qs_json_size(bytes);
+    return qs_bytes_parse(value, &bytes, err) < 0 ? nullptr : qs_json_size(bytes);
 }
 
 /* "0.5" or "1/255"; NaN if it is neither. */
@@ -123,7 +123,7 @@ static json_t *parse_image_size(const json_t *value, struct qs_error *err)
     g_autofree char *text = qs_json_plain(value);
     struct qs_image_size size;
 
-    return qs_image_size_parse(text, &size, err) < 0 ? NULL : json_string(text);
+    return qs_image_size_parse(text, &size, err) < 0 ? nullptr : json_string(text);
 }
 
 /* The options that are no layer setting. */
@@ -151,7 +151,7 @@ static const struct {
      "Cut a square of SIZE, or HEIGHTxWIDTH, from the centre of images"},
     {"policy", "FILE.lua", QS_SCOPE_RUN, parse_path, "Per-layer settings, over the options"},
     {"metric", "FILE.lua", QS_SCOPE_RUN, parse_path, "A metric of your own, as a Lua function"},
-    {"no_metrics", NULL, QS_SCOPE_RUN, parse_flag, "Skip passes that only fill the report"},
+    {"no_metrics", nullptr, QS_SCOPE_RUN, parse_flag, "Skip passes that only fill the report"},
     {"threads", "N", QS_SCOPE_RUN, parse_threads, "Threads to compute on (default: all cores)"},
     {"memory", "SIZE", QS_SCOPE_RUN, parse_bytes,
      "Memory for cached activations, such as 2GB (default: half of RAM)"},
@@ -160,8 +160,8 @@ static const struct {
 static struct qs_option option_for_setting(enum qs_setting setting)
 {
     static const char *const placeholders[] = {
-        [QS_KIND_BOOLEAN] = NULL, [QS_KIND_BITS] = "BITS",   [QS_KIND_INTEGER] = "N",
-        [QS_KIND_REAL] = "X",     [QS_KIND_CHOICE] = "NAME",
+        [QS_KIND_BOOLEAN] = nullptr, [QS_KIND_BITS] = "BITS",   [QS_KIND_INTEGER] = "N",
+        [QS_KIND_REAL] = "X",        [QS_KIND_CHOICE] = "NAME",
     };
     const struct qs_setting_info *info = &qs_setting_table[setting];
     struct qs_option option = {info->name, placeholders[info->kind], info->help, QS_SCOPE_PLAN,
@@ -192,7 +192,7 @@ static const char *option_name(size_t index)
 {
     struct qs_option option;
 
-    return qs_option_at(index, &option) ? option.name : NULL;
+    return qs_option_at(index, &option) ? option.name : nullptr;
 }
 
 /* A setting also goes by its name in policies, under which it is kept. */
@@ -219,13 +219,12 @@ static int set_setting(json_t *options, enum qs_setting setting, const json_t *v
 int qs_options_set(json_t *options, const char *name, const json_t *value, struct qs_error *err)
 {
     int index = find_option(name, err);
-    json_t *parsed;
 
     if (index < 0)
         return -1;
     if (index < QS_SETTING_COUNT)
         return set_setting(options, (enum qs_setting)index, value, err);
-    parsed = table[index - QS_SETTING_COUNT].parse(value, err);
+    json_t *parsed = table[index - QS_SETTING_COUNT].parse(value, err);
     if (!parsed)
         return qs_error_prefix(err, "%s", name);
     return json_object_set_new(options, name, parsed);
@@ -257,11 +256,11 @@ static struct qs_channel_values channels_at(const json_t *options, const char *k
 
 static struct qs_image_size image_size_at(const json_t *options, const char *key)
 {
-    struct qs_image_size size = {0};
+    struct qs_image_size size = {};
     struct qs_error checked_before;
 
     if (qs_text_at(options, key))
-        qs_image_size_parse(qs_text_at(options, key), &size, &checked_before);
+        (void)qs_image_size_parse(qs_text_at(options, key), &size, &checked_before);
     return size;
 }
 

@@ -21,12 +21,11 @@ static inline double qs_pace_seconds_left(struct qs_pace *pace, const struct qs_
 {
     const double least_seconds = 0.5;
     double now = qs_now();
-    double done;
 
     if (g_strcmp0(pace->stage, progress->stage) != 0 || progress->fraction < pace->last_fraction)
         *pace = (struct qs_pace){progress->stage, now, progress->fraction, 0};
     pace->last_fraction = progress->fraction;
-    done = progress->fraction - pace->first_fraction;
+    double done = progress->fraction - pace->first_fraction;
     if (done <= 0 || now - pace->first_time < least_seconds)
         return -1;
     return (now - pace->first_time) / done * (1 - progress->fraction);

@@ -4,13 +4,13 @@
 
 #include "experiment/values.h"
 
-#define LEFT 58
-#define RIGHT 16
-#define TOP 10
-#define BOTTOM 38
-#define WANTED_TICKS 6
-#define MOST_TICKS 16
-#define MOST_MARKED_POINTS 200
+constexpr int LEFT = 58;
+constexpr int RIGHT = 16;
+constexpr int TOP = 10;
+constexpr int BOTTOM = 38;
+constexpr int WANTED_TICKS = 6;
+constexpr int MOST_TICKS = 16;
+constexpr int MOST_MARKED_POINTS = 200;
 
 struct axis {
     double low, high;
@@ -172,7 +172,7 @@ static bool fit_frame(struct frame *frame)
 
 void qs_plot_draw(GString *out, const struct qs_plot *plot)
 {
-    g_autoptr(GString) legend = g_string_new(NULL);
+    g_autoptr(GString) legend = g_string_new(nullptr);
     struct frame frame = {.plot = plot};
 
     if (!fit_frame(&frame))

@@ -3,7 +3,6 @@
 #define QS_EXPERIMENT_PLOT_H
 
 #include <glib.h>
-#include <stdbool.h>
 
 /* Points that are not finite are left out. */
 struct qs_series {
@@ -29,7 +28,7 @@ struct qs_plot {
 
 /* Appends a figure with its legend; nothing if there is no point to show. */
 void qs_plot_draw(GString *out, const struct qs_plot *plot);
-/* Appends text, which may be NULL, so that no browser takes any of it for markup. */
+/* Appends text, which may be nullptr, so that no browser takes any of it for markup. */
 void qs_html_text(GString *out, const char *text);
 
 #endif

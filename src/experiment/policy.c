@@ -74,7 +74,7 @@ static char *answers_as_text(const struct qs_quantizer *quantizer, const json_t 
         json_object_update(settings, json_object_get(ruling, "name"));
         json_object_set_new(by_name, quantizer->layers[i].name, settings);
     }
-    return qs_lua_rules(NULL, by_name);
+    return qs_lua_rules(nullptr, by_name);
 }
 
 /* A policy that looks at statistics could answer differently when the history is run again, so
@@ -84,8 +84,8 @@ static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const
 {
     const struct qs_quantizer *quantizer = experiment->quantizer;
     g_autoptr(json_t) layers = json_array();
-    g_autoptr(json_t) answer = NULL;
-    g_autofree char *replayed = NULL;
+    g_autoptr(json_t) answer = nullptr;
+    g_autofree char *replayed = nullptr;
 
     for (size_t i = 0; i < quantizer->layer_count; i++)
         json_array_append_new(layers, layer_facts(quantizer, i));
@@ -115,7 +115,7 @@ static int use(struct qs_experiment *experiment, struct qs_policy *policy, const
     int rc;
 
     if (!policy) {
-        rc = qs_decide(experiment, "policy", NULL, err);
+        rc = qs_decide(experiment, "policy", nullptr, err);
         if (rc == 0)
             qs_history_add(experiment, "policy", json_object());
         return rc;
@@ -132,7 +132,7 @@ int qs_experiment_set_policy(struct qs_experiment *experiment, struct qs_policy 
                              struct qs_error *err)
 {
     g_autoptr(json_t) before = json_incref(experiment->decisions);
-    int rc = use(experiment, policy, NULL, err);
+    int rc = use(experiment, policy, nullptr, err);
 
     qs_undo_push(experiment, before);
     return rc;
@@ -142,22 +142,21 @@ int qs_policy_use_text(struct qs_experiment *experiment, const char *name, const
                        const char *path, struct qs_error *err)
 {
     const struct qs_language *language = experiment->host.language;
-    struct qs_policy *policy;
 
     if (!text)
-        return use(experiment, NULL, NULL, err);
+        return use(experiment, nullptr, nullptr, err);
     if (!language)
         return qs_error_set(err, "%s: this program cannot run policies", name);
-    policy = language->policy(name, text, err);
+    struct qs_policy *policy = language->policy(name, text, err);
     return policy ? use(experiment, policy, path, err) : -1;
 }
 
 int qs_policy_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
-    struct stat before = {0};
-    g_autofree char *text = NULL;
+    struct stat before = {};
+    g_autofree char *text = nullptr;
     g_autofree char *name = g_strdup(path);
-    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+    g_autofree char *absolute = g_canonicalize_filename(path, nullptr);
 
     stat(path, &before);
     text = qs_text_file_read(path, err);
@@ -178,7 +177,6 @@ int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
 {
     g_autoptr(json_t) record = json_incref(json_object_get(experiment->decisions, "policy"));
     size_t number = qs_size_at(record, "waiting");
-    const struct qs_source *source;
 
     if (!qs_flag_at(record, "waits"))
         return 0;
@@ -187,7 +185,7 @@ int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
                             "%s was saved before the statistics that it needs; load it again, "
                             "since the Lua in a snapshot is never run",
                             qs_text_at(record, "name"));
-    source = qs_data_calibration(experiment, err);
+    const struct qs_source *source = qs_data_calibration(experiment, err);
     if (!source || qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) < 0)
         return -1;
     return ask(experiment, experiment->waiting->pdata[number - 1], qs_text_at(record, "path"), err);

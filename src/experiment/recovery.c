@@ -8,11 +8,11 @@
 
 #include "experiment/state.h"
 
-#define KEPT_SECONDS ((time_t)30 * 24 * 3600)
+constexpr time_t KEPT_SECONDS = (time_t)30 * 24 * 3600;
 
 static char *state_folder(void)
 {
-    return g_build_filename(g_get_user_state_dir(), "quantscope", NULL);
+    return g_build_filename(g_get_user_state_dir(), "quantscope", nullptr);
 }
 
 static char *name_prefix(const struct qs_experiment *experiment)
@@ -42,12 +42,12 @@ const char *qs_experiment_keep(struct qs_experiment *experiment)
     struct qs_error err;
 
     if (experiment->changes == experiment->saved_changes || !qs_writes_files())
-        return NULL;
+        return nullptr;
     if (experiment->changes != experiment->kept_changes &&
         qs_session_save(experiment, own_path(experiment), &err) < 0) {
         qs_host_say(&experiment->host, QS_WARNING, "cannot keep a copy of the unsaved work: %s",
                     err.message);
-        return NULL;
+        return nullptr;
     }
     experiment->kept_changes = experiment->changes;
     return experiment->kept_path;
@@ -62,7 +62,7 @@ void qs_recovery_drop(struct qs_experiment *experiment)
 
 static bool writer_has_ended(const char *name_after_prefix)
 {
-    pid_t pid = (pid_t)g_ascii_strtoll(name_after_prefix, NULL, 10);
+    pid_t pid = (pid_t)g_ascii_strtoll(name_after_prefix, nullptr, 10);
 
     return pid > 0 && (pid == getpid() || kill(pid, 0) < 0);
 }
@@ -71,13 +71,13 @@ char *qs_recovery_find(const struct qs_experiment *experiment)
 {
     g_autofree char *folder = state_folder();
     g_autofree char *prefix = name_prefix(experiment);
-    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
-    time_t newest = time(NULL) - KEPT_SECONDS;
-    char *found = NULL;
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, nullptr);
+    time_t newest = time(nullptr) - KEPT_SECONDS;
+    char *found = nullptr;
     const char *name;
 
     while (listing && (name = g_dir_read_name(listing))) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *path = g_build_filename(folder, name, nullptr);
         GStatBuf status;
 
         if (!g_str_has_prefix(name, prefix) || !g_str_has_suffix(name, ".h5") ||
@@ -92,15 +92,14 @@ char *qs_recovery_find(const struct qs_experiment *experiment)
     return found;
 }
 
-static json_t *recover(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                       struct qs_error *err)
+static json_t *recover(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     g_autofree char *path = qs_recovery_find(experiment);
 
     if (!path)
         return qs_command_done(qs_error_set(err, "no earlier run left unsaved work on this model"));
     if (qs_session_load(experiment, path, err) < 0)
-        return NULL;
+        return nullptr;
     qs_data_reopen(experiment);
     if (g_rename(path, own_path(experiment)) == 0)
         experiment->kept_changes = experiment->changes;
@@ -108,8 +107,7 @@ static json_t *recover(struct qs_experiment *experiment, const json_t *arguments
     return json_null();
 }
 
-static json_t *discard(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                       struct qs_error *err)
+static json_t *discard(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     g_autofree char *path = qs_recovery_find(experiment);
 
@@ -123,5 +121,5 @@ const struct qs_command qs_recovery_commands[] = {
      .help = "Bring back the work that a crash or a lost connection left unsaved",
      .run = recover},
     {.name = "discard", .help = "Delete the work that recover would bring back", .run = discard},
-    {0},
+    {},
 };

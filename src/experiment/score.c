@@ -5,7 +5,7 @@
 #include "quantscope/exec.h"
 
 /* Float outputs are held for this many samples at a time. */
-#define CHUNK_SAMPLES 128
+constexpr int CHUNK_SAMPLES = 128;
 
 struct scoring {
     struct qs_scorer *scorer;
@@ -28,13 +28,12 @@ int qs_score_use_file(struct qs_experiment *experiment, const char *path, struct
 {
     const struct qs_language *language = experiment->host.language;
     g_autofree char *text = qs_text_file_read(path, err);
-    struct qs_scorer *scorer;
 
     if (!text)
         return -1;
     if (!language)
         return qs_error_set(err, "%s: this program cannot run metrics", path);
-    scorer = language->scorer(path, text, &experiment->host, err);
+    struct qs_scorer *scorer = language->scorer(path, text, &experiment->host, err);
     if (!scorer)
         return -1;
     qs_experiment_set_scorer(experiment, scorer);
@@ -79,7 +78,8 @@ static int add_score(struct scoring *scoring, size_t sample, struct qs_tensor **
 
     if (scoring->scorer->score(scoring->scorer, (const struct qs_tensor *const *)outputs,
                                (const struct qs_tensor *const *)reference, scoring->output_count,
-                               labels ? &labels[scoring->offset + sample] : NULL, &score, err) < 0)
+                               labels ? &labels[scoring->offset + sample] : nullptr, &score,
+                               err) < 0)
         return -1;
     *sum += score;
     return 0;
@@ -131,7 +131,7 @@ static int score_chunks(struct scoring *scoring, const struct qs_graph *model,
     struct qs_source chunk = {.shapes = whole->shapes, .read = read_chunk, .context = scoring};
     struct qs_job quiet = *job;
 
-    quiet.report = NULL;
+    quiet.report = nullptr;
     for (; scoring->offset < whole->count; scoring->offset += CHUNK_SAMPLES) {
         struct qs_progress progress = {"scoring", (double)scoring->offset / (double)whole->count,
                                        -1, 0};
@@ -150,13 +150,12 @@ json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *
 {
     const struct qs_graph *model = experiment->quantizer->model;
     struct scoring scoring = {experiment->scorer, source, .output_count = model->output_count};
-    int rc;
 
     scoring.float_outputs = g_new0(struct qs_tensor *, CHUNK_SAMPLES * model->output_count);
-    rc = score_chunks(&scoring, model, quantized, &experiment->job, err);
+    int rc = score_chunks(&scoring, model, quantized, &experiment->job, err);
     free_tensors(scoring.float_outputs, CHUNK_SAMPLES * model->output_count);
     if (rc < 0)
-        return NULL;
+        return nullptr;
     return json_pack("{so so}", "float", qs_json_number(scoring.float_sum / (double)source->count),
                      "quantized", qs_json_number(scoring.quantized_sum / (double)source->count));
 }
@@ -164,8 +163,9 @@ json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *
 json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
                  struct qs_error *err)
 {
-    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, NULL, err);
-    json_t *score = simulation ? qs_score_graph(experiment, simulation->graph, source, err) : NULL;
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, nullptr, err);
+    json_t *score =
+        simulation ? qs_score_graph(experiment, simulation->graph, source, err) : nullptr;
 
     qs_simulation_free(simulation);
     return score;

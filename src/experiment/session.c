@@ -25,12 +25,12 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
         json_object_get(decisions, "edits"), "data", experiment->data_record, "data_options",
         experiment->data_options, "start", experiment->start, "history",
         qs_history_steps(experiment), "analyses", current_analyses(experiment), "score",
-        measured ? experiment->score : NULL);
+        measured ? experiment->score : nullptr);
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
         .quantizer = experiment->quantizer,
-        .metrics = measured ? experiment->metrics : NULL,
+        .metrics = measured ? experiment->metrics : nullptr,
         .session = valid,
         .tensors = tensors,
     };
@@ -47,7 +47,7 @@ static json_t *checked_options(const json_t *saved, enum qs_scope scope, struct 
 
     json_object_foreach ((json_t *)saved, name, value)
         if (qs_options_set(options, name, value, err) < 0)
-            return NULL;
+            return nullptr;
     return qs_options_in(options, scope);
 }
 
@@ -66,12 +66,12 @@ static struct qs_plan *defaults_of(const struct qs_plan *saved, bool has_decisio
     return plan;
 }
 
-/* A new reference to the member if it has the type; else NULL. */
+/* A new reference to the member if it has the type; else nullptr. */
 static json_t *member(const json_t *session, const char *key, json_type type)
 {
     json_t *value = json_object_get(session, key);
 
-    return value && json_typeof(value) == type ? json_incref(value) : NULL;
+    return value && json_typeof(value) == type ? json_incref(value) : nullptr;
 }
 
 static void replace(json_t **place, json_t *value)
@@ -97,7 +97,7 @@ static void restore_decisions(struct qs_experiment *experiment, const json_t *se
     replace(&experiment->start, member(session, "start", JSON_OBJECT));
     g_free(experiment->defaults);
     experiment->defaults =
-        defaults_of(experiment->quantizer->plan, json_object_get(session, "options") != NULL);
+        defaults_of(experiment->quantizer->plan, json_object_get(session, "options") != nullptr);
     qs_undo_clear(experiment);
 }
 
@@ -116,16 +116,15 @@ static void restore_results(struct qs_experiment *experiment, struct qs_snapshot
 int qs_session_load(struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
     g_autoptr(qs_snapshot) snapshot = qs_snapshot_load(path, err);
-    g_autoptr(json_t) options = NULL;
-    g_autoptr(json_t) data_options = NULL;
     struct qs_training *training;
-    const json_t *session;
 
     if (!snapshot)
         return -1;
-    session = snapshot->session;
-    options = checked_options(json_object_get(session, "options"), QS_SCOPE_PLAN, err);
-    data_options = checked_options(json_object_get(session, "data_options"), QS_SCOPE_DATA, err);
+    const json_t *session = snapshot->session;
+    g_autoptr(json_t) options =
+        checked_options(json_object_get(session, "options"), QS_SCOPE_PLAN, err);
+    g_autoptr(json_t) data_options =
+        checked_options(json_object_get(session, "data_options"), QS_SCOPE_DATA, err);
     if (!options || !data_options || qs_training_load(snapshot, &training, err) < 0)
         return qs_error_prefix(err, "%s", path);
 

@@ -21,7 +21,7 @@ void *qs_shared_new(size_t size, void (*clear)(void *block))
 
 void *qs_shared_copy(const void *data, size_t size)
 {
-    return memcpy(qs_shared_new(size, NULL), data, size);
+    return memcpy(qs_shared_new(size, nullptr), data, size);
 }
 
 const void *qs_shared_take(const void *block)
@@ -33,7 +33,7 @@ const void *qs_shared_take(const void *block)
 
 void qs_shared_drop(const void *block)
 {
-    struct header *header = block ? (struct header *)block - 1 : NULL;
+    struct header *header = block ? (struct header *)block - 1 : nullptr;
 
     if (!header || atomic_fetch_sub(&header->references, 1) > 1)
         return;

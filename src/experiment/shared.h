@@ -5,10 +5,10 @@
 
 #include <stddef.h>
 
-/* Zeroed, with one reference. `clear` (or NULL) releases what the block points to. */
+/* Zeroed, with one reference. `clear` (or nullptr) releases what the block points to. */
 void *qs_shared_new(size_t size, void (*clear)(void *block));
 void *qs_shared_copy(const void *data, size_t size);
-/* Both accept NULL. */
+/* Both accept nullptr. */
 const void *qs_shared_take(const void *block);
 void qs_shared_drop(const void *block);
 

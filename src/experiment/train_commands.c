@@ -5,13 +5,13 @@
 
 /* What one call is to do, beside the options that decide the result. */
 struct errand {
-    const char *checkpoint; /* or NULL */
+    const char *checkpoint; /* or nullptr */
     size_t stop_at;
 };
 
 struct qs_training *qs_experiment_training(const struct qs_experiment *experiment)
 {
-    return experiment->training_version == experiment->version ? experiment->training : NULL;
+    return experiment->training_version == experiment->version ? experiment->training : nullptr;
 }
 
 /* Takes the errand's members out of the options. `checkpoint` is borrowed from `given`. */
@@ -39,7 +39,7 @@ static int choose_run(struct qs_experiment *experiment, const json_t *given, str
 {
     const struct qs_training *before = qs_experiment_training(experiment);
     struct qs_train_options options = before ? before->options : qs_train_options_default();
-    bool same = before != NULL;
+    bool same = before != nullptr;
 
     if (qs_train_options_update(&options, given, err) < 0)
         return -1;
@@ -117,7 +117,7 @@ static int run(struct qs_experiment *experiment, const struct errand *errand, st
 {
     struct qs_training *training = experiment->training;
     const struct qs_source *source = qs_data_calibration(experiment, err);
-    struct qs_trainer *trainer = NULL;
+    struct qs_trainer *trainer = nullptr;
     struct qs_error unsaved;
     int rc = 0;
 
@@ -151,7 +151,6 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
                         struct errand *errand, struct qs_error *err)
 {
     struct qs_train_options checked = qs_train_options_default();
-    const struct qs_source *source;
     const char *name;
     json_t *value;
 
@@ -160,7 +159,7 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
     if (read_errand(experiment, given, options, errand, err) < 0 ||
         qs_train_options_update(&checked, options, err) < 0)
         return -1;
-    source = qs_data_calibration(experiment, err);
+    const struct qs_source *source = qs_data_calibration(experiment, err);
     return source ? qs_train_check(&checked, experiment->quantizer->model, source, err) : -1;
 }
 
@@ -169,22 +168,21 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
 {
     g_autoptr(json_t) options = json_object();
     struct errand errand;
-    json_t *result;
 
     if (read_options(experiment, json_object_get(arguments, "options"), options, &errand, err) <
             0 ||
         qs_experiment_fit(experiment, err) < 0 || choose_run(experiment, options, err) < 0)
-        return NULL;
+        return nullptr;
     if (!qs_training_finished(experiment->training) && run(experiment, &errand, err) < 0) {
         /* The options of a run that never began must not pass to the next. */
         if (experiment->training->course.count == 0 && !err->cancelled)
             g_clear_pointer(&experiment->training, qs_training_free);
-        return NULL;
+        return nullptr;
     }
     if (!experiment->job.no_metrics && qs_experiment_measure(experiment, err) < 0)
-        return NULL;
+        return nullptr;
     record(experiment);
-    result = describe(experiment->training);
+    json_t *result = describe(experiment->training);
     if (qs_training_finished(experiment->training))
         g_clear_pointer(&experiment->training, qs_training_free);
     return result;
@@ -197,5 +195,5 @@ const struct qs_command qs_train_commands[] = {
      "Train the quantized model, starting from its fit",
      QS_COMMAND_RESUMES | QS_COMMAND_ANALYSES,
      train},
-    {0},
+    {},
 };

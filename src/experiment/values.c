@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LARGEST_TEXT_FILE ((size_t)16 << 20)
-#define LARGEST_EXACT_INTEGER 0x1p53
+constexpr size_t LARGEST_TEXT_FILE = (size_t)16 << 20;
+constexpr double LARGEST_EXACT_INTEGER = 0x1p53;
 
 json_t *qs_json_number(double value)
 {
@@ -25,20 +25,19 @@ json_t *qs_json_size(size_t value)
 
 json_t *qs_json_interpret(const json_t *value)
 {
-    static const char *const yes[] = {"true", "yes", "on", NULL};
-    static const char *const no[] = {"false", "no", "off", NULL};
+    static const char *const yes[] = {"true", "yes", "on", nullptr};
+    static const char *const no[] = {"false", "no", "off", nullptr};
     const char *text = json_string_value(value);
     gint64 whole;
     char *end;
-    double number;
 
     if (!text)
         return json_deep_copy(value);
     if (g_strv_contains(yes, text) || g_strv_contains(no, text))
         return json_boolean(g_strv_contains(yes, text));
-    if (g_ascii_string_to_signed(text, 10, INT64_MIN, INT64_MAX, &whole, NULL))
+    if (g_ascii_string_to_signed(text, 10, INT64_MIN, INT64_MAX, &whole, nullptr))
         return json_integer(whole);
-    number = g_ascii_strtod(text, &end);
+    double number = g_ascii_strtod(text, &end);
     return end != text && !*end && isfinite(number) ? json_real(number) : qs_json_raw(text);
 }
 
@@ -93,7 +92,7 @@ bool qs_flag_at(const json_t *object, const char *key)
 static double unit_size(const char *unit)
 {
     static const char prefixes[] = "kmgt";
-    const char *prefix = *unit ? strchr(prefixes, g_ascii_tolower(*unit)) : NULL;
+    const char *prefix = *unit ? strchr(prefixes, g_ascii_tolower(*unit)) : nullptr;
     double size = 1;
 
     if (prefix) {
@@ -148,7 +147,7 @@ char *qs_json_plain(const json_t *value)
         return json_dumps(valid, JSON_ENCODE_ANY);
     }
     g_ascii_formatd(number, sizeof number, "%.15g", json_real_value(value));
-    if (g_ascii_strtod(number, NULL) != json_real_value(value))
+    if (g_ascii_strtod(number, nullptr) != json_real_value(value))
         g_ascii_dtostr(number, sizeof number, json_real_value(value));
     return g_strdup(number);
 }
@@ -157,13 +156,12 @@ static int read_bytes(const char *path, GString *bytes, struct qs_error *err)
 {
     FILE *file = fopen(path, "rbe");
     char block[4096];
-    int problem;
 
     if (!file)
         return qs_error_set(err, "%s: %s", path, g_strerror(errno));
     while (bytes->len <= LARGEST_TEXT_FILE && !feof(file) && !ferror(file))
         g_string_append_len(bytes, block, (gssize)fread(block, 1, sizeof block, file));
-    problem = ferror(file) ? errno : 0;
+    int problem = ferror(file) ? errno : 0;
     (void)fclose(file);
     if (problem)
         return qs_error_set(err, "%s: %s", path, g_strerror(problem));
@@ -180,28 +178,26 @@ static char *decode(const GString *bytes)
     if (g_str_has_prefix(bytes->str, "\xff\xfe") || g_str_has_prefix(bytes->str, "\xfe\xff"))
         encoding = "UTF-16";
     else if (memchr(bytes->str, 0, bytes->len))
-        return NULL;
-    else if (g_utf8_validate(bytes->str, -1, NULL))
+        return nullptr;
+    else if (g_utf8_validate(bytes->str, -1, nullptr))
         return g_strdup(bytes->str);
-    return g_convert(bytes->str, (gssize)bytes->len, "UTF-8", encoding, NULL, NULL, NULL);
+    return g_convert(bytes->str, (gssize)bytes->len, "UTF-8", encoding, nullptr, nullptr, nullptr);
 }
 
 char *qs_text_file_read(const char *path, struct qs_error *err)
 {
     static const char mark[] = "\xef\xbb\xbf";
-    g_autoptr(GString) bytes = g_string_new(NULL);
-    g_autofree char *text = NULL;
-    const char *from;
+    g_autoptr(GString) bytes = g_string_new(nullptr);
     char *to;
 
     if (read_bytes(path, bytes, err) < 0)
-        return NULL;
-    text = decode(bytes);
+        return nullptr;
+    g_autofree char *text = decode(bytes);
     if (!text) {
         qs_error_set(err, "%s: not a text file", path);
-        return NULL;
+        return nullptr;
     }
-    from = text + (g_str_has_prefix(text, mark) ? strlen(mark) : 0);
+    const char *from = text + (g_str_has_prefix(text, mark) ? strlen(mark) : 0);
     for (to = text; *from; from++)
         if (from[0] != '\r' || from[1] != '\n')
             *to++ = *from;

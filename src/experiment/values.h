@@ -8,7 +8,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
 /* Null for NaN and infinity. */
 json_t *qs_json_number(double value);
-/* Null for NULL. Takes any bytes, since paths need not be UTF-8. */
+/* Null for nullptr. Takes any bytes, since paths need not be UTF-8. */
 json_t *qs_json_raw(const char *text);
 json_t *qs_json_size(size_t value);
 /* What typed text stands for: a boolean, a number, or else itself. Other values are kept. */
@@ -16,14 +16,14 @@ json_t *qs_json_interpret(const json_t *value);
 /* A deep copy that can be written out: bytes that are not UTF-8 are replaced. */
 json_t *qs_json_valid(const json_t *value);
 
-/* Members of an object; NULL, NaN or 0 if missing or of another type. */
+/* Members of an object; nullptr, NaN or 0 if missing or of another type. */
 const char *qs_text_at(const json_t *object, const char *key);
 double qs_number_at(const json_t *object, const char *key);
 size_t qs_size_at(const json_t *object, const char *key);
 bool qs_flag_at(const json_t *object, const char *key);
 
 /* A number of bytes such as 4096, "300k", "1.5 MB" or "2GiB". */
-int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err);
+[[nodiscard]] int qs_bytes_parse(const json_t *value, size_t *bytes, struct qs_error *err);
 /* One number by a printf format, with a point in any locale; "-" for NaN. To be freed. */
 char *qs_number_text(const char *format, double value);
 /* "142.3 kB", to be freed. */
@@ -32,6 +32,6 @@ char *qs_bytes_text(size_t bytes);
 char *qs_json_plain(const json_t *value);
 
 /* A small text file as UTF-8 with plain line ends, whatever editor saved it. To be freed. */
-char *qs_text_file_read(const char *path, struct qs_error *err);
+[[nodiscard]] char *qs_text_file_read(const char *path, struct qs_error *err);
 
 #endif

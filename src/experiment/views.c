@@ -8,11 +8,11 @@
 #include "experiment/shared.h"
 
 /* How far past the grid's ends the histogram reaches, as a share of its width. */
-#define GRID_MARGIN 0.25
+constexpr double GRID_MARGIN = 0.25;
 
 const struct qs_trace *qs_trace_new(const struct qs_fit *fit)
 {
-    struct qs_trace *trace = qs_shared_new(sizeof *trace, NULL);
+    struct qs_trace *trace = qs_shared_new(sizeof *trace, nullptr);
 
     trace->accuracy = fit->accuracy;
     trace->nearest = fit->nearest;
@@ -102,12 +102,12 @@ const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer)
     size_t width = qs_rows_width(&layer->rows);
     struct qs_error no_memory;
     g_autofree float *matrix =
-        layer->weight ? qs_alloc(rows * width, sizeof(float), &no_memory) : NULL;
+        layer->weight ? qs_alloc(rows * width, sizeof(float), &no_memory) : nullptr;
     struct qs_weight_view *view;
 
     if (!matrix)
-        return NULL;
-    view = qs_shared_new(sizeof *view + rows * sizeof *view->row_peaks, NULL);
+        return nullptr;
+    view = qs_shared_new(sizeof *view + rows * sizeof *view->row_peaks, nullptr);
     view->row_count = rows;
     qs_rows_pack(&layer->rows, layer->weight->data, matrix, sizeof(float));
     for (size_t row = 0; row < rows; row++) {

@@ -5,10 +5,10 @@
 #include "quantscope/worker.h"
 
 const struct qs_trace *qs_trace_new(const struct qs_fit *fit);
-/* `grids`, one for each value, stand in for the quantizer's own unless NULL. */
+/* `grids`, one for each value, stand in for the quantizer's own unless nullptr. */
 const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value,
                                             const struct qs_grid *grids);
-/* NULL for a layer without weights. */
+/* nullptr for a layer without weights. */
 const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer);
 
 #endif

@@ -19,13 +19,11 @@ static void warn_of_lost_training(const struct qs_experiment *experiment)
 
 static int fit(struct qs_experiment *experiment, struct qs_error *err)
 {
-    const struct qs_source *source;
-
     if (qs_policy_settle(experiment, err) < 0)
         return -1;
     if (qs_quantizer_ready(experiment->quantizer))
         return 0;
-    source = qs_data_calibration(experiment, err);
+    const struct qs_source *source = qs_data_calibration(experiment, err);
     if (!source)
         return -1;
     warn_of_lost_training(experiment);
@@ -58,13 +56,11 @@ bool qs_experiment_measured(const struct qs_experiment *experiment)
 
 int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err)
 {
-    const struct qs_source *source;
-
     if (qs_experiment_fit(experiment, err) < 0)
         return -1;
     if (qs_experiment_measured(experiment) && (!experiment->scorer || experiment->score))
         return 0;
-    source = qs_data_evaluation(experiment, err);
+    const struct qs_source *source = qs_data_evaluation(experiment, err);
     if (!source)
         return -1;
     if (!qs_experiment_measured(experiment)) {
@@ -83,8 +79,7 @@ int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err
     return experiment->scorer && !experiment->score ? -1 : 0;
 }
 
-static json_t *quantize(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                        struct qs_error *err)
+static json_t *quantize(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     bool can_measure = experiment->data || qs_text_at(experiment->data_options, "eval");
 
@@ -93,23 +88,21 @@ static json_t *quantize(struct qs_experiment *experiment, const json_t *argument
     return qs_command_done(qs_experiment_measure(experiment, err));
 }
 
-static json_t *calibrate(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                         struct qs_error *err)
+static json_t *calibrate(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
     if (!experiment->quantizer->calibrated) {
         const struct qs_source *source = qs_data_calibration(experiment, err);
 
         if (!source ||
             qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) < 0)
-            return NULL;
+            return nullptr;
     }
     return qs_command_done(qs_policy_settle(experiment, err));
 }
 
-static json_t *metrics(struct qs_experiment *experiment, const json_t *arguments G_GNUC_UNUSED,
-                       struct qs_error *err)
+static json_t *metrics(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    return qs_experiment_measure(experiment, err) < 0 ? NULL : qs_describe_metrics(experiment);
+    return qs_experiment_measure(experiment, err) < 0 ? nullptr : qs_describe_metrics(experiment);
 }
 
 static json_t *metric(struct qs_experiment *experiment, const json_t *arguments,
@@ -119,21 +112,20 @@ static json_t *metric(struct qs_experiment *experiment, const json_t *arguments,
 
     if (path)
         return qs_command_done(qs_score_use_file(experiment, path, err));
-    qs_experiment_set_scorer(experiment, NULL);
+    qs_experiment_set_scorer(experiment, nullptr);
     return json_null();
 }
 
 static json_t *data(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
 {
     g_autoptr(json_t) given = json_object();
-    g_autoptr(json_t) options = NULL;
     const char *name;
     json_t *value;
 
     json_object_foreach (json_object_get(arguments, "options"), name, value)
         if (qs_options_set(given, name, value, err) < 0)
-            return NULL;
-    options = qs_options_in(given, QS_SCOPE_DATA);
+            return nullptr;
+    g_autoptr(json_t) options = qs_options_in(given, QS_SCOPE_DATA);
     if (json_object_size(options) < json_object_size(given))
         return qs_command_done(qs_error_set(err, "data() takes only the options of the samples"));
     return qs_command_done(qs_data_change(experiment, qs_text_at(arguments, "path"), options, err));
@@ -142,14 +134,14 @@ static json_t *data(struct qs_experiment *experiment, const json_t *arguments, s
 const struct qs_command qs_work_commands[] = {
     {"quantize",
      'r',
-     {{0}},
+     {{}},
      "Calibrate, fit the layers that are stale, and measure",
      QS_COMMAND_RESUMES,
      quantize},
-    {"calibrate", 0, {{0}}, "Gather the statistics, and no more", QS_COMMAND_RESUMES, calibrate},
+    {"calibrate", 0, {{}}, "Gather the statistics, and no more", QS_COMMAND_RESUMES, calibrate},
     {"metrics",
      0,
-     {{0}},
+     {{}},
      "The quantized model against the float one, brought up to date",
      QS_COMMAND_RESUMES,
      metrics},
@@ -165,5 +157,5 @@ const struct qs_command qs_work_commands[] = {
      "Change the samples or their preprocessing",
      0,
      data},
-    {0},
+    {},
 };

@@ -10,13 +10,13 @@
 #include "experiment/pace.h"
 #include "experiment/state.h"
 
-#define FRAME_SECONDS (1.0 / 30)
-#define WATCH_SECONDS 0.2
+constexpr double FRAME_SECONDS = 1.0 / 30;
+constexpr double WATCH_SECONDS = 0.2;
 /* Unsaved work is copied after a wait that keeps the copying to a small share of the time. */
-#define KEEP_SECONDS 0.5
-#define KEEP_WAIT_IDLE 5
-#define KEEP_WAIT_BUSY 50
-#define KEEP_BYTES_PER_SECOND 2e8
+constexpr double KEEP_SECONDS = 0.5;
+constexpr int KEEP_WAIT_IDLE = 5;
+constexpr int KEEP_WAIT_BUSY = 50;
+constexpr double KEEP_BYTES_PER_SECOND = 2e8;
 
 struct task {
     struct task *next;
@@ -70,7 +70,7 @@ static void append(struct task **queue, struct task *task)
 {
     while (*queue)
         queue = &(*queue)->next;
-    task->next = NULL;
+    task->next = nullptr;
     *queue = task;
 }
 
@@ -110,25 +110,21 @@ static void wait_a_while(struct qs_worker *worker)
 /* `finished` says that the running task is over, and only waits to be shown so. */
 static void publish(struct qs_worker *worker, bool finished)
 {
-    const struct task *current;
-    const struct qs_frame *frame;
-    const struct qs_frame *old;
-
     pthread_mutex_lock(&worker->lock);
-    current = worker->running && !finished ? worker->running : worker->queue;
-    worker->status.activity = current ? current->activity : NULL;
+    const struct task *current = worker->running && !finished ? worker->running : worker->queue;
+    worker->status.activity = current ? current->activity : nullptr;
     worker->status.paused = worker->paused;
     worker->status.selected = worker->selected;
     worker->wants_frame = false;
     pthread_mutex_unlock(&worker->lock);
 
-    frame = qs_framer_make(worker->framer, &worker->status);
+    const struct qs_frame *frame = qs_framer_make(worker->framer, &worker->status);
 
     pthread_mutex_lock(&worker->lock);
-    old = worker->frame;
+    const struct qs_frame *old = worker->frame;
     worker->frame = frame;
     if (finished)
-        worker->running = NULL;
+        worker->running = nullptr;
     eventfd_write(worker->descriptor, 1);
     pthread_mutex_unlock(&worker->lock);
     qs_frame_free(old);
@@ -153,7 +149,7 @@ static void watch_policy(struct qs_worker *worker)
     if (!same_file(&now, &worker->experiment->policy_file) &&
         same_file(&now, &worker->policy_file)) {
         worker->experiment->policy_file = now;
-        qs_worker_submit(worker, "reload", NULL);
+        qs_worker_submit(worker, "reload", nullptr);
     }
     worker->policy_file = now;
 }
@@ -234,7 +230,7 @@ static bool report(void *context, const struct qs_progress *progress)
         if (wanted || (!paused && qs_now() >= worker->next_frame))
             publish(worker, false);
         if (paused)
-            worker->pace = (struct qs_pace){0};
+            worker->pace = (struct qs_pace){};
         do_chores(worker, true);
     } while (paused);
     return true;
@@ -251,31 +247,29 @@ static void clear_status(struct qs_worker *worker)
 {
     g_autofree char *recoverable = qs_recovery_find(worker->experiment);
 
-    worker->status.recoverable = recoverable != NULL;
+    worker->status.recoverable = recoverable != nullptr;
     worker->status.progress = (struct qs_progress){.layer = -1};
     worker->status.seconds_left = -1;
-    worker->pace = (struct qs_pace){0};
+    worker->pace = (struct qs_pace){};
     qs_framer_refresh(worker->framer);
 }
 
 static void perform(struct qs_worker *worker, struct task *task)
 {
-    struct qs_error err = {0};
-    bool resumes;
-    int rc;
+    struct qs_error err = {};
 
     worker->gave_way = false;
     worker->status.activity = task->activity;
     if (!(task->flags & QS_COMMAND_EDITS) && qs_now() >= worker->next_frame)
         publish(worker, false);
-    rc = task->run(worker->experiment, task->data, &err);
+    int rc = task->run(worker->experiment, task->data, &err);
 
     pthread_mutex_lock(&worker->lock);
-    resumes = rc < 0 && err.cancelled && worker->gave_way && !worker->cancelled;
+    bool resumes = rc < 0 && err.cancelled && worker->gave_way && !worker->cancelled;
     if (resumes) {
         task->next = worker->queue;
         worker->queue = task;
-        worker->running = NULL;
+        worker->running = nullptr;
     }
     pthread_mutex_unlock(&worker->lock);
     clear_status(worker);
@@ -309,7 +303,7 @@ static void *work(void *context)
         if (task)
             perform(worker, task);
         else if (stopping)
-            return NULL;
+            return nullptr;
         else if (wanted)
             publish(worker, false);
         else
@@ -334,14 +328,13 @@ static int start_thread(struct qs_worker *worker)
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
     sigset_t all;
     sigset_t before;
-    int problem;
 
     sigfillset(&all);
     for (size_t i = 0; i < G_N_ELEMENTS(faults); i++)
         sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    problem = pthread_create(&worker->thread, NULL, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int problem = pthread_create(&worker->thread, nullptr, work, worker);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return problem;
 }
 
@@ -349,12 +342,11 @@ struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_er
 {
     struct qs_worker *worker = g_new0(struct qs_worker, 1);
     pthread_condattr_t attributes;
-    int problem;
 
     worker->experiment = experiment;
     worker->own_host = experiment->host;
     experiment->host = (struct qs_host){experiment->host.language, report, say, worker};
-    pthread_mutex_init(&worker->lock, NULL);
+    pthread_mutex_init(&worker->lock, nullptr);
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&worker->wake, &attributes);
@@ -363,7 +355,7 @@ struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_er
     worker->keep_cost =
         (double)qs_totals_of(experiment->quantizer).float_bytes / KEEP_BYTES_PER_SECOND;
     worker->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    problem = worker->descriptor < 0 ? errno : 0;
+    int problem = worker->descriptor < 0 ? errno : 0;
     if (!problem) {
         clear_status(worker);
         publish(worker, false);
@@ -373,7 +365,7 @@ struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_er
         return worker;
     qs_error_set(err, "cannot start the worker: %s", g_strerror(problem));
     free_worker(worker);
-    return NULL;
+    return nullptr;
 }
 
 /* Needs the lock. Drops the queued tasks that have none of these flags. */
@@ -400,22 +392,21 @@ char *qs_worker_stop(struct qs_worker *worker, bool keep_unsaved)
     worker->stopping = true;
     pthread_cond_broadcast(&worker->wake);
     pthread_mutex_unlock(&worker->lock);
-    pthread_join(worker->thread, NULL);
+    pthread_join(worker->thread, nullptr);
     free_worker(worker);
     if (keep_unsaved)
         return g_strdup(qs_experiment_keep(experiment));
     qs_recovery_drop(experiment);
-    return NULL;
+    return nullptr;
 }
 
 const struct qs_frame *qs_worker_frame(struct qs_worker *worker)
 {
-    const struct qs_frame *frame;
     eventfd_t count;
 
     pthread_mutex_lock(&worker->lock);
     eventfd_read(worker->descriptor, &count);
-    frame = qs_frame_share(worker->frame);
+    const struct qs_frame *frame = qs_frame_share(worker->frame);
     pthread_mutex_unlock(&worker->lock);
     return frame;
 }
@@ -429,14 +420,12 @@ int qs_worker_descriptor(const struct qs_worker *worker)
 static uint64_t enqueue(struct qs_worker *worker, const struct task *wanted, bool repeatable)
 {
     struct task *task = g_memdup2(wanted, sizeof *wanted);
-    const struct task *same;
-    uint64_t ticket;
 
     pthread_mutex_lock(&worker->lock);
-    same = repeatable ? worker->queue : NULL;
+    const struct task *same = repeatable ? worker->queue : nullptr;
     while (same && same->activity != task->activity)
         same = same->next;
-    ticket = same ? same->ticket : ++worker->last_ticket;
+    uint64_t ticket = same ? same->ticket : ++worker->last_ticket;
     task->ticket = ticket;
     if (same)
         free_task(task);
@@ -494,10 +483,8 @@ uint64_t qs_worker_call(struct qs_worker *worker, const char *activity, qs_task 
 
 bool qs_worker_pending(struct qs_worker *worker, uint64_t ticket)
 {
-    bool pending;
-
     pthread_mutex_lock(&worker->lock);
-    pending = worker->running && worker->running->ticket == ticket;
+    bool pending = worker->running && worker->running->ticket == ticket;
     for (const struct task *task = worker->queue; task; task = task->next)
         pending |= task->ticket == ticket;
     pthread_mutex_unlock(&worker->lock);

@@ -28,8 +28,8 @@ struct qs_graph *qs_graph_new(const char *name)
     struct qs_graph *graph = g_new0(struct qs_graph, 1);
 
     graph->name = g_utf8_make_valid(name, -1);
-    /* Never NULL, so that `nodes + node_count` is defined. */
-    graph->nodes = grow(NULL, 0, sizeof *graph->nodes);
+    /* Never nullptr, so that `nodes + node_count` is defined. */
+    graph->nodes = grow(nullptr, 0, sizeof *graph->nodes);
     graph->value_index = g_hash_table_new(g_str_hash, g_str_equal);
     graph->node_names = g_hash_table_new(g_str_hash, g_str_equal);
     return graph;
@@ -131,7 +131,7 @@ int qs_graph_add_value(struct qs_graph *graph, const char *name, struct qs_tenso
 int qs_graph_add_derived(struct qs_graph *graph, const char *name, const char *suffix,
                          struct qs_tensor *constant)
 {
-    g_autofree char *joined = g_strconcat(name, suffix, NULL);
+    g_autofree char *joined = g_strconcat(name, suffix, nullptr);
 
     return qs_graph_add_value(graph, joined, constant);
 }
@@ -145,7 +145,7 @@ int qs_graph_find_value(const struct qs_graph *graph, const char *name)
 
 struct qs_tensor *qs_graph_constant(const struct qs_graph *graph, int value)
 {
-    return value == QS_NONE ? NULL : graph->values[value].constant;
+    return value == QS_NONE ? nullptr : graph->values[value].constant;
 }
 
 void qs_graph_set_constant(struct qs_graph *graph, int value, struct qs_tensor *constant)
@@ -200,7 +200,7 @@ void qs_graph_keep_nodes(struct qs_graph *graph, const int *order, size_t count)
 
     for (size_t i = 0; i < count; i++) {
         graph->nodes[i] = old[order[i]];
-        old[order[i]].name = NULL;
+        old[order[i]].name = nullptr;
     }
     for (size_t i = 0; i < graph->node_count; i++)
         if (old[i].name)

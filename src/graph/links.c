@@ -31,7 +31,7 @@ struct qs_link *qs_graph_links(const struct qs_graph *graph)
     links = g_malloc0((graph->value_count + 1) * sizeof *links + edges * sizeof *storage);
     storage = (int *)(links + graph->value_count);
 
-    add_readers(graph, links, NULL);
+    add_readers(graph, links, nullptr);
     edges = 0;
     for (size_t value = 0; value < graph->value_count; value++) {
         size_t count = links[value].reader_count;

@@ -22,14 +22,14 @@ const struct qs_attr *qs_attr_find(const struct qs_node *node, const char *name)
     for (size_t i = 0; i < node->attr_count; i++)
         if (strcmp(node->attrs[i].name, name) == 0)
             return &node->attrs[i];
-    return NULL;
+    return nullptr;
 }
 
 static const struct qs_tensor *find_tensor(const struct qs_node *node, const char *name)
 {
     const struct qs_attr *attr = qs_attr_find(node, name);
 
-    return attr ? attr->tensor : NULL;
+    return attr ? attr->tensor : nullptr;
 }
 
 int64_t qs_attr_int(const struct qs_node *node, const char *name, int64_t fallback)
@@ -60,17 +60,16 @@ const int64_t *qs_attr_ints(const struct qs_node *node, const char *name, size_t
     bool found = tensor && tensor->dtype == QS_INT64;
 
     *count = found ? qs_tensor_count(tensor) : 0;
-    return found ? tensor->data : NULL;
+    return found ? tensor->data : nullptr;
 }
 
 void qs_attr_remove(struct qs_node *node, const char *name)
 {
     const struct qs_attr *found = qs_attr_find(node, name);
-    struct qs_attr *attr;
 
     if (!found)
         return;
-    attr = &node->attrs[found - node->attrs];
+    struct qs_attr *attr = &node->attrs[found - node->attrs];
     g_free(attr->name);
     g_free(attr->text);
     qs_tensor_free(attr->tensor);
@@ -89,25 +88,25 @@ static void set_attr(struct qs_node *node, const char *name, struct qs_tensor *t
 
 void qs_attr_set_tensor(struct qs_node *node, const char *name, struct qs_tensor *tensor)
 {
-    set_attr(node, name, tensor, NULL);
+    set_attr(node, name, tensor, nullptr);
 }
 
 void qs_attr_set_int(struct qs_node *node, const char *name, int64_t value)
 {
-    set_attr(node, name, qs_tensor_of(QS_INT64, 0, 1, &value), NULL);
+    set_attr(node, name, qs_tensor_of(QS_INT64, 0, 1, &value), nullptr);
 }
 
 void qs_attr_set_float(struct qs_node *node, const char *name, float value)
 {
-    set_attr(node, name, qs_tensor_of(QS_FLOAT, 0, 1, &value), NULL);
+    set_attr(node, name, qs_tensor_of(QS_FLOAT, 0, 1, &value), nullptr);
 }
 
 void qs_attr_set_ints(struct qs_node *node, const char *name, const int64_t *values, size_t count)
 {
-    set_attr(node, name, qs_tensor_of(QS_INT64, 1, count, values), NULL);
+    set_attr(node, name, qs_tensor_of(QS_INT64, 1, count, values), nullptr);
 }
 
 void qs_attr_set_text(struct qs_node *node, const char *name, const char *text)
 {
-    set_attr(node, name, NULL, g_utf8_make_valid(text, -1));
+    set_attr(node, name, nullptr, g_utf8_make_valid(text, -1));
 }

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_LINKS 40
+constexpr int MAX_LINKS = 40;
 #define PREFIX ".quantscope-"
 #define SUFFIX ".part"
 
@@ -23,13 +23,14 @@ static char *follow_links(const char *path)
     char *target = g_strdup(path);
 
     for (int depth = 0; depth < MAX_LINKS; depth++) {
-        g_autofree char *link = g_file_read_link(target, NULL);
+        g_autofree char *link = g_file_read_link(target, nullptr);
         g_autofree char *folder = g_path_get_dirname(target);
 
         if (!link)
             break;
         g_free(target);
-        target = g_path_is_absolute(link) ? g_strdup(link) : g_build_filename(folder, link, NULL);
+        target =
+            g_path_is_absolute(link) ? g_strdup(link) : g_build_filename(folder, link, nullptr);
     }
     return target;
 }
@@ -37,14 +38,14 @@ static char *follow_links(const char *path)
 /* A writer locks its temporary, so one without a lock was left by a process that was killed. */
 static void remove_abandoned(const char *folder)
 {
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+    g_autoptr(GDir) entries = g_dir_open(folder, 0, nullptr);
     const char *name;
 
     while (entries && (name = g_dir_read_name(entries))) {
         if (!g_pattern_match_simple(PREFIX "??????" SUFFIX, name))
             continue;
 
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *path = g_build_filename(folder, name, nullptr);
         int fd = open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
         if (fd < 0)
@@ -59,7 +60,7 @@ static void remove_abandoned(const char *folder)
 static int create_locked(struct qs_atomic *file, const char *folder, int mode)
 {
     for (;;) {
-        g_autofree char *name = g_build_filename(folder, PREFIX "XXXXXX" SUFFIX, NULL);
+        g_autofree char *name = g_build_filename(folder, PREFIX "XXXXXX" SUFFIX, nullptr);
 
         file->fd = g_mkstemp_full(name, O_RDWR | O_CLOEXEC, mode);
         if (file->fd < 0)
@@ -98,7 +99,7 @@ struct qs_atomic *qs_atomic_begin(const char *path, struct qs_error *err)
     g_autoptr(qs_atomic) file = g_new(struct qs_atomic, 1);
 
     *file = (struct qs_atomic){.path = g_strdup(path), .target = follow_links(path), .fd = -1};
-    return open_temporary(file, err) < 0 ? NULL : g_steal_pointer(&file);
+    return open_temporary(file, err) < 0 ? nullptr : g_steal_pointer(&file);
 }
 
 int qs_atomic_append(struct qs_atomic *file, const void *data, size_t size, struct qs_error *err)
@@ -116,13 +117,12 @@ int qs_atomic_append(struct qs_atomic *file, const void *data, size_t size, stru
 int qs_atomic_commit(struct qs_atomic *file, struct qs_error *err)
 {
     g_autofree char *folder = g_path_get_dirname(file->target);
-    int fd;
 
     if (fsync(file->fd) < 0 || rename(file->temporary, file->target) < 0)
         return fail(file->path, err);
     g_clear_pointer(&file->temporary, g_free);
     /* The new file is in place, so a folder that cannot be synced is no failure. */
-    fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd >= 0) {
         fsync(fd);
         close(fd);
@@ -155,12 +155,11 @@ static int write_stream(const char *path, const void *data, size_t size, struct 
 
 int qs_atomic_write(const char *path, const void *data, size_t size, struct qs_error *err)
 {
-    g_autoptr(qs_atomic) file = NULL;
     struct stat status;
 
     if (stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode)))
         return write_stream(path, data, size, err);
-    file = qs_atomic_begin(path, err);
+    g_autoptr(qs_atomic) file = qs_atomic_begin(path, err);
     if (!file || qs_atomic_append(file, data, size, err) < 0)
         return -1;
     return qs_atomic_commit(file, err);

@@ -14,15 +14,17 @@ struct qs_atomic {
     int fd;
 };
 
-struct qs_atomic *qs_atomic_begin(const char *path, struct qs_error *err);
-int qs_atomic_append(struct qs_atomic *file, const void *data, size_t size, struct qs_error *err);
-int qs_atomic_commit(struct qs_atomic *file, struct qs_error *err);
+[[nodiscard]] struct qs_atomic *qs_atomic_begin(const char *path, struct qs_error *err);
+[[nodiscard]] int qs_atomic_append(struct qs_atomic *file, const void *data, size_t size,
+                                   struct qs_error *err);
+[[nodiscard]] int qs_atomic_commit(struct qs_atomic *file, struct qs_error *err);
 /* Removes the temporary if it was not committed. */
 void qs_atomic_free(struct qs_atomic *file);
 typedef struct qs_atomic qs_atomic;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_atomic, qs_atomic_free)
 
 /* All of the above at once. A device or pipe, such as /dev/stdout, is simply written to. */
-int qs_atomic_write(const char *path, const void *data, size_t size, struct qs_error *err);
+[[nodiscard]] int qs_atomic_write(const char *path, const void *data, size_t size,
+                                  struct qs_error *err);
 
 #endif

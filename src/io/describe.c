@@ -21,7 +21,7 @@ static int describe_model(json_t *json, const char *path, struct qs_error *err)
         const struct qs_op *op = graph->nodes[i].op;
 
         set_count(ops, op->name, (size_t)json_integer_value(json_object_get(ops, op->name)) + 1);
-        layers += op->linear != NULL;
+        layers += op->linear != nullptr;
     }
     for (size_t i = 0; i < graph->value_count; i++)
         if (graph->values[i].constant && graph->values[i].constant->dtype == QS_FLOAT)
@@ -40,8 +40,8 @@ static int describe_model(json_t *json, const char *path, struct qs_error *err)
 static int describe_images(json_t *json, const struct qs_collection *folder, struct qs_error *err)
 {
     const struct qs_array *images = folder->arrays->pdata[0];
-    const struct qs_array *labels = folder->arrays->len > 1 ? folder->arrays->pdata[1] : NULL;
-    g_autoptr(GHashTable) classes = g_hash_table_new(NULL, NULL);
+    const struct qs_array *labels = folder->arrays->len > 1 ? folder->arrays->pdata[1] : nullptr;
+    g_autoptr(GHashTable) classes = g_hash_table_new(nullptr, nullptr);
 
     for (size_t i = 0; labels && i < labels->shape.dim[0]; i++) {
         int64_t label = 0;
@@ -86,15 +86,14 @@ static int describe_data(json_t *json, const char *path, struct qs_error *err)
 
 json_t *qs_file_describe(const char *path, struct qs_error *err)
 {
-    json_auto_t *json = NULL;
     enum qs_file_kind kind;
-    bool is_data;
 
     if (qs_file_identify(path, &kind, err) < 0)
-        return NULL;
-    is_data = kind == QS_FILE_ARRAYS || kind == QS_FILE_IMAGES;
-    json = json_pack("{so ss}", "path", qs_json_text(path), "kind", qs_file_kind_name(kind));
+        return nullptr;
+    bool is_data = kind == QS_FILE_ARRAYS || kind == QS_FILE_IMAGES;
+    json_auto_t *json =
+        json_pack("{so ss}", "path", qs_json_text(path), "kind", qs_file_kind_name(kind));
     if ((is_data ? describe_data : describe_model)(json, path, err) < 0)
-        return NULL;
+        return nullptr;
     return json_incref(json);
 }

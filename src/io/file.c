@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 
-#define MAGIC_SIZE 8
+constexpr int MAGIC_SIZE = 8;
 
 int qs_file_open(const char *path, size_t *size, struct qs_error *err)
 {
@@ -41,7 +41,7 @@ int qs_file_read(int fd, void *to, size_t size, size_t offset, struct qs_error *
 
 static bool has_magic(int fd, size_t offset, const char *magic)
 {
-    char bytes[MAGIC_SIZE] = {0};
+    char bytes[MAGIC_SIZE] = {};
 
     return pread(fd, bytes, sizeof bytes, (off_t)offset) > 0 &&
            memcmp(bytes, magic, strlen(magic)) == 0;
@@ -64,11 +64,10 @@ int qs_file_container(const char *path, struct qs_error *err)
 {
     size_t size = 0;
     int result;
-    int fd;
 
     if (g_file_test(path, G_FILE_TEST_IS_DIR))
         return QS_CONTAINER_FOLDER;
-    fd = qs_file_open(path, &size, err);
+    int fd = qs_file_open(path, &size, err);
     if (fd < 0)
         return -1;
     if (size == 0)
@@ -117,21 +116,20 @@ int qs_zip_read_end(zip_file_t *member, struct qs_error *err)
 char *qs_zip_load(zip_t *zip, const char *name, size_t limit, size_t *size, struct qs_error *err)
 {
     g_autoptr(zip_file_t) member = zip_fopen(zip, name, 0);
-    g_autofree char *bytes = NULL;
     zip_stat_t status;
 
     if (!member || zip_stat(zip, name, 0, &status) < 0) {
         qs_error_set(err, "cannot read %s: %s", name, zip_strerror(zip));
-        return NULL;
+        return nullptr;
     }
     if (status.size > limit) {
         qs_error_set(err, "%s is past the limit of %zu MiB", name, limit >> 20);
-        return NULL;
+        return nullptr;
     }
-    bytes = qs_alloc(status.size + 1, 1, err);
+    g_autofree char *bytes = qs_alloc(status.size + 1, 1, err);
     if (!bytes || qs_zip_read(member, bytes, status.size, err) < 0 ||
         qs_zip_read_end(member, err) < 0)
-        return NULL;
+        return nullptr;
     bytes[status.size] = '\0';
     *size = status.size;
     return g_steal_pointer(&bytes);

@@ -16,20 +16,21 @@ enum qs_container {
 };
 
 /* The descriptor of a regular file; a pipe is refused without waiting for a writer. */
-int qs_file_open(const char *path, size_t *size, struct qs_error *err);
+[[nodiscard]] int qs_file_open(const char *path, size_t *size, struct qs_error *err);
 /* Fails if the file ends early. */
-int qs_file_read(int fd, void *to, size_t size, size_t offset, struct qs_error *err);
+[[nodiscard]] int qs_file_read(int fd, void *to, size_t size, size_t offset, struct qs_error *err);
 /* Gives an enum qs_container, or -1. */
-int qs_file_container(const char *path, struct qs_error *err);
+[[nodiscard]] int qs_file_container(const char *path, struct qs_error *err);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(zip_t, zip_discard)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(zip_file_t, zip_fclose)
 
-zip_t *qs_zip_open(const char *path, struct qs_error *err);
-int qs_zip_read(zip_file_t *member, void *to, size_t size, struct qs_error *err);
+[[nodiscard]] zip_t *qs_zip_open(const char *path, struct qs_error *err);
+[[nodiscard]] int qs_zip_read(zip_file_t *member, void *to, size_t size, struct qs_error *err);
 /* Checks that the member ends here, and that its checksum holds. */
-int qs_zip_read_end(zip_file_t *member, struct qs_error *err);
+[[nodiscard]] int qs_zip_read_end(zip_file_t *member, struct qs_error *err);
 /* A whole member and a NUL after it, to be released with g_free. */
-char *qs_zip_load(zip_t *zip, const char *name, size_t limit, size_t *size, struct qs_error *err);
+[[nodiscard]] char *qs_zip_load(zip_t *zip, const char *name, size_t limit, size_t *size,
+                                struct qs_error *err);
 
 #endif

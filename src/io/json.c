@@ -6,7 +6,7 @@
 #include "quantscope/graph.h"
 
 /* Three bytes of text can ask for an object of some hundreds. */
-#define MOST_VALUES 5000000
+constexpr int MOST_VALUES = 5000000;
 
 /* Copies the text with NaN and Infinity replaced, and counts its values. */
 static size_t make_strict(const char *text, char *to)
@@ -38,15 +38,14 @@ json_t *qs_json_parse(const char *text, struct qs_error *err)
 {
     g_autofree char *strict = qs_alloc(strlen(text) / strlen("NaN") + 1, strlen("null"), err);
     json_error_t problem;
-    json_t *json;
 
     if (!strict)
-        return NULL;
+        return nullptr;
     if (make_strict(text, strict) > MOST_VALUES) {
         qs_error_set(err, "the JSON is past the limit of %d values", MOST_VALUES);
-        return NULL;
+        return nullptr;
     }
-    json = json_loads(strict, JSON_ALLOW_NUL, &problem);
+    json_t *json = json_loads(strict, JSON_ALLOW_NUL, &problem);
     /* Jansson gives no reason when an allocation fails. */
     if (!json && !*problem.text)
         qs_error_set(err, "out of memory while reading JSON");
@@ -84,7 +83,7 @@ json_t *qs_json_from_shape(const struct qs_shape *shape)
 
 int qs_json_to_shape(const json_t *list, struct qs_shape *shape, struct qs_error *err)
 {
-    struct qs_shape fixed = {0};
+    struct qs_shape fixed = {};
 
     if (!json_is_array(list) || json_array_size(list) > QS_MAX_RANK)
         return qs_error_set(err, "a shape must be a list of at most %d sizes", QS_MAX_RANK);
@@ -122,20 +121,19 @@ struct qs_tensor *qs_json_to_tensor(const json_t *json, struct qs_error *err)
 {
     g_autoptr(GPtrArray) numbers = g_ptr_array_new();
     enum qs_dtype dtype = QS_INT64;
-    struct qs_shape shape = {0};
-    struct qs_tensor *tensor;
+    struct qs_shape shape = {};
 
     for (const json_t *list = json; json_is_array(list) && shape.rank < QS_MAX_RANK;
          list = json_array_get(list, 0))
         shape.dim[shape.rank++] = json_array_size(list);
     if (!gather_numbers(json, &shape, 0, numbers)) {
         qs_error_set(err, "a number or a list of numbers is needed");
-        return NULL;
+        return nullptr;
     }
     for (size_t i = 0; i < numbers->len; i++)
         if (json_is_real((json_t *)numbers->pdata[i]))
             dtype = QS_FLOAT;
-    tensor = qs_tensor_new(dtype, &shape, err);
+    struct qs_tensor *tensor = qs_tensor_new(dtype, &shape, err);
     for (size_t i = 0; tensor && i < numbers->len; i++) {
         const json_t *number = numbers->pdata[i];
 

@@ -37,7 +37,7 @@ const char *qs_file_kind_name(enum qs_file_kind kind)
 
 static int identify_hdf5(struct opened *file, struct qs_error *err)
 {
-    g_autofree char *format = NULL;
+    g_autofree char *format = nullptr;
     struct qs_h5_info info;
 
     if (qs_h5_describe(file->reader, "/", "format", &info, err) < 0)
@@ -92,7 +92,7 @@ static int open_file(const char *path, struct opened *file, struct qs_error *err
 int qs_file_identify(const char *path, enum qs_file_kind *kind, struct qs_error *err)
 {
     g_autofree char *name = qs_data_file(path);
-    g_auto(opened) file = {0};
+    g_auto(opened) file = {};
 
     if (open_file(name, &file, err) < 0)
         return qs_error_prefix(err, "%s", name);
@@ -108,7 +108,7 @@ static struct qs_graph *read_own(const struct opened *file, struct qs_error *err
     if (qs_format_check(file->reader, is_snapshot ? QS_FORMAT_SNAPSHOT : QS_FORMAT_MODEL, err) <
             0 ||
         (is_snapshot && qs_h5_require_checksums(file->reader, err) < 0))
-        return NULL;
+        return nullptr;
     return qs_graph_load(file->reader, QS_H5_GRAPH, loaded, err);
 }
 
@@ -124,13 +124,13 @@ static struct qs_graph *read_graph(const struct opened *file, struct qs_error *e
     else
         qs_error_set(err,
                      "this file holds data, not a model; the model comes first, then the data");
-    return NULL;
+    return nullptr;
 }
 
 struct qs_graph *qs_model_read(const char *path, struct qs_error *err)
 {
-    g_autoptr(qs_graph) graph = NULL;
-    g_auto(opened) file = {0};
+    g_autoptr(qs_graph) graph = nullptr;
+    g_auto(opened) file = {};
 
     if (open_file(path, &file, err) == 0) {
         if (file.kind == QS_FILE_ONNX)
@@ -139,7 +139,7 @@ struct qs_graph *qs_model_read(const char *path, struct qs_error *err)
     }
     if (!graph || qs_graph_simplify(graph, err) < 0) {
         qs_error_prefix(err, "%s", path);
-        return NULL;
+        return nullptr;
     }
     return g_steal_pointer(&graph);
 }

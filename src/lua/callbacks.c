@@ -64,7 +64,7 @@ static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calib
     if (callback_end(callback, qs_lua_inquire(callback->thread, &inquiry, err), err) == 0)
         return inquiry.answer;
     json_decref(inquiry.answer);
-    return NULL;
+    return nullptr;
 }
 
 static void free_policy(struct qs_policy *policy)
@@ -75,7 +75,7 @@ static void free_policy(struct qs_policy *policy)
 
 struct qs_policy *qs_runtime_policy(lua_State *lua, int index)
 {
-    struct function_policy policy = {{"policy", NULL, decide, free_policy},
+    struct function_policy policy = {{"policy", nullptr, decide, free_policy},
                                      callback_new(lua, index)};
 
     return g_memdup2(&policy, sizeof policy);
@@ -120,7 +120,7 @@ static int call_metric(lua_State *lua)
         lua_pushnumber(lua, lua_toboolean(lua, -1));
     if (lua_type(lua, -1) != LUA_TNUMBER || !isfinite(lua_tonumber(lua, -1)))
         return luaL_error(lua, "the function must return a finite number or a boolean, not %s",
-                          luaL_tolstring(lua, -1, NULL));
+                          luaL_tolstring(lua, -1, nullptr));
     return 1;
 }
 
@@ -164,18 +164,17 @@ static struct qs_scorer *scorer_from_text(const char *name, const char *text,
                                           const struct qs_host *host, struct qs_error *err)
 {
     struct qs_runtime *runtime = qs_runtime_new(host, err);
-    struct qs_scorer *scorer;
 
     if (!runtime || qs_runtime_run(runtime, name, text, 1, err) < 0) {
         qs_runtime_free(runtime);
-        return NULL;
+        return nullptr;
     }
     if (!lua_isfunction(runtime->lua, -1)) {
         qs_error_set(err, "%s: a metric must return a function", name);
         qs_runtime_free(runtime);
-        return NULL;
+        return nullptr;
     }
-    scorer = qs_runtime_scorer(runtime->lua, -1);
+    struct qs_scorer *scorer = qs_runtime_scorer(runtime->lua, -1);
     ((struct function_scorer *)scorer)->owns_runtime = true;
     return scorer;
 }

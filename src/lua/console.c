@@ -6,7 +6,7 @@
 #include "lua/language.h"
 #include "lua/runtime.h"
 
-#define LONGEST_SHOWN 4000
+constexpr int LONGEST_SHOWN = 4000;
 
 struct qs_console {
     struct qs_worker *worker;
@@ -35,7 +35,7 @@ static void describe_arguments(lua_State *lua)
 {
     for (int i = 1; i <= lua_gettop(lua); i++) {
         const char *problem;
-        json_t *value = lua_istable(lua, i) ? qs_lua_to_json(lua, i, &problem) : NULL;
+        json_t *value = lua_istable(lua, i) ? qs_lua_to_json(lua, i, &problem) : nullptr;
         char shown[LONGEST_SHOWN];
         char *text;
 
@@ -78,7 +78,7 @@ static bool names_command(const char *text)
 {
     struct qs_error no_such_command;
 
-    return qs_command_find(text, &no_such_command) != NULL;
+    return qs_command_find(text, &no_such_command) != nullptr;
 }
 
 /* A line is tried as an expression first. A command's name alone runs it. */

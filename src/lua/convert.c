@@ -1,13 +1,12 @@
 #include "lua/convert.h"
 
 #include <math.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
 #define HOLDER "quantscope.json"
-#define DEEPEST 16
-#define MOST_VALUES 1000000
+constexpr int DEEPEST = 16;
+constexpr int MOST_VALUES = 1000000;
 
 void qs_lua_push_json(lua_State *lua, const json_t *value)
 {
@@ -55,7 +54,7 @@ static int release_holder(lua_State *lua)
     json_t **place = luaL_checkudata(lua, 1, HOLDER);
 
     json_decref(*place);
-    *place = NULL;
+    *place = nullptr;
     return 0;
 }
 
@@ -63,7 +62,7 @@ json_t **qs_lua_push_holder(lua_State *lua)
 {
     json_t **place = lua_newuserdatauv(lua, sizeof *place, 0);
 
-    *place = NULL;
+    *place = nullptr;
     if (luaL_newmetatable(lua, HOLDER)) {
         lua_pushcfunction(lua, release_holder);
         lua_setfield(lua, -2, "__gc");
@@ -88,7 +87,7 @@ static json_t *fail(struct conversion *conversion, const char *problem, json_t *
     if (!conversion->problem)
         conversion->problem = problem;
     json_decref(unfinished);
-    return NULL;
+    return nullptr;
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -101,7 +100,6 @@ static json_t *sorted(json_t *object)
 {
     size_t count = 0;
     const char **keys = calloc(json_object_size(object), sizeof *keys);
-    json_t *result;
     const char *key;
     json_t *value;
 
@@ -110,7 +108,7 @@ static json_t *sorted(json_t *object)
     json_object_foreach (object, key, value)
         keys[count++] = key;
     qsort(keys, count, sizeof *keys, compare_keys);
-    result = json_object();
+    json_t *result = json_object();
     for (size_t i = 0; i < count; i++)
         json_object_set(result, keys[i], json_object_get(object, keys[i]));
     free(keys);
@@ -155,7 +153,7 @@ static json_t *convert(struct conversion *conversion, int index, int depth)
     lua_State *lua = conversion->lua;
 
     if (++conversion->values > MOST_VALUES)
-        return fail(conversion, "a table that is too large", NULL);
+        return fail(conversion, "a table that is too large", nullptr);
     switch (lua_type(lua, index)) {
     case LUA_TNONE:
     case LUA_TNIL:
@@ -166,16 +164,16 @@ static json_t *convert(struct conversion *conversion, int index, int depth)
         if (lua_isinteger(lua, index))
             return json_integer(lua_tointeger(lua, index));
         if (!isfinite(lua_tonumber(lua, index)))
-            return fail(conversion, "a number that is not finite", NULL);
+            return fail(conversion, "a number that is not finite", nullptr);
         return json_real(lua_tonumber(lua, index));
     case LUA_TSTRING:
         if (strlen(lua_tostring(lua, index)) != lua_rawlen(lua, index))
-            return fail(conversion, "text with a zero byte", NULL);
+            return fail(conversion, "text with a zero byte", nullptr);
         return json_string_nocheck(lua_tostring(lua, index));
     case LUA_TTABLE:
         return convert_table(conversion, index, depth);
     default:
-        return fail(conversion, lua_isfunction(lua, index) ? "a function" : "an object", NULL);
+        return fail(conversion, lua_isfunction(lua, index) ? "a function" : "an object", nullptr);
     }
 }
 
@@ -198,7 +196,7 @@ const char *qs_lua_push_printed(lua_State *lua)
     luaL_buffinit(lua, &line);
     for (int i = 1; i <= count; i++) {
         luaL_addstring(&line, i > 1 ? "  " : "");
-        luaL_tolstring(lua, i, NULL);
+        luaL_tolstring(lua, i, nullptr);
         luaL_addvalue(&line);
     }
     luaL_pushresult(&line);

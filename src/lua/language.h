@@ -7,10 +7,10 @@
 /* Policies run in a sandbox, with limits of time and memory; metrics have all of Lua. */
 extern const struct qs_language qs_lua_language;
 
-/* Runs a batch script with all of Lua. `arguments` ends with NULL. Experiments that the script
- * opens get `host`, and start from `options` (or NULL). */
-int qs_lua_run_script(const char *path, char *const *arguments, const json_t *options,
-                      const struct qs_host *host, struct qs_error *err);
+/* Runs a batch script with all of Lua. `arguments` ends with nullptr. Experiments that the script
+ * opens get `host`, and start from `options` (or nullptr). */
+[[nodiscard]] int qs_lua_run_script(const char *path, char *const *arguments, const json_t *options,
+                                    const struct qs_host *host, struct qs_error *err);
 
 /* The prompt. Its lines run on the worker's thread, with the experiment as `s`, each command also
  * as a global function, and the selected layer's number as `selected`. What a line prints or

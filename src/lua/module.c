@@ -12,7 +12,7 @@
 #define EXPERIMENT "quantscope.experiment"
 
 struct handle {
-    struct qs_experiment *experiment; /* NULL once closed */
+    struct qs_experiment *experiment; /* nullptr once closed */
     bool owned;
     bool busy; /* a command is running, and may be calling back into Lua */
 };
@@ -54,9 +54,7 @@ static struct handle *check_handle(lua_State *lua, const char *method)
 /* Functions have no form in JSON, so the two commands that take one are served here. */
 static bool takes_callback(lua_State *lua, struct handle *handle, const char *name)
 {
-    struct qs_error err = {0};
-    struct qs_policy *policy;
-    int rc;
+    struct qs_error err = {};
 
     if (strcmp(name, "metric") == 0 && lua_isfunction(lua, 2)) {
         qs_experiment_set_scorer(handle->experiment, qs_runtime_scorer(lua, 2));
@@ -64,9 +62,9 @@ static bool takes_callback(lua_State *lua, struct handle *handle, const char *na
     }
     if (strcmp(name, "policy") != 0 || !(lua_isfunction(lua, 2) || lua_istable(lua, 2)))
         return false;
-    policy = qs_runtime_policy(lua, 2);
+    struct qs_policy *policy = qs_runtime_policy(lua, 2);
     handle->busy = true;
-    rc = qs_experiment_set_policy(handle->experiment, policy, &err);
+    int rc = qs_experiment_set_policy(handle->experiment, policy, &err);
     handle->busy = false;
     if (rc < 0)
         qs_runtime_raise(lua, &err);
@@ -78,20 +76,18 @@ static int call_command(lua_State *lua)
     const struct qs_command *command = lua_touserdata(lua, lua_upvalueindex(1));
     struct handle *handle = check_handle(lua, command->name);
     int given = lua_gettop(lua) - 1;
-    struct qs_error err = {0};
-    json_t **result;
-    json_t *arguments;
+    struct qs_error err = {};
 
     if (takes_callback(lua, handle, command->name))
         return 0;
-    arguments = *qs_lua_push_holder(lua) = json_object();
+    json_t *arguments = *qs_lua_push_holder(lua) = json_object();
     for (int i = 0; i < given; i++) {
         if (!command->arguments[i].name)
             return luaL_error(lua, "%s takes %d arguments at most", command->name, i);
         json_object_set(arguments, command->arguments[i].name,
                         *hold_argument(lua, i + 2, command->name));
     }
-    result = qs_lua_push_holder(lua);
+    json_t **result = qs_lua_push_holder(lua);
     handle->busy = true;
     *result = qs_command_run(handle->experiment, command->name, json_incref(arguments), &err);
     handle->busy = false;
@@ -110,14 +106,13 @@ static int close_experiment(lua_State *lua)
 static int find_method(lua_State *lua)
 {
     const char *name = luaL_checkstring(lua, 2);
-    struct qs_error err = {0};
-    const struct qs_command *command;
+    struct qs_error err = {};
 
     if (strcmp(name, "close") == 0) {
         lua_pushcfunction(lua, close_experiment);
         return 1;
     }
-    command = qs_command_find(name, &err);
+    const struct qs_command *command = qs_command_find(name, &err);
     if (!command)
         return qs_runtime_raise(lua, &err);
     lua_pushlightuserdata(lua, (void *)command);
@@ -128,10 +123,10 @@ static int find_method(lua_State *lua)
 static struct handle *push_handle(lua_State *lua)
 {
     static const luaL_Reg metamethods[] = {
-        {"__index", find_method}, {"__gc", close_experiment}, {"__close", close_experiment}, {0}};
+        {"__index", find_method}, {"__gc", close_experiment}, {"__close", close_experiment}, {}};
     struct handle *handle = lua_newuserdatauv(lua, sizeof *handle, 0);
 
-    *handle = (struct handle){0};
+    *handle = (struct handle){};
     if (luaL_newmetatable(lua, EXPERIMENT))
         luaL_setfuncs(lua, metamethods, 0);
     lua_setmetatable(lua, -2);
@@ -148,7 +143,7 @@ static const json_t *check_options(lua_State *lua, int index)
 {
     json_t *options = *qs_lua_push_holder(lua) = json_object();
     json_t *given = *hold_argument(lua, index, "options");
-    struct qs_error err = {0};
+    struct qs_error err = {};
     const char *name;
     json_t *value;
 
@@ -165,21 +160,18 @@ static const json_t *check_options(lua_State *lua, int index)
 static int open_experiment(lua_State *lua)
 {
     const char *model = luaL_checkstring(lua, 1);
-    struct qs_error err = {0};
-    const json_t *options;
-    struct handle *handle;
-    const char *data;
+    struct qs_error err = {};
 
     if (lua_gettop(lua) == 2 && lua_istable(lua, 2)) {
         lua_pushnil(lua);
         lua_insert(lua, 2);
     }
     lua_settop(lua, 3);
-    data = luaL_optstring(lua, 2, NULL);
-    options = check_options(lua, 3);
+    const char *data = luaL_optstring(lua, 2, nullptr);
+    const json_t *options = check_options(lua, 3);
     /* Lua cannot see how large the experiments are that nothing refers to any more. */
     lua_gc(lua, LUA_GCCOLLECT);
-    handle = push_handle(lua);
+    struct handle *handle = push_handle(lua);
     handle->owned = true;
     handle->experiment = qs_experiment_open(model, data, options, qs_runtime_of(lua)->host, &err);
     return handle->experiment ? 1 : qs_runtime_raise(lua, &err);
@@ -189,14 +181,12 @@ static int infer(lua_State *lua)
 {
     const char *model = luaL_checkstring(lua, 1);
     const char *data = luaL_checkstring(lua, 2);
-    const char *output = luaL_optstring(lua, 3, NULL);
-    struct qs_error err = {0};
-    const json_t *options;
-    json_t **result;
+    const char *output = luaL_optstring(lua, 3, nullptr);
+    struct qs_error err = {};
 
     lua_settop(lua, 4);
-    options = check_options(lua, 4);
-    result = qs_lua_push_holder(lua);
+    const json_t *options = check_options(lua, 4);
+    json_t **result = qs_lua_push_holder(lua);
     *result = qs_infer_file(model, data, output, options, qs_runtime_of(lua)->host, &err);
     return finish(lua, result, &err);
 }
@@ -205,13 +195,11 @@ static int import(lua_State *lua)
 {
     const char *source = luaL_checkstring(lua, 1);
     const char *output = luaL_checkstring(lua, 2);
-    struct qs_error err = {0};
-    const json_t *options;
-    json_t **result;
+    struct qs_error err = {};
 
     lua_settop(lua, 3);
-    options = check_options(lua, 3);
-    result = qs_lua_push_holder(lua);
+    const json_t *options = check_options(lua, 3);
+    json_t **result = qs_lua_push_holder(lua);
     *result = qs_import_file(source, output, options, qs_runtime_of(lua)->host, &err);
     return finish(lua, result, &err);
 }
@@ -220,7 +208,7 @@ static int info(lua_State *lua)
 {
     const char *path = luaL_checkstring(lua, 1);
     json_t **result = qs_lua_push_holder(lua);
-    struct qs_error err = {0};
+    struct qs_error err = {};
 
     *result = qs_file_describe(path, &err);
     return finish(lua, result, &err);
@@ -228,12 +216,9 @@ static int info(lua_State *lua)
 
 static int to_json(lua_State *lua)
 {
-    json_t **held;
-    char *text;
-
     lua_settop(lua, 1);
-    held = hold_argument(lua, 1, "json");
-    text = qs_format_json(*held);
+    json_t **held = hold_argument(lua, 1, "json");
+    char *text = qs_format_json(*held);
     json_decref(*held);
     *held = qs_json_raw(g_strchomp(text));
     g_free(text);
@@ -245,7 +230,7 @@ int qs_lua_open_module(lua_State *lua)
 {
     static const luaL_Reg functions[] = {{"open", open_experiment}, {"infer", infer},
                                          {"import", import},        {"info", info},
-                                         {"json", to_json},         {0}};
+                                         {"json", to_json},         {}};
 
     luaL_newlib(lua, functions);
     lua_pushliteral(lua, PACKAGE_VERSION);

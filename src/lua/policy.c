@@ -67,13 +67,12 @@ static void enter_layer(struct qs_inquiry *inquiry, size_t number)
 static json_t *hold_table(lua_State *lua, int index, const char *what)
 {
     const char *problem;
-    json_t **held;
 
     index = lua_absindex(lua, index);
     if (!lua_istable(lua, index))
         luaL_error(lua, "%s must be a table such as { weight_bits = 4 }, not a %s", what,
                    luaL_typename(lua, index));
-    held = qs_lua_push_holder(lua);
+    json_t **held = qs_lua_push_holder(lua);
     *held = qs_lua_to_json(lua, index, &problem);
     if (!*held)
         luaL_error(lua, "%s holds %s", what, problem);
@@ -118,14 +117,12 @@ static void ask_function(lua_State *lua, struct qs_inquiry *inquiry, int handle)
 
 static bool lua_pattern_matches(lua_State *lua, const char *pattern, const char *text)
 {
-    bool matches;
-
     lua_pushstring(lua, text);
     lua_getfield(lua, -1, "find");
     lua_insert(lua, -2);
     lua_pushstring(lua, pattern);
     lua_call(lua, 2, 1);
-    matches = lua_toboolean(lua, -1);
+    bool matches = lua_toboolean(lua, -1);
     lua_pop(lua, 1);
     return matches;
 }
@@ -147,7 +144,7 @@ static bool selects(const struct selection *selection, const char *key, const js
                 return true;
         return false;
     }
-    if (!wanted || !g_utf8_validate(wanted, -1, NULL))
+    if (!wanted || !g_utf8_validate(wanted, -1, nullptr))
         return luaL_error(selection->lua, "a rule's %s must be text, or a list of texts", key);
     if (strcmp(key, "op") == 0)
         return g_ascii_strcasecmp(wanted, qs_text_at(selection->facts, "op")) == 0;
@@ -185,7 +182,7 @@ static void apply_rule(lua_State *lua, struct qs_inquiry *inquiry, lua_Integer n
     static const char *const selector_keys[] = {"name", "match", "op"};
     json_t *settings = hold_table(lua, -1, "each rule");
     json_t *selectors = *qs_lua_push_holder(lua) = json_object();
-    struct selection selection = {lua, names, NULL};
+    struct selection selection = {lua, names, nullptr};
     bool by_name = json_object_get(settings, "name") || json_object_get(settings, "match");
     bool matched = false;
 
@@ -241,7 +238,7 @@ static void ask_rules(lua_State *lua, struct qs_inquiry *inquiry)
 
 static int forget_inquiry(lua_State *lua)
 {
-    *(struct qs_inquiry **)lua_touserdata(lua, 1) = NULL;
+    *(struct qs_inquiry **)lua_touserdata(lua, 1) = nullptr;
     return 0;
 }
 
@@ -287,7 +284,6 @@ int qs_lua_blame(const struct qs_inquiry *inquiry, size_t layer, const char *mes
 int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *err)
 {
     json_t *rulings = json_array();
-    int status;
 
     for (size_t i = 0; i < json_array_size(inquiry->layers); i++)
         json_array_append_new(rulings, json_object());
@@ -296,7 +292,7 @@ int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *
     lua_pushcfunction(lua, inquire);
     lua_pushlightuserdata(lua, inquiry);
     lua_rotate(lua, -3, 2);
-    status = lua_pcall(lua, 2, 0, 0);
+    int status = lua_pcall(lua, 2, 0, 0);
     if (status != LUA_OK) {
         qs_lua_blame(inquiry, inquiry->layer, qs_lua_error_text(lua), err);
         lua_pop(lua, 1);

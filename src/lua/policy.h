@@ -17,12 +17,13 @@ struct qs_inquiry {
 };
 
 /* Asks the function or rules on top of the stack, and pops them. Raises no Lua error. */
-int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *err);
+[[nodiscard]] int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *err);
 /* Puts the policy's name, and that of the layer if there is one, before an error. */
 int qs_lua_blame(const struct qs_inquiry *inquiry, size_t layer, const char *message,
                  struct qs_error *err);
 
 /* A policy that runs `text` in a sandbox, afresh for each decision. */
-struct qs_policy *qs_lua_sandboxed_policy(const char *name, const char *text, struct qs_error *err);
+[[nodiscard]] struct qs_policy *qs_lua_sandboxed_policy(const char *name, const char *text,
+                                                        struct qs_error *err);
 
 #endif

@@ -5,7 +5,7 @@
 #include "experiment/values.h"
 #include "lua/language.h"
 
-#define INSTRUCTIONS_BETWEEN_POLLS 100000
+constexpr int INSTRUCTIONS_BETWEEN_POLLS = 100000;
 
 struct qs_runtime *qs_runtime_of(lua_State *lua)
 {
@@ -27,7 +27,7 @@ int qs_runtime_raise(lua_State *lua, const struct qs_error *err)
     return luaL_error(lua, "%s", err->message);
 }
 
-static void poll_host(lua_State *lua, lua_Debug *activation G_GNUC_UNUSED)
+static void poll_host(lua_State *lua, lua_Debug *)
 {
     struct qs_runtime *runtime = qs_runtime_of(lua);
     struct qs_error err;
@@ -65,13 +65,13 @@ struct qs_runtime *qs_runtime_new(const struct qs_host *host, struct qs_error *e
     }
     qs_runtime_free(runtime);
     qs_error_set(err, "out of memory: cannot start Lua");
-    return NULL;
+    return nullptr;
 }
 
 void qs_runtime_free(struct qs_runtime *runtime)
 {
     if (runtime && runtime->lua) {
-        lua_sethook(runtime->lua, NULL, 0, 0);
+        lua_sethook(runtime->lua, nullptr, 0, 0);
         lua_close(runtime->lua);
     }
     g_free(runtime);
@@ -79,7 +79,7 @@ void qs_runtime_free(struct qs_runtime *runtime)
 
 static int error_as_text(lua_State *lua)
 {
-    luaL_tolstring(lua, 1, NULL);
+    luaL_tolstring(lua, 1, nullptr);
     return 1;
 }
 
@@ -87,12 +87,11 @@ int qs_runtime_call(struct qs_runtime *runtime, int arguments, int results, stru
 {
     lua_State *lua = runtime->lua;
     int handler = lua_gettop(lua) - arguments;
-    int status;
 
     qs_runtime_watch(lua);
     lua_pushcfunction(lua, error_as_text);
     lua_insert(lua, handler);
-    status = lua_pcall(lua, arguments, results, handler);
+    int status = lua_pcall(lua, arguments, results, handler);
     lua_remove(lua, handler);
     if (status == LUA_OK)
         return 0;
@@ -147,14 +146,13 @@ int qs_lua_run_script(const char *path, char *const *arguments, const json_t *op
                       const struct qs_host *host, struct qs_error *err)
 {
     g_autofree char *text = qs_text_file_read(path, err);
-    struct qs_runtime *runtime = text ? qs_runtime_new(host, err) : NULL;
-    int rc;
+    struct qs_runtime *runtime = text ? qs_runtime_new(host, err) : nullptr;
 
     if (!runtime)
         return -1;
     runtime->options = options;
     lua_pushcfunction(runtime->lua, start_script);
-    rc = load(runtime, path, text, err);
+    int rc = load(runtime, path, text, err);
     if (rc == 0) {
         lua_pushlightuserdata(runtime->lua, (void *)path);
         lua_pushlightuserdata(runtime->lua, (void *)arguments);

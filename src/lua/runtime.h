@@ -8,21 +8,22 @@
 struct qs_runtime {
     lua_State *lua;
     const struct qs_host *host; /* is asked whether to go on; borrowed */
-    const json_t *options;      /* that qs.open starts from; borrowed, or NULL */
+    const json_t *options;      /* that qs.open starts from; borrowed, or nullptr */
     bool cancelled;
 };
 
-struct qs_runtime *qs_runtime_new(const struct qs_host *host, struct qs_error *err);
+[[nodiscard]] struct qs_runtime *qs_runtime_new(const struct qs_host *host, struct qs_error *err);
 void qs_runtime_free(struct qs_runtime *runtime);
 struct qs_runtime *qs_runtime_of(lua_State *lua);
 
 /* Lets the host cancel what this Lua thread is about to run. */
 void qs_runtime_watch(lua_State *lua);
 /* lua_pcall on the runtime's own stack, with the error or cancellation put into `err`. */
-int qs_runtime_call(struct qs_runtime *runtime, int arguments, int results, struct qs_error *err);
+[[nodiscard]] int qs_runtime_call(struct qs_runtime *runtime, int arguments, int results,
+                                  struct qs_error *err);
 /* Runs source text, which leaves `results` values on the stack. */
-int qs_runtime_run(struct qs_runtime *runtime, const char *name, const char *text, int results,
-                   struct qs_error *err);
+[[nodiscard]] int qs_runtime_run(struct qs_runtime *runtime, const char *name, const char *text,
+                                 int results, struct qs_error *err);
 /* Raises `err` as a Lua error. A cancellation cannot be caught for good. */
 int qs_runtime_raise(lua_State *lua, const struct qs_error *err);
 

@@ -16,11 +16,11 @@
 #include "lua/policy.h"
 
 #define CPU_SECONDS 3
-#define CLOCK_SECONDS 60 /* on a machine too busy to give it those */
+constexpr int CLOCK_SECONDS = 60; /* on a machine too busy to give it those */
 #define MEMORY_MIB 128
-#define MOST_PRINTED_LINES 4096
-#define LONGEST_PRINTED_LINE 1000
-#define LARGEST_ANSWER ((size_t)64 << 20)
+constexpr int MOST_PRINTED_LINES = 4096;
+constexpr int LONGEST_PRINTED_LINE = 1000;
+constexpr size_t LARGEST_ANSWER = (size_t)64 << 20;
 
 struct sandboxed {
     struct qs_policy policy;
@@ -48,9 +48,9 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size)
     if (size == 0) {
         free(block);
         child->allocated = others;
-        return NULL;
+        return nullptr;
     }
-    block = size <= ((size_t)MEMORY_MIB << 20) - others ? realloc(block, size) : NULL;
+    block = size <= ((size_t)MEMORY_MIB << 20) - others ? realloc(block, size) : nullptr;
     if (block)
         child->allocated = others + size;
     else
@@ -72,7 +72,7 @@ static int print_for_user(lua_State *lua)
 static int refuse_global(lua_State *lua)
 {
     static const char *const withheld[] = {"io",     "os",       "require", "package", "load",
-                                           "dofile", "loadfile", "debug",   NULL};
+                                           "dofile", "loadfile", "debug",   nullptr};
 
     if (lua_type(lua, 2) == LUA_TSTRING && g_strv_contains(withheld, lua_tostring(lua, 2)))
         return luaL_error(lua, "a policy has no '%s'; a batch script has all of Lua",
@@ -125,8 +125,8 @@ static void set_deadlines(void)
     sigdelset(&deadlines, SIGALRM);
     (void)signal(SIGPROF, SIG_DFL);
     (void)signal(SIGALRM, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &deadlines, NULL);
-    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = CPU_SECONDS}, NULL);
+    sigprocmask(SIG_SETMASK, &deadlines, nullptr);
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = CPU_SECONDS}, nullptr);
     alarm(CLOCK_SECONDS);
 }
 
@@ -144,29 +144,28 @@ static int evaluate(struct child *child, struct qs_error *err)
 }
 
 /* Writes the answer, or the error as a JSON string. */
-static _Noreturn void run_child(struct child *child, int output)
+static [[noreturn]] void run_child(struct child *child, int output)
 {
     struct qs_error err;
-    json_t *reply;
 
     set_deadlines();
     child->inquiry->answer = json_pack("{s[]}", "printed");
-    reply = evaluate(child, &err) < 0 ? qs_json_raw(err.message) : child->inquiry->answer;
+    json_t *reply = evaluate(child, &err) < 0 ? qs_json_raw(err.message) : child->inquiry->answer;
     _exit(json_dumpfd(qs_json_valid(reply), output, JSON_ENCODE_ANY | JSON_COMPACT) < 0);
 }
 
 static json_t *read_reply(int input)
 {
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(nullptr);
     char block[16384];
     ssize_t got;
 
     while ((got = read(input, block, sizeof block)) != 0 && text->len < LARGEST_ANSWER) {
         if (got < 0 && errno != EINTR)
-            return NULL;
+            return nullptr;
         g_string_append_len(text, block, MAX(got, 0));
     }
-    return json_loadb(text->str, text->len, JSON_DECODE_ANY, NULL);
+    return json_loadb(text->str, text->len, JSON_DECODE_ANY, nullptr);
 }
 
 static json_t *await_child(pid_t pid, int input, const struct child *child, struct qs_error *err)
@@ -189,19 +188,18 @@ static json_t *await_child(pid_t pid, int input, const struct child *child, stru
         qs_error_set(err, "%s", json_string_value(reply));
     else
         qs_lua_blame(child->inquiry, last_words->layer, problem, err);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *ask_child(struct child *child, struct qs_error *err)
 {
     int ends[2];
-    pid_t pid;
 
     if (pipe2(ends, O_CLOEXEC) < 0) {
         qs_lua_blame(child->inquiry, 0, g_strerror(errno), err);
-        return NULL;
+        return nullptr;
     }
-    pid = fork();
+    pid_t pid = fork();
     if (pid == 0) {
         close(ends[0]);
         run_child(child, ends[1]);
@@ -211,24 +209,23 @@ static json_t *ask_child(struct child *child, struct qs_error *err)
         close(ends[0]);
     }
     close(ends[1]);
-    return pid < 0 ? NULL : await_child(pid, ends[0], child, err);
+    return pid < 0 ? nullptr : await_child(pid, ends[0], child, err);
 }
 
 static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calibrated,
                       struct qs_error *err)
 {
-    struct last_words *last_words =
-        mmap(NULL, sizeof *last_words, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct last_words *last_words = mmap(nullptr, sizeof *last_words, PROT_READ | PROT_WRITE,
+                                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     struct qs_inquiry inquiry = {.name = policy->name, .layers = layers, .calibrated = calibrated};
     struct child child = {policy->text, &inquiry, last_words, 0};
-    json_t *answer;
 
     if (last_words == MAP_FAILED) {
         qs_lua_blame(&inquiry, 0, g_strerror(errno), err);
-        return NULL;
+        return nullptr;
     }
     inquiry.published_layer = &last_words->layer;
-    answer = ask_child(&child, err);
+    json_t *answer = ask_child(&child, err);
     munmap(last_words, sizeof *last_words);
     return answer;
 }
@@ -242,8 +239,7 @@ static void free_policy(struct qs_policy *policy)
     g_free(sandboxed);
 }
 
-struct qs_policy *qs_lua_sandboxed_policy(const char *name, const char *text,
-                                          struct qs_error *err G_GNUC_UNUSED)
+struct qs_policy *qs_lua_sandboxed_policy(const char *name, const char *text, struct qs_error *)
 {
     struct sandboxed *sandboxed = g_new(struct sandboxed, 1);
 

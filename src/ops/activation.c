@@ -7,12 +7,11 @@
 
 /* Like qs_map, for a function with two parameters. */
 QS_INLINE int map_with(const struct qs_call *call, float (*function)(float x, float a, float b),
-                       float a, float b, struct qs_error *err)
+                       float a, float b, struct qs_error *)
 {
     const float *restrict from = call->in[0]->data;
     float *restrict to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] = function(from[i], a, b);
     return 0;
@@ -80,11 +79,8 @@ static int run_relu(const struct qs_call *call, struct qs_error *err)
     return clamp(call, 0, INFINITY, err);
 }
 
-static bool relu_stage(const struct qs_graph *graph, const struct qs_node *node,
-                       struct qs_stage *stage)
+static bool relu_stage(const struct qs_graph *, const struct qs_node *, struct qs_stage *stage)
 {
-    (void)graph;
-    (void)node;
     *stage = (struct qs_stage){.kind = QS_STAGE_CLAMP, .low = 0, .high = INFINITY};
     return true;
 }

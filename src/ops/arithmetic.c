@@ -67,11 +67,10 @@ static int infer_floats(const struct qs_call *call, struct qs_error *err)
 
 /* Folds any number of inputs from the left. */
 static int combine(const struct qs_call *call, qs_plane_kernel *floats, integer_function *integers,
-                   struct qs_error *err)
+                   struct qs_error *)
 {
     struct qs_tensor *output = call->out[0];
 
-    (void)err;
     if (call->node->input_count == 1)
         qs_tensor_assign(output, call->in[0]);
     for (size_t i = 1; i < call->node->input_count; i++) {
@@ -235,7 +234,7 @@ QS_VECTORIZED static void leak_floats(const struct qs_plane *plane)
 
 static int run_prelu(const struct qs_call *call, struct qs_error *err)
 {
-    return combine(call, leak_floats, NULL, err);
+    return combine(call, leak_floats, nullptr, err);
 }
 
 const struct qs_op qs_op_prelu = {QS_ELEMENTWISE("PRelu", 9, 2, 2, QS_OP_HOMOGENEOUS),
@@ -331,11 +330,12 @@ static int run_pow(const struct qs_call *call, struct qs_error *err)
     double exponent = qs_tensor_count(call->in[1]) == 1 ? qs_tensor_get(call->in[1], 0) : 0;
 
     if (base->dtype == QS_FLOAT && (exponent == 2 || exponent == 3)) {
-        qs_walk((const struct qs_tensor *[]){output, base, base}, 3, multiply_floats, NULL);
+        qs_walk((const struct qs_tensor *[]){output, base, base}, 3, multiply_floats, nullptr);
         if (exponent == 3)
-            qs_walk((const struct qs_tensor *[]){output, output, base}, 3, multiply_floats, NULL);
+            qs_walk((const struct qs_tensor *[]){output, output, base}, 3, multiply_floats,
+                    nullptr);
     } else if (base->dtype == QS_FLOAT && call->in[1]->dtype == QS_FLOAT) {
-        return combine(call, power_floats, NULL, err);
+        return combine(call, power_floats, nullptr, err);
     } else {
         qs_walk(operands, 3, power_any, (const void *)operands);
     }

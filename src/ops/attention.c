@@ -3,9 +3,8 @@
 #include "ops/table.h"
 
 /* The rewrites spell Attention out, so that its two products can be quantized. */
-static int refuse_attention(const struct qs_call *call, struct qs_error *err)
+static int refuse_attention(const struct qs_call *, struct qs_error *err)
 {
-    (void)call;
     return qs_error_set(err, "Attention runs only in a simplified graph");
 }
 
@@ -43,14 +42,13 @@ static struct heads heads_of(const struct qs_call *call)
 static int infer_rotary(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_shape *table = &call->in[1]->shape;
-    struct heads h;
 
     if (qs_expect_rank(call->in[0], 3, 4, err) < 0 || qs_expect_type(call, 3, QS_INT64, err) < 0)
         return -1;
     for (size_t i = 0; i < 3; i++)
         if (qs_expect_type(call, i, QS_FLOAT, err) < 0)
             return -1;
-    h = heads_of(call);
+    struct heads h = heads_of(call);
     if (table->rank < 2 || table->dim[table->rank - 1] != h.pairs || h.pairs > h.width / 2 ||
         !qs_shape_equal(table, &call->in[2]->shape) ||
         h.batch * h.heads * h.tokens * h.width != qs_tensor_count(call->in[0]))

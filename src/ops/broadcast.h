@@ -4,7 +4,7 @@
 
 #include "ops/common.h"
 
-#define QS_MAX_OPERANDS 4
+constexpr int QS_MAX_OPERANDS = 4;
 
 /* The part of an op's definition that all elementwise ops share. */
 #define QS_ELEMENTWISE(op_name, opset, least, most, more_traits)                                   \
@@ -31,15 +31,17 @@ void qs_walk(const struct qs_tensor *const *operands, int count, qs_plane_kernel
              const void *context);
 
 /* Widens `shape` so that `other` broadcasts to it. */
-int qs_broadcast_shape(struct qs_shape *shape, const struct qs_shape *other, struct qs_error *err);
+[[nodiscard]] int qs_broadcast_shape(struct qs_shape *shape, const struct qs_shape *other,
+                                     struct qs_error *err);
 /* Fails unless the tensor, if any, broadcasts to `shape` without widening it. */
-int qs_expect_broadcast(const struct qs_tensor *tensor, const struct qs_shape *shape,
-                        struct qs_error *err);
+[[nodiscard]] int qs_expect_broadcast(const struct qs_tensor *tensor, const struct qs_shape *shape,
+                                      struct qs_error *err);
 /* The tensor's strides as seen from a shape of that rank: 0 along each axis that repeats it. */
 void qs_broadcast_strides(const struct qs_tensor *tensor, int rank, ptrdiff_t strides[QS_MAX_RANK]);
 /* Fills `to` with `from`, which has its type and broadcasts to its shape. */
 void qs_broadcast_copy(struct qs_tensor *to, const struct qs_tensor *from);
 /* Gives output 0 that type, the shape of all the inputs together, and the layout of most data. */
-int qs_infer_broadcast(const struct qs_call *call, enum qs_dtype dtype, struct qs_error *err);
+[[nodiscard]] int qs_infer_broadcast(const struct qs_call *call, enum qs_dtype dtype,
+                                     struct qs_error *err);
 
 #endif

@@ -24,7 +24,7 @@ const struct qs_type_info *qs_type_find(int64_t onnx_type, struct qs_error *err)
                  "ONNX element type %" G_GINT64_FORMAT " is not supported: only floats of 16 "
                  "bits or more, integers of 8 bits or more and booleans are",
                  onnx_type);
-    return NULL;
+    return nullptr;
 }
 
 enum qs_onnx_type qs_type_of(enum qs_dtype dtype)
@@ -50,11 +50,10 @@ static int infer_cast(const struct qs_call *call, struct qs_error *err)
     return type ? qs_infer_broadcast(call, type->dtype, err) : -1;
 }
 
-static int convert(const struct qs_call *call, struct qs_error *err)
+static int convert(const struct qs_call *call, struct qs_error *)
 {
     struct qs_tensor *output = call->out[0];
 
-    (void)err;
     if (output->dtype == call->in[0]->dtype)
         qs_tensor_assign(output, call->in[0]);
     else
@@ -78,9 +77,8 @@ static int run_cast(const struct qs_call *call, struct qs_error *err)
 const struct qs_op qs_op_cast = {QS_ELEMENTWISE("Cast", 9, 1, 1, 0), .infer = infer_cast,
                                  .run = run_cast, .backward = qs_reshape_backward};
 
-static int infer_cast_like(const struct qs_call *call, struct qs_error *err)
+static int infer_cast_like(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
     qs_output_like(call->out[0], call->in[0]);
     call->out[0]->dtype = call->in[1]->dtype;
     return 0;

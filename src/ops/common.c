@@ -61,7 +61,7 @@ int qs_list_input(const struct qs_call *call, size_t index, struct qs_list *list
 {
     const struct qs_tensor *input = qs_call_input(call, index);
 
-    *list = (struct qs_list){0};
+    *list = (struct qs_list){};
     if (!input || qs_tensor_count(input) == 0)
         return 0;
     if (qs_expect_type(call, index, QS_INT64, err) < 0)
@@ -75,13 +75,13 @@ int qs_list_attr(const struct qs_node *node, const char *name, struct qs_list *l
     size_t count;
     const int64_t *values = qs_attr_ints(node, name, &count);
 
-    *list = (struct qs_list){0};
+    *list = (struct qs_list){};
     return fill_list(list, values, count, err);
 }
 
 int qs_list_to_shape(const struct qs_list *list, struct qs_shape *shape, struct qs_error *err)
 {
-    *shape = (struct qs_shape){0};
+    *shape = (struct qs_shape){};
     if (list->count > QS_MAX_RANK)
         return qs_error_set(err, "%d axes are past the limit of %d", list->count, QS_MAX_RANK);
     shape->rank = list->count;
@@ -201,7 +201,7 @@ void qs_tensor_fill(struct qs_tensor *tensor, const struct qs_tensor *value)
     if (!value || memcmp(value->data, zero, size) == 0)
         memset(tensor->data, 0, qs_tensor_bytes(tensor));
     else
-        qs_strided_copy(tensor->data, (ptrdiff_t[]){1}, value->data, (ptrdiff_t[]){0},
+        qs_strided_copy(tensor->data, (ptrdiff_t[]){1}, value->data, (ptrdiff_t[]){},
                         &(struct qs_shape){1, {qs_tensor_count(tensor)}}, size);
 }
 

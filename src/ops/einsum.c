@@ -8,8 +8,8 @@
 #include "ops/table.h"
 
 /* Labels are the letters' own codes. The axes under an ellipsis are 0, 1... from the right. */
-#define LABELS 128
-#define RESULT 2 /* the term after those of the two operands */
+constexpr int LABELS = 128;
+constexpr int RESULT = 2; /* the term after those of the two operands */
 
 struct term {
     int count;
@@ -71,11 +71,10 @@ static bool parse_result(const char *operands, const char *text, struct equation
 {
     struct term *terms = equation->terms;
     int hidden_axes = 0;
-    bool valid;
 
     while (terms[0].has[hidden_axes] || terms[1].has[hidden_axes])
         hidden_axes++;
-    valid = parse_term(text ? text : "...", hidden_axes, &terms[RESULT]);
+    bool valid = parse_term(text ? text : "...", hidden_axes, &terms[RESULT]);
     for (int letter = 'A'; !text && letter <= 'z'; letter++)
         if (strchr(operands, letter) && strchr(operands, letter) == strrchr(operands, letter))
             valid = valid && append_label(&terms[RESULT], letter);
@@ -96,7 +95,7 @@ static int parse(const struct qs_call *call, struct equation *equation, struct q
     g_auto(GStrv) operands = g_strsplit(sides[0] ? sides[0] : "", ",", -1);
     bool valid = g_strv_length(operands) == call->node->input_count;
 
-    *equation = (struct equation){0};
+    *equation = (struct equation){};
     for (int label = 0; label < LABELS; label++)
         equation->sizes[label] = 1;
     for (size_t i = 0; valid && i < call->node->input_count; i++)
@@ -110,7 +109,7 @@ static int parse(const struct qs_call *call, struct equation *equation, struct q
 static int infer_einsum(const struct qs_call *call, struct qs_error *err)
 {
     struct equation equation;
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
 
     if (qs_expect_all(call, QS_FLOAT, err) < 0 || parse(call, &equation, err) < 0)
         return -1;
@@ -167,7 +166,7 @@ static int arrange(const struct equation *equation, int term, const struct qs_te
         {BATCH, ROWS, SUMMED}, {BATCH, SUMMED, COLUMNS}, {BATCH, ROWS, COLUMNS}};
     struct qs_shape *shape = &view->packed.shape;
 
-    *view = (struct arrangement){0};
+    *view = (struct arrangement){};
     for (int i = 0; i < 3 * LABELS; i++) {
         int label = i % LABELS;
 
@@ -206,17 +205,17 @@ static const float *contract(const struct qs_call *call, const struct equation *
                              struct qs_error *err)
 {
     struct arrangement views[3];
-    size_t starts[4] = {0};
+    size_t starts[4] = {};
     float *packed;
 
     for (int i = 0; i < 3; i++) {
         if (arrange(equation, i, tensors[i], &views[i], err) < 0)
-            return NULL;
+            return nullptr;
         starts[i + 1] = starts[i] + qs_tensor_count(&views[i].packed);
     }
     packed = qs_call_scratch(call, starts[3] * sizeof *packed, err);
     if (!packed)
-        return NULL;
+        return nullptr;
     for (int i = 0; i < 2; i++)
         qs_strided_copy(packed + starts[i], views[i].packed_strides, tensors[i]->data,
                         views[i].strides, &views[i].packed.shape, sizeof *packed);
@@ -232,13 +231,12 @@ static int run_einsum(const struct qs_call *call, struct qs_error *err)
         call->in[0], call->node->input_count > 1 ? call->in[1] : &one, call->out[0]};
     struct arrangement result;
     struct equation equation;
-    const float *packed;
 
     if (qs_tensor_count(call->out[0]) == 0)
         return 0;
     if (parse(call, &equation, err) < 0)
         return -1;
-    packed = contract(call, &equation, tensors, &result, err);
+    const float *packed = contract(call, &equation, tensors, &result, err);
     if (!packed)
         return -1;
     qs_strided_copy(call->out[0]->data, result.strides, packed, result.packed_strides,

@@ -30,7 +30,7 @@ static int infer_gather(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_shape *data = &call->in[0]->shape;
     const struct qs_shape *indices = &call->in[1]->shape;
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
     int axis = qs_axis_attr(call, 0, err);
 
     if (axis < 0 || qs_expect_type(call, 1, QS_INT64, err) < 0 ||
@@ -169,7 +169,7 @@ static int read_tuples(const struct qs_call *call, struct tuples *tuples, struct
     int64_t batch_axes = qs_attr_int(call->node, "batch_dims", 0);
     int last = indices->rank - 1;
 
-    *tuples = (struct tuples){0};
+    *tuples = (struct tuples){};
     if (qs_expect_type(call, 1, QS_INT64, err) < 0)
         return -1;
     if (batch_axes < 0 || batch_axes > last ||
@@ -252,7 +252,7 @@ enum reduction {
 static int read_reduction(const struct qs_node *node, struct qs_error *err)
 {
     return qs_choice_attr(node, "reduction",
-                          (const char *[]){"none", "add", "mul", "max", "min", NULL}, err);
+                          (const char *[]){"none", "add", "mul", "max", "min", nullptr}, err);
 }
 
 static void update_run(const struct qs_call *call, int reduction, size_t offset, size_t first,

@@ -11,7 +11,7 @@ static const struct qs_tensor *fill_value(const struct qs_node *node)
 {
     const struct qs_attr *attr = qs_attr_find(node, "value");
 
-    return attr ? attr->tensor : NULL;
+    return attr ? attr->tensor : nullptr;
 }
 
 static int infer_constant_of_shape(const struct qs_call *call, struct qs_error *err)
@@ -28,9 +28,8 @@ static int infer_constant_of_shape(const struct qs_call *call, struct qs_error *
     return 0;
 }
 
-static int run_constant_of_shape(const struct qs_call *call, struct qs_error *err)
+static int run_constant_of_shape(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
     qs_tensor_fill(call->out[0], fill_value(call->node));
     return 0;
 }
@@ -46,14 +45,12 @@ const struct qs_op qs_op_constant_of_shape = {
 
 static int infer_range(const struct qs_call *call, struct qs_error *err)
 {
-    double count;
-
     for (size_t i = 0; i < 3; i++)
         if (qs_expect_count(call, i, 1, err) < 0 ||
             qs_expect_type(call, i, call->in[0]->dtype, err) < 0)
             return -1;
-    count = ceil((qs_tensor_get(call->in[1], 0) - qs_tensor_get(call->in[0], 0)) /
-                 qs_tensor_get(call->in[2], 0));
+    double count = ceil((qs_tensor_get(call->in[1], 0) - qs_tensor_get(call->in[0], 0)) /
+                        qs_tensor_get(call->in[2], 0));
     if (!isfinite(count))
         return qs_error_set(err, "the range has no end");
     qs_output_set(call->out[0], call->in[0]->dtype,
@@ -61,12 +58,11 @@ static int infer_range(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_range(const struct qs_call *call, struct qs_error *err)
+static int run_range(const struct qs_call *call, struct qs_error *)
 {
     double start = qs_tensor_get(call->in[0], 0);
     double step = qs_tensor_get(call->in[2], 0);
 
-    (void)err;
     for (size_t i = 0; i < call->out[0]->shape.dim[0]; i++)
         qs_tensor_put(call->out[0], i, start + (double)i * step);
     return 0;
@@ -90,12 +86,11 @@ static int infer_one_hot(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_shape shape = call->in[0]->shape;
     int axis = one_hot_axis(call, err);
-    int64_t depth;
 
     if (axis < 0 || qs_expect_rank(call->in[0], 0, QS_MAX_RANK - 1, err) < 0 ||
         qs_expect_count(call, 1, 1, err) < 0 || qs_expect_count(call, 2, 2, err) < 0)
         return -1;
-    depth = qs_truncate(qs_tensor_get(call->in[1], 0));
+    int64_t depth = qs_truncate(qs_tensor_get(call->in[1], 0));
     if (depth < 1)
         return qs_error_set(err, "the depth must be positive");
     for (int i = shape.rank++; i > axis; i--)
@@ -142,13 +137,12 @@ static int infer_eye_like(const struct qs_call *call, struct qs_error *err)
     return qs_expect_rank(call->in[0], 2, 2, err);
 }
 
-static int run_eye_like(const struct qs_call *call, struct qs_error *err)
+static int run_eye_like(const struct qs_call *call, struct qs_error *)
 {
     const size_t *dim = call->out[0]->shape.dim;
     size_t diagonal = (size_t)qs_attr_int(call->node, "k", 0); /* sums wrap round when negative */
 
-    (void)err;
-    qs_tensor_fill(call->out[0], NULL);
+    qs_tensor_fill(call->out[0], nullptr);
     for (size_t row = 0; row < dim[0]; row++)
         if (row + diagonal < dim[1])
             qs_tensor_put(call->out[0], row * dim[1] + row + diagonal, 1);
@@ -171,7 +165,7 @@ static int infer_trilu(const struct qs_call *call, struct qs_error *err)
                                                 : qs_expect_rank(call->in[0], 2, QS_MAX_RANK, err);
 }
 
-static int run_trilu(const struct qs_call *call, struct qs_error *err)
+static int run_trilu(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_shape *shape = &call->in[0]->shape;
     const struct qs_tensor *offset = qs_call_input(call, 1);
@@ -181,7 +175,6 @@ static int run_trilu(const struct qs_call *call, struct qs_error *err)
     size_t width = shape->dim[shape->rank - 1];
     char *to = call->out[0]->data;
 
-    (void)err;
     qs_tensor_assign(call->out[0], call->in[0]);
     for (size_t row = 0, rows = qs_shape_product(shape, 0, shape->rank - 1); row < rows; row++) {
         int64_t edge = qs_truncate((double)(row % shape->dim[shape->rank - 2] + !upper) + diagonal);

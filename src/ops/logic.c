@@ -63,11 +63,10 @@ static void look_up_booleans(const struct qs_plane *plane)
 }
 
 /* With one input, that is both a and b. */
-static int apply_truth_table(const struct qs_call *call, const bool table[4], struct qs_error *err)
+static int apply_truth_table(const struct qs_call *call, const bool table[4], struct qs_error *)
 {
     const struct qs_tensor *last = call->in[call->node->input_count - 1];
 
-    (void)err;
     qs_walk((const struct qs_tensor *[]){call->out[0], call->in[0], last}, 3, look_up_booleans,
             table);
     return 0;
@@ -175,12 +174,11 @@ static int infer_float_test(const struct qs_call *call, struct qs_error *err)
     return qs_expect_all(call, QS_FLOAT, err) < 0 ? -1 : qs_infer_broadcast(call, QS_BOOL, err);
 }
 
-QS_VECTORIZED static int run_is_nan(const struct qs_call *call, struct qs_error *err)
+QS_VECTORIZED static int run_is_nan(const struct qs_call *call, struct qs_error *)
 {
     const float *from = call->in[0]->data;
     uint8_t *restrict to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] = isnan(from[i]) != 0;
     return 0;
@@ -189,14 +187,13 @@ QS_VECTORIZED static int run_is_nan(const struct qs_call *call, struct qs_error 
 const struct qs_op qs_op_is_nan = {QS_ELEMENTWISE("IsNaN", 9, 1, 1, 0), .infer = infer_float_test,
                                    .run = run_is_nan};
 
-static int run_is_inf(const struct qs_call *call, struct qs_error *err)
+static int run_is_inf(const struct qs_call *call, struct qs_error *)
 {
     bool negative = qs_attr_int(call->node, "detect_negative", 1) != 0;
     bool positive = qs_attr_int(call->node, "detect_positive", 1) != 0;
     const float *from = call->in[0]->data;
     uint8_t *restrict to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] = isinf(from[i]) && (from[i] < 0 ? negative : positive);
     return 0;
@@ -244,11 +241,10 @@ static void choose_any(const struct qs_plane *plane)
         choose(plane, 1);
 }
 
-static int run_where(const struct qs_call *call, struct qs_error *err)
+static int run_where(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_tensor *operands[] = {call->out[0], call->in[0], call->in[1], call->in[2]};
 
-    (void)err;
     qs_walk(operands, 4, choose_any, &call->out[0]->dtype);
     return 0;
 }

@@ -85,9 +85,8 @@ static int infer_expand(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_expand(const struct qs_call *call, struct qs_error *err)
+static int run_expand(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
     qs_broadcast_copy(call->out[0], call->in[0]);
     return 0;
 }
@@ -120,12 +119,11 @@ static int infer_tile(const struct qs_call *call, struct qs_error *err)
 }
 
 /* Writes one copy, then doubles what is filled along each axis in turn. */
-static int run_tile(const struct qs_call *call, struct qs_error *err)
+static int run_tile(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_shape *shape = &call->out[0]->shape;
     struct qs_view filled = qs_view_of(call->out[0]);
 
-    (void)err;
     if (qs_shape_count(shape) == 0)
         return 0;
     filled.shape = call->in[0]->shape;
@@ -195,12 +193,11 @@ static int infer_blocks(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_blocks(const struct qs_call *call, struct qs_error *err)
+static int run_blocks(const struct qs_call *call, struct qs_error *)
 {
     struct qs_view from = qs_view_of(call->in[0]);
     struct qs_view to = qs_view_of(call->out[0]);
 
-    (void)err;
     if (call->node->op == &qs_op_depth_to_space)
         view_blocks(call->node, &from, &to);
     else

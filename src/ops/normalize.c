@@ -34,15 +34,14 @@ QS_VECTORIZED static void scale_and_shift(const struct qs_plane *plane)
 static void apply_per_channel(const struct qs_call *call, size_t samples, float *factors)
 {
     struct qs_tensor gain = {.dtype = QS_FLOAT, .shape = call->in[0]->shape, .data = factors};
-    struct qs_tensor offset;
 
     gain.shape.dim[0] = samples;
     for (int axis = 2; axis < gain.shape.rank; axis++)
         gain.shape.dim[axis] = 1;
-    offset = gain;
+    struct qs_tensor offset = gain;
     offset.data = factors + qs_tensor_count(&gain);
     qs_walk((const struct qs_tensor *[]){call->out[0], call->in[0], &gain, &offset}, 4,
-            scale_and_shift, NULL);
+            scale_and_shift, nullptr);
 }
 
 static int infer_per_channel(const struct qs_call *call, struct qs_error *err)
@@ -136,11 +135,10 @@ static int normalize_groups(const struct qs_call *call, size_t group_size, struc
     const float *scale = call->in[1]->data;
     const float *bias = call->in[2]->data;
     double epsilon = epsilon_of(call);
-    float *factors;
 
     if (!sums)
         return -1;
-    factors = (float *)(sums + 2 * channels);
+    float *factors = (float *)(sums + 2 * channels);
     for (size_t n = 0; n < samples; n++) {
         sum_channels((const float *)input->data + n * channels * positions, channels, positions,
                      input->channels_last, sums, sums + channels);
@@ -245,7 +243,6 @@ QS_VECTORIZED static void standardize(const float *from, float *restrict to, siz
 {
     float mean = 0;
     float squares = 0;
-    float gain;
 
 #pragma omp simd reduction(+ : mean)
     for (size_t i = 0; i < count; i++)
@@ -254,7 +251,7 @@ QS_VECTORIZED static void standardize(const float *from, float *restrict to, siz
 #pragma omp simd reduction(+ : squares)
     for (size_t i = 0; i < count; i++)
         squares += (from[i] - mean) * (from[i] - mean);
-    gain = 1.0F / sqrtf(squares / (float)count + epsilon);
+    float gain = 1.0F / sqrtf(squares / (float)count + epsilon);
     for (size_t i = 0; i < count; i++)
         to[i] = (from[i] - mean) * gain;
     statistics[0] = mean;
@@ -267,7 +264,7 @@ static int run_layer_norm(const struct qs_call *call, struct qs_error *err)
     int axis = qs_axis_attr(call, -1, err);
     size_t width = qs_shape_product(shape, axis, shape->rank);
     float epsilon = epsilon_of(call);
-    const struct qs_tensor zero = {.dtype = QS_FLOAT, .data = (float[]){0}};
+    const struct qs_tensor zero = {.dtype = QS_FLOAT, .data = (float[]){}};
     const struct qs_tensor *bias = qs_call_input(call, 2);
 
     for (size_t row = 0, rows = qs_shape_product(shape, 0, axis); row < rows; row++) {
@@ -280,7 +277,7 @@ static int run_layer_norm(const struct qs_call *call, struct qs_error *err)
             ((float *)call->out[i]->data)[row] = statistics[i];
     }
     qs_walk((const struct qs_tensor *[]){call->out[0], call->in[1], bias ? bias : &zero}, 3,
-            rescale, NULL);
+            rescale, nullptr);
     return 0;
 }
 
@@ -315,7 +312,7 @@ static int infer_lrn(const struct qs_call *call, struct qs_error *err)
                                                                 : qs_infer_like_float(call, err);
 }
 
-static int run_lrn(const struct qs_call *call, struct qs_error *err)
+static int run_lrn(const struct qs_call *call, struct qs_error *)
 {
     size_t size = (size_t)qs_attr_int(call->node, "size", 1);
     float gain = qs_attr_float(call->node, "alpha", 1e-4F) / (float)size;
@@ -325,7 +322,6 @@ static int run_lrn(const struct qs_call *call, struct qs_error *err)
     const float *from = call->in[0]->data;
     float *to = call->out[0]->data;
 
-    (void)err;
     for (size_t position = 0; position < lanes.outer; position++, from += lanes.length) {
         for (size_t c = 0; c < lanes.length; c++) {
             size_t end = MIN(c + size / 2 + 1, lanes.length);

@@ -16,7 +16,7 @@ static int infer_extreme(const struct qs_call *call, struct qs_error *err)
     const struct qs_shape *from = &call->in[0]->shape;
     bool keep = qs_attr_int(call->node, "keepdims", 1) != 0;
     int axis = qs_axis_attr(call, 0, err);
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
 
     if (axis < 0)
         return -1;
@@ -84,11 +84,10 @@ static int infer_top_k(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_shape shape = call->in[0]->shape;
     int axis = qs_axis_attr(call, -1, err);
-    double wanted;
 
     if (axis < 0 || qs_expect_count(call, 1, 1, err) < 0)
         return -1;
-    wanted = qs_tensor_get(call->in[1], 0);
+    double wanted = qs_tensor_get(call->in[1], 0);
     if (!(wanted >= 0 && wanted <= (double)shape.dim[axis]))
         return qs_error_set(err, "cannot take %g of %zu elements", wanted, shape.dim[axis]);
     shape.dim[axis] = (size_t)wanted;

@@ -10,7 +10,7 @@ enum mode {
     EDGE,
     WRAP,
 };
-static const char *const modes[] = {"constant", "reflect", "edge", "wrap", NULL};
+static const char *const modes[] = {"constant", "reflect", "edge", "wrap", nullptr};
 
 struct padding {
     int mode;
@@ -107,7 +107,7 @@ static int run_pad(const struct qs_call *call, struct qs_error *err)
     if (read_padding(call, &padding, err) < 0)
         return -1;
     if (padding.mode == CONSTANT)
-        qs_tensor_fill(call->out[0], value && qs_tensor_count(value) ? value : NULL);
+        qs_tensor_fill(call->out[0], value && qs_tensor_count(value) ? value : nullptr);
     for (int axis = 0; axis < rank; axis++)
         filled = qs_view_slice(filled, axis, padding.before[axis], padding.kept.shape.dim[axis], 1);
     qs_view_copy(filled, padding.kept);

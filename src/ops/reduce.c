@@ -16,7 +16,7 @@ enum fold {
 
 static const float neutral[] = {[PRODUCT] = 1, [GREATEST] = -INFINITY, [LEAST] = INFINITY};
 
-#define LANES 16
+constexpr int LANES = 16;
 
 QS_INLINE float fold_float(enum fold fold, float total, float x)
 {
@@ -134,7 +134,7 @@ static int reduced_axes(const struct qs_call *call, struct qs_error *err)
 
 static struct qs_shape reduced_shape(const struct qs_shape *from, int axes, bool keep)
 {
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
 
     for (int axis = 0; axis < from->rank; axis++)
         if (keep || !(axes & 1 << axis))
@@ -191,7 +191,7 @@ static int run_mean(const struct qs_call *call, struct qs_error *err)
     size_t count = qs_tensor_count(output);
     size_t terms = qs_tensor_count(call->in[0]) / MAX(count, 1);
 
-    reduce(call, SUM, NULL, err);
+    reduce(call, SUM, nullptr, err);
     for (size_t i = 0; i < count; i++)
         qs_tensor_put(output, i, qs_tensor_get(output, i) / (double)terms);
     return 0;
@@ -218,9 +218,9 @@ static int run_log_sum_exp(const struct qs_call *call, struct qs_error *err)
     sums.data = qs_call_scratch(call, qs_tensor_bytes(&sums), err);
     if (!sums.data)
         return -1;
-    reduce(call, GREATEST, NULL, err);
-    qs_tensor_fill(&sums, NULL);
-    qs_walk((const struct qs_tensor *[]){call->in[0], &peaks, &sums}, 3, add_exponentials, NULL);
+    reduce(call, GREATEST, nullptr, err);
+    qs_tensor_fill(&sums, nullptr);
+    qs_walk((const struct qs_tensor *[]){call->in[0], &peaks, &sums}, 3, add_exponentials, nullptr);
     for (size_t i = 0, count = qs_tensor_count(&sums); i < count; i++)
         if (isfinite(to[i]))
             to[i] += logf(((const float *)sums.data)[i]);
@@ -229,27 +229,27 @@ static int run_log_sum_exp(const struct qs_call *call, struct qs_error *err)
 
 static int run_sum(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, SUM, NULL, err);
+    return reduce(call, SUM, nullptr, err);
 }
 
 static int run_max(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, GREATEST, NULL, err);
+    return reduce(call, GREATEST, nullptr, err);
 }
 
 static int run_min(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, LEAST, NULL, err);
+    return reduce(call, LEAST, nullptr, err);
 }
 
 static int run_prod(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, PRODUCT, NULL, err);
+    return reduce(call, PRODUCT, nullptr, err);
 }
 
 static int run_l1(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, SUM_MAGNITUDES, NULL, err);
+    return reduce(call, SUM_MAGNITUDES, nullptr, err);
 }
 
 static int run_l2(const struct qs_call *call, struct qs_error *err)
@@ -259,7 +259,7 @@ static int run_l2(const struct qs_call *call, struct qs_error *err)
 
 static int run_sum_square(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, SUM_SQUARES, NULL, err);
+    return reduce(call, SUM_SQUARES, nullptr, err);
 }
 
 static int run_log_sum(const struct qs_call *call, struct qs_error *err)

@@ -6,11 +6,10 @@
 #include "ops/common.h"
 #include "ops/table.h"
 
-static int run_copy(const struct qs_call *call, struct qs_error *err)
+static int run_copy(const struct qs_call *call, struct qs_error *)
 {
     struct qs_tensor flat = *call->in[0];
 
-    (void)err;
     flat.data = call->out[0]->data;
     flat.channels_last = call->out[0]->channels_last;
     qs_tensor_assign(&flat, call->in[0]);
@@ -29,9 +28,8 @@ static int set_reshaped(const struct qs_call *call, const struct qs_shape *shape
     return 0;
 }
 
-static int infer_identity(const struct qs_call *call, struct qs_error *err)
+static int infer_identity(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
     return set_reshaped(call, &call->in[0]->shape);
 }
 
@@ -117,7 +115,7 @@ const struct qs_op qs_op_flatten = {
 static int infer_squeeze(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_shape *from = &call->in[0]->shape;
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
     struct qs_list axes;
     int mask =
         qs_list_input(call, 1, &axes, err) < 0 ? -1 : qs_list_to_axes(&axes, from->rank, err);
@@ -149,15 +147,14 @@ const struct qs_op qs_op_squeeze = {
 static int infer_unsqueeze(const struct qs_call *call, struct qs_error *err)
 {
     const size_t *next = call->in[0]->shape.dim;
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
     struct qs_list axes;
-    int mask;
 
     if (qs_list_input(call, 1, &axes, err) < 0 ||
         qs_expect_rank(call->in[0], 0, QS_MAX_RANK - axes.count, err) < 0)
         return -1;
     shape.rank = call->in[0]->shape.rank + axes.count;
-    mask = qs_list_to_axes(&axes, shape.rank, err);
+    int mask = qs_list_to_axes(&axes, shape.rank, err);
     if (mask < 0)
         return -1;
     for (int axis = 0; axis < shape.rank; axis++)
@@ -185,21 +182,19 @@ static int64_t shape_bound(const struct qs_call *call, const char *name, int64_t
     return bound < 0 ? MAX(bound + rank, 0) : MIN(bound, rank);
 }
 
-static int infer_shape(const struct qs_call *call, struct qs_error *err)
+static int infer_shape(const struct qs_call *call, struct qs_error *)
 {
     int64_t count = shape_bound(call, "end", QS_MAX_RANK) - shape_bound(call, "start", 0);
 
-    (void)err;
     qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){1, {(size_t)MAX(count, 0)}});
     return 0;
 }
 
-static int run_shape(const struct qs_call *call, struct qs_error *err)
+static int run_shape(const struct qs_call *call, struct qs_error *)
 {
     const size_t *dims = call->in[0]->shape.dim + shape_bound(call, "start", 0);
     int64_t *to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0; i < call->out[0]->shape.dim[0]; i++)
         to[i] = (int64_t)dims[i];
     return 0;
@@ -215,16 +210,14 @@ const struct qs_op qs_op_shape = {
     .run = run_shape,
 };
 
-static int infer_size(const struct qs_call *call, struct qs_error *err)
+static int infer_size(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
-    qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){0});
+    qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){});
     return 0;
 }
 
-static int run_size(const struct qs_call *call, struct qs_error *err)
+static int run_size(const struct qs_call *call, struct qs_error *)
 {
-    (void)err;
     qs_tensor_put(call->out[0], 0, (double)qs_tensor_count(call->in[0]));
     return 0;
 }

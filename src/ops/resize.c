@@ -13,7 +13,7 @@ enum kernel {
     LINEAR,
     CUBIC
 };
-static const char *const kernels[] = {"nearest", "linear", "cubic", NULL};
+static const char *const kernels[] = {"nearest", "linear", "cubic", nullptr};
 
 enum mapping {
     HALF_PIXEL,
@@ -26,7 +26,7 @@ enum mapping {
 };
 static const char *const mappings[] = {
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-    "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
+    "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", nullptr};
 
 enum rounding {
     HALF_DOWN,
@@ -35,14 +35,14 @@ enum rounding {
     UP
 };
 static const char *const roundings[] = {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil",
-                                        NULL};
+                                        nullptr};
 
 enum policy {
     STRETCH,
     NOT_LARGER,
     NOT_SMALLER
 };
-static const char *const policies[] = {"stretch", "not_larger", "not_smaller", NULL};
+static const char *const policies[] = {"stretch", "not_larger", "not_smaller", nullptr};
 
 /* Coordinates are floats, as in ONNX Runtime, so that ties between neighbours fall alike. */
 struct axis {
@@ -325,7 +325,7 @@ static void unmix_axis(const struct qs_tensor *gradient, const float *from, int 
 static int reverse_resize(const struct qs_reverse *reverse, struct qs_error *err)
 {
     const struct qs_tensor *stage = reverse->from[0];
-    g_autoptr(qs_tensor) held = NULL;
+    g_autoptr(qs_tensor) held = nullptr;
     struct resize r;
 
     if (read_resize(&reverse->call, &r, err) < 0)
@@ -339,7 +339,7 @@ static int reverse_resize(const struct qs_reverse *reverse, struct qs_error *err
             continue;
         shape.dim[i] = r.axes[i].from;
         taps = qs_call_scratch(&reverse->call, tap_count(&r, &r.axes[i]) * sizeof *taps, err);
-        next = taps ? qs_tensor_new(QS_FLOAT, &shape, err) : NULL;
+        next = taps ? qs_tensor_new(QS_FLOAT, &shape, err) : nullptr;
         if (!next)
             return -1;
         next->channels_last = stage->channels_last;

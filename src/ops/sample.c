@@ -62,14 +62,14 @@ enum kernel {
     NEAREST,
     CUBIC
 };
-static const char *const kernels[] = {"linear", "nearest", "cubic", NULL};
+static const char *const kernels[] = {"linear", "nearest", "cubic", nullptr};
 
 enum border {
     ZEROS,
     EDGE,
     REFLECTION
 };
-static const char *const borders[] = {"zeros", "border", "reflection", NULL};
+static const char *const borders[] = {"zeros", "border", "reflection", nullptr};
 
 struct sampler {
     int kernel, border;
@@ -100,12 +100,11 @@ static struct taps grid_taps(const struct sampler *sampler, float coordinate, in
     float size = (float)length;
     float x = sampler->align_corners ? (coordinate + 1) / 2 * (size - 1)
                                      : ((coordinate + 1) * size - 1) / 2;
-    struct taps taps = {0};
-    float first;
+    struct taps taps = {};
 
     if (sampler->kernel != CUBIC)
         x = bring_inside(sampler, x, size);
-    first =
+    float first =
         sampler->kernel == NEAREST ? nearbyintf(x) : floorf(x) - (float)(sampler->kernel == CUBIC);
     for (int i = 0; i < counts[sampler->kernel]; i++) {
         float distance = sampler->kernel == NEAREST ? 0 : fabsf(first + (float)i - x);
@@ -146,7 +145,7 @@ static int run_grid_sample(const struct qs_call *call, struct qs_error *err)
 
     if (read_sampler(call->node, &sampler, err) < 0)
         return -1;
-    qs_tensor_fill(call->out[0], NULL);
+    qs_tensor_fill(call->out[0], nullptr);
     for (size_t n = 0; n < grid->shape.dim[0]; n++) {
         struct image image = image_of(call->in[0], n);
 
@@ -172,8 +171,8 @@ const struct qs_op qs_op_grid_sample = {
     .run = run_grid_sample,
 };
 
-#define MOST_SAMPLES 1024 /* along one axis of one bin */
-#define HIGHEST_RATIO 32  /* each output costs its square */
+constexpr int MOST_SAMPLES = 1024; /* along one axis of one bin */
+constexpr int HIGHEST_RATIO = 32;  /* each output costs its square */
 
 /* A box along one axis, cut into bins that are each sampled evenly. */
 struct bins {
@@ -210,7 +209,7 @@ static struct taps bin_taps(const struct bins *bins, size_t bin, int64_t sample,
 static int read_half_pixel(const struct qs_node *node, struct qs_error *err)
 {
     int mapping = qs_choice_attr(node, "coordinate_transformation_mode",
-                                 (const char *[]){"half_pixel", "output_half_pixel", NULL}, err);
+                                 (const char *[]){"half_pixel", "output_half_pixel", nullptr}, err);
 
     return mapping < 0 ? -1 : mapping == 0;
 }
@@ -229,7 +228,7 @@ static int infer_roi_align(const struct qs_call *call, struct qs_error *err)
         return qs_error_set(err, "'sampling_ratio' is past the limit of %d", HIGHEST_RATIO);
     if (expect_images(call, err) < 0 || qs_expect_count(call, 1, 4 * boxes, err) < 0 ||
         qs_expect_type(call, 2, QS_INT64, err) < 0 || read_half_pixel(call->node, err) < 0 ||
-        qs_choice_attr(call->node, "mode", (const char *[]){"avg", NULL}, err) < 0)
+        qs_choice_attr(call->node, "mode", (const char *[]){"avg", nullptr}, err) < 0)
         return -1;
     return qs_list_to_shape(&sizes, &call->out[0]->shape, err);
 }
@@ -255,7 +254,7 @@ static int run_roi_align(const struct qs_call *call, struct qs_error *err)
     const float *box = call->in[1]->data;
     float *to = call->out[0]->data;
 
-    qs_tensor_fill(call->out[0], NULL);
+    qs_tensor_fill(call->out[0], nullptr);
     for (size_t n = 0; n < dim[0]; n++, box += 4) {
         size_t sample = (size_t)((const int64_t *)call->in[2]->data)[n];
         struct bins bins[] = {bins_of(call->node, box[1], box[3], dim[2], half_pixel),

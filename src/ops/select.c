@@ -5,11 +5,10 @@
 #include "ops/common.h"
 #include "ops/table.h"
 
-static int infer_non_zero(const struct qs_call *call, struct qs_error *err)
+static int infer_non_zero(const struct qs_call *call, struct qs_error *)
 {
     size_t found = 0;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(call->in[0]); i < count; i++)
         found += qs_tensor_get(call->in[0], i) != 0;
     qs_output_set(call->out[0], QS_INT64,
@@ -17,13 +16,12 @@ static int infer_non_zero(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_non_zero(const struct qs_call *call, struct qs_error *err)
+static int run_non_zero(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_shape *shape = &call->in[0]->shape;
     size_t total = call->out[0]->shape.dim[1];
     int64_t *to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0, found = 0; found < total; i++) {
         size_t rest = i;
 
@@ -107,7 +105,8 @@ static double optional_number(const struct qs_call *call, size_t index, double f
     return input && qs_tensor_count(input) ? qs_tensor_get(input, 0) : fallback;
 }
 
-/* Gives the number of boxes kept, or -1. Writes sample, class and box for each unless `to` is NULL.
+/* Gives the number of boxes kept, or -1. Writes sample, class and box for each unless `to` is
+ * nullptr.
  */
 static ptrdiff_t suppress(const struct qs_call *call, int64_t *to, struct qs_error *err)
 {
@@ -143,7 +142,6 @@ static int infer_suppression(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_shape *boxes = &call->in[0]->shape;
     const struct qs_shape *scores = &call->in[1]->shape;
-    ptrdiff_t count;
 
     if (qs_expect_type(call, 0, QS_FLOAT, err) < 0 || qs_expect_type(call, 1, QS_FLOAT, err) < 0)
         return -1;
@@ -151,7 +149,7 @@ static int infer_suppression(const struct qs_call *call, struct qs_error *err)
         !qs_shape_equal(boxes, &(struct qs_shape){3, {scores->dim[0], scores->dim[2], 4}}))
         return qs_error_set(err, "boxes of shape %s do not fit scores of shape %s",
                             qs_shape_text(boxes).text, qs_shape_text(scores).text);
-    count = suppress(call, NULL, err);
+    ptrdiff_t count = suppress(call, nullptr, err);
     qs_output_set(call->out[0], QS_INT64, &(struct qs_shape){2, {(size_t)count, 3}});
     return count < 0 ? -1 : 0;
 }

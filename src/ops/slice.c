@@ -10,14 +10,13 @@ static struct qs_view slice_axis(struct qs_view view, int axis, int64_t start, i
 {
     int64_t length = (int64_t)view.shape.dim[axis];
     int64_t backwards = step < 0;
-    int64_t span;
 
     if (length == 0)
         return view;
     start = CLAMP(start < 0 ? start + length : start, 0, length - backwards);
     end = CLAMP(end < 0 ? end + length : end, -backwards, length - backwards);
     step = CLAMP(step, -length, length);
-    span = backwards ? start - end : end - start;
+    int64_t span = backwards ? start - end : end - start;
     return qs_view_slice(view, axis, start, qs_divide_up((size_t)MAX(span, 0), (size_t)ABS(step)),
                          step);
 }
@@ -88,14 +87,12 @@ static int infer_split(const struct qs_call *call, struct qs_error *err)
     const struct qs_tensor *sizes = qs_call_input(call, 1);
     size_t parts = call->node->output_count;
     int axis = qs_axis_attr(call, 0, err);
-    size_t even;
-    size_t left;
 
     if (axis < 0 || qs_expect_type(call, 1, QS_INT64, err) < 0 ||
         qs_expect_count(call, 1, parts, err) < 0)
         return -1;
-    left = call->in[0]->shape.dim[axis];
-    even = qs_divide_up(left, parts);
+    size_t left = call->in[0]->shape.dim[axis];
+    size_t even = qs_divide_up(left, parts);
     for (size_t i = 0; i < parts; i++) {
         size_t size = sizes ? (size_t)((const int64_t *)sizes->data)[i] : MIN(even, left);
 

@@ -137,7 +137,7 @@ const struct qs_op *const qs_ops[] = {
     &qs_op_unsqueeze,
     &qs_op_where,
     &qs_op_xor,
-    NULL,
+    nullptr,
 };
 
 static int compare_name(const void *name, const void *entry)
@@ -151,5 +151,5 @@ const struct qs_op *qs_op_find(const char *name)
         (const struct qs_op *const *)bsearch(name, (const void *)qs_ops, G_N_ELEMENTS(qs_ops) - 1,
                                              sizeof(const struct qs_op *), compare_name);
 
-    return entry ? *entry : NULL;
+    return entry ? *entry : nullptr;
 }

@@ -28,8 +28,8 @@ struct qs_type_info {
     bool is_signed;
 };
 
-/* NULL, with an error, for a type that models cannot compute in: strings, complex, float8... */
-const struct qs_type_info *qs_type_find(int64_t onnx_type, struct qs_error *err);
+/* nullptr, with an error, for a type that models cannot compute in: strings, complex, float8... */
+[[nodiscard]] const struct qs_type_info *qs_type_find(int64_t onnx_type, struct qs_error *err);
 /* The ONNX type that equals `dtype`. */
 enum qs_onnx_type qs_type_of(enum qs_dtype dtype);
 /* The low bits of `value`, as an integer of that type. */

@@ -8,15 +8,14 @@
 /* The definition of an op that maps each float of its one input. */
 #define QS_FLOAT_MAP(op_name, opset, more_traits, run_function)                                    \
     QS_ELEMENTWISE(op_name, opset, 1, 1, more_traits), .infer = qs_infer_like_float,               \
-                                                       .run = (run_function)
+        .run = (run_function)
 
 /* `run` for such an op. Given a QS_INLINE function, this becomes one vector loop. */
-QS_INLINE int qs_map(const struct qs_call *call, float (*function)(float x), struct qs_error *err)
+QS_INLINE int qs_map(const struct qs_call *call, float (*function)(float x), struct qs_error *)
 {
     const float *restrict from = call->in[0]->data;
     float *restrict to = call->out[0]->data;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] = function(from[i]);
     return 0;

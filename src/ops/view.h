@@ -13,7 +13,7 @@ struct qs_view {
 
 static inline struct qs_view qs_view_of(const struct qs_tensor *tensor)
 {
-    struct qs_view view = {tensor->data, qs_dtype_size(tensor->dtype), tensor->shape, {0}};
+    struct qs_view view = {tensor->data, qs_dtype_size(tensor->dtype), tensor->shape, {}};
 
     qs_tensor_strides(tensor, view.strides);
     return view;

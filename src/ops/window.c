@@ -3,7 +3,7 @@
 #include <string.h>
 
 /* Far above real use, and low enough that no product of two overflows. */
-#define LARGEST_EXTENT (1 << 24)
+constexpr int LARGEST_EXTENT = 1 << 24;
 
 /* Reads `lists` runs of one number for each spatial axis, each into the end of a pair. */
 static int read_pairs(const struct qs_node *node, const char *name, int axes, int64_t least,
@@ -46,7 +46,7 @@ static int read_common(const struct qs_node *node, const struct qs_shape *input,
         return -1;
     if (strcmp(padding, "NOTSET") == 0 || !*padding)
         return read_pairs(node, "pads", axes, 0, (ptrdiff_t *[]){w->before, w->after}, 2, err);
-    if (!g_strv_contains((const char *[]){"VALID", "SAME_UPPER", "SAME_LOWER", NULL}, padding))
+    if (!g_strv_contains((const char *[]){"VALID", "SAME_UPPER", "SAME_LOWER", nullptr}, padding))
         return qs_error_set(err, "unknown auto_pad '%s'", padding);
     return 0;
 }
@@ -98,8 +98,8 @@ int qs_window_read_transposed(const struct qs_node *node, const struct qs_shape 
 {
     const char *padding = qs_attr_text(node, "auto_pad", "");
     int axes = input->rank - 2;
-    ptrdiff_t extra[2] = {0};
-    ptrdiff_t wanted[2] = {0};
+    ptrdiff_t extra[2] = {};
+    ptrdiff_t wanted[2] = {};
 
     if (read_common(node, input, kernel, w, err) < 0 ||
         read_pairs(node, "output_padding", axes, 0, (ptrdiff_t *[]){extra}, 1, err) < 0 ||

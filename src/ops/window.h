@@ -13,12 +13,14 @@ struct qs_window {
 
 /* Reads strides, dilations, pads, auto_pad and ceil_mode for an input of rank 3 or 4. `kernel` has
  * an entry for each of its spatial axes. */
-int qs_window_read(const struct qs_node *node, const struct qs_shape *input, const size_t *kernel,
-                   struct qs_window *window, struct qs_error *err);
+[[nodiscard]] int qs_window_read(const struct qs_node *node, const struct qs_shape *input,
+                                 const size_t *kernel, struct qs_window *window,
+                                 struct qs_error *err);
 /* The same for a transposed convolution, with output_padding and output_shape. Input i meets
  * output i * stride + tap * dilation - before. */
-int qs_window_read_transposed(const struct qs_node *node, const struct qs_shape *input,
-                              const size_t *kernel, struct qs_window *window, struct qs_error *err);
+[[nodiscard]] int qs_window_read_transposed(const struct qs_node *node,
+                                            const struct qs_shape *input, const size_t *kernel,
+                                            struct qs_window *window, struct qs_error *err);
 /* Makes `output` the channels-last float result for that input. */
 void qs_window_output(const struct qs_window *window, const struct qs_shape *input, size_t channels,
                       struct qs_tensor *output);

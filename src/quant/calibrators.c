@@ -3,34 +3,28 @@
 
 #include "quant/histogram.h"
 
-#define KL_BINS 2048
-#define KL_STRIDE 8
+constexpr int KL_BINS = 2048;
+constexpr int KL_STRIDE = 8;
 
 static struct qs_range observed(const struct qs_statistics *statistics)
 {
     return (struct qs_range){MIN(statistics->min, 0), MAX(statistics->max, 0)};
 }
 
-static struct qs_range minmax(const struct qs_statistics *statistics,
-                              const struct qs_format *format)
+static struct qs_range minmax(const struct qs_statistics *statistics, const struct qs_format *)
 {
-    (void)format;
     return observed(statistics);
 }
 
-static struct qs_range absmax(const struct qs_statistics *statistics,
-                              const struct qs_format *format)
+static struct qs_range absmax(const struct qs_statistics *statistics, const struct qs_format *)
 {
     float peak = qs_statistics_peak(statistics);
 
-    (void)format;
     return (struct qs_range){statistics->min < 0 ? -peak : 0, peak};
 }
 
-static struct qs_range average(const struct qs_statistics *statistics,
-                               const struct qs_format *format)
+static struct qs_range average(const struct qs_statistics *statistics, const struct qs_format *)
 {
-    (void)format;
     return qs_range_within(statistics, statistics->peak_sum / (double)MAX(statistics->samples, 1));
 }
 
@@ -190,8 +184,8 @@ static double moment_distance(const struct qs_histogram *histogram, const struct
                               double count)
 {
     struct qs_range reach = qs_grid_range(grid);
-    double sum[2] = {0};
-    double square[2] = {0};
+    double sum[2] = {};
+    double square[2] = {};
     double noise = (double)grid->step * grid->step / 12;
 
     for (size_t i = 0; i < 2 * (size_t)QS_BINS; i++) {
@@ -314,5 +308,5 @@ const struct qs_calibrator qs_calibrators[] = {
     {"kl", "Least Kullback-Leibler divergence", least_divergence},
     {"emd", "Least change of the mean and the standard deviation", matched_moments},
     {"ptf", "The best of the largest magnitude over 1, 2, 4 and 8", powers_of_two},
-    {0},
+    {},
 };

@@ -29,7 +29,7 @@ static double cosine_error(const struct qs_error_sums *sums)
 struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t count)
 {
     struct qs_accuracy accuracy = {.known = true, .worst_channel_db = QS_MAX_DB};
-    struct qs_error_sums all = {0};
+    struct qs_error_sums all = {};
 
     for (size_t i = 0; i < count; i++) {
         all.signal += channels[i].signal;
@@ -91,10 +91,10 @@ struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows 
     size_t width = qs_rows_width(rows);
     g_autofree int16_t *codes = qs_alloc(fit->weight_count, sizeof *codes, err);
     g_autofree float *matrix = qs_alloc(fit->weight_count, sizeof *matrix, err);
-    struct qs_tensor *weights = codes && matrix ? qs_tensor_new(QS_FLOAT, shape, err) : NULL;
+    struct qs_tensor *weights = codes && matrix ? qs_tensor_new(QS_FLOAT, shape, err) : nullptr;
 
     if (!weights)
-        return NULL;
+        return nullptr;
     qs_rows_pack(rows, fit->codes, codes, sizeof *codes);
     for (size_t row = 0; row < fit->row_count; row++) {
         for (size_t block = 0; block < fit->blocks; block++) {

@@ -5,8 +5,8 @@
 
 /* For a tensor that was always zero. It is small because the next layer's bias is rounded to a
  * multiple of it. */
-#define DEAD_STEP 0x1p-12F
-#define SMALLEST_STEP 1e-18F
+constexpr float DEAD_STEP = 0x1p-12F;
+constexpr float SMALLEST_STEP = 1e-18F;
 
 struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold)
 {

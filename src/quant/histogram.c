@@ -2,10 +2,11 @@
 
 #include "base/vector.h"
 
-#define BIN_SHIFT 16 /* leaves a float's exponent and the 7 bits that number an octave's bins */
-#define MAGNITUDE 0x7fffffffU
-#define ZERO_SLOTS 16
-#define CHUNK 1024
+constexpr int BIN_SHIFT =
+    16; /* leaves a float's exponent and the 7 bits that number an octave's bins */
+constexpr uint32_t MAGNITUDE = 0x7fffffffU;
+constexpr int ZERO_SLOTS = 16;
+constexpr int CHUNK = 1024;
 
 /* The shifted bits of the lower edge that bin 0 would have if it did not reach down to zero. */
 static int32_t first_key(const struct qs_histogram *histogram)
@@ -64,7 +65,7 @@ void qs_histogram_raise(struct qs_histogram *histogram, int32_t top)
     if (top <= histogram->top)
         return;
     for (int sign = 0; sign < 2; sign++) {
-        uint64_t moved[QS_BINS] = {0};
+        uint64_t moved[QS_BINS] = {};
 
         add_shifted(moved, histogram->counts[sign],
                     (size_t)(top - histogram->top) * QS_OCTAVE_BINS);
@@ -87,7 +88,7 @@ void qs_histogram_merge(struct qs_histogram *into, const struct qs_histogram *fr
 QS_VECTORIZED static void count_values(struct qs_histogram *histogram, const float *values,
                                        size_t count)
 {
-    uint32_t tally[2 * QS_BINS + ZERO_SLOTS] = {0};
+    uint32_t tally[2 * QS_BINS + ZERO_SLOTS] = {};
     uint32_t slots[CHUNK];
     int32_t first = first_key(histogram);
 

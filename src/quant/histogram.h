@@ -5,7 +5,7 @@
 #include "quantscope/statistics.h"
 
 /* The `top` of a histogram that has seen nothing: its bins start at the smallest normal float. */
-#define QS_LOWEST_TOP (QS_OCTAVES - 126)
+constexpr int QS_LOWEST_TOP = QS_OCTAVES - 126;
 
 /* Adds finite values, of which `peak` is the largest magnitude. */
 void qs_histogram_add(struct qs_histogram *histogram, const float *values, size_t count,

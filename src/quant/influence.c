@@ -8,9 +8,10 @@
 #include "exec/tape.h"
 #include "quant/histogram.h"
 
-#define ROWS_PER_INPUT 32      /* of J, over all samples, that B is summed from */
-#define CHEAP_PRODUCT 50000000 /* multiplications for a sample, up to which it takes more */
-#define TILE 256               /* positions gathered at a time */
+constexpr int ROWS_PER_INPUT = 32; /* of J, over all samples, that B is summed from */
+constexpr int CHEAP_PRODUCT =
+    50000000;             /* multiplications for a sample, up to which it takes more */
+constexpr int TILE = 256; /* positions gathered at a time */
 
 struct worker {
     struct qs_tape *tape;
@@ -53,7 +54,7 @@ static int seed_outputs(const struct study *s, struct worker *worker,
     for (size_t i = 0; i < s->q->graph->output_count; i++) {
         int value = s->q->graph->outputs[i].value;
         const struct qs_tensor *output = qs_machine_value(machine, value);
-        g_autoptr(qs_tensor) signs = NULL;
+        g_autoptr(qs_tensor) signs = nullptr;
 
         if (output->dtype != QS_FLOAT || qs_graph_constant(s->q->graph, value))
             continue;
@@ -101,9 +102,8 @@ static int fill_jacobians(const struct study *s, struct worker *worker,
         err);
     struct qs_tensor input;
     struct qs_call call = {.node = qs_layer_node(s->q, index),
-                           .in = (const struct qs_tensor *[]){&input, layer->weight, NULL},
+                           .in = (const struct qs_tensor *[]){&input, layer->weight, nullptr},
                            .out = &gradient};
-    size_t positions;
 
     memset(worker->jacobians[index], 0, samples * layer->params * sizeof(float));
     if (!gradient)
@@ -111,7 +111,7 @@ static int fill_jacobians(const struct study *s, struct worker *worker,
     if (!patches || qs_tensor_view(qs_machine_value(machine, layer->input), gradient->channels_last,
                                    &worker->input, &input, err) < 0)
         return -1;
-    positions = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
+    size_t positions = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
     for (size_t sample = 0; sample < worker->batch.count; sample++) {
         float *jacobian = worker->jacobians[index] + sample * layer->params;
         size_t end = positions * (sample + 1) / samples;
@@ -136,7 +136,7 @@ static int trace_batch(void *context, int thread, const struct qs_batch *batch,
     worker->batch = *batch;
     if ((!worker->tape && start_worker(s, worker, machine, err) < 0) ||
         qs_machine_feed(machine, s->source, batch, err) < 0 ||
-        qs_machine_run(machine, 0, s->q->graph->node_count, NULL, err) < 0 ||
+        qs_machine_run(machine, 0, s->q->graph->node_count, nullptr, err) < 0 ||
         seed_outputs(s, worker, machine, err) < 0 || qs_tape_backward(worker->tape, err) < 0)
         return -1;
     for (size_t i = 0; i < s->q->layer_count; i++)
@@ -180,11 +180,10 @@ static void add_products(const struct study *s, const struct worker *worker, siz
     }
 }
 
-static int merge_batch(void *context, int thread, struct qs_error *err)
+static int merge_batch(void *context, int thread, struct qs_error *)
 {
     const struct study *s = context;
 
-    (void)err;
     for (size_t i = 0; i < s->q->layer_count; i++)
         if (s->influences[i].inputs)
             add_products(s, &s->workers[thread], i);
@@ -224,12 +223,11 @@ static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
                            .merge = merge_batch,
                            .context = s,
                            .shared = true};
-    int rc;
 
     pass.batching.per_task = 1;
     qs_pass_name(&pass, "tracing");
     s->crew = qs_crew_start(s->q->graph, job);
-    rc = qs_pass_run(&pass, job, err);
+    int rc = qs_pass_run(&pass, job, err);
     for (struct worker *worker = s->workers; worker < s->workers + job->threads; worker++) {
         for (size_t i = 0; worker->jacobians && i < s->q->layer_count; i++)
             g_free(worker->jacobians[i]);
@@ -274,7 +272,7 @@ struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
         g_free(means[i]);
     if (rc < 0)
         qs_influences_free(study.influences, q->layer_count);
-    return rc < 0 ? NULL : study.influences;
+    return rc < 0 ? nullptr : study.influences;
 }
 
 void qs_influences_free(struct qs_influence *influences, size_t layer_count)

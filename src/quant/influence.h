@@ -12,9 +12,10 @@
 #include "quant/state.h"
 
 /* One for each layer, filled for those that are to be fitted with high effort. Needs statistics. */
-struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
-                                           const struct qs_source *source, const struct qs_job *job,
-                                           struct qs_error *err);
+[[nodiscard]] struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
+                                                         const struct qs_source *source,
+                                                         const struct qs_job *job,
+                                                         struct qs_error *err);
 void qs_influences_free(struct qs_influence *influences, size_t layer_count);
 
 #endif

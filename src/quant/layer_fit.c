@@ -6,9 +6,9 @@
 #include "base/random.h"
 #include "quant/rounding/problem.h"
 
-#define FEWEST_FOR_A_MEAN 8
+constexpr int FEWEST_FOR_A_MEAN = 8;
 /* A bias of at most this many steps leaves an int32 room to be corrected, and for the products. */
-#define BIAS_STEPS 0x1p28F
+constexpr float BIAS_STEPS = 0x1p28F;
 
 static float bias_of(const struct qs_quantizer *q, size_t layer, size_t row)
 {
@@ -119,13 +119,12 @@ static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *requ
         .to = request->to,
         .now = request->from,
     };
-    int rc;
 
     if (request->moments)
         fit->iterations = (int32_t)MAX(qs_layer_setting(q, layer, QS_ITERATIONS), 0);
     q->fitting = fit;
-    rc = solve(q, request, &problem, err);
-    q->fitting = NULL;
+    int rc = solve(q, request, &problem, err);
+    q->fitting = nullptr;
     qs_problem_release(&problem);
     return rc;
 }

@@ -7,14 +7,14 @@
 
 struct qs_fit_request {
     size_t layer;
-    const float *weights;             /* as [rows][width]; NULL if they stay float */
-    const struct qs_moments *moments; /* NULL if the rounding needs none */
+    const float *weights;             /* as [rows][width]; nullptr if they stay float */
+    const struct qs_moments *moments; /* nullptr if the rounding needs none */
     const struct qs_influence *influence;
     struct qs_progress from, to;
 };
 
 /* On success the layer has a new fit, and is fresh. */
-int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
-                 const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
+                               const struct qs_job *job, struct qs_error *err);
 
 #endif

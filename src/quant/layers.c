@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "quant/state.h"
 
-#define MEAN_POSITIONS 512
+constexpr int MEAN_POSITIONS = 512;
 
 const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer)
 {
@@ -16,7 +16,7 @@ const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer)
     const struct qs_tensor *bias =
         qs_graph_constant(q->graph, qs_node_input(qs_layer_node(q, layer), 2));
 
-    return bias ? bias->data : NULL;
+    return bias ? bias->data : nullptr;
 }
 
 static bool is_layer(const struct qs_node *node)
@@ -27,7 +27,7 @@ static bool is_layer(const struct qs_node *node)
 static int find_result(const struct qs_quantizer *q, int output)
 {
     int reader = qs_link_sole_reader(&q->private_state->links[output]);
-    const struct qs_node *node = reader == QS_NONE ? NULL : &q->graph->nodes[reader];
+    const struct qs_node *node = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
     struct qs_stage stage;
 
     if (node && node->op->stage && node->inputs[0] == output &&
@@ -40,12 +40,11 @@ static int find_shortcut(const struct qs_quantizer *q, const struct qs_layer *la
 {
     const struct qs_quantizer_private *own = q->private_state;
     int reader = qs_link_sole_reader(&own->links[layer->output]);
-    const struct qs_node *sum = reader == QS_NONE ? NULL : &q->graph->nodes[reader];
-    int other;
+    const struct qs_node *sum = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
 
     if (!sum || !(sum->op->traits & QS_OP_SUMS) || sum->input_count != 2)
         return QS_NONE;
-    other = sum->inputs[sum->inputs[0] == layer->output];
+    int other = sum->inputs[sum->inputs[0] == layer->output];
     if (qs_graph_constant(q->graph, other) || own->links[other].producer >= layer->node ||
         !qs_shape_equal(&own->tensors[other].shape, &layer->output_shape))
         return QS_NONE;
@@ -85,7 +84,7 @@ static void describe_layer(struct qs_quantizer *q, size_t index, int node_index)
     struct qs_layer *layer = &q->layers[index];
     struct qs_tensor *output = &own->tensors[node->outputs[0]];
     const struct qs_tensor *in[] = {describe(q, node->inputs[0]), describe(q, node->inputs[1])};
-    bool swapped = qs_graph_constant(q->graph, node->inputs[0]) != NULL;
+    bool swapped = qs_graph_constant(q->graph, node->inputs[0]) != nullptr;
 
     layer->node = node_index;
     layer->input = node->inputs[swapped];
@@ -97,7 +96,7 @@ static void describe_layer(struct qs_quantizer *q, size_t index, int node_index)
     layer->result = find_result(q, layer->output);
     layer->weight = has_weights(q->graph, node, &layer->rows)
                         ? qs_graph_constant(q->graph, node->inputs[1])
-                        : NULL;
+                        : nullptr;
     layer->shortcut = layer->weight ? find_shortcut(q, layer) : QS_NONE;
     layer->params = layer->weight ? qs_tensor_count(layer->weight) : 0;
     layer->macs =
@@ -116,14 +115,11 @@ static void describe_layer(struct qs_quantizer *q, size_t index, int node_index)
 /* The first layer to ask decides along which axis the channels lie. */
 static void watch(struct qs_quantizer *q, size_t layer, int value)
 {
-    const struct qs_shape *shape;
-    struct qs_watch *entry;
-
     if (value == QS_NONE || q->private_state->watches[value].observed ||
         qs_graph_constant(q->graph, value))
         return;
-    entry = &q->private_state->watches[value];
-    shape = &q->private_state->tensors[value].shape;
+    struct qs_watch *entry = &q->private_state->watches[value];
+    const struct qs_shape *shape = &q->private_state->tensors[value].shape;
     *entry = (struct qs_watch){.observed = true, .channel_axis = QS_NONE, .channel_count = 1};
     if (q->layers[layer].weight && shape->rank) {
         bool spatial = qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
@@ -346,7 +342,7 @@ int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *mea
     g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, &layer->input_shape, err);
     g_autofree float *patch = g_new(float, width);
     struct qs_tensor output = {.shape = layer->output_shape};
-    const struct qs_tensor *in[] = {input, layer->weight, NULL};
+    const struct qs_tensor *in[] = {input, layer->weight, nullptr};
     uint64_t random = 0;
 
     if (!input)

@@ -5,8 +5,8 @@
 #include "quant/histogram.h"
 #include "quant/state.h"
 
-#define FREAK_GAP 4 /* empty octaves between a freak's peak and all ordinary samples' */
-#define FEWEST_TO_JUDGE 8
+constexpr int FREAK_GAP = 4; /* empty octaves between a freak's peak and all ordinary samples' */
+constexpr int FEWEST_TO_JUDGE = 8;
 
 struct observation;
 
@@ -47,24 +47,21 @@ static void statistics_free(const struct qs_quantizer *q, struct qs_statistics *
     g_free(all);
 }
 
-static int gather(void *context, int value, const struct qs_tensor *tensor, struct qs_error *err)
+static int gather(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
 {
     struct worker *worker = context;
 
-    (void)err;
     qs_statistics_add(worker->task[value], tensor,
                       worker->pass->q->private_state->watches[value].channel_axis, worker->numbers,
                       worker->batch->rows);
     return 0;
 }
 
-static int find_freaks(void *context, int value, const struct qs_tensor *tensor,
-                       struct qs_error *err)
+static int find_freaks(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
 {
     const struct worker *worker = context;
     const struct qs_batch *batch = worker->batch;
 
-    (void)err;
     for (size_t row = 0; row < batch->count; row++) {
         float peak = qs_sample_peak(tensor, row, batch->rows);
 
@@ -93,11 +90,10 @@ static int observe_batch(void *context, int thread, const struct qs_batch *batch
                           &(struct qs_observer){pass->watched, pass->see, worker}, err);
 }
 
-static int merge_task(void *context, int thread, struct qs_error *err)
+static int merge_task(void *context, int thread, struct qs_error *)
 {
     struct observation *pass = context;
 
-    (void)err;
     for (size_t value = 0; pass->totals && value < pass->q->graph->value_count; value++) {
         if (pass->watched[value]) {
             qs_statistics_merge(pass->totals[value], pass->workers[thread].task[value]);
@@ -136,7 +132,6 @@ static int run(struct observation *observation, const char *stage, const struct 
                            .merge = merge_task,
                            .context = observation,
                            .shared = true};
-    int rc;
 
     for (size_t value = 0; value < q->graph->value_count; value++)
         watched[value] = q->private_state->watches[value].observed;
@@ -144,7 +139,7 @@ static int run(struct observation *observation, const char *stage, const struct 
     observation->workers = workers;
     observation->crew = qs_crew_start(q->graph, job);
     qs_pass_name(&pass, stage);
-    rc = qs_pass_run(&pass, job, err);
+    int rc = qs_pass_run(&pass, job, err);
     qs_crew_stop(&observation->crew);
     for (int i = 0; i < job->threads; i++)
         statistics_free(q, workers[i].task);
@@ -193,12 +188,11 @@ static int set_fences(struct qs_quantizer *q, const struct qs_source *source, co
 {
     g_autofree float *freaks = g_new0(float, source->count);
     g_autofree size_t *samples = g_new(size_t, source->count);
-    g_autofree struct qs_source *ordinary = NULL;
+    g_autofree struct qs_source *ordinary = nullptr;
     struct observation search = {
         .q = q, .source = source, .see = find_freaks, .gaps = gaps, .freaks = freaks};
     struct observation again = {.q = q, .see = gather};
     size_t count = 0;
-    int rc;
 
     if (run(&search, stage, job, err) < 0)
         return -1;
@@ -209,7 +203,7 @@ static int set_fences(struct qs_quantizer *q, const struct qs_source *source, co
         return 0;
     again.source = ordinary = qs_source_select(source, q->graph, samples, count);
     again.totals = statistics_new(q);
-    rc = run(&again, stage, job, err);
+    int rc = run(&again, stage, job, err);
     for (size_t value = 0; rc == 0 && value < q->graph->value_count; value++)
         if (again.totals[value])
             take_ordinary(q->sites[value].statistics, again.totals[value]);

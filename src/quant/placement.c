@@ -81,7 +81,7 @@ static int end_of_chain(const struct qs_quantizer *q, int value)
 {
     for (int at = value; !q->sites[at].quantized;) {
         int reader = qs_link_sole_reader(&q->private_state->links[at]);
-        const struct qs_node *node = reader == QS_NONE ? NULL : &q->graph->nodes[reader];
+        const struct qs_node *node = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
 
         if (!node || !is_selection(node, at) || node->output_count != 1)
             break;
@@ -247,7 +247,7 @@ void qs_choose_grids(struct qs_quantizer *q)
         uint64_t key = site->quantized && q->calibrated ? grid_key(q, (int)value) : 0;
 
         if (!key)
-            site->grid = (struct qs_grid){0};
+            site->grid = (struct qs_grid){};
         else if (key != *known)
             site->grid = choose_grid(q, site);
         *known = key;

@@ -14,22 +14,22 @@ const char *const qs_origin_names[QS_ORIGIN_COUNT] = {"default", "option", "type
 const struct qs_target qs_targets[] = {
     {.name = "onnxruntime", .quantizes_outputs = true, .integer_bias = true, .widest_bits = 16},
     {.name = "tensorrt", .symmetric_only = true, .widest_bits = 8},
-    {0},
+    {},
 };
 
 static const char *granularity_name(size_t index)
 {
-    return (const char *[]){"channel", "tensor", "block", NULL}[index];
+    return (const char *[]){"channel", "tensor", "block", nullptr}[index];
 }
 
 static const char *weight_range_name(size_t index)
 {
-    return (const char *[]){"mse", "absmax", NULL}[index];
+    return (const char *[]){"mse", "absmax", nullptr}[index];
 }
 
 static const char *effort_name(size_t index)
 {
-    return (const char *[]){"normal", "high", NULL}[index];
+    return (const char *[]){"normal", "high", nullptr}[index];
 }
 
 static const char *calibrator_name(size_t index)
@@ -49,7 +49,7 @@ static const char *target_name(size_t index)
 
 static const char *setting_name(size_t index)
 {
-    return index < QS_SETTING_COUNT ? qs_setting_table[index].name : NULL;
+    return index < QS_SETTING_COUNT ? qs_setting_table[index].name : nullptr;
 }
 
 const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
@@ -89,7 +89,7 @@ const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
 
 struct qs_settings qs_settings_default(void)
 {
-    struct qs_settings settings = {0};
+    struct qs_settings settings = {};
 
     for (int i = 0; i < QS_SETTING_COUNT; i++)
         settings.value[i] = qs_setting_table[i].fallback;
@@ -105,7 +105,7 @@ const struct qs_target *qs_target_find(const char *name, struct qs_error *err)
 {
     int index = qs_name_find(name, target_name, "target", err);
 
-    return index < 0 ? NULL : &qs_targets[index];
+    return index < 0 ? nullptr : &qs_targets[index];
 }
 
 static bool is_word(const json_t *value, const char *word)
@@ -116,7 +116,7 @@ static bool is_word(const json_t *value, const char *word)
 static int refuse(const struct qs_setting_info *info, const json_t *value, struct qs_error *err)
 {
     g_autofree char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
-    g_autoptr(GString) valid = g_string_new(NULL);
+    g_autoptr(GString) valid = g_string_new(nullptr);
 
     if (info->kind == QS_KIND_BOOLEAN)
         g_string_append(valid, "true or false");

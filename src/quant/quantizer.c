@@ -24,7 +24,7 @@ static int check_weights(const struct qs_quantizer *q, struct qs_error *err)
 {
     for (size_t i = 0; i < q->layer_count; i++) {
         const struct qs_layer *layer = &q->layers[i];
-        const float *bias = layer->weight ? qs_layer_bias(q, i) : NULL;
+        const float *bias = layer->weight ? qs_layer_bias(q, i) : nullptr;
 
         if ((layer->weight && !isfinite(qs_sample_peak(layer->weight, 0, 1))) ||
             (bias && qs_peak_bits(bias, qs_rows_count(&layer->rows)) >> 23 == 255))
@@ -44,7 +44,7 @@ struct qs_quantizer *qs_quantizer_new(struct qs_graph *model, const struct qs_sh
     q->input_shapes = g_memdup2(input_shapes, model->input_count * sizeof *input_shapes);
     if (qs_adopt_graph(q, qs_graph_copy(model), err) < 0 || check_weights(q, err) < 0) {
         qs_quantizer_free(q);
-        return NULL;
+        return nullptr;
     }
     take_plan(q, qs_plan_new(q->layer_count));
     return q;

@@ -20,9 +20,9 @@ static void add_quantizer(const struct qs_quantizer *q, struct qs_graph *graph, 
 {
     const struct qs_link *link = &q->private_state->links[value];
     const char *name = q->graph->values[value].name;
-    g_autofree char *node_name = g_strconcat(name, ".quantizer", NULL);
+    g_autofree char *node_name = g_strconcat(name, ".quantizer", nullptr);
     bool in_place = q->sites[value].for_all && link->producer != QS_NONE;
-    int other = qs_graph_add_derived(graph, name, in_place ? ".float" : ".quantized", NULL);
+    int other = qs_graph_add_derived(graph, name, in_place ? ".float" : ".quantized", nullptr);
 
     if (in_place)
         replace(graph->nodes[link->producer].outputs, graph->nodes[link->producer].output_count,
@@ -56,11 +56,10 @@ int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quant
 {
     const struct qs_layer *layer = &q->layers[index];
     struct qs_node *node = &simulation->graph->nodes[simulation->layer_nodes[index]];
-    struct qs_tensor *weight;
 
     if (layer->fit->bits == QS_FLOAT_BITS)
         return 0;
-    weight = qs_fit_weights(layer->fit, &layer->rows, &layer->weight->shape, err);
+    struct qs_tensor *weight = qs_fit_weights(layer->fit, &layer->rows, &layer->weight->shape, err);
     if (!weight)
         return -1;
     qs_graph_set_constant(simulation->graph, node->inputs[1], weight);
@@ -77,8 +76,8 @@ static int give_own_constants(struct qs_simulation *simulation, const struct qs_
     struct qs_graph *graph = simulation->graph;
     struct qs_node *node = &graph->nodes[simulation->layer_nodes[index]];
 
-    qs_node_set_input(node, 1, qs_graph_add_derived(graph, layer->name, ".fitted_weight", NULL));
-    qs_node_set_input(node, 2, qs_graph_add_derived(graph, layer->name, ".fitted_bias", NULL));
+    qs_node_set_input(node, 1, qs_graph_add_derived(graph, layer->name, ".fitted_weight", nullptr));
+    qs_node_set_input(node, 2, qs_graph_add_derived(graph, layer->name, ".fitted_bias", nullptr));
     return layer->fresh ? qs_simulation_update(simulation, q, index, err) : 0;
 }
 
@@ -87,7 +86,7 @@ struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const un
 {
     struct qs_simulation *simulation = g_new(struct qs_simulation, 1);
     struct qs_graph *graph = qs_graph_copy(q->graph);
-    g_autoptr(GArray) order = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GArray) order = g_array_new(false, false, sizeof(int));
 
     *simulation = (struct qs_simulation){graph, g_new(int, q->layer_count + 1)};
     for (size_t i = 0; i < graph->input_count; i++)
@@ -116,7 +115,7 @@ struct qs_simulation *qs_simulation_new(const struct qs_quantizer *q, const unsi
 {
     if (!qs_quantizer_ready(q)) {
         qs_error_set(err, "the model is not yet quantized under its present settings");
-        return NULL;
+        return nullptr;
     }
     return qs_simulation_draft(q, parts, err);
 }

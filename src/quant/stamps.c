@@ -18,12 +18,11 @@ uint64_t qs_mix(uint64_t hash, double value)
 /* The digest of a value as a node sees it. */
 static uint64_t as_read(const struct qs_quantizer *q, const uint64_t *digests, int node, int value)
 {
-    const struct qs_grid *grid;
     uint64_t digest = value == QS_NONE ? 0 : digests[value];
 
     if (!qs_reads_quantized(q, node, value))
         return digest;
-    grid = &q->sites[value].grid;
+    const struct qs_grid *grid = &q->sites[value].grid;
     return qs_mix(qs_mix(qs_mix(digest, grid->step), grid->lowest - grid->zero_point),
                   grid->highest - grid->zero_point);
 }

@@ -21,7 +21,7 @@ struct qs_survey {
     double share;                  /* of all samples that each set is */
 };
 
-#define QS_BALANCE_UNKNOWN UINT64_MAX
+constexpr uint64_t QS_BALANCE_UNKNOWN = UINT64_MAX;
 
 struct qs_quantizer_private {
     /* Of the present graph. */
@@ -41,12 +41,13 @@ struct qs_quantizer_private {
 };
 
 /* layers.c: makes `graph` (taken over) the quantizer's, with new layers and sites. Fits stay. */
-int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_error *err);
+[[nodiscard]] int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph,
+                                 struct qs_error *err);
 void qs_release_graph(struct qs_quantizer *q);
 const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer);
 /* Of a layer with a shortcut: the Add's output, after its ReLU or Clip if it has one. */
 int qs_layer_sum(const struct qs_quantizer *q, const struct qs_layer *layer);
-/* The float bias, or NULL. */
+/* The float bias, or nullptr. */
 const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer);
 double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_setting setting);
 /* The width that a layer's settings ask for its input, which may be shared with another layer. */
@@ -58,8 +59,8 @@ const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t
 bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer);
 bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
-int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
-                         struct qs_error *err);
+[[nodiscard]] int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
+                                       struct qs_error *err);
 /* The step of the layer's input if its bias is to be a multiple of that times the weight step. */
 float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer);
 
@@ -79,25 +80,26 @@ void qs_stamp_layers(struct qs_quantizer *q);
 uint64_t qs_mix(uint64_t hash, double value);
 
 /* observe.c: fills the statistics of every observed site. */
-int qs_observe(struct qs_quantizer *q, const struct qs_source *source, const char *stage,
-               const struct qs_job *job, struct qs_error *err);
+[[nodiscard]] int qs_observe(struct qs_quantizer *q, const struct qs_source *source,
+                             const char *stage, const struct qs_job *job, struct qs_error *err);
 
 /* balance/balance.c: of the settings that decide the balance; 0 if they ask for none. */
 uint64_t qs_balance_key(const struct qs_quantizer *q);
 /* Replaces the graph if the plan now asks for another. */
-int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
-               struct qs_error *err);
+[[nodiscard]] int qs_balance(struct qs_quantizer *q, const struct qs_source *source,
+                             const struct qs_job *job, struct qs_error *err);
 
 void qs_survey_free(struct qs_survey *survey);
 
 /* simulation.c: like qs_simulation_new, but a layer that is not fresh cannot run until updated. */
-struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts,
-                                          struct qs_error *err);
-int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quantizer *q,
-                         size_t index, struct qs_error *err);
+[[nodiscard]] struct qs_simulation *
+qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts, struct qs_error *err);
+[[nodiscard]] int qs_simulation_update(struct qs_simulation *simulation,
+                                       const struct qs_quantizer *q, size_t index,
+                                       struct qs_error *err);
 
 /* sweep.c: fits the layers that are not fresh, in order. */
-int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
-             struct qs_error *err);
+[[nodiscard]] int qs_sweep(struct qs_quantizer *q, const struct qs_source *source,
+                           const struct qs_job *job, struct qs_error *err);
 
 #endif

@@ -6,8 +6,8 @@
 #include "base/vector.h"
 #include "quant/histogram.h"
 
-#define LANES 256     /* running values at a time */
-#define FLOAT_RUN 256 /* terms that a sum may take in float before it moves to double */
+constexpr int LANES = 256;     /* running values at a time */
+constexpr int FLOAT_RUN = 256; /* terms that a sum may take in float before it moves to double */
 
 static size_t size_for(size_t channel_count)
 {
@@ -173,10 +173,9 @@ void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor 
 {
     size_t count = qs_tensor_count(tensor);
     struct qs_tensor finite = *tensor;
-    g_autofree float *cleaned = NULL;
+    g_autofree float *cleaned = nullptr;
     ptrdiff_t strides[QS_MAX_RANK];
     size_t non_finite = 0;
-    float peak;
 
     if (!count || count % statistics->channel_count)
         return;
@@ -192,7 +191,7 @@ void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor 
     if (channel_axis != QS_NONE && tensor->shape.dim[channel_axis] != statistics->channel_count)
         channel_axis = QS_NONE;
 
-    peak = add_peaks(statistics, &finite, numbers, sample_count);
+    float peak = add_peaks(statistics, &finite, numbers, sample_count);
     qs_histogram_add(&statistics->values, finite.data, count, peak);
     add_channels(statistics, finite.data, count,
                  channel_axis == QS_NONE ? 1 : (size_t)strides[channel_axis]);

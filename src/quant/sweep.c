@@ -11,10 +11,10 @@
 #include "quant/influence.h"
 #include "quant/layer_fit.h"
 
-#define POSITIONS_PER_INPUT 96
-#define FEWEST_POSITIONS 32768
-#define CHUNK 256        /* positions gathered at a time */
-#define GATHER_SHARE 0.5 /* of a layer's progress */
+constexpr int POSITIONS_PER_INPUT = 96;
+constexpr int FEWEST_POSITIONS = 32768;
+constexpr int CHUNK = 256;           /* positions gathered at a time */
+constexpr double GATHER_SHARE = 0.5; /* of a layer's progress */
 
 enum model {
     FLOAT,
@@ -69,7 +69,7 @@ static void find_freaks(const struct worker *worker, bool *freaks)
 
     memset(freaks, false, worker->batch->rows);
     for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
-        const struct qs_site *site = values[i] == QS_NONE ? NULL : &q->sites[values[i]];
+        const struct qs_site *site = values[i] == QS_NONE ? nullptr : &q->sites[values[i]];
 
         if (!site || isinf(site->statistics->fence))
             continue;
@@ -119,7 +119,7 @@ static void gather_targets(const struct qs_tensor *output, const struct qs_tenso
     }
 }
 
-static int gather(void *context, int value, const struct qs_tensor *output, struct qs_error *err)
+static int gather(void *context, int, const struct qs_tensor *output, struct qs_error *err)
 {
     struct worker *worker = context;
     const struct sweep *sweep = worker->sweep;
@@ -130,13 +130,13 @@ static int gather(void *context, int value, const struct qs_tensor *output, stru
     size_t wanted = (size_t)ceil((double)total * sweep->share);
     uint64_t random = qs_random_stream(qs_random_stream(sweep->q->plan->seed, sweep->layer),
                                        worker->batch->index);
-    struct qs_tensor views[VIEWS] = {0};
+    struct qs_tensor views[VIEWS] = {};
     struct qs_call call = {.node = node,
-                           .in = (const struct qs_tensor *[]){&views[INPUT], layer->weight, NULL},
+                           .in =
+                               (const struct qs_tensor *[]){&views[INPUT], layer->weight, nullptr},
                            .out = (struct qs_tensor *[]){(struct qs_tensor *)output}};
     bool freaks[QS_MAX_BATCH];
 
-    (void)value;
     if (view_values(worker, output, views, err) < 0)
         return -1;
     find_freaks(worker, freaks);
@@ -186,7 +186,7 @@ static int advance_batch(void *context, int thread, const struct qs_batch *batch
                                              qs_layer_bias(sweep->q, sweep->layer), err);
     if (!worker->collector || resume_batch(worker, err) < 0 ||
         qs_machine_run(worker->machines[QUANTIZED], sweep->reached[QUANTIZED],
-                       sweep->stops[QUANTIZED], NULL, err) < 0 ||
+                       sweep->stops[QUANTIZED], nullptr, err) < 0 ||
         qs_machine_run(worker->machines[FLOAT], sweep->reached[FLOAT], sweep->stops[FLOAT],
                        &observer, err) < 0)
         return -1;
@@ -199,11 +199,10 @@ static int advance_batch(void *context, int thread, const struct qs_batch *batch
     return 0;
 }
 
-static int merge_task(void *context, int thread, struct qs_error *err)
+static int merge_task(void *context, int thread, struct qs_error *)
 {
     struct sweep *sweep = context;
 
-    (void)err;
     qs_collector_merge(sweep->workers[thread].collector, sweep->moments);
     return 0;
 }
@@ -212,7 +211,7 @@ static int start_models(struct sweep *sweep, struct qs_error *err)
 {
     const struct qs_quantizer *q = sweep->q;
 
-    sweep->simulation = qs_simulation_draft(q, NULL, err);
+    sweep->simulation = qs_simulation_draft(q, nullptr, err);
     if (!sweep->simulation)
         return -1;
     sweep->crews[FLOAT] = qs_crew_start(q->graph, sweep->job);
@@ -238,7 +237,6 @@ static struct qs_batching plan_gathering(struct sweep *sweep)
                         (double)(qs_rows_count(&layer->rows) * batching.smallest);
     double wanted = MAX(POSITIONS_PER_INPUT * width, FEWEST_POSITIONS);
     size_t next = sweep->layer + 1;
-    double per_batch;
 
     while (next < q->layer_count && (q->layers[next].fresh || !qs_layer_needs_moments(q, next)))
         next++;
@@ -250,7 +248,7 @@ static struct qs_batching plan_gathering(struct sweep *sweep)
         wanted *= 8;
     sweep->share = MIN(wanted / MAX(per_sample * (double)sweep->source->count, 1), 1);
     /* Merging a task costs about as much as summing a hundred positions. */
-    per_batch = MAX(per_sample * sweep->share * (double)batching.size, 1);
+    double per_batch = MAX(per_sample * sweep->share * (double)batching.size, 1);
     batching.per_task = (size_t)ceil(1500 / per_batch);
 
     return batching;
@@ -271,7 +269,6 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
     size_t thread_bytes =
         (layer->rows.groups * width + 2 * qs_rows_count(&layer->rows)) * width * sizeof(float);
     struct qs_job job = *sweep->job;
-    int rc;
 
     /* Each thread has sums of its own, which for a wide layer are large. */
     job.threads = (int)CLAMP(job.memory / 4 / thread_bytes, 1, (size_t)job.threads);
@@ -281,7 +278,7 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
         return -1;
     pass.batching = plan_gathering(sweep);
     sweep->watched[layer->output] = true;
-    rc = qs_pass_run(&pass, &job, err);
+    int rc = qs_pass_run(&pass, &job, err);
     sweep->watched[layer->output] = false;
 
     for (int i = 0; i < sweep->job->threads; i++)
@@ -301,7 +298,7 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
                                      .influence = &sweep->influences[sweep->layer],
                                      .from = *from,
                                      .to = *to};
-    g_autofree float *weights = NULL;
+    g_autofree float *weights = nullptr;
     int rc = 0;
 
     if (qs_layer_weight_bits(q, sweep->layer) != QS_FLOAT_BITS) {

@@ -50,7 +50,6 @@ static struct affine affine_of(const struct qs_editor *editor, int index, size_t
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     double constant = operand(editor, index, 1 - side, channel);
-    double gain;
 
     if (node->op == &qs_op_add)
         return (struct affine){1, constant};
@@ -58,7 +57,7 @@ static struct affine affine_of(const struct qs_editor *editor, int index, size_t
         return side == 0 ? (struct affine){1, -constant} : (struct affine){-1, constant};
     if (node->op != &qs_op_batch_normalization)
         return (struct affine){node->op == &qs_op_mul ? constant : 1 / constant, 0};
-    gain =
+    double gain =
         constant / sqrt(operand(editor, index, 4, channel) + qs_attr_float(node, "epsilon", 1e-5F));
     return (struct affine){gain, operand(editor, index, 2, channel) -
                                      gain * operand(editor, index, 3, channel)};
@@ -70,7 +69,7 @@ static int scale_weight(struct qs_editor *editor, int layer, const struct qs_row
     const struct qs_tensor *old = qs_edit_constant(editor, layer, 1);
     size_t width = qs_rows_width(rows);
     g_autofree float *matrix = qs_alloc(qs_tensor_count(old), sizeof *matrix, editor->err);
-    struct qs_tensor *weight = matrix ? qs_tensor_new(QS_FLOAT, &old->shape, editor->err) : NULL;
+    struct qs_tensor *weight = matrix ? qs_tensor_new(QS_FLOAT, &old->shape, editor->err) : nullptr;
 
     if (!weight)
         return -1;
@@ -83,7 +82,7 @@ static int scale_weight(struct qs_editor *editor, int layer, const struct qs_row
     return 0;
 }
 
-/* `means` is NULL for zeros. */
+/* `means` is nullptr for zeros. */
 static struct qs_tensor *map_means(const struct qs_tensor *means, const struct affine *maps,
                                    size_t channels)
 {
@@ -99,7 +98,8 @@ static const struct qs_tensor *recorded(const struct qs_node *layer, const char 
 {
     const struct qs_attr *attr = qs_attr_find(layer, name);
 
-    return attr && attr->tensor && qs_tensor_count(attr->tensor) == channels ? attr->tensor : NULL;
+    return attr && attr->tensor && qs_tensor_count(attr->tensor) == channels ? attr->tensor
+                                                                             : nullptr;
 }
 
 /* The statistics that a first layer's batch norm saw in training tell whether the data is
@@ -110,7 +110,6 @@ static void keep_expectations(struct qs_editor *editor, int node, int index,
     struct qs_node *layer = qs_edit_node(editor, index);
     const struct qs_tensor *mean = recorded(layer, "expected_mean", channels);
     const struct qs_tensor *variance = recorded(layer, "expected_variance", channels);
-    g_autofree float *scaled = NULL;
 
     if (qs_edit_node(editor, node)->op == &qs_op_batch_normalization &&
         !qs_edit_usage(editor, qs_edit_input(editor, index, 0))->outline.after_layer) {
@@ -119,7 +118,7 @@ static void keep_expectations(struct qs_editor *editor, int node, int index,
     }
     if (!mean || !variance)
         return;
-    scaled = g_new(float, channels);
+    g_autofree float *scaled = g_new(float, channels);
     for (size_t c = 0; c < channels; c++)
         scaled[c] = (float)(qs_tensor_get(variance, c) * maps[c].gain * maps[c].gain);
     qs_attr_set_tensor(layer, "expected_mean", map_means(mean, maps, channels));
@@ -166,7 +165,7 @@ int qs_fold_affine(struct qs_editor *editor, int node)
 {
     for (size_t side = 0; side < 2; side++) {
         int value = qs_edit_input(editor, node, side);
-        const struct qs_usage *usage = value == QS_NONE ? NULL : qs_edit_usage(editor, value);
+        const struct qs_usage *usage = value == QS_NONE ? nullptr : qs_edit_usage(editor, value);
         struct qs_rows rows;
 
         if (usage && usage->uses == 1 && qs_edit_rows(editor, usage->producer, &rows) &&

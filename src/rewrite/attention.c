@@ -141,12 +141,10 @@ int qs_spell_attention(struct qs_editor *editor, int index)
     int64_t heads[] = {qs_attr_int(node, "q_num_heads", 0), qs_attr_int(node, "kv_num_heads", 0)};
     struct speller s = {editor, index, QS_NONE};
     int inputs[3];
-    int rank;
-    int value;
 
     if (node->op != &qs_op_attention)
         return 0;
-    rank = rank_of_inputs(editor, index);
+    int rank = rank_of_inputs(editor, index);
     if (qs_attr_int(node, "left_window_size", -1) >= 0 ||
         qs_attr_int(node, "right_window_size", -1) >= 0)
         return qs_error_set(editor->err, "Attention with a sliding window is not supported");
@@ -160,7 +158,8 @@ int qs_spell_attention(struct qs_editor *editor, int index)
         if (i > 0 && (heads[0] == 0 || heads[0] != heads[1]))
             inputs[i] = share_heads(&s, inputs[i], inputs[0]);
     }
-    value = binary(&s, &qs_op_matmul, inputs[0], transpose(&s, inputs[1], (int64_t[]){0, 1, 3, 2}));
+    int value =
+        binary(&s, &qs_op_matmul, inputs[0], transpose(&s, inputs[1], (int64_t[]){0, 1, 3, 2}));
     value = mask_scores(&s, scale_scores(&s, value, inputs[0]), qs_edit_input(editor, index, 3));
     value = binary(&s, &qs_op_matmul, unary(&s, &qs_op_softmax, value), inputs[2]);
     if (rank == 3) {

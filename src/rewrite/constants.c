@@ -7,17 +7,16 @@
 #include "rewrite/editor.h"
 
 /* A few bytes of a file could otherwise ask for gigabytes of constants. */
-#define MOST_NEW_ELEMENTS ((size_t)1 << 22)
+constexpr size_t MOST_NEW_ELEMENTS = (size_t)1 << 22;
 
 static bool is_copy(const struct qs_editor *editor, int index)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     struct qs_error ignored;
-    const struct qs_type_info *type;
 
     if (node->op != &qs_op_cast)
         return node->op == &qs_op_identity || (node->op == &qs_op_concat && node->input_count == 1);
-    type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
+    const struct qs_type_info *type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
     return type && (type->dtype != QS_INT64 || type->bits == 64) &&
            (int)type->dtype ==
                qs_edit_usage(editor, qs_edit_input(editor, index, 0))->outline.dtype;
@@ -60,13 +59,11 @@ static bool can_fold(const struct qs_editor *editor, int index)
 
 static void store_result(struct qs_editor *editor, int value, struct qs_tensor *result)
 {
-    struct qs_usage *usage;
-
     if (value == QS_NONE) {
         qs_tensor_free(result);
         return;
     }
-    usage = qs_edit_usage(editor, value);
+    struct qs_usage *usage = qs_edit_usage(editor, value);
     usage->producer = QS_NONE;
     usage->outline = (struct qs_outline){(int)result->dtype, result->shape.rank,
                                          (int)qs_tensor_count(result), false};
@@ -76,17 +73,14 @@ static void store_result(struct qs_editor *editor, int value, struct qs_tensor *
 int qs_fold_constants(struct qs_editor *editor, int index)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
-    g_autofree const struct qs_tensor **inputs = NULL;
-    g_autofree struct qs_tensor **results = NULL;
-    int worth;
 
     if (!can_fold(editor, index))
         return 0;
-    inputs = g_new(const struct qs_tensor *, node->input_count);
-    results = g_new0(struct qs_tensor *, node->output_count);
+    g_autofree const struct qs_tensor **inputs = g_new(const struct qs_tensor *, node->input_count);
+    g_autofree struct qs_tensor **results = g_new0(struct qs_tensor *, node->output_count);
     for (size_t i = 0; i < node->input_count; i++)
         inputs[i] = qs_edit_constant(editor, index, i);
-    worth = is_worth_folding(node, inputs, editor->err);
+    int worth = is_worth_folding(node, inputs, editor->err);
     if (worth <= 0)
         return worth;
     if (qs_node_evaluate(node, inputs, results, editor->err) < 0)

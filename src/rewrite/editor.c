@@ -70,11 +70,11 @@ static bool is_used(const struct qs_editor *editor, int index)
 /* Takes one use from a value. Gives its producer if that is now to be removed. */
 static int release(struct qs_editor *editor, int value)
 {
-    struct qs_usage *usage = value == QS_NONE ? NULL : qs_edit_usage(editor, value);
+    struct qs_usage *usage = value == QS_NONE ? nullptr : qs_edit_usage(editor, value);
 
     if (!usage || --usage->uses > 0)
         return QS_NONE;
-    qs_graph_set_constant(editor->graph, value, NULL);
+    qs_graph_set_constant(editor->graph, value, nullptr);
     return usage->producer == QS_NONE || is_used(editor, usage->producer) ? QS_NONE
                                                                           : usage->producer;
 }
@@ -172,7 +172,7 @@ static void add_uses(struct qs_editor *editor, const int *values, size_t count)
 int qs_edit_new_node(struct qs_editor *editor, int named_after, const struct qs_op *op,
                      const int *inputs, size_t count)
 {
-    int output = qs_edit_new_value(editor, named_after, op->name, NULL);
+    int output = qs_edit_new_value(editor, named_after, op->name, nullptr);
     int node = (int)editor->graph->node_count;
 
     qs_graph_add_node(editor->graph, editor->graph->values[output].name, op, inputs, count, &output,

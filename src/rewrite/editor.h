@@ -7,7 +7,7 @@
 
 #include "ops/table.h"
 
-#define QS_UNKNOWN (-1)
+constexpr int QS_UNKNOWN = -1;
 
 /* What is known of a value without running the model. Each number may be QS_UNKNOWN. */
 struct qs_outline {
@@ -48,7 +48,7 @@ bool qs_edit_is_live(const struct qs_editor *editor, int node);
 /* Works out the outlines of the node's outputs from those of its inputs. */
 void qs_edit_outline(struct qs_editor *editor, int index);
 
-/* These accept QS_NONE, and give QS_NONE or NULL for it, so that calls can be chained. */
+/* These accept QS_NONE, and give QS_NONE or nullptr for it, so that calls can be chained. */
 int qs_edit_input(const struct qs_editor *editor, int node, size_t index);
 struct qs_tensor *qs_edit_constant(const struct qs_editor *editor, int node, size_t index);
 /* The node that writes the value, if it has that op. */
@@ -56,7 +56,8 @@ int qs_edit_producer(const struct qs_editor *editor, int value, const struct qs_
 /* The input of a two-input node that is not `value`, if the other one is. */
 int qs_edit_other_input(const struct qs_editor *editor, int node, int value);
 
-/* A value that nothing uses yet, named after another. Takes over `constant`, which may be NULL. */
+/* A value that nothing uses yet, named after another. Takes over `constant`, which may be nullptr.
+ */
 int qs_edit_new_value(struct qs_editor *editor, int named_after, const char *suffix,
                       struct qs_tensor *constant);
 /* Appends a node called after another, with a new output that nothing uses yet. */

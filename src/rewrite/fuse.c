@@ -104,10 +104,10 @@ static const struct gated {
     double factor;
     bool (*is_gate)(const struct qs_editor *editor, int gate, int x);
 } gated_functions[] = {
-    {&qs_op_gelu, NULL, 0.5, is_erf_gate},
+    {&qs_op_gelu, nullptr, 0.5, is_erf_gate},
     {&qs_op_gelu, "tanh", 0.5, is_tanh_gate},
-    {&qs_op_hard_swish, NULL, 1.0 / 6, is_clip_gate},
-    {&qs_op_hard_swish, NULL, 1, is_hard_sigmoid_gate},
+    {&qs_op_hard_swish, nullptr, 1.0 / 6, is_clip_gate},
+    {&qs_op_hard_swish, nullptr, 1, is_hard_sigmoid_gate},
 };
 
 /* The function's x, if it gives the value. The factor may be applied to x, gate or product. */

@@ -8,7 +8,7 @@
 bool qs_edit_rows(const struct qs_editor *editor, int index, struct qs_rows *rows)
 {
     const struct qs_tensor *weight = qs_edit_constant(editor, index, 1);
-    const struct qs_node *node = weight ? qs_edit_node(editor, index) : NULL;
+    const struct qs_node *node = weight ? qs_edit_node(editor, index) : nullptr;
 
     return node && node->op->linear && weight->dtype == QS_FLOAT && qs_tensor_count(weight) > 0 &&
            node->op->linear->rows(node, &weight->shape, rows);
@@ -134,11 +134,10 @@ static bool has_padded_matrix(const struct qs_editor *editor, int node)
 static int drop_leading_axes(struct qs_editor *editor, int node)
 {
     struct qs_tensor *matrix = qs_tensor_copy(qs_edit_constant(editor, node, 1), editor->err);
-    const size_t *last;
 
     if (!matrix)
         return -1;
-    last = matrix->shape.dim + matrix->shape.rank - 2;
+    const size_t *last = matrix->shape.dim + matrix->shape.rank - 2;
     matrix->shape = (struct qs_shape){2, {last[0], last[1]}};
     qs_edit_set_constant(editor, node, 1, "weight", matrix);
     return 1;
@@ -183,24 +182,23 @@ int qs_normalize_layer(struct qs_editor *editor, int node)
     return detach_bias(editor, node);
 }
 
-/* The amounts of a Pad that only adds zeros around the spatial axes, or NULL. */
+/* The amounts of a Pad that only adds zeros around the spatial axes, or nullptr. */
 static const int64_t *spatial_zeros(const struct qs_editor *editor, int pad, int rank)
 {
     const struct qs_tensor *pads = qs_edit_constant(editor, pad, 1);
     const struct qs_tensor *value = qs_edit_constant(editor, pad, 2);
-    const int64_t *amounts;
 
     if (!pads || pads->dtype != QS_INT64 || qs_tensor_count(pads) != 2 * (size_t)rank ||
         strcmp(qs_attr_text(qs_edit_node(editor, pad), "mode", "constant"), "constant") != 0 ||
         qs_edit_input(editor, pad, 3) != QS_NONE)
-        return NULL;
+        return nullptr;
     if (qs_edit_input(editor, pad, 2) != QS_NONE &&
         (!value || (qs_tensor_count(value) && qs_tensor_get(value, 0) != 0)))
-        return NULL;
-    amounts = pads->data;
+        return nullptr;
+    const int64_t *amounts = pads->data;
     for (int i = 0; i < 2 * rank; i++)
         if (amounts[i] < 0 || amounts[i] > (i % rank < 2 ? 0 : INT16_MAX))
-            return NULL;
+            return nullptr;
     return amounts;
 }
 
@@ -211,12 +209,11 @@ int qs_fold_padding(struct qs_editor *editor, int node)
     const struct qs_tensor *weight = qs_edit_constant(editor, node, 1);
     const char *automatic = qs_attr_text(conv, "auto_pad", "NOTSET");
     int axes = weight ? weight->shape.rank - 2 : 0;
-    struct qs_list pads = {0};
-    const int64_t *amounts;
+    struct qs_list pads = {};
 
     if (conv->op != &qs_op_conv || axes < 1 || g_str_has_prefix(automatic, "SAME"))
         return 0;
-    amounts = spatial_zeros(editor, pad, axes + 2);
+    const int64_t *amounts = spatial_zeros(editor, pad, axes + 2);
     if (!amounts)
         return 0;
     if (strcmp(automatic, "VALID") != 0 && qs_list_attr(conv, "pads", &pads, editor->err) < 0)

@@ -35,7 +35,7 @@ static int type_given(const struct qs_editor *editor, int index, enum qs_dtype g
     struct qs_tensor scalars[] = {{.dtype = QS_FLOAT}, {.dtype = QS_INT64}, {.dtype = QS_BOOL}};
     g_autofree const struct qs_tensor **inputs =
         g_new0(const struct qs_tensor *, node->input_count);
-    struct qs_tensor output = {0};
+    struct qs_tensor output = {};
     struct qs_call call = {.node = node, .in = inputs, .out = (struct qs_tensor *[]){&output}};
     struct qs_error ignored;
 
@@ -93,11 +93,11 @@ static struct qs_outline of_linear(const struct qs_editor *editor, int node)
 /* The length of a list after a Slice with constant bounds. */
 static int sliced_count(const struct qs_editor *editor, int node, int length)
 {
-    const struct qs_tensor list = {.shape = {1, {(size_t)length}}, .data = (int64_t[1]){0}};
+    const struct qs_tensor list = {.shape = {1, {(size_t)length}}, .data = (int64_t[1]){}};
     const struct qs_tensor *inputs[5] = {&list};
-    struct qs_tensor output = {0};
+    struct qs_tensor output = {};
     struct qs_call call = {qs_edit_node(editor, node), inputs, (struct qs_tensor *[]){&output},
-                           .scratch = NULL};
+                           .scratch = nullptr};
     struct qs_error ignored;
 
     for (size_t i = 1; i < G_N_ELEMENTS(inputs); i++) {
@@ -153,9 +153,9 @@ static int reshaped_rank(const struct qs_node *node, struct qs_outline first,
 static int shape_count(const struct qs_node *node, int rank)
 {
     const struct qs_tensor input = {.shape.rank = rank};
-    struct qs_tensor output = {0};
+    struct qs_tensor output = {};
     struct qs_call call = {node, (const struct qs_tensor *[]){&input},
-                           (struct qs_tensor *[]){&output}, .scratch = NULL};
+                           (struct qs_tensor *[]){&output}, .scratch = nullptr};
     struct qs_error ignored;
 
     return rank < 0 || qs_op_shape.infer(&call, &ignored) < 0 ? QS_UNKNOWN

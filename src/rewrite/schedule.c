@@ -81,7 +81,7 @@ static void release_readers(const struct qs_link *link, size_t depth, struct ent
 
         reader->depth = MAX(reader->depth, depth + reader->linear);
         if (--reader->waiting == 0)
-            g_tree_insert(ready, reader, NULL);
+            g_tree_insert(ready, reader, nullptr);
     }
 }
 
@@ -97,14 +97,14 @@ int qs_graph_schedule(struct qs_graph *graph, struct qs_error *err)
         return -1;
     for (size_t n = 0; n < graph->node_count; n++) {
         const struct qs_node *node = &graph->nodes[n];
-        bool linear = node->op->linear != NULL;
+        bool linear = node->op->linear != nullptr;
 
         entries[n] = (struct entry){.node = (int)n, .linear = linear, .depth = linear};
         for (size_t i = 0; i < node->input_count; i++)
             entries[n].waiting +=
                 node->inputs[i] != QS_NONE && links[node->inputs[i]].producer != QS_NONE;
         if (entries[n].waiting == 0)
-            g_tree_insert(ready, &entries[n], NULL);
+            g_tree_insert(ready, &entries[n], nullptr);
     }
     while (count < graph->node_count && g_tree_nnodes(ready) > 0) {
         const struct entry *next = g_tree_node_key(g_tree_node_first(ready));

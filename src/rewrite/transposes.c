@@ -31,11 +31,10 @@ int qs_merge_transposes(struct qs_editor *editor, int node)
     int input = qs_edit_input(editor, node, 0);
     struct qs_list outer;
     struct qs_list inner;
-    struct qs_list unchanged;
 
     if (!order_of(editor, qs_edit_node(editor, node)->outputs[0], &outer))
         return 0;
-    unchanged = qs_list_counting(outer.count);
+    struct qs_list unchanged = qs_list_counting(outer.count);
     if (same_order(&outer, &unchanged)) {
         qs_edit_become(editor, node, &qs_op_identity, &input, 1);
         return 1;
@@ -55,16 +54,15 @@ static struct qs_tensor *untranspose(const struct qs_tensor *constant, const str
 {
     int missing = order->count - constant->shape.rank;
     struct qs_shape shape = {.rank = order->count};
-    ptrdiff_t from[QS_MAX_RANK] = {0};
+    ptrdiff_t from[QS_MAX_RANK] = {};
     ptrdiff_t own[QS_MAX_RANK];
-    struct qs_tensor *result;
 
     qs_tensor_strides(constant, own);
     for (int axis = 0; axis < order->count; axis++) {
         shape.dim[order->at[axis]] = axis < missing ? 1 : constant->shape.dim[axis - missing];
         from[order->at[axis]] = axis < missing ? 0 : own[axis - missing];
     }
-    result = qs_tensor_new(constant->dtype, &shape, err);
+    struct qs_tensor *result = qs_tensor_new(constant->dtype, &shape, err);
     if (result) {
         qs_tensor_strides(result, own);
         qs_strided_copy(result->data, own, constant->data, from, &shape,
@@ -176,7 +174,7 @@ int qs_sink_transpose_past_axes(struct qs_editor *editor, int index)
     const struct qs_tensor *constant = qs_edit_constant(editor, index, 1);
     int input = qs_edit_input(editor, index, 0);
     struct qs_list order;
-    struct qs_list list = {0};
+    struct qs_list list = {};
     bool movable = false;
 
     if (!constant || constant->dtype != QS_INT64 ||

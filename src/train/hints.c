@@ -3,7 +3,7 @@
 #include "base/vector.h"
 #include "train/trainer.h"
 
-#define DEPTH_POWER 4
+constexpr int DEPTH_POWER = 4;
 
 static double mean_square(const struct qs_trainer *t, int value)
 {

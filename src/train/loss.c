@@ -5,7 +5,7 @@
 #include "ops/table.h"
 #include "train/trainer.h"
 
-#define LEAST_PROBABILITY 1e-30
+constexpr double LEAST_PROBABILITY = 1e-30;
 
 bool qs_gives_probabilities(const struct qs_quantizer *q)
 {
@@ -16,11 +16,11 @@ bool qs_gives_probabilities(const struct qs_quantizer *q)
     return producer != QS_NONE && q->graph->nodes[producer].op == &qs_op_softmax;
 }
 
-/* Where the float model itself is not finite there is nothing to match. `slopes` may be NULL. */
+/* Where the float model itself is not finite there is nothing to match. `slopes` may be nullptr. */
 static struct qs_error_sums compare(const float *exact, const float *actual, size_t count,
                                     float *slopes)
 {
-    struct qs_error_sums sums = {0};
+    struct qs_error_sums sums = {};
 
     for (size_t i = 0; i < count; i++) {
         double error = (double)actual[i] - exact[i];
@@ -36,7 +36,7 @@ static struct qs_error_sums compare(const float *exact, const float *actual, siz
     return sums;
 }
 
-/* `slopes` are zeros, or NULL. */
+/* `slopes` are zeros, or nullptr. */
 static double cross_entropy(const float *scores, size_t classes, size_t label, bool probabilities,
                             float *slopes)
 {
@@ -77,7 +77,7 @@ static int add_labels(const struct qs_trainer *t, struct qs_hand *hand,
                 qs_batch_sample(batch, source, row), label, classes);
         hand->tally.loss +=
             cross_entropy((const float *)scores->data + row * classes, classes, (size_t)label,
-                          t->gives_probabilities, slopes ? slopes + row * classes : NULL);
+                          t->gives_probabilities, slopes ? slopes + row * classes : nullptr);
     }
     return 0;
 }
@@ -85,7 +85,6 @@ static int add_labels(const struct qs_trainer *t, struct qs_hand *hand,
 static int add_match(struct qs_hand *hand, size_t output, const struct qs_tensor *actual,
                      const struct qs_batch *batch, float *slopes, struct qs_error *err)
 {
-    struct qs_error_sums sums;
     struct qs_tensor exact;
 
     if (qs_machine_output(hand->teacher, output, batch, &hand->exact, &exact, err) < 0)
@@ -93,7 +92,7 @@ static int add_match(struct qs_hand *hand, size_t output, const struct qs_tensor
     /* A selection such as that of a detector may differ in length. */
     if (!qs_shape_equal(&exact.shape, &actual->shape))
         return 0;
-    sums = compare(exact.data, actual->data, qs_tensor_count(actual), slopes);
+    struct qs_error_sums sums = compare(exact.data, actual->data, qs_tensor_count(actual), slopes);
     hand->tally.outputs.signal += sums.signal;
     hand->tally.outputs.cross += sums.cross;
     hand->tally.outputs.noise += sums.noise;

@@ -4,27 +4,27 @@
 
 static const char *optimizer_name(size_t index)
 {
-    return (const char *[]){"adam", "sgd", NULL}[index];
+    return (const char *[]){"adam", "sgd", nullptr}[index];
 }
 
 static const char *schedule_name(size_t index)
 {
-    return (const char *[]){"cosine", "linear", "constant", NULL}[index];
+    return (const char *[]){"cosine", "linear", "constant", nullptr}[index];
 }
 
 static const char *loss_name(size_t index)
 {
-    return (const char *[]){"match", "labels", NULL}[index];
+    return (const char *[]){"match", "labels", nullptr}[index];
 }
 
 static const char *ranges_name(size_t index)
 {
-    return (const char *[]){"learned", "moving", "window", "fixed", NULL}[index];
+    return (const char *[]){"learned", "moving", "window", "fixed", nullptr}[index];
 }
 
 static const char *steps_name(size_t index)
 {
-    return (const char *[]){"learned", "absmax", "fixed", NULL}[index];
+    return (const char *[]){"learned", "absmax", "fixed", nullptr}[index];
 }
 
 const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT] = {
@@ -72,7 +72,7 @@ struct qs_train_options qs_train_options_default(void)
 
 static const char *option_name(size_t index)
 {
-    return index < QS_TRAIN_OPTION_COUNT ? qs_train_option_table[index].name : NULL;
+    return index < QS_TRAIN_OPTION_COUNT ? qs_train_option_table[index].name : nullptr;
 }
 
 int qs_train_options_update(struct qs_train_options *options, const json_t *object,

@@ -5,7 +5,7 @@
 #include "train/trainer.h"
 
 /* How far from its code towards the float weight a level may start. */
-#define LEAN 0.4F
+constexpr float LEAN = 0.4F;
 
 struct qs_block qs_block_at(const struct qs_fit *fit, size_t index)
 {
@@ -221,7 +221,7 @@ static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *t
     memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
     fit->trained = true;
     /* These describe codes that are gone. */
-    fit->accuracy = fit->nearest = (struct qs_accuracy){0};
+    fit->accuracy = fit->nearest = (struct qs_accuracy){};
     fit->trace_count = 0;
 }
 

@@ -3,7 +3,7 @@
 #include "cluster/cluster.h"
 #include "train/trainer.h"
 
-#define LEAST_TASKS 4 /* in an update, so that a few threads have work */
+constexpr int LEAST_TASKS = 4; /* in an update, so that a few threads have work */
 
 static void collect_gradients(const struct qs_trainer *t, const struct qs_hand *hand)
 {
@@ -91,13 +91,13 @@ static int run_batch(void *context, int thread, const struct qs_batch *batch, st
     struct qs_observer hints = qs_hints_observer(hand);
     bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
 
-    hand->tally = (struct qs_tally){0};
+    hand->tally = (struct qs_tally){};
     if (qs_machine_feed(machine, pass->source, batch, err) < 0 ||
         (taught && qs_machine_feed_like(hand->teacher, machine, err) < 0) ||
-        qs_machine_run(machine, 0, t->simulation->graph->node_count, NULL, err) < 0)
+        qs_machine_run(machine, 0, t->simulation->graph->node_count, nullptr, err) < 0)
         return -1;
     if (taught && qs_machine_run(hand->teacher, 0, t->q->graph->node_count,
-                                 pass->learns ? &hints : NULL, err) < 0)
+                                 pass->learns ? &hints : nullptr, err) < 0)
         return -1;
     if (qs_loss_add(t, hand, machine, taught, pass->source, batch, err) < 0)
         return -1;
@@ -115,13 +115,12 @@ QS_VECTORIZED static void add(float *restrict total, const float *restrict part,
         total[i] += part[i];
 }
 
-static int merge_batch(void *context, int thread, struct qs_error *err)
+static int merge_batch(void *context, int thread, struct qs_error *)
 {
     const struct pass *pass = context;
     struct qs_trainer *t = pass->t;
     const struct qs_hand *hand = &t->hands[thread];
 
-    (void)err;
     t->tally.loss += hand->tally.loss;
     t->tally.outputs.signal += hand->tally.outputs.signal;
     t->tally.outputs.cross += hand->tally.outputs.cross;
@@ -156,7 +155,7 @@ static int run_pass(struct pass *context, size_t batch_size, struct qs_error *er
         .shared = true,
     };
 
-    t->tally = (struct qs_tally){0};
+    t->tally = (struct qs_tally){};
     if (qs_pass_run(&pass, t->job, err) < 0)
         return -1;
     return qs_cluster_sum((double *)&t->tally, sizeof t->tally / sizeof(double), err);

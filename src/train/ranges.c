@@ -3,7 +3,7 @@
 #include "base/vector.h"
 #include "train/trainer.h"
 
-#define DECAY 0.9 /* of a moving average, for each update */
+constexpr double DECAY = 0.9; /* of a moving average, for each update */
 
 static bool is_observed(enum qs_ranges mode)
 {
@@ -27,12 +27,11 @@ static void join_grid(struct qs_trainer *t, int value, struct qs_node *node)
 {
     const struct qs_site *site = &t->q->sites[value];
     struct qs_trained_grid *grid = t->grids;
-    bool is_new;
 
     while (grid < t->grids + t->grid_count && (t->q->sites[grid->value].leader != site->leader ||
                                                t->q->sites[grid->value].layer != site->layer))
         grid++;
-    is_new = grid == t->grids + t->grid_count;
+    bool is_new = grid == t->grids + t->grid_count;
     if (is_new) {
         *grid = (struct qs_trained_grid){
             .step = t->parameter_count++, .lead = (int)t->grid_count++, .mode = mode_of(t, site)};

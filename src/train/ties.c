@@ -2,7 +2,7 @@
  * not rounded again. That gain is too narrow a dip in the loss for gradients to find. */
 #include "train/trainer.h"
 
-#define WORTH_A_TIE 1.1 /* the ratio of estimated errors */
+constexpr double WORTH_A_TIE = 1.1; /* the ratio of estimated errors */
 
 enum role {
     BRANCH,
@@ -46,8 +46,6 @@ static double error_of(const struct member *members, float step)
 
 static bool find_members(const struct qs_trainer *t, const int *values, struct member *members)
 {
-    const struct qs_statistics *sum;
-
     for (int role = 0; role < ROLES; role++) {
         const struct qs_site *site = &t->q->sites[values[role]];
         int grid = t->grid_of[values[role]];
@@ -59,7 +57,7 @@ static bool find_members(const struct qs_trainer *t, const int *values, struct m
         members[role].grid.step = calibrated(t, members[role].lead).step;
     }
     /* A ReLU after the Add drops the branch's error wherever it gives zero. */
-    sum = members[SUM].statistics;
+    const struct qs_statistics *sum = members[SUM].statistics;
     members[BRANCH].weight = 1 - (double)sum->values.zeros / (double)MAX(sum->count, 1);
     return true;
 }
@@ -68,13 +66,12 @@ static bool find_members(const struct qs_trainer *t, const int *values, struct m
 static void consider(struct qs_trainer *t, const int *values, bool *leads)
 {
     struct member members[ROLES];
-    double least;
     int best = QS_NONE;
     int tied = 0;
 
     if (!find_members(t, values, members))
         return;
-    least = error_of(members, 0) / WORTH_A_TIE;
+    double least = error_of(members, 0) / WORTH_A_TIE;
     for (int role = 0; role < ROLES; role++)
         tied += leads[members[role].lead];
     for (int role = 0; role < ROLES; role++) {

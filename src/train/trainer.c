@@ -5,14 +5,14 @@
 
 #include "base/random.h"
 
-#define HELD_OUT_PART 8
-#define MOST_HELD_OUT 512
-#define SAMPLES_PER_CHECKED 4
-#define FEWEST_CHECKS 8
+constexpr int HELD_OUT_PART = 8;
+constexpr int MOST_HELD_OUT = 512;
+constexpr int SAMPLES_PER_CHECKED = 4;
+constexpr int FEWEST_CHECKS = 8;
 /* Unless told, a run has as many epochs as fit in a budget of the model's multiplications. */
-#define EPOCH_BUDGET 6e12
-#define FEWEST_EPOCHS 8
-#define MOST_EPOCHS 40
+constexpr double EPOCH_BUDGET = 6e12;
+constexpr int FEWEST_EPOCHS = 8;
+constexpr int MOST_EPOCHS = 40;
 
 struct qs_training *qs_training_new(const struct qs_train_options *options)
 {
@@ -147,8 +147,6 @@ static bool all_within(const float *values, size_t count, float least)
 
 static bool arrays_are_valid(const struct qs_trainer *t)
 {
-    const float *parameters;
-
     for (int i = 0; i < QS_TRAIN_ARRAY_COUNT; i++) {
         const struct qs_tensor *array = t->training->arrays[i];
         size_t count = i == QS_TRAIN_PEAKS ? qs_ranges_memory(t) : t->parameter_count;
@@ -157,7 +155,7 @@ static bool arrays_are_valid(const struct qs_trainer *t)
             !all_within(array->data, count, i >= QS_TRAIN_VARIANCE ? 0 : -G_MAXFLOAT))
             return false;
     }
-    parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
+    const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
     for (size_t i = 0; i < t->layer_count; i++) {
         const struct qs_fit *fit = t->q->layers[t->layers[i].index].fit;
 
@@ -191,7 +189,7 @@ static int start(struct qs_trainer *t, struct qs_error *err)
     if (qs_train_check(&t->training->options, t->q->graph, t->source, err) < 0 ||
         plan_course(t, err) < 0)
         return -1;
-    t->simulation = qs_simulation_new(t->q, NULL, err);
+    t->simulation = qs_simulation_new(t->q, nullptr, err);
     if (!t->simulation || qs_parameters_lay_out(t, err) < 0)
         return -1;
     qs_ranges_lay_out(t);
@@ -224,7 +222,7 @@ void qs_trainer_free(struct qs_trainer *t)
 {
     if (!t)
         return;
-    t->training->grids = NULL;
+    t->training->grids = nullptr;
     qs_hands_stop(t);
     for (size_t i = 0; i < t->layer_count; i++) {
         g_free(t->layers[i].sizes);
@@ -257,7 +255,7 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
 {
     size_t count = qs_trainer_batch(t);
     g_autofree size_t *samples = g_new(size_t, count);
-    g_autofree struct qs_source *batch = NULL;
+    g_autofree struct qs_source *batch = nullptr;
     struct qs_variation variation = {
         .input_count = t->q->graph->input_count,
         .seed = qs_random_stream(~t->q->plan->seed, t->training->course.step),
@@ -291,13 +289,12 @@ static int check(struct qs_trainer *t, struct qs_error *err)
     struct qs_training *training = t->training;
     struct qs_course *course = &training->course;
     struct qs_course_point *point = &course->points[course->count];
-    struct qs_accuracy accuracy;
 
     if (qs_pass_check(t, err) < 0)
         return -1;
     if (course->count == 0)
         training->signal = MAX(t->tally.outputs.signal / (double)course->held_out, 1e-30);
-    accuracy = qs_accuracy_of(&t->tally.outputs, 1);
+    struct qs_accuracy accuracy = qs_accuracy_of(&t->tally.outputs, 1);
     *point = (struct qs_course_point){
         .step = course->step,
         .loss = course->count ? training->loss_sum / (double)(course->step - point[-1].step) : NAN,

@@ -6,7 +6,7 @@
 #include "quant/state.h"
 #include "quantscope/train.h"
 
-#define QS_SMALLEST_STEP 1e-18F
+constexpr float QS_SMALLEST_STEP = 1e-18F;
 
 /* The parameters are one list, which checkpoints hold as it is. Each layer with quantized weights
  * has its levels (weights in steps, before rounding, as [rows][K]), its outputs for the mean input,
@@ -114,20 +114,20 @@ struct qs_block {
 
 /* parameters.c */
 
-/* Of ordinary samples; 0 for NULL. */
+/* Of ordinary samples; 0 for nullptr. */
 double qs_mean_square(const struct qs_statistics *statistics);
 /* A fit has row_count * blocks of these. */
 struct qs_block qs_block_at(const struct qs_fit *fit, size_t index);
 const float *qs_row_means(const struct qs_trainer *t, const struct qs_trained_layer *layer,
                           size_t row);
-int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err);
+[[nodiscard]] int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err);
 /* Fills the list from the quantizer's fits and grids. */
 void qs_parameters_take(struct qs_trainer *t);
 /* Gives the simulation one layer's rounded weights and bias, after qs_ranges_apply. `matrix` is
  * room for the weights. */
 void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *layer, float *matrix);
 /* Makes the simulation's present state the quantizer's own. */
-int qs_parameters_install(struct qs_trainer *t, struct qs_error *err);
+[[nodiscard]] int qs_parameters_install(struct qs_trainer *t, struct qs_error *err);
 
 /* ranges.c */
 
@@ -169,17 +169,19 @@ struct qs_observer qs_hints_observer(struct qs_hand *hand);
 bool qs_gives_probabilities(const struct qs_quantizer *q);
 /* Adds a finished run to the hand's tally. It is compared with the teacher's run if there was one,
  * and seeds the tape if the machine is the recorder. */
-int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand, const struct qs_machine *machine,
-                bool taught, const struct qs_source *source, const struct qs_batch *batch,
-                struct qs_error *err);
+[[nodiscard]] int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand,
+                              const struct qs_machine *machine, bool taught,
+                              const struct qs_source *source, const struct qs_batch *batch,
+                              struct qs_error *err);
 
 /* passes.c */
 
-int qs_hands_start(struct qs_trainer *t, struct qs_error *err);
+[[nodiscard]] int qs_hands_start(struct qs_trainer *t, struct qs_error *err);
 void qs_hands_stop(struct qs_trainer *t);
 /* Both fill the tally with sums over the samples; the first also the gradient and the peaks. */
-int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples, struct qs_error *err);
-int qs_pass_check(struct qs_trainer *t, struct qs_error *err);
+[[nodiscard]] int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples,
+                                struct qs_error *err);
+[[nodiscard]] int qs_pass_check(struct qs_trainer *t, struct qs_error *err);
 
 /* update.c */
 

@@ -8,16 +8,17 @@
 #include "base/vector.h"
 #include "train/trainer.h"
 
-#define MOMENTUM 0.9F
-#define VARIANCE_DECAY 0.999F
-#define LONGEST_MOVE 2  /* times the rate */
-#define WARM_SHARE 0.05 /* of the run, over which a falling rate first rises */
-#define OVERHANG 0.49F  /* of a level beyond its grid, where moving further would change nothing */
+constexpr float MOMENTUM = 0.9F;
+constexpr float VARIANCE_DECAY = 0.999F;
+constexpr int LONGEST_MOVE = 2;     /* times the rate */
+constexpr double WARM_SHARE = 0.05; /* of the run, over which a falling rate first rises */
+constexpr float OVERHANG =
+    0.49F; /* of a level beyond its grid, where moving further would change nothing */
 
 /* The units of the other parameters, where that of a weight is the size of its row. */
-#define BIAS_UNIT 0.125F
-#define WEIGHT_STEP_UNIT 0.125F
-#define GRID_STEP_UNIT 0.5F
+constexpr float BIAS_UNIT = 0.125F;
+constexpr float WEIGHT_STEP_UNIT = 0.125F;
+constexpr float GRID_STEP_UNIT = 0.5F;
 
 /* One update. */
 struct motion {
@@ -227,12 +228,11 @@ static struct motion motion_of(struct qs_trainer *t)
 }
 
 /* A layer's gradients are spent by now, so their place is free for its rounded weights. */
-static int update_layer(void *context, int thread, size_t task, struct qs_error *err)
+static int update_layer(void *context, int, size_t task, struct qs_error *)
 {
     const struct motion *m = context;
     const struct qs_trained_layer *layer = &m->t->layers[task];
 
-    (void)thread, (void)err;
     if (m->gradient)
         move_layer(m, layer);
     qs_parameters_apply(m->t, layer, m->t->gradient + layer->levels);
@@ -245,7 +245,7 @@ static void update_layers(struct motion *m)
     struct qs_error never;
 
     qs_ranges_apply(m->t);
-    qs_job_run(m->t->job, &tasks, &never);
+    (void)qs_job_run(m->t->job, &tasks, &never);
 }
 
 void qs_update(struct qs_trainer *t)

@@ -4,7 +4,7 @@
 #include "base/vector.h"
 #include "train/trainer.h"
 
-#define MOST_COLOURS 4
+constexpr int MOST_COLOURS = 4;
 
 /* One colour of a picture. */
 struct plane {

@@ -6,10 +6,10 @@
 #include "tui/result.h"
 #include "tui/selection.h"
 
-#define SMALLEST_WIDTH 40
-#define SMALLEST_HEIGHT 10
-#define NARROW_WIDTH 64
-#define ROOMY_WIDTH 104
+constexpr int SMALLEST_WIDTH = 40;
+constexpr int SMALLEST_HEIGHT = 10;
+constexpr int NARROW_WIDTH = 64;
+constexpr int ROOMY_WIDTH = 104;
 
 /* The right of the title line; each figure is empty if it is not known. */
 struct summary {
@@ -28,7 +28,7 @@ static struct summary summarise(const struct qs_frame *frame, int width)
     bool stale = metrics ? frame->metrics_stale : qs_result_is_stale(frame, "baseline");
     enum qs_style style =
         metrics && qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);
-    GString *rest = g_string_new(NULL);
+    GString *rest = g_string_new(nullptr);
 
     if (!isnan(agreement))
         g_string_append_printf(rest, "  agree %s", qs_figure_share(agreement).text);
@@ -42,7 +42,7 @@ static struct summary summarise(const struct qs_frame *frame, int width)
                                         : g_strdup_printf("%s %s%s", metrics ? "output" : "nearest",
                                                           qs_figure_db(sqnr).text,
                                                           sqnr < QS_MAX_DB ? " dB" : ""),
-                            g_string_free(rest, FALSE), stale ? QS_FAINT : style};
+                            g_string_free(rest, false), stale ? QS_FAINT : style};
 }
 
 static void write_detail(struct qs_pen *pen, const char *text)

@@ -17,7 +17,7 @@ static const struct qs_command *find_command(const char *name)
 
 int qs_command_key(const char *name)
 {
-    const struct qs_command *command = name ? find_command(name) : NULL;
+    const struct qs_command *command = name ? find_command(name) : nullptr;
 
     return command ? command->key : 0;
 }
@@ -62,7 +62,7 @@ static bool is_path(const struct qs_argument *argument)
     return argument->type == QS_ARG_INPUT || argument->type == QS_ARG_OUTPUT;
 }
 
-/* The first argument that must still be asked for, or NULL. */
+/* The first argument that must still be asked for, or nullptr. */
 static const struct qs_argument *missing_argument(const json_t *call)
 {
     const json_t *given = json_object_get(call, "arguments");
@@ -71,7 +71,7 @@ static const struct qs_argument *missing_argument(const json_t *call)
         if (!json_object_get(given, wanted->name) && (!wanted->optional || is_path(wanted)))
             return wanted;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void answer_replace(struct qs_screen *screen, int key, json_t *call)
@@ -86,7 +86,7 @@ static void accept_argument(struct qs_screen *screen, const char *text, json_t *
                                                answer_replace};
     const struct qs_argument *argument = missing_argument(call);
     bool in_home = is_path(argument) && g_str_has_prefix(text, "~/");
-    g_autofree char *value = g_strconcat(in_home ? g_get_home_dir() : "", text + in_home, NULL);
+    g_autofree char *value = g_strconcat(in_home ? g_get_home_dir() : "", text + in_home, nullptr);
 
     json_object_set_new(json_object_get(call, "arguments"), argument->name, json_string(value));
     if (argument->type == QS_ARG_OUTPUT && g_file_test(value, G_FILE_TEST_IS_REGULAR)) {
@@ -214,14 +214,14 @@ static const struct presentation {
     const char *command, *hint, *opposite;
     void (*start)(struct qs_screen *screen, const struct qs_command *command);
 } presentations[] = {
-    {"quantize", "run", NULL, start_fit},
-    {"save", "save", NULL, start_save},
-    {"search", "search", NULL, start_search},
+    {"quantize", "run", nullptr, start_fit},
+    {"save", "save", nullptr, start_save},
+    {"search", "search", nullptr, start_search},
     {"more_bits", "bits", "fewer_bits", start_any},
     {"more_activation_bits", "input bits", "fewer_activation_bits", start_any},
-    {"next_rounding", "rounding", NULL, start_any},
-    {"next_calibrator", "calibrator", NULL, start_any},
-    {"next_granularity", "granularity", NULL, start_any},
+    {"next_rounding", "rounding", nullptr, start_any},
+    {"next_calibrator", "calibrator", nullptr, start_any},
+    {"next_granularity", "granularity", nullptr, start_any},
 };
 
 static struct presentation presentation_of(const struct qs_command *command)
@@ -230,7 +230,7 @@ static struct presentation presentation_of(const struct qs_command *command)
         if (g_str_equal(presentations[i].command, command->name))
             return presentations[i];
     }
-    return (struct presentation){command->name, command->name, NULL, start_any};
+    return (struct presentation){command->name, command->name, nullptr, start_any};
 }
 
 void qs_start_command(struct qs_screen *screen, const struct qs_command *command)
@@ -264,5 +264,5 @@ void qs_start_lua(struct qs_screen *screen, G_GNUC_UNUSED int direction)
     static const struct qs_field lua = {.accept = accept_lua, .complete = qs_complete_lua};
 
     qs_prompt(screen, &lua, ":", "", "Lua, such as set(selected, {weight_bits = 6}); Tab completes",
-              NULL);
+              nullptr);
 }

@@ -4,7 +4,8 @@
 
 #include "tui/screen.h"
 
-/* Queues a command, taking over `arguments` (or NULL). Asks first if that would undo training. */
+/* Queues a command, taking over `arguments` (or nullptr). Asks first if that would undo training.
+ */
 void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments);
 /* What pressing the command's key does. */
 void qs_start_command(struct qs_screen *screen, const struct qs_command *command);

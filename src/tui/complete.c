@@ -6,17 +6,18 @@
 
 size_t qs_complete_path(G_GNUC_UNUSED const void *context, const char *before, GPtrArray *words)
 {
-    g_autofree char *pattern = g_strconcat(before, "*", NULL);
+    g_autofree char *pattern = g_strconcat(before, "*", nullptr);
     size_t home_length = g_str_has_prefix(before, "~/") ? strlen(g_get_home_dir()) : 0;
     glob_t found;
 
-    if (glob(pattern, GLOB_MARK | GLOB_TILDE, NULL, &found) != 0)
+    if (glob(pattern, GLOB_MARK | GLOB_TILDE, nullptr, &found) != 0)
         return 0;
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *path = found.gl_pathv[i];
 
         if (strlen(path) >= home_length)
-            g_ptr_array_add(words, g_strconcat(home_length ? "~" : "", path + home_length, NULL));
+            g_ptr_array_add(words,
+                            g_strconcat(home_length ? "~" : "", path + home_length, nullptr));
     }
     globfree(&found);
     return 0;
@@ -33,7 +34,7 @@ size_t qs_complete_layer(const void *context, G_GNUC_UNUSED const char *before, 
 
 static void add_once(GPtrArray *words, const char *word)
 {
-    if (!g_ptr_array_find_with_equal_func(words, word, g_str_equal, NULL))
+    if (!g_ptr_array_find_with_equal_func(words, word, g_str_equal, nullptr))
         g_ptr_array_add(words, g_strdup(word));
 }
 
@@ -53,16 +54,16 @@ void qs_add_setting_values(GPtrArray *words, size_t setting)
         add_once(words, info->choice(i));
 }
 
-/* The start of the string that is still open at the end of the line, or NULL. */
+/* The start of the string that is still open at the end of the line, or nullptr. */
 static const char *open_string(const char *line)
 {
-    const char *quote = NULL;
+    const char *quote = nullptr;
 
     for (; *line; line++) {
         if (quote ? *line == *quote : *line == '"' || *line == '\'')
-            quote = quote ? NULL : line;
+            quote = quote ? nullptr : line;
     }
-    return quote ? quote + 1 : NULL;
+    return quote ? quote + 1 : nullptr;
 }
 
 size_t qs_complete_lua(const void *context, const char *before, GPtrArray *words)
@@ -82,10 +83,10 @@ size_t qs_complete_lua(const void *context, const char *before, GPtrArray *words
         start--;
     if (brace && !strchr(brace, '}')) {
         for (size_t setting = 0; setting < QS_SETTING_COUNT; setting++)
-            g_ptr_array_add(words, g_strconcat(qs_setting_table[setting].name, " = ", NULL));
+            g_ptr_array_add(words, g_strconcat(qs_setting_table[setting].name, " = ", nullptr));
     } else {
         for (size_t i = 0; qs_command_at(i); i++)
-            g_ptr_array_add(words, g_strconcat(qs_command_at(i)->name, "(", NULL));
+            g_ptr_array_add(words, g_strconcat(qs_command_at(i)->name, "(", nullptr));
     }
     return start;
 }

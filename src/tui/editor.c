@@ -16,7 +16,7 @@ struct qs_editor *qs_editor_new(const char *text, GPtrArray *history)
 {
     struct qs_editor *editor = g_new0(struct qs_editor, 1);
 
-    editor->text = g_string_new(NULL);
+    editor->text = g_string_new(nullptr);
     editor->history = history;
     editor->recalled = history->len;
     editor->choices = g_ptr_array_new_with_free_func(g_free);
@@ -28,7 +28,7 @@ void qs_editor_free(struct qs_editor *editor)
 {
     if (!editor)
         return;
-    g_string_free(editor->text, TRUE);
+    g_string_free(editor->text, true);
     g_ptr_array_unref(editor->choices);
     g_free(editor->draft);
     g_free(editor);

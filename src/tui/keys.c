@@ -74,24 +74,24 @@ const struct qs_binding qs_general_keys[] = {
     {{QS_KEY_DOWN, 'j'}, {QS_KEY_UP, 'k'}, "move", "Move down or up", move_line},
     {{QS_KEY_PAGE_DOWN, QS_CONTROL('f')},
      {QS_KEY_PAGE_UP, QS_CONTROL('b')},
-     NULL,
+     nullptr,
      "Move by a page",
      move_page},
-    {{QS_KEY_END, 'G'}, {QS_KEY_HOME, 'g'}, NULL, "Go to the last or first row", move_to_end},
-    {{QS_KEY_TAB}, {QS_KEY_BACK_TAB}, NULL, "Show the next or previous view", next_tab},
-    {{'/'}, {0}, "find", "Find a layer by name, pattern or op", qs_start_find},
+    {{QS_KEY_END, 'G'}, {QS_KEY_HOME, 'g'}, nullptr, "Go to the last or first row", move_to_end},
+    {{QS_KEY_TAB}, {QS_KEY_BACK_TAB}, nullptr, "Show the next or previous view", next_tab},
+    {{'/'}, {}, "find", "Find a layer by name, pattern or op", qs_start_find},
     {{'n'}, {'N'}, "next match", "Go to the next or previous match", qs_find_next},
-    {{'m'}, {0}, "mark", "Mark the layer; edits apply to all that are marked", qs_toggle_mark},
-    {{'*'}, {0}, "mark all", "Mark every match, or every layer", qs_mark_matches},
-    {{'L'}, {0}, "log/linear", "Switch input histograms between log and linear", toggle_scale},
-    {{' '}, {0}, "pause", "Pause the work, or go on with it", toggle_pause},
-    {{QS_CONTROL('c')}, {0}, "cancel", "Cancel the work; quit if there is none", interrupt},
-    {{QS_KEY_ESCAPE}, {0}, "back", "Close, clear marks, go back to Layers, or cancel", go_back},
-    {{':'}, {0}, "Lua", "Run a line of Lua", qs_start_lua},
-    {{'W'}, {0}, "save as", "Save the snapshot under a new name", qs_save_as},
-    {{QS_KEY_F1}, {0}, NULL, "Show this help", show_help},
-    {{'q'}, {0}, "quit", "Quit, asking first if there is unsaved work", quit},
-    {{0}, {0}, NULL, NULL, NULL},
+    {{'m'}, {}, "mark", "Mark the layer; edits apply to all that are marked", qs_toggle_mark},
+    {{'*'}, {}, "mark all", "Mark every match, or every layer", qs_mark_matches},
+    {{'L'}, {}, "log/linear", "Switch input histograms between log and linear", toggle_scale},
+    {{' '}, {}, "pause", "Pause the work, or go on with it", toggle_pause},
+    {{QS_CONTROL('c')}, {}, "cancel", "Cancel the work; quit if there is none", interrupt},
+    {{QS_KEY_ESCAPE}, {}, "back", "Close, clear marks, go back to Layers, or cancel", go_back},
+    {{':'}, {}, "Lua", "Run a line of Lua", qs_start_lua},
+    {{'W'}, {}, "save as", "Save the snapshot under a new name", qs_save_as},
+    {{QS_KEY_F1}, {}, nullptr, "Show this help", show_help},
+    {{'q'}, {}, "quit", "Quit, asking first if there is unsaved work", quit},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 static bool is_among(const int keys[2], int key)
@@ -105,7 +105,7 @@ const struct qs_binding *qs_binding_for(const struct qs_binding *bindings, int k
         if (is_among(bindings->keys, key) || is_among(bindings->opposite, key))
             return bindings;
     }
-    return NULL;
+    return nullptr;
 }
 
 struct qs_key_pair qs_binding_pair(const struct qs_binding *binding, int which)
@@ -134,7 +134,7 @@ const struct qs_view *qs_view_for(int key)
         if (qs_views[i]->key == key)
             return qs_views[i];
     }
-    return NULL;
+    return nullptr;
 }
 
 struct qs_figure qs_key_name(int key, bool ascii)

@@ -8,7 +8,7 @@
 
 extern const struct qs_binding qs_general_keys[];
 
-/* `bindings` may be NULL, and so is the result if none has that key. */
+/* `bindings` may be nullptr, and so is the result if none has that key. */
 const struct qs_binding *qs_binding_for(const struct qs_binding *bindings, int key);
 const struct qs_view *qs_view_for(int key);
 

@@ -4,8 +4,8 @@
 #include "tui/result.h"
 #include "tui/screen.h"
 
-#define NOTE_MICROSECONDS ((gint64)5 * G_USEC_PER_SEC)
-#define MAX_NOTE_BYTES 8192
+constexpr gint64 NOTE_MICROSECONDS = (gint64)5 * G_USEC_PER_SEC;
+constexpr int MAX_NOTE_BYTES = 8192;
 
 /* Messages gather until the next key, except that a passing remark gives way to the next. */
 static void add_to_note(struct qs_screen *screen, enum qs_severity severity, const char *text)

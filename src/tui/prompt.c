@@ -62,7 +62,7 @@ static void press_in_question(struct qs_screen *screen, int key)
     }
     if (!answer)
         return;
-    screen->prompt = NULL;
+    screen->prompt = nullptr;
     question->answer(screen, answer, prompt->state);
     qs_prompt_free(prompt);
 }
@@ -73,7 +73,7 @@ static void press_in_field(struct qs_screen *screen, int key)
     const GString *text = prompt->editor->text;
 
     if (key == QS_KEY_ENTER || dismisses(key))
-        screen->prompt = NULL;
+        screen->prompt = nullptr;
     else
         qs_editor_press(prompt->editor, key);
     if (prompt->field->change)

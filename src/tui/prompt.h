@@ -32,7 +32,7 @@ struct qs_prompt {
     const struct qs_question *question;
 };
 
-/* Both take over `state`, which may be NULL, and lend it to the callbacks. These run after the
+/* Both take over `state`, which may be nullptr, and lend it to the callbacks. These run after the
  * prompt has closed, so they may open another. Prompts with one label share a history. */
 void qs_prompt(struct qs_screen *screen, const struct qs_field *field, const char *label,
                const char *text, const char *help, json_t *state);

@@ -4,7 +4,6 @@
 #include <glib.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -60,7 +59,7 @@ static void restore_terminal(void)
 static void restore_handlers(void)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(fatal_signals); i++)
-        sigaction(fatal_signals[i], &rescue.previous[i], NULL);
+        sigaction(fatal_signals[i], &rescue.previous[i], nullptr);
 }
 
 static void on_fatal_signal(int number)

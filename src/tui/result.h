@@ -1,4 +1,4 @@
-/* Reading the analyses' JSON. Whatever is missing reads as NULL, NaN or an empty text. */
+/* Reading the analyses' JSON. Whatever is missing reads as nullptr, NaN or an empty text. */
 #ifndef QS_TUI_RESULT_H
 #define QS_TUI_RESULT_H
 

@@ -8,7 +8,7 @@
 #include "tui/selection.h"
 #include "tui/trial.h"
 
-#define TICK_MILLISECONDS 35
+constexpr int TICK_MILLISECONDS = 35;
 
 struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *console,
                                 const struct qs_frame *frame, bool ascii)
@@ -29,7 +29,7 @@ struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *con
         .step = -1,
         .histories = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                            (GDestroyNotify)g_ptr_array_unref),
-        .note.text = g_string_new(NULL),
+        .note.text = g_string_new(nullptr),
         .latest = {NAN, NAN},
         .earlier = {NAN, NAN},
     };
@@ -42,7 +42,7 @@ void qs_screen_free(struct qs_screen *screen)
         return;
     qs_prompt_free(screen->prompt);
     g_hash_table_unref(screen->histories);
-    g_string_free(screen->note.text, TRUE);
+    g_string_free(screen->note.text, true);
     g_free(screen->query);
     g_free(screen->marked);
     g_free(screen->order);
@@ -86,7 +86,7 @@ static uint64_t hash_plan(const struct qs_frame *frame)
 static void request(struct qs_screen *screen, struct qs_request *request, const char *command)
 {
     request->plan = hash_plan(screen->frame);
-    request->ticket = qs_worker_submit(screen->worker, command, NULL);
+    request->ticket = qs_worker_submit(screen->worker, command, nullptr);
 }
 
 /* A command that failed or was cancelled is not tried again until the plan changes. */
@@ -136,14 +136,14 @@ static void survey(struct qs_screen *screen)
 {
     if (screen->frame->samples == 0 || screen->frame->ready)
         return;
-    qs_worker_submit(screen->worker, "calibrate", NULL);
-    qs_worker_submit(screen->worker, "baseline", NULL);
+    qs_worker_submit(screen->worker, "calibrate", nullptr);
+    qs_worker_submit(screen->worker, "baseline", nullptr);
 }
 
 static void answer_recovery(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
 {
     if (key != 'n')
-        qs_submit(screen, key == 'y' ? "recover" : "discard", NULL);
+        qs_submit(screen, key == 'y' ? "recover" : "discard", nullptr);
     if (key != 'y')
         survey(screen);
 }
@@ -154,7 +154,7 @@ void qs_screen_start(struct qs_screen *screen)
         {{'y', "recover it"}, {'d', "delete it"}, {'n', "decide another time"}}, answer_recovery};
 
     if (screen->frame->recoverable)
-        qs_ask(screen, &recovery, "An earlier run left unsaved work.", NULL);
+        qs_ask(screen, &recovery, "An earlier run left unsaved work.", nullptr);
     else
         survey(screen);
 }
@@ -175,7 +175,7 @@ static void quit_or_ask(struct qs_screen *screen)
 
     screen->quitting = false;
     if (screen->frame->unsaved || screen->errand)
-        qs_ask(screen, &unsaved, "There is unsaved work.", NULL);
+        qs_ask(screen, &unsaved, "There is unsaved work.", nullptr);
     else
         screen->done = true;
 }

@@ -66,7 +66,7 @@ struct qs_screen {
     int step;            /* the point of the fit's trace being shown, or -1 for the latest */
     gint64 replay_start; /* 0 unless the trace is being played */
 
-    struct qs_prompt *prompt; /* or NULL */
+    struct qs_prompt *prompt; /* or nullptr */
     GHashTable *histories;    /* of prompts, by label */
     struct qs_note note;
     struct qs_outcome latest, earlier;

@@ -13,7 +13,7 @@ void qs_select(struct qs_screen *screen, size_t row)
     screen->step = -1;
     screen->replay_start = 0;
     screen->zoom = 0;
-    screen->trial = (struct qs_trial){0};
+    screen->trial = (struct qs_trial){};
     qs_worker_select(screen->worker, (int)row);
 }
 

@@ -8,9 +8,9 @@
 #include "tui/result.h"
 #include "tui/selection.h"
 
-#define PROGRESS_WIDTH 18
-#define MOST_CHOICES 60
-#define SPIN_MICROSECONDS 75000
+constexpr int PROGRESS_WIDTH = 18;
+constexpr int MOST_CHOICES = 60;
+constexpr int SPIN_MICROSECONDS = 75000;
 
 /* Clears the lines that a long text needs, and gives a pen for them. */
 static struct qs_pen spill(struct qs_canvas *canvas, struct qs_rect above, int lines)
@@ -47,7 +47,7 @@ static void draw_prompt(const struct qs_screen *screen, struct qs_pen *pen, stru
         return;
     }
     const GPtrArray *choices = prompt->editor->choices;
-    g_autoptr(GString) list = g_string_new(NULL);
+    g_autoptr(GString) list = g_string_new(nullptr);
 
     for (guint i = 0; i < MIN(choices->len, MOST_CHOICES); i++)
         g_string_append_printf(list, "%s  ", (const char *)choices->pdata[i]);

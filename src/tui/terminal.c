@@ -17,7 +17,7 @@
 #include "tui/draw/text.h"
 #include "tui/rescue.h"
 
-#define ESCAPE_MILLISECONDS 25
+constexpr int ESCAPE_MILLISECONDS = 25;
 /* Terminfo has no name for reports of dragging, which every terminal with a mouse spells so. */
 #define DRAG_ON "\033[?1002h"
 #define MOUSE_OFF "\033[?1002l\033[?1000l\033[?1006l"
@@ -38,7 +38,7 @@ static const struct {
     [QS_BAD] = {167, COLOR_RED, A_BOLD, A_BOLD},
     [QS_SELECTED] = {231, -1, A_NORMAL, A_REVERSE},
 };
-#define SELECTED_BACKGROUND 24
+constexpr int SELECTED_BACKGROUND = 24;
 
 static const struct {
     wint_t code;
@@ -92,7 +92,7 @@ static void catch_signals(void)
 static void release_signals(void)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(caught_signals); i++)
-        sigaction(caught_signals[i], &terminal.previous[i], NULL);
+        sigaction(caught_signals[i], &terminal.previous[i], nullptr);
 }
 
 static void choose_colours(void)
@@ -125,7 +125,7 @@ static bool can_address_cursor(void)
 {
     int problem;
 
-    if (setupterm(NULL, STDOUT_FILENO, &problem) != OK)
+    if (setupterm(nullptr, STDOUT_FILENO, &problem) != OK)
         return false;
     bool can = *capability("cup");
 
@@ -145,7 +145,7 @@ static void enter_screen(void)
 {
     g_autofree char *leave =
         g_strconcat(terminal.has_mouse ? MOUSE_OFF : "", capability("sgr0"), capability("cnorm"),
-                    capability("rmkx"), capability("rmcup"), NULL);
+                    capability("rmkx"), capability("rmcup"), nullptr);
 
     qs_rescue_arm(&terminal.shell_modes, leave);
     refresh();
@@ -171,7 +171,7 @@ int qs_terminal_open(struct qs_error *err)
                             g_getenv("TERM") ? g_getenv("TERM") : "");
     /* Curses leaves alone the signals that already have a handler. */
     catch_signals();
-    terminal.screen = newterm(NULL, stdout, stdin);
+    terminal.screen = newterm(nullptr, stdout, stdin);
     if (!terminal.screen) {
         release_signals();
         return qs_error_set(err, "cannot set up the terminal");
@@ -179,12 +179,12 @@ int qs_terminal_open(struct qs_error *err)
     raw();
     noecho();
     nonl();
-    keypad(stdscr, TRUE);
-    nodelay(stdscr, TRUE);
+    keypad(stdscr, true);
+    nodelay(stdscr, true);
     set_escdelay(ESCAPE_MILLISECONDS);
     typeahead(-1);
     mouseinterval(0);
-    terminal.has_mouse = mousemask(ALL_MOUSE_EVENTS | REPORT_MOUSE_POSITION, NULL) != 0;
+    terminal.has_mouse = mousemask(ALL_MOUSE_EVENTS | REPORT_MOUSE_POSITION, nullptr) != 0;
     choose_colours();
     enter_screen();
     return 0;
@@ -221,7 +221,7 @@ static void show_cell(struct qs_cell cell, int x, int y)
     if (wcwidth(characters[1]) != 0)
         characters[1] = 0;
     setcchar(&styled, characters, terminal.attributes[cell.style], terminal.pairs[cell.style],
-             NULL);
+             nullptr);
     for (int i = 0; i < copies; i++)
         mvadd_wch(y, x + i, &styled);
 }
@@ -257,7 +257,7 @@ static int redraw(void)
 
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 && size.ws_col > 0)
         resize_term(size.ws_row, size.ws_col);
-    clearok(curscr, TRUE);
+    clearok(curscr, true);
     return QS_KEY_REDRAW;
 }
 
@@ -269,7 +269,7 @@ static int suspend(void)
     sigaction(SIGTSTP, &stop, &ours);
     /* The whole group, as the terminal would: a script that started us must stop too. */
     kill(0, SIGTSTP);
-    sigaction(SIGTSTP, &ours, NULL);
+    sigaction(SIGTSTP, &ours, nullptr);
     enter_screen();
     return redraw();
 }

@@ -6,7 +6,7 @@
 #include "tui/draw/canvas.h"
 #include "tui/event.h"
 
-int qs_terminal_open(struct qs_error *err);
+[[nodiscard]] int qs_terminal_open(struct qs_error *err);
 void qs_terminal_close(void);
 
 bool qs_terminal_has_utf8(void);

@@ -4,14 +4,14 @@
 
 #include "tui/commands.h"
 
-#define REST_MICROSECONDS 600000
-#define SMALLEST_SHARE 1e-6 /* of the largest magnitude */
+constexpr int REST_MICROSECONDS = 600000;
+constexpr double SMALLEST_SHARE = 1e-6; /* of the largest magnitude */
 
 const struct qs_site_view *qs_trial_site(const struct qs_screen *screen)
 {
     const struct qs_site_view *site = screen->frame->input;
 
-    return site && site->statistics && site->quantized && site->grid.step > 0 ? site : NULL;
+    return site && site->statistics && site->quantized && site->grid.step > 0 ? site : nullptr;
 }
 
 struct qs_grid qs_trial_grid(const struct qs_screen *screen)
@@ -57,7 +57,7 @@ void qs_trial_commit(struct qs_screen *screen)
     g_ascii_formatd(digits, sizeof digits, "%.4g", trial->threshold);
     qs_submit(screen, "threshold",
               json_pack("{s:I, s:f}", "layers", (json_int_t)screen->layer + 1, "value",
-                        g_ascii_strtod(digits, NULL)));
+                        g_ascii_strtod(digits, nullptr)));
     trial->ticket = screen->errand;
     trial->due = 0;
 }

@@ -4,9 +4,9 @@
 #include "tui/terminal.h"
 
 /* Drawing must not compete with the work, so its frames are taken no faster than this. */
-#define FRAME_MILLISECONDS 40
+constexpr int FRAME_MILLISECONDS = 40;
 /* A flood of input must not keep the screen from being shown. */
-#define MOST_EVENTS_PER_FRAME 64
+constexpr int MOST_EVENTS_PER_FRAME = 64;
 
 static void update_and_draw(struct qs_screen *screen)
 {

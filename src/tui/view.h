@@ -5,15 +5,15 @@
 
 #include "tui/draw/canvas.h"
 
-#define QS_MAX_VIEWS 16
+constexpr int QS_MAX_VIEWS = 16;
 
 struct qs_screen;
 
-/* Dispatch, the hint line and help all read these. A list ends with a NULL `act`. */
+/* Dispatch, the hint line and help all read these. A list ends with a nullptr `act`. */
 struct qs_binding {
     int keys[2];      /* for these `direction` is 1; the second may be 0 */
     int opposite[2];  /* and for these -1 */
-    const char *hint; /* a word for the hint line, or NULL */
+    const char *hint; /* a word for the hint line, or nullptr */
     const char *help;
     void (*act)(struct qs_screen *screen, int direction);
 };
@@ -37,7 +37,7 @@ struct qs_view {
     void (*pick)(struct qs_screen *screen, double share);
 };
 
-/* The first is shown at the start; ends with NULL. */
+/* The first is shown at the start; ends with nullptr. */
 extern const struct qs_view *const qs_views[];
 
 extern const struct qs_view qs_view_layers, qs_view_input, qs_view_loss, qs_view_where, qs_view_why,

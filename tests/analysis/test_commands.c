@@ -7,29 +7,29 @@ static json_t *parse(const char *text)
 {
     g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
 
-    return json_loads(quoted, 0, NULL);
+    return json_loads(quoted, 0, nullptr);
 }
 
 static struct qs_experiment *open_model(const char *model, const char *data, const char *text)
 {
     g_autoptr(json_t) given = parse(text);
     g_autoptr(json_t) options = json_pack("{si si}", "samples", 64, "threads", 1);
-    struct qs_experiment *experiment;
     const char *name;
     json_t *value;
 
     json_object_foreach (given, name, value)
         assert_ok(qs_options_set(options, name, value, &test_error) == 0);
-    experiment = qs_experiment_open(model, data, options, NULL, &test_error);
-    assert_ok(experiment != NULL);
+    struct qs_experiment *experiment =
+        qs_experiment_open(model, data, options, nullptr, &test_error);
+    assert_ok(experiment != nullptr);
     return experiment;
 }
 
 static struct qs_experiment *open_demo(const char *options)
 {
     const char *root = g_getenv("QS_SOURCE") ? g_getenv("QS_SOURCE") : "..";
-    g_autofree char *model = g_build_filename(root, "data", "demo.h5", NULL);
-    g_autofree char *data = g_build_filename(root, "data", "demo-samples.h5", NULL);
+    g_autofree char *model = g_build_filename(root, "data", "demo.h5", nullptr);
+    g_autofree char *data = g_build_filename(root, "data", "demo-samples.h5", nullptr);
 
     return open_model(model, data, options);
 }
@@ -38,7 +38,7 @@ static json_t *run(struct qs_experiment *experiment, const char *name, const cha
 {
     json_t *result = qs_command_run(experiment, name, parse(arguments), &test_error);
 
-    assert_ok(result != NULL);
+    assert_ok(result != nullptr);
     return result;
 }
 
@@ -70,13 +70,12 @@ static void assert_first(struct qs_experiment *experiment, const char *kind, siz
     assert_mentions(qs_text_at(first, "text"), mention);
 }
 
-static void the_healthy_demo_raises_no_alarm(void **state)
+static void the_healthy_demo_raises_no_alarm(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{}");
     g_autoptr(json_t) inputs = run(experiment, "inputs", "{}");
     g_autoptr(json_t) findings = run(experiment, "findings", "{'samples': 24}");
 
-    (void)state;
     assert_true(qs_flag_at(inputs, "ok") && qs_flag_at(inputs, "checked"));
     assert_false(qs_flag_at(json_array_get(findings, 0), "alarm"));
     assert_refused(experiment, "fix", "{}", "no alarm");
@@ -85,23 +84,21 @@ static void the_healthy_demo_raises_no_alarm(void **state)
     assert_refused(experiment, "search", "{'goal': {'sqnr': 20}}", "min_sqnr");
 }
 
-static void wrong_preprocessing_comes_first_and_is_mended(void **state)
+static void wrong_preprocessing_comes_first_and_is_mended(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{'scale': '1/255', 'rounding': 'nearest'}");
 
-    (void)state;
     assert_true(metric(experiment, "top1") < 0.3);
     assert_first(experiment, "preprocessing", 1, "no preprocessing");
     json_decref(run(experiment, "fix", "{}"));
     assert_true(metric(experiment, "top1") > 0.8);
 }
 
-static void a_fix_is_one_step_that_can_be_undone(void **state)
+static void a_fix_is_one_step_that_can_be_undone(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{'rounding': 'nearest'}");
     double healthy = metric(experiment, "sqnr_db");
 
-    (void)state;
     json_decref(run(experiment, "threshold", "{'layers': 7, 'value': 0.2}"));
     assert_first(experiment, "threshold", 7, "block3.pointwise");
     json_decref(run(experiment, "fix", "{'number': 1}"));
@@ -110,28 +107,26 @@ static void a_fix_is_one_step_that_can_be_undone(void **state)
     assert_true(metric(experiment, "sqnr_db") < healthy - 10);
 }
 
-static void the_baseline_is_nearest_rounding_and_changes_nothing(void **state)
+static void the_baseline_is_nearest_rounding_and_changes_nothing(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{'weights': 4}");
     g_autoptr(qs_experiment) nearest = open_demo("{'weights': 4, 'rounding': 'nearest'}");
     g_autoptr(json_t) baseline = run(experiment, "baseline", "{}");
 
-    (void)state;
     assert_float_equal(qs_number_at(baseline, "sqnr_db"), metric(nearest, "sqnr_db"), 1e-3);
     assert_false(qs_experiment_quantizer(experiment)->calibrated);
 }
 
-static void a_search_edits_the_plan_only_if_it_succeeds(void **state)
+static void a_search_edits_the_plan_only_if_it_succeeds(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{'rounding': 'nearest', 'samples': 16}");
     const struct qs_quantizer *q = qs_experiment_quantizer(experiment);
     g_autoptr(json_t) failed = run(experiment, "search", "{'goal': {'max_size': '1 kB'}}");
-    g_autoptr(json_t) met = NULL;
+    g_autoptr(json_t) met = nullptr;
     size_t limit = 3 * qs_size_at(failed, "bytes") / 2;
     g_autofree char *goal = g_strdup_printf("{'goal': {'max_size': %zu}}", limit);
     size_t bytes = 0;
 
-    (void)state;
     assert_false(qs_flag_at(failed, "met"));
     assert_mentions(qs_text_at(failed, "text"), "the nearest has");
     assert_int_equal(q->plan->layers[0].origin[QS_WEIGHT_BITS], QS_FROM_DEFAULT);
@@ -142,14 +137,13 @@ static void a_search_edits_the_plan_only_if_it_succeeds(void **state)
     assert_int_equal(bytes, qs_size_at(met, "bytes"));
 }
 
-static void forgotten_preprocessing_of_resnet_20_is_found(void **state)
+static void forgotten_preprocessing_of_resnet_20_is_found(void **)
 {
     static const char *const mistakes[] = {"{}", "{'scale': '1/255'}",
                                            "{'scale': '1/255', 'mean': 0.5, 'std': 0.5}"};
     g_autofree char *model = test_shared_path("models/onnx/cifar10-resnet20.onnx");
     g_autofree char *data = test_shared_path("data/cifar10-calib.h5");
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(mistakes); i++) {
         g_autoptr(qs_experiment) experiment = open_model(model, data, mistakes[i]);
         g_autoptr(json_t) inputs = run(experiment, "inputs", "{}");
@@ -171,5 +165,5 @@ int main(void)
         cmocka_unit_test(forgotten_preprocessing_of_resnet_20_is_found),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -6,11 +6,10 @@
 static GPtrArray *findings_of(struct trial *trial)
 {
     struct qs_study study = study_of(trial);
-    GPtrArray *findings;
 
     trial_fit(trial);
-    findings = qs_find_faults(&study, &test_error);
-    assert_ok(findings != NULL);
+    GPtrArray *findings = qs_find_faults(&study, &test_error);
+    assert_ok(findings != nullptr);
     return findings;
 }
 
@@ -34,7 +33,7 @@ static void assert_mended(struct trial *trial, const struct qs_tensor *input, co
 /* The note of a kind, in a list that must have no alarm. */
 static const struct qs_finding *note_of(const GPtrArray *findings, const char *kind)
 {
-    const struct qs_finding *note = NULL;
+    const struct qs_finding *note = nullptr;
 
     for (guint i = 0; i < findings->len; i++) {
         const struct qs_finding *finding = findings->pdata[i];
@@ -74,21 +73,19 @@ static int constant(struct qs_graph *graph, const float *values, size_t count)
     return qs_graph_add_value(graph, "constant", qs_tensor_of(QS_FLOAT, 1, count, values));
 }
 
-static void a_two_bit_layer(void **state)
+static void a_two_bit_layer(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_residual(&trial, "{}");
     trial_set(&trial, 3, "{'weight_bits': 2, 'rounding': 'nearest', 'bias_correction': false}");
     assert_mended(&trial, trial.samples, "few_bits", 3, "2 bits are too few for its weights");
 }
 
-static void a_bad_threshold(void **state)
+static void a_bad_threshold(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_residual(&trial, "{}");
     trial_set(&trial, 3, "{'threshold': 0.3}");
     assert_mended(&trial, trial.samples, "threshold", 3, "clips");
@@ -112,11 +109,10 @@ static void start_outlier_channel(struct trial *trial)
     start(trial, graph, net_dense(graph, "last", net_unary(graph, "Relu", y), 16, 8), 16);
 }
 
-static void an_outlier_channel(void **state)
+static void an_outlier_channel(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_outlier_channel(&trial);
     trial_set(&trial, QS_NONE, "{'equalize': false, 'smooth': false}");
     assert_mended(&trial, trial.samples, "unequal_channels", 2, "channel 5 of its input");
@@ -124,11 +120,10 @@ static void an_outlier_channel(void **state)
     assert_noted(&trial, "unequal_channels", "third: channel 5");
 }
 
-static void one_step_for_unequal_filters(void **state)
+static void one_step_for_unequal_filters(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_outlier_channel(&trial);
     trial_set(&trial, QS_NONE, "{'equalize': false, 'smooth': false, 'activation_bits': 'float'}");
     trial_set(&trial, 1, "{'granularity': 'tensor'}");
@@ -155,11 +150,10 @@ static void start_detector(struct trial *trial, bool with_reader)
     start(trial, graph, y, 16);
 }
 
-static void mixed_units(void **state)
+static void mixed_units(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_detector(&trial, true);
     trial_set(&trial, QS_NONE, "{'smooth': false}");
     assert_mended(&trial, trial.samples, "mixed_units", 2, "Concat 'Concat'");
@@ -178,26 +172,24 @@ static void start_with_freak(struct trial *trial, const char *settings)
     trial_set(trial, QS_NONE, settings);
 }
 
-static void a_freak_sample(void **state)
+static void a_freak_sample(void **)
 {
     g_autoptr(qs_tensor) ordinary = net_samples(SHAPE(64, 16), 2);
     struct trial trial;
 
-    (void)state;
     start_with_freak(&trial, "{'calibrator': 'minmax'}");
     assert_mended(&trial, ordinary, "outliers", 0, "sample 80");
     start_with_freak(&trial, "{}");
     assert_noted(&trial, "outliers", "sample 80 reaches 1e+04");
 }
 
-static void a_sentinel_that_is_quantized(void **state)
+static void a_sentinel_that_is_quantized(void **)
 {
     struct qs_graph *graph = dense_input(4);
     int y = net_binary(graph, "Add", net_dense(graph, "first", 0, 4, 4),
                        constant(graph, LIST(float, 0, 0, 0, -1e4F)));
     struct trial trial;
 
-    (void)state;
     y = net_dense(graph, "second", y, 4, 4);
     for (size_t row = 0; row < 4; row++)
         net_last_constant(graph, 1)[3 * 4 + row] = 0;
@@ -206,11 +198,10 @@ static void a_sentinel_that_is_quantized(void **state)
     assert_mended(&trial, trial.samples, "sentinel", 1, "-1e+04");
 }
 
-static void masks_that_stay_float(void **state)
+static void masks_that_stay_float(void **)
 {
     static const float masks[] = {-INFINITY, -3.4e38F, -1e4F};
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(masks); i++) {
         struct qs_graph *graph = dense_input(4);
         int y = net_binary(graph, "Add", net_dense(graph, "scores", 0, 4, 4),
@@ -230,31 +221,28 @@ static void assert_list(const struct qs_finding *finding, const char *name, cons
     assert_string_equal(text, expected);
 }
 
-static void dead_channels_are_listed(void **state)
+static void dead_channels_are_listed(void **)
 {
     struct qs_graph *graph = dense_input(6);
     int y = net_dense(graph, "first", 0, 6, 8);
-    g_autoptr(GPtrArray) findings = NULL;
     struct trial trial;
 
-    (void)state;
     for (size_t k = 0; k < 6; k++)
         net_last_constant(graph, 1)[8 * k + 2] = 0;
     net_last_constant(graph, 2)[6] = -1000;
     start(&trial, graph, net_dense(graph, "second", net_unary(graph, "Relu", y), 8, 3), 6);
-    findings = findings_of(&trial);
+    g_autoptr(GPtrArray) findings = findings_of(&trial);
     assert_list(note_of(findings, "dead_channels"), "zero_filters", "[2]");
     assert_list(note_of(findings, "dead_channels"), "never_fire", "[6]");
     trial_end(&trial);
 }
 
-static void a_crowded_bias_is_named(void **state)
+static void a_crowded_bias_is_named(void **)
 {
     struct qs_graph *graph = dense_input(6);
     int y = net_dense(graph, "dense", 0, 6, 2);
     struct trial trial;
 
-    (void)state;
     for (size_t i = 0; i < 12; i++)
         net_last_constant(graph, 1)[i] *= 1e-7F;
     net_last_constant(graph, 2)[0] = 5;
@@ -276,34 +264,30 @@ static void start_all_ones(struct trial *trial, size_t width, size_t samples)
     trial_set(trial, QS_NONE, "{'rounding': 'nearest', 'weight_range': 'absmax', 'smooth': false}");
 }
 
-static void saturating_pairs_are_counted_and_seven_bits_end_them(void **state)
+static void saturating_pairs_are_counted_and_seven_bits_end_them(void **)
 {
-    g_autoptr(GPtrArray) before = NULL;
-    g_autoptr(GPtrArray) after = NULL;
     struct trial trial;
 
-    (void)state;
     start_all_ones(&trial, 10, 64);
-    before = findings_of(&trial);
+    g_autoptr(GPtrArray) before = findings_of(&trial);
     assert_mentions(note_of(before, "saturation")->text, "15 pairs");
     apply_changes(&trial, note_of(before, "saturation")->changes);
     assert_int_equal(qs_layer_weight_bits(trial.q, 0), 7);
-    after = findings_of(&trial);
+    g_autoptr(GPtrArray) after = findings_of(&trial);
     assert_int_equal(after->len, 0);
     trial_end(&trial);
 }
 
-static void a_sum_that_could_overflow_is_named(void **state)
+static void a_sum_that_could_overflow_is_named(void **)
 {
     struct trial trial;
 
-    (void)state;
     /* 70,000 x 255 x 127 is past 2^31. */
     start_all_ones(&trial, 70000, 8);
     assert_noted(&trial, "accumulator", "3 channels");
 }
 
-static void discarded_nan_is_counted(void **state)
+static void discarded_nan_is_counted(void **)
 {
     struct qs_graph *graph = dense_input(8);
     int kept =
@@ -311,7 +295,6 @@ static void discarded_nan_is_counted(void **state)
     int y = net_binary(graph, "Gather", net_unary(graph, "Sqrt", 0), kept);
     struct trial trial;
 
-    (void)state;
     qs_attr_set_int(test_last_node(graph), "axis", 1);
     start(&trial, graph, net_dense(graph, "dense", y, 3, 4), 8);
     for (size_t i = 0; i < qs_tensor_count(trial.samples); i++)
@@ -320,28 +303,23 @@ static void discarded_nan_is_counted(void **state)
     assert_noted(&trial, "non_finite", "128 NaN or infinite values in 'Sqrt'");
 }
 
-static void too_few_samples(void **state)
+static void too_few_samples(void **)
 {
     struct qs_graph *graph = dense_input(300);
     struct trial trial;
 
-    (void)state;
     start(&trial, graph, net_dense(graph, "dense", 0, 300, 4), 300);
     assert_noted(&trial, "few_samples", "at least 300");
 }
 
-static void an_even_loss_blames_no_layer(void **state)
+static void an_even_loss_blames_no_layer(void **)
 {
-    g_autoptr(GPtrArray) findings = NULL;
-    const struct qs_finding *first;
     struct trial trial;
-    double before;
 
-    (void)state;
     start_residual(&trial, "{'weight_bits': 3, 'rounding': 'nearest'}");
-    findings = findings_of(&trial);
-    first = findings->pdata[0];
-    before = trial_sqnr(&trial, trial.samples);
+    g_autoptr(GPtrArray) findings = findings_of(&trial);
+    const struct qs_finding *first = findings->pdata[0];
+    double before = trial_sqnr(&trial, trial.samples);
     assert_string_equal(first->kind, "spread");
     assert_mentions(first->text, "weights make");
     apply_changes(&trial, first->changes);
@@ -349,7 +327,7 @@ static void an_even_loss_blames_no_layer(void **state)
     trial_end(&trial);
 }
 
-static void a_batch_norm_on_the_input_gives_each_channel_its_scale(void **state)
+static void a_batch_norm_on_the_input_gives_each_channel_its_scale(void **)
 {
     static const float stored_mean[] = {1000, -3, 0.02F};
     static const float stored_std[] = {250, 2, 0.001F};
@@ -360,13 +338,11 @@ static void a_batch_norm_on_the_input_gives_each_channel_its_scale(void **state)
                       LIST(int, 0, ones, zeros, zeros, ones));
     struct qs_tensor *samples = test_random(SHAPE(64, 3), 1, 1);
     struct qs_input_check *checks[2];
-    struct qs_study study;
     struct trial trial;
 
-    (void)state;
     qs_graph_add_output(graph, net_dense(graph, "dense", y, 3, 4), QS_FLOAT);
     trial_start(&trial, graph, samples);
-    study = study_of(&trial);
+    struct qs_study study = study_of(&trial);
     checks[0] = qs_check_inputs(&study, &test_error);
     for (size_t i = 0; i < qs_tensor_count(samples); i++)
         ((float *)samples->data)[i] =
@@ -384,21 +360,18 @@ static void a_batch_norm_on_the_input_gives_each_channel_its_scale(void **state)
     trial_end(&trial);
 }
 
-static void held_out_data_on_another_scale_is_an_alarm(void **state)
+static void held_out_data_on_another_scale_is_an_alarm(void **)
 {
     g_autoptr(qs_tensor) other = test_random(SHAPE(32, 3, 8, 8), 100, 2);
-    g_autoptr(GPtrArray) findings = NULL;
     struct test_source storage;
-    struct qs_study study;
     struct trial trial;
 
-    (void)state;
     start_residual(&trial, "{'rounding': 'nearest'}");
     trial_fit(&trial);
-    study = study_of(&trial);
+    struct qs_study study = study_of(&trial);
     study.evaluation = test_source(&storage, other);
-    findings = qs_find_faults(&study, &test_error);
-    assert_ok(findings != NULL);
+    g_autoptr(GPtrArray) findings = qs_find_faults(&study, &test_error);
+    assert_ok(findings != nullptr);
     assert_string_equal(((struct qs_finding *)findings->pdata[0])->kind, "drift");
     trial_end(&trial);
 }
@@ -425,5 +398,5 @@ int main(void)
         cmocka_unit_test(held_out_data_on_another_scale_is_an_alarm),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -9,13 +9,12 @@ static double brute_force(const struct trial *trial, size_t odd, unsigned its, u
 {
     g_autofree unsigned char *parts = g_malloc(trial->q->layer_count);
     g_autoptr(qs_tensor) exact = trial_run(trial, trial->samples, false);
-    g_autoptr(qs_tensor) output = NULL;
+    g_autoptr(qs_tensor) output = nullptr;
     const struct qs_tensor *input = trial->samples;
-    struct qs_simulation *simulation;
 
     for (size_t i = 0; i < trial->q->layer_count; i++)
         parts[i] = (unsigned char)(i == odd ? its : others);
-    simulation = qs_simulation_new(trial->q, parts, &test_error);
+    struct qs_simulation *simulation = qs_simulation_new(trial->q, parts, &test_error);
     assert_ok(simulation &&
               qs_graph_evaluate(simulation->graph, &input, &output, &test_error) == 0);
     qs_simulation_free(simulation);
@@ -25,16 +24,15 @@ static double brute_force(const struct trial *trial, size_t odd, unsigned its, u
 static struct qs_sensitivity *scan(struct trial *trial, size_t samples)
 {
     struct qs_study study = study_of(trial);
-    struct qs_sensitivity *result;
 
     trial_fit(trial);
     study.samples = samples;
-    result = qs_scan_sensitivity(&study, &test_error);
-    assert_ok(result != NULL);
+    struct qs_sensitivity *result = qs_scan_sensitivity(&study, &test_error);
+    assert_ok(result != nullptr);
     return result;
 }
 
-static void the_scan_equals_one_simulation_per_layer(void **state)
+static void the_scan_equals_one_simulation_per_layer(void **)
 {
     static const char *const plans[] = {
         "{'rounding': 'nearest', 'weight_bits': 5}",
@@ -42,7 +40,6 @@ static void the_scan_equals_one_simulation_per_layer(void **state)
         "{'rounding': 'nearest', 'weight_bits': 'float'}",
     };
 
-    (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {
         struct trial trial;
         struct qs_sensitivity *result;
@@ -62,11 +59,10 @@ static void the_scan_equals_one_simulation_per_layer(void **state)
     }
 }
 
-static void a_scan_does_not_depend_on_earlier_ones(void **state)
+static void a_scan_does_not_depend_on_earlier_ones(void **)
 {
     struct qs_sensitivity *results[2];
 
-    (void)state;
     for (int earlier = 0; earlier < 2; earlier++) {
         struct trial trial;
 
@@ -84,15 +80,13 @@ static void a_scan_does_not_depend_on_earlier_ones(void **state)
     qs_sensitivity_free(results[1]);
 }
 
-static void the_layers_that_repair_a_fault_are_not_blamed(void **state)
+static void the_layers_that_repair_a_fault_are_not_blamed(void **)
 {
     struct trial trial;
-    struct qs_sensitivity *result;
 
-    (void)state;
     start_residual(&trial, "{'activation_bits': 'float'}");
     trial_set(&trial, 1, "{'weight_bits': 2}");
-    result = scan(&trial, 96);
+    struct qs_sensitivity *result = scan(&trial, 96);
     assert_int_equal(result->layers[1].rank, 0);
     assert_true(result->layers[1].except_db > result->sqnr_db + 10);
     /* By its real codes the next layer would look bad too. */
@@ -102,12 +96,11 @@ static void the_layers_that_repair_a_fault_are_not_blamed(void **state)
     trial_end(&trial);
 }
 
-static void threads_do_not_change_the_scan(void **state)
+static void threads_do_not_change_the_scan(void **)
 {
     struct trial trial;
     struct qs_sensitivity *results[2];
 
-    (void)state;
     start_residual(&trial, "{'weight_bits': 4}");
     results[0] = scan(&trial, 96);
     trial.job.threads = 3;
@@ -120,7 +113,7 @@ static void threads_do_not_change_the_scan(void **state)
     trial_end(&trial);
 }
 
-static void a_fault_is_found_among_two_thousand_nodes(void **state)
+static void a_fault_is_found_among_two_thousand_nodes(void **)
 {
     enum {
         LAYERS = 500,
@@ -129,10 +122,8 @@ static void a_fault_is_found_among_two_thousand_nodes(void **state)
     struct qs_graph *graph = qs_graph_new("deep");
     int x = test_input(graph, "x", SHAPE(QS_DYNAMIC, 8));
     int small = qs_graph_add_value(graph, "small", qs_tensor_of(QS_FLOAT, 0, 1, &(float){0.01F}));
-    struct qs_sensitivity *result;
     struct trial trial;
 
-    (void)state;
     for (int i = 0; i < LAYERS; i++) {
         int branch = net_unary(graph, "Tanh", net_dense(graph, "dense", x, 8, 8));
 
@@ -145,7 +136,7 @@ static void a_fault_is_found_among_two_thousand_nodes(void **state)
               "'equalize': false, 'smooth': false}");
     trial_set(&trial, GUILTY, "{'weight_bits': 2}");
     trial.job.no_metrics = true;
-    result = scan(&trial, 8);
+    struct qs_sensitivity *result = scan(&trial, 8);
     assert_int_equal(result->layers[GUILTY].rank, 0);
     assert_false(result->layers[GUILTY].estimated);
     assert_float_equal(result->layers[GUILTY].only_db, brute_force(&trial, GUILTY, QS_PART_BOTH, 0),
@@ -157,34 +148,30 @@ static void a_fault_is_found_among_two_thousand_nodes(void **state)
 static struct qs_breakdown *break_down(struct trial *trial)
 {
     struct qs_study study = study_of(trial);
-    struct qs_breakdown *result;
 
     trial_fit(trial);
-    result = qs_break_down(&study, &test_error);
-    assert_ok(result != NULL);
+    struct qs_breakdown *result = qs_break_down(&study, &test_error);
+    assert_ok(result != nullptr);
     return result;
 }
 
-static void the_breakdown_equals_separate_simulations(void **state)
+static void the_breakdown_equals_separate_simulations(void **)
 {
     int64_t labels[96];
-    g_autoptr(qs_tensor) exact = NULL;
-    struct qs_breakdown *result;
     struct trial trial;
 
-    (void)state;
     start_residual(&trial, "{'rounding': 'nearest', 'weight_bits': 6, 'activation_bits': 6}");
-    exact = trial_run(&trial, trial.samples, false);
+    g_autoptr(qs_tensor) exact = trial_run(&trial, trial.samples, false);
     for (size_t i = 0; i < 96; i++) {
         const float *scores = (const float *)exact->data + 10 * i;
 
         labels[i] = 0;
-        for (int64_t class = 1; class < 10; class ++)
+        for (int64_t class = 1; class < 10; class++)
             labels[i] = scores[class] > scores[labels[i]] ? class : labels[i];
         labels[i] = i < 48 ? labels[i] : (labels[i] + 1) % 10;
     }
     trial.storage.source.labels = labels;
-    result = break_down(&trial);
+    struct qs_breakdown *result = break_down(&trial);
     for (unsigned parts = 1; parts <= QS_PART_BOTH; parts++)
         assert_float_equal(result->modes[parts].sqnr_db, brute_force(&trial, 0, parts, parts),
                            0.05);
@@ -204,15 +191,13 @@ static void the_breakdown_equals_separate_simulations(void **state)
     trial_end(&trial);
 }
 
-static void weights_are_not_blamed_for_the_clipping_that_they_repair(void **state)
+static void weights_are_not_blamed_for_the_clipping_that_they_repair(void **)
 {
-    struct qs_breakdown *result;
     struct trial trial;
 
-    (void)state;
     start_residual(&trial, "{}");
     trial_set(&trial, 0, "{'threshold': 1}");
-    result = break_down(&trial);
+    struct qs_breakdown *result = break_down(&trial);
     assert_true(result->modes[QS_PART_WEIGHTS].sqnr_db > 40);
     assert_true(result->modes[QS_PART_ACTIVATIONS].sqnr_db < 20);
     qs_breakdown_free(result);
@@ -233,24 +218,21 @@ static struct qs_search *search(const struct qs_study *study, double min_sqnr_db
     struct qs_search *result =
         qs_search_widths(study, &(struct qs_goal){min_sqnr_db, max_bytes}, &test_error);
 
-    assert_ok(result != NULL);
+    assert_ok(result != nullptr);
     return result;
 }
 
-static void the_search_beats_uniform_widths_and_keeps_its_word(void **state)
+static void the_search_beats_uniform_widths_and_keeps_its_word(void **)
 {
     const double goal = 33;
     g_autoptr(qs_tensor) held_out = net_samples(SHAPE(96, 3, 8, 8), 2);
     struct test_source storage;
     struct trial trial;
-    struct qs_study study;
-    struct qs_search *result;
 
-    (void)state;
     start_residual(&trial, "{}");
-    study = study_of(&trial);
+    struct qs_study study = study_of(&trial);
     study.evaluation = test_source(&storage, held_out);
-    result = search(&study, goal, 0);
+    struct qs_search *result = search(&study, goal, 0);
     assert_true(result->met);
     for (int bits = 2; bits == 2 || trial_sqnr(&trial, held_out) < goal; bits++) {
         g_autofree char *settings = g_strdup_printf("{'weight_bits': %d}", bits);
@@ -267,15 +249,13 @@ static void the_search_beats_uniform_widths_and_keeps_its_word(void **state)
     trial_end(&trial);
 }
 
-static void a_size_is_kept_or_said_to_be_out_of_reach(void **state)
+static void a_size_is_kept_or_said_to_be_out_of_reach(void **)
 {
     struct trial trial;
-    struct qs_study study;
     struct qs_search *results[3];
 
-    (void)state;
     start_residual(&trial, "{'rounding': 'nearest', 'weight_bits': 2}");
-    study = study_of(&trial);
+    struct qs_study study = study_of(&trial);
     results[0] = search(&study, NAN, 5000);
     assert_true(results[0]->met);
     assert_in_range(results[0]->result.bytes, 4700, 5000);
@@ -305,5 +285,5 @@ int main(void)
         cmocka_unit_test(a_size_is_kept_or_said_to_be_out_of_reach),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -6,11 +6,10 @@
 #include "support/network.h"
 
 static int collect(void *context, size_t first, size_t count,
-                   const struct qs_tensor *const *outputs, struct qs_error *err)
+                   const struct qs_tensor *const *outputs, struct qs_error *)
 {
     struct qs_tensor *all = context;
 
-    (void)err;
     assert_int_equal(outputs[0]->shape.dim[0], count);
     memcpy((float *)all->data + first * all->shape.dim[1], outputs[0]->data,
            qs_tensor_bytes(outputs[0]));
@@ -25,8 +24,8 @@ static struct qs_tensor *run_plainly(const struct qs_graph *model, struct qs_ten
     qs_graph_set_constant(graph, graph->inputs[0].value, qs_tensor_share(input));
     for (const struct qs_node *node = graph->nodes; node < graph->nodes + graph->node_count;
          node++) {
-        const struct qs_tensor *in[3] = {0};
-        struct qs_tensor *out = NULL;
+        const struct qs_tensor *in[3] = {};
+        struct qs_tensor *out = nullptr;
 
         for (size_t i = 0; i < node->input_count; i++)
             in[i] = qs_graph_constant(graph, node->inputs[i]);
@@ -36,7 +35,7 @@ static struct qs_tensor *run_plainly(const struct qs_graph *model, struct qs_ten
     return qs_tensor_share(qs_graph_constant(graph, graph->outputs[0].value));
 }
 
-static void any_batch_gives_the_plain_result(void **state)
+static void any_batch_gives_the_plain_result(void **)
 {
     const size_t batches[] = {QS_DYNAMIC, 1, 4, 200};
     g_autoptr(qs_graph) graph = net_residual();
@@ -44,7 +43,6 @@ static void any_batch_gives_the_plain_result(void **state)
     g_autoptr(qs_tensor) expected = run_plainly(graph, samples);
     struct test_source storage;
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(batches); i++) {
         g_autoptr(qs_tensor) actual = qs_tensor_new(QS_FLOAT, &expected->shape, &test_error);
 
@@ -55,7 +53,7 @@ static void any_batch_gives_the_plain_result(void **state)
     }
 }
 
-static void a_model_that_only_claims_a_dynamic_batch_runs_singly(void **state)
+static void a_model_that_only_claims_a_dynamic_batch_runs_singly(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("claims");
     g_autoptr(qs_tensor) samples = net_samples(SHAPE(9, 6), 1);
@@ -65,20 +63,18 @@ static void a_model_that_only_claims_a_dynamic_batch_runs_singly(void **state)
         qs_graph_add_value(graph, "shape", qs_tensor_of(QS_INT64, 1, 2, (int64_t[]){1, -1}));
     struct test_source storage;
 
-    (void)state;
     qs_graph_add_output(graph, net_binary(graph, "Reshape", x, shape), QS_FLOAT);
     assert_ok(qs_infer(graph, test_source(&storage, samples), collect, actual,
                        &(struct qs_job){.threads = 1}, &test_error) == 0);
     assert_memory_equal(actual->data, samples->data, qs_tensor_bytes(samples));
 }
 
-static void strided_copies_match_indexing(void **state)
+static void strided_copies_match_indexing(void **)
 {
     g_autoptr(qs_tensor) from = test_random(SHAPE(4096), 1, 1);
     const float *middle = (const float *)from->data + 2048;
     uint64_t random = 1;
 
-    (void)state;
     for (int trial = 0; trial < 300; trial++) {
         struct qs_tensor to = {.shape.rank = trial % 6,
                                .channels_last = trial % 6 > 2 && trial % 4};
@@ -115,5 +111,5 @@ int main(void)
         cmocka_unit_test(strided_copies_match_indexing),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

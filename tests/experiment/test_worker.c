@@ -7,30 +7,30 @@
 #include "lua/language.h"
 #include "support/support.h"
 
-#define PATIENCE_SECONDS 120
+constexpr int PATIENCE_SECONDS = 120;
 
 static const struct qs_host host = {.language = &qs_lua_language};
 
 static struct qs_experiment *open_demo(const char *policy)
 {
     const char *source = getenv("QS_SOURCE") ? getenv("QS_SOURCE") : "..";
-    g_autofree char *model = g_build_filename(source, "data", "demo.h5", NULL);
-    g_autofree char *data = g_build_filename(source, "data", "demo-samples.h5", NULL);
+    g_autofree char *model = g_build_filename(source, "data", "demo.h5", nullptr);
+    g_autofree char *data = g_build_filename(source, "data", "demo-samples.h5", nullptr);
     g_autoptr(json_t) options =
         json_pack("{si si ss*}", "samples", 32, "iterations", 20, "policy", policy);
     struct qs_experiment *experiment = qs_experiment_open(model, data, options, &host, &test_error);
 
-    assert_ok(experiment != NULL);
+    assert_ok(experiment != nullptr);
     return experiment;
 }
 
 static char *write_policy(int bits)
 {
-    char *path = g_build_filename(g_get_user_state_dir(), "policy.lua", NULL);
+    char *path = g_build_filename(g_get_user_state_dir(), "policy.lua", nullptr);
     g_autofree char *text =
         g_strdup_printf("return function() return { weight_bits = %d } end", bits);
 
-    assert_true(g_file_set_contents(path, text, -1, NULL));
+    assert_true(g_file_set_contents(path, text, -1, nullptr));
     return path;
 }
 
@@ -73,34 +73,33 @@ static void run(struct qs_experiment *experiment, const char *command, json_t *a
 {
     g_autoptr(json_t) result = qs_command_run(experiment, command, arguments, &test_error);
 
-    assert_ok(result != NULL);
+    assert_ok(result != nullptr);
 }
 
 static void assert_same_layers(struct qs_experiment *a, struct qs_experiment *b)
 {
-    g_autoptr(json_t) first = qs_command_run(a, "layers", NULL, &test_error);
-    g_autoptr(json_t) second = qs_command_run(b, "layers", NULL, &test_error);
+    g_autoptr(json_t) first = qs_command_run(a, "layers", nullptr, &test_error);
+    g_autoptr(json_t) second = qs_command_run(b, "layers", nullptr, &test_error);
 
     assert_non_null(qs_text_at(json_array_get(first, 0), "codes_hash"));
     assert_true(json_equal(first, second));
 }
 
-static void an_edit_during_a_fit_gives_the_codes_of_a_plain_run(void **state G_GNUC_UNUSED)
+static void an_edit_during_a_fit_gives_the_codes_of_a_plain_run(void **)
 {
     g_autofree char *policy = write_policy(4);
     g_autoptr(qs_experiment) plain = open_demo(policy);
     g_autoptr(qs_experiment) driven = open_demo(policy);
     struct qs_worker *worker = qs_worker_start(driven, &test_error);
-    const struct qs_frame *frame;
 
     qs_worker_pause(worker, true);
-    qs_worker_submit(worker, "quantize", NULL);
+    qs_worker_submit(worker, "quantize", nullptr);
     qs_frame_free(await(worker, is_held));
     qs_worker_select(worker, 2);
     qs_worker_submit(worker, "skip", json_pack("{si}", "layers", 3));
     qs_frame_free(await(worker, shows_skipped_third));
     qs_worker_pause(worker, false);
-    frame = await(worker, is_done);
+    const struct qs_frame *frame = await(worker, is_done);
     assert_true(frame->unsaved && frame->can_undo && frame->metrics);
     assert_false(frame->weights->on_grid);
     assert_null(qs_worker_stop(worker, false));
@@ -108,34 +107,33 @@ static void an_edit_during_a_fit_gives_the_codes_of_a_plain_run(void **state G_G
     qs_frame_free(frame);
 
     run(plain, "skip", json_pack("{si}", "layers", 3));
-    run(plain, "quantize", NULL);
+    run(plain, "quantize", nullptr);
     assert_same_layers(plain, driven);
     g_unlink(policy);
 }
 
-static void a_saved_policy_reloads_and_unsaved_work_is_recovered(void **state G_GNUC_UNUSED)
+static void a_saved_policy_reloads_and_unsaved_work_is_recovered(void **)
 {
     g_autofree char *policy = write_policy(4);
     g_autoptr(qs_experiment) lost = open_demo(policy);
-    g_autoptr(qs_experiment) next = open_demo(NULL);
+    g_autoptr(qs_experiment) next = open_demo(nullptr);
     struct qs_worker *worker = qs_worker_start(lost, &test_error);
-    g_autofree char *kept = NULL;
 
     g_free(write_policy(3));
     qs_frame_free(await(worker, has_three_bits));
-    qs_worker_submit(worker, "quantize", NULL);
+    qs_worker_submit(worker, "quantize", nullptr);
     qs_frame_free(await(worker, is_done));
-    kept = qs_worker_stop(worker, true);
+    g_autofree char *kept = qs_worker_stop(worker, true);
     assert_non_null(kept);
 
-    run(next, "recover", NULL);
+    run(next, "recover", nullptr);
     assert_same_layers(lost, next);
     assert_null(qs_worker_stop(qs_worker_start(next, &test_error), false));
-    assert_null(qs_command_run(next, "recover", NULL, &test_error));
+    assert_null(qs_command_run(next, "recover", nullptr, &test_error));
     g_unlink(policy);
 }
 
-static void names_and_keys_are_unique(void **state G_GNUC_UNUSED)
+static void names_and_keys_are_unique(void **)
 {
     const struct qs_command *command;
 
@@ -152,12 +150,11 @@ int main(void)
         cmocka_unit_test(a_saved_policy_reloads_and_unsaved_work_is_recovered),
         cmocka_unit_test(names_and_keys_are_unique),
     };
-    g_autofree char *folder = g_dir_make_tmp("quantscope-XXXXXX", NULL);
-    g_autofree char *inner = g_build_filename(folder, "quantscope", NULL);
-    int failures;
+    g_autofree char *folder = g_dir_make_tmp("quantscope-XXXXXX", nullptr);
+    g_autofree char *inner = g_build_filename(folder, "quantscope", nullptr);
 
-    g_setenv("XDG_STATE_HOME", folder, TRUE);
-    failures = cmocka_run_group_tests(tests, NULL, NULL);
+    g_setenv("XDG_STATE_HOME", folder, true);
+    int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     g_rmdir(inner);
     g_rmdir(folder);
     return failures;

@@ -11,8 +11,8 @@
 #include "quantscope/model.h"
 #include "quantscope/quantizer.h"
 
-#define LARGEST_BLOCK ((size_t)1 << 20)
-#define OPEN_SIZE 2 /* of a dynamic axis */
+constexpr size_t LARGEST_BLOCK = (size_t)1 << 20;
+constexpr int OPEN_SIZE = 2; /* of a dynamic axis */
 
 int __real_posix_memalign(void **block, size_t alignment, size_t size);
 
@@ -33,7 +33,7 @@ const char *fuzz_path(void)
     static char *path;
 
     if (!path) {
-        close(g_file_open_tmp("quantscope-fuzz-XXXXXX", &path, NULL));
+        close(g_file_open_tmp("quantscope-fuzz-XXXXXX", &path, nullptr));
         atexit(remove_file);
     }
     return path;
@@ -42,13 +42,13 @@ const char *fuzz_path(void)
 void fuzz_write(const void *data, size_t size)
 {
     if (!g_file_set_contents_full(fuzz_path(), data, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT,
-                                  0600, NULL))
+                                  0600, nullptr))
         g_error("cannot write %s", fuzz_path());
 }
 
 zip_t *fuzz_zip_begin(void)
 {
-    return zip_open(fuzz_path(), ZIP_CREATE | ZIP_TRUNCATE, NULL);
+    return zip_open(fuzz_path(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
 }
 
 void fuzz_zip_add(zip_t *zip, const char *name, const void *data, size_t size)
@@ -72,7 +72,7 @@ void fuzz_run_zeros(const struct qs_graph *graph, const struct qs_shape *shapes)
 {
     size_t count = graph->input_count + graph->output_count;
     g_autofree struct qs_tensor **tensors = g_new0(struct qs_tensor *, count + 1);
-    struct qs_error err = {0};
+    struct qs_error err = {};
     size_t made = 0;
 
     while (made < graph->input_count &&
@@ -100,15 +100,14 @@ static struct qs_shape sample_shape(const struct qs_port *port)
 
 void fuzz_model(void)
 {
-    struct qs_error err = {0};
+    struct qs_error err = {};
     struct qs_graph *graph = qs_model_read(fuzz_path(), &err);
-    g_autofree struct qs_shape *shapes = NULL;
 
     if (!graph) {
         fuzz_check_refusal(&err);
         return;
     }
-    shapes = g_new0(struct qs_shape, graph->input_count + 1);
+    g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, graph->input_count + 1);
     for (size_t i = 0; i < graph->input_count; i++)
         shapes[i] = sample_shape(&graph->inputs[i]);
     fuzz_run_zeros(graph, shapes);

@@ -7,18 +7,17 @@
 #include "quantscope/model.h"
 
 #define NPY_MAGIC "\x93NUMPY"
-#define MOST_READ 4 /* samples */
+constexpr int MOST_READ = 4; /* samples */
 
 const char fuzz_name[] = "arrays";
 
 static void read_samples(const struct qs_source *source, enum qs_dtype dtype)
 {
     struct qs_shape shape = source->shapes[0];
-    g_autoptr(qs_tensor) batch = NULL;
-    struct qs_error err = {0};
+    struct qs_error err = {};
 
     shape.dim[0] = MIN(source->count, MOST_READ);
-    batch = qs_tensor_new(dtype, &shape, &err);
+    g_autoptr(qs_tensor) batch = qs_tensor_new(dtype, &shape, &err);
     if (batch && source->read(source, source->count - shape.dim[0], shape.dim[0], &batch, &err) < 0)
         fuzz_check_refusal(&err);
 }
@@ -26,13 +25,12 @@ static void read_samples(const struct qs_source *source, enum qs_dtype dtype)
 static void feed(enum qs_dtype dtype, struct qs_shape shape, const struct qs_data_options *options)
 {
     g_autoptr(qs_graph) model = qs_graph_new("model");
-    int input = qs_graph_add_value(model, "image", NULL);
-    g_autoptr(qs_dataset) dataset = NULL;
-    struct qs_error err = {0};
+    int input = qs_graph_add_value(model, "image", nullptr);
+    struct qs_error err = {};
 
     qs_graph_add_input(model, input, dtype)->shape = shape;
     qs_graph_add_output(model, input, dtype);
-    dataset = qs_dataset_open(fuzz_path(), model, options, &err);
+    g_autoptr(qs_dataset) dataset = qs_dataset_open(fuzz_path(), model, options, &err);
     if (dataset)
         read_samples(&dataset->source, dtype);
     else
@@ -41,12 +39,12 @@ static void feed(enum qs_dtype dtype, struct qs_shape shape, const struct qs_dat
 
 static void try_file(void)
 {
-    struct qs_error err = {0};
+    struct qs_error err = {};
 
     json_decref(qs_file_describe(fuzz_path(), &err));
     feed(QS_FLOAT, (struct qs_shape){4, {QS_DYNAMIC, 3, QS_DYNAMIC, QS_DYNAMIC}},
          &(struct qs_data_options){.samples = 3, .scale = 0.5, .mean = {3, {1, 2, 3}}});
-    feed(QS_INT64, (struct qs_shape){.rank = -1}, &(struct qs_data_options){0});
+    feed(QS_INT64, (struct qs_shape){.rank = -1}, &(struct qs_data_options){});
 }
 
 static void write_archive(const uint8_t *data, const uint8_t *end)

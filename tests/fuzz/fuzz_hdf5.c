@@ -30,7 +30,7 @@ struct qs_h5_reader *qs_h5_open(G_GNUC_UNUSED const char *path, G_GNUC_UNUSED st
 struct qs_h5_reader *qs_h5_open_image(G_GNUC_UNUSED void *image, G_GNUC_UNUSED size_t size,
                                       struct qs_error *err)
 {
-    return qs_h5_open(NULL, err);
+    return qs_h5_open(nullptr, err);
 }
 
 void qs_h5_close(struct qs_h5_reader *reader)
@@ -84,19 +84,19 @@ static char *text_of(const json_t *object)
 
 static void *read_text(const json_t *object, size_t *size)
 {
-    GString *answer = g_string_new(NULL);
+    GString *answer = g_string_new(nullptr);
     g_autofree char *text = text_of(object);
 
     append_string(answer, text);
     for (size_t i = 0; i < json_array_size(object); i++)
         append_string(answer, json_string_value(json_array_get(object, i)));
     *size = answer->len;
-    return g_string_free(answer, FALSE);
+    return g_string_free(answer, false);
 }
 
 static void *list_datasets(size_t *size)
 {
-    GString *answer = g_string_new(NULL);
+    GString *answer = g_string_new(nullptr);
     const char *path;
     json_t *object;
 
@@ -104,7 +104,7 @@ static void *list_datasets(size_t *size)
         if (!strchr(path, '@'))
             append_string(answer, path);
     *size = answer->len;
-    return g_string_free(answer, FALSE);
+    return g_string_free(answer, false);
 }
 
 static void put_number(char *to, enum qs_element element, const json_t *value)
@@ -141,7 +141,7 @@ void *qs_h5_ask(struct qs_h5_reader *reader, enum qs_h5_verb verb, const char *p
                 const char *attribute, G_GNUC_UNUSED size_t limit, size_t *size,
                 struct qs_error *err)
 {
-    g_autofree char *key = g_strjoin("@", path, attribute, NULL);
+    g_autofree char *key = g_strjoin("@", path, attribute, nullptr);
     const json_t *object = json_object_get(file, key);
     struct qs_h5_info info = describe(object);
 
@@ -160,7 +160,7 @@ static void write_container(void)
 {
     g_autofree char *config = text_of(json_object_get(file, "config.json"));
     g_autofree char *metadata = text_of(json_object_get(file, "metadata.json"));
-    zip_t *zip = config && metadata ? fuzz_zip_begin() : NULL;
+    zip_t *zip = config && metadata ? fuzz_zip_begin() : nullptr;
 
     if (!zip) {
         fuzz_write(SIGNATURE, strlen(SIGNATURE));
@@ -174,24 +174,23 @@ static void write_container(void)
 
 static void try_snapshot(void)
 {
-    struct qs_error err = {0};
+    struct qs_error err = {};
     g_autoptr(qs_snapshot) snapshot = qs_snapshot_load(fuzz_path(), &err);
-    struct qs_simulation *simulation;
 
     if (!snapshot)
         fuzz_check_refusal(&err);
     if (!snapshot || !qs_quantizer_ready(snapshot->quantizer))
         return;
-    simulation = qs_simulation_new(snapshot->quantizer, NULL, &err);
+    struct qs_simulation *simulation = qs_simulation_new(snapshot->quantizer, nullptr, &err);
     if (simulation)
         fuzz_run_zeros(simulation->graph, snapshot->quantizer->input_shapes);
     qs_simulation_free(simulation);
-    g_free(qs_export_onnx(snapshot->quantizer, "/dev/null", &(struct qs_export_options){0}, &err));
+    g_free(qs_export_onnx(snapshot->quantizer, "/dev/null", &(struct qs_export_options){}, &err));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    file = json_loadb((const char *)data, size, 0, NULL);
+    file = json_loadb((const char *)data, size, 0, nullptr);
     write_container();
     if (json_object_get(file, "state"))
         try_snapshot();

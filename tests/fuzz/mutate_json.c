@@ -5,7 +5,7 @@
 #include "fuzz/fuzz.h"
 #include "io/json.h"
 
-#define GROWTH 32 /* bytes that a string may gain */
+constexpr int GROWTH = 32; /* bytes that a string may gain */
 
 /* Where a value stands: under a key of an object, or at an index of an array. */
 struct place {
@@ -26,7 +26,7 @@ static void add_places(GArray *places, json_t *container)
 
 static GArray *list_places(json_t *root)
 {
-    GArray *places = g_array_new(FALSE, FALSE, sizeof(struct place));
+    GArray *places = g_array_new(false, false, sizeof(struct place));
 
     add_places(places, root);
     for (unsigned i = 0; i < places->len; i++)
@@ -76,7 +76,7 @@ static json_t *odd_value(uint64_t *random)
     json_auto_t *values =
         json_loads("[null, true, false, 0, -1, 0.5, 1e300, \"\", \"nan\", \"inf\","
                    " [], [0], [[]], [null], [-7, 1, 2, 3], {}]",
-                   0, NULL);
+                   0, nullptr);
 
     return json_deep_copy(json_array_get(values, fuzz_below(random, json_array_size(values))));
 }
@@ -85,7 +85,7 @@ static json_t *change_value(const struct place *place, uint64_t *random)
 {
     const json_t *value = place->value;
     const json_t *inner = json_object_get(value, "json");
-    g_autofree char *text = inner ? json_dumps(inner, JSON_ENCODE_ANY) : NULL;
+    g_autofree char *text = inner ? json_dumps(inner, JSON_ENCODE_ANY) : nullptr;
 
     if (json_is_integer(value))
         return json_integer(fuzz_integer(random, json_integer_value(value)));
@@ -138,18 +138,17 @@ static void change(const GArray *places, const GArray *donors, uint64_t *random)
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *other,
                                  size_t other_size, uint8_t *out, size_t capacity, unsigned seed)
 {
-    json_auto_t *root = json_loadb((const char *)data, size, 0, NULL);
+    json_auto_t *root = json_loadb((const char *)data, size, 0, nullptr);
     json_auto_t *donor =
-        other == data ? json_incref(root) : json_loadb((const char *)other, other_size, 0, NULL);
+        other == data ? json_incref(root) : json_loadb((const char *)other, other_size, 0, nullptr);
     g_autoptr(GArray) places = list_places(root);
     g_autoptr(GArray) donors = list_places(donor);
-    g_autofree char *text = NULL;
     uint64_t random = seed;
 
     if (places->len == 0 || donors->len == 0)
         return 0;
     change(places, donors, &random);
-    text = json_dumps(root, JSON_COMPACT);
+    g_autofree char *text = json_dumps(root, JSON_COMPACT);
     size = text ? strlen(text) : 0;
     if (size == 0 || size > capacity)
         return 0;

@@ -4,7 +4,7 @@
 #include "fuzz/fuzz.h"
 #include "quantscope/op.h"
 
-#define GROWTH 32 /* bytes that a field may gain */
+constexpr int GROWTH = 32; /* bytes that a field may gain */
 
 enum wire_type {
     VARINT = 0,
@@ -44,12 +44,10 @@ static void append_range(GByteArray *out, const uint8_t *start, const uint8_t *e
 
 static bool read_field(const uint8_t *at, const uint8_t *end, struct field *field)
 {
-    unsigned type;
-
     field->start = at;
     if (!read_varint(&at, end, &field->tag) || field->tag < 8)
         return false;
-    type = field->tag & 7;
+    unsigned type = field->tag & 7;
     if (type == FIXED32 || type == FIXED64)
         field->number = type == FIXED32 ? 4 : 8;
     else if ((type != VARINT && type != BYTES) || !read_varint(&at, end, &field->number))
@@ -130,7 +128,7 @@ static bool change_message(const uint8_t *start, const uint8_t *end, uint64_t *r
                            GByteArray *out)
 {
     size_t action = fuzz_below(random, 16);
-    struct field field = {0};
+    struct field field = {};
 
     if (!choose_field(start, end, random, &field))
         return false;

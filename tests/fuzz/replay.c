@@ -5,7 +5,7 @@
 
 #include "fuzz/fuzz.h"
 
-#define MOST_SECONDS 120 /* some findings were hangs */
+constexpr int MOST_SECONDS = 120; /* some findings were hangs */
 
 __attribute__((weak)) size_t LLVMFuzzerMutate(G_GNUC_UNUSED uint8_t *data, size_t size,
                                               G_GNUC_UNUSED size_t capacity)
@@ -15,10 +15,10 @@ __attribute__((weak)) size_t LLVMFuzzerMutate(G_GNUC_UNUSED uint8_t *data, size_
 
 static void replay(const char *path)
 {
-    g_autofree char *bytes = NULL;
+    g_autofree char *bytes = nullptr;
     size_t size = 0;
 
-    if (!g_file_get_contents(path, &bytes, &size, NULL))
+    if (!g_file_get_contents(path, &bytes, &size, nullptr))
         g_error("cannot read %s", path);
     alarm(MOST_SECONDS);
     LLVMFuzzerTestOneInput((const uint8_t *)bytes, size);
@@ -29,15 +29,15 @@ static void replay(const char *path)
 static int replay_findings(void)
 {
     g_autofree char *folder =
-        g_build_filename(g_getenv("QS_SOURCE"), "tests", "fuzz", "findings", fuzz_name, NULL);
-    g_autoptr(GDir) entries = g_dir_open(folder, 0, NULL);
+        g_build_filename(g_getenv("QS_SOURCE"), "tests", "fuzz", "findings", fuzz_name, nullptr);
+    g_autoptr(GDir) entries = g_dir_open(folder, 0, nullptr);
 
     if (!entries) {
         fputs("set QS_SOURCE to the absolute path of the source tree\n", stderr);
         return 1;
     }
     for (const char *name; (name = g_dir_read_name(entries));) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *path = g_build_filename(folder, name, nullptr);
 
         replay(path);
     }

@@ -9,14 +9,14 @@
 
 int test_enter_folder(void **state)
 {
-    *state = g_dir_make_tmp("quantscope-test-XXXXXX", NULL);
+    *state = g_dir_make_tmp("quantscope-test-XXXXXX", nullptr);
     return *state ? chdir(*state) : -1;
 }
 
 int test_leave_folder(void **state)
 {
     g_autofree char *folder = *state;
-    g_autoptr(GDir) entries = g_dir_open(".", 0, NULL);
+    g_autoptr(GDir) entries = g_dir_open(".", 0, nullptr);
 
     for (const char *name; (name = g_dir_read_name(entries));)
         remove(name);
@@ -25,7 +25,7 @@ int test_leave_folder(void **state)
 
 size_t test_count_files(void)
 {
-    g_autoptr(GDir) entries = g_dir_open(".", 0, NULL);
+    g_autoptr(GDir) entries = g_dir_open(".", 0, nullptr);
     size_t count = 0;
 
     while (g_dir_read_name(entries))
@@ -37,13 +37,13 @@ char *test_fixture(const char *name)
 {
     if (!g_getenv("QS_SOURCE"))
         fail_msg("set QS_SOURCE to the absolute path of the source tree");
-    return g_build_filename(g_getenv("QS_SOURCE"), "tests", "io", "fixtures", name, NULL);
+    return g_build_filename(g_getenv("QS_SOURCE"), "tests", "io", "fixtures", name, nullptr);
 }
 
 static int add_layer(struct qs_graph *graph, const char *name, const char *op, int x,
                      const struct qs_shape *shape, size_t outputs)
 {
-    g_autofree char *weight_name = g_strconcat(name, ".weight", NULL);
+    g_autofree char *weight_name = g_strconcat(name, ".weight", nullptr);
     struct qs_tensor *values = test_random(shape, 0.3, graph->node_count);
     int weight = qs_graph_add_value(graph, weight_name, values);
     int bias = qs_graph_add_value(graph, ".", test_random(SHAPE(outputs), 0.1, 7));
@@ -80,7 +80,7 @@ struct qs_tensor *test_small_samples(void)
 
 struct qs_tensor *test_run(const struct qs_graph *graph, const struct qs_tensor *input)
 {
-    struct qs_tensor *output = NULL;
+    struct qs_tensor *output = nullptr;
 
     assert_ok(qs_graph_evaluate(graph, &input, &output, &test_error) == 0);
     return output;
@@ -88,24 +88,20 @@ struct qs_tensor *test_run(const struct qs_graph *graph, const struct qs_tensor 
 
 struct qs_tensor *test_simulate(const struct qs_quantizer *quantizer, const struct qs_tensor *input)
 {
-    struct qs_simulation *simulation = qs_simulation_new(quantizer, NULL, &test_error);
-    struct qs_tensor *output;
+    struct qs_simulation *simulation = qs_simulation_new(quantizer, nullptr, &test_error);
 
-    assert_ok(simulation != NULL);
-    output = test_run(simulation->graph, input);
+    assert_ok(simulation != nullptr);
+    struct qs_tensor *output = test_run(simulation->graph, input);
     qs_simulation_free(simulation);
     return output;
 }
 
 json_t *test_snapshot_checksums(const struct qs_snapshot *snapshot)
 {
-    g_autoptr(qs_h5_reader) reader = NULL;
-    json_t *checksums;
-
     assert_ok(qs_snapshot_save(snapshot, "checked.h5", &test_error) == 0);
-    reader = qs_h5_open("checked.h5", &test_error);
-    assert_ok(reader != NULL);
-    checksums = qs_h5_read_json(reader, QS_H5_CHECKSUMS, NULL, &test_error);
-    assert_ok(checksums != NULL);
+    g_autoptr(qs_h5_reader) reader = qs_h5_open("checked.h5", &test_error);
+    assert_ok(reader != nullptr);
+    json_t *checksums = qs_h5_read_json(reader, QS_H5_CHECKSUMS, nullptr, &test_error);
+    assert_ok(checksums != nullptr);
     return checksums;
 }

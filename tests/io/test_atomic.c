@@ -10,9 +10,9 @@
 
 static void assert_holds(const char *path, const char *expected)
 {
-    g_autofree char *text = NULL;
+    g_autofree char *text = nullptr;
 
-    assert_true(g_file_get_contents(path, &text, NULL, NULL));
+    assert_true(g_file_get_contents(path, &text, nullptr, nullptr));
     assert_string_equal(text, expected);
 }
 
@@ -42,20 +42,17 @@ static void refuses_what_cannot_be_a_file(G_GNUC_UNUSED void **state)
 
 static void a_killed_writer_loses_nothing(G_GNUC_UNUSED void **state)
 {
-    g_autoptr(qs_atomic) alive = NULL;
-    pid_t child;
-
     assert_ok(qs_atomic_write("file", "old", 3, &test_error) == 0);
-    child = fork();
+    pid_t child = fork();
     if (child == 0) {
-        qs_atomic_append(qs_atomic_begin("file", &test_error), "half", 4, &test_error);
+        (void)qs_atomic_append(qs_atomic_begin("file", &test_error), "half", 4, &test_error);
         raise(SIGKILL);
     }
-    waitpid(child, NULL, 0);
+    waitpid(child, nullptr, 0);
     assert_holds("file", "old");
 
     /* The next save clears the litter, but leaves a living writer alone. */
-    alive = qs_atomic_begin("other", &test_error);
+    g_autoptr(qs_atomic) alive = qs_atomic_begin("other", &test_error);
     assert_ok(qs_atomic_append(alive, "slow", 4, &test_error) == 0);
     assert_ok(qs_atomic_write("file", "new", 3, &test_error) == 0);
     assert_ok(qs_atomic_commit(alive, &test_error) == 0);
@@ -69,7 +66,7 @@ static void kills_during_saves_leave_a_whole_model(G_GNUC_UNUSED void **state)
 
     assert_ok(qs_model_write(model, "model.h5", &test_error) == 0);
     for (gulong kills = 0; kills < 200; kills++) {
-        g_autoptr(qs_graph) reopened = NULL;
+        g_autoptr(qs_graph) reopened = nullptr;
         pid_t child = fork();
 
         assert_true(child >= 0);
@@ -78,9 +75,9 @@ static void kills_during_saves_leave_a_whole_model(G_GNUC_UNUSED void **state)
                 _exit(1);
         g_usleep(kills * 40);
         kill(child, SIGKILL);
-        waitpid(child, NULL, 0);
+        waitpid(child, nullptr, 0);
         reopened = qs_model_read("model.h5", &test_error);
-        assert_ok(reopened != NULL);
+        assert_ok(reopened != nullptr);
     }
     assert_ok(qs_model_write(model, "model.h5", &test_error) == 0);
     assert_int_equal(test_count_files(), 1);
@@ -90,7 +87,6 @@ static void kills_during_saves_leave_a_whole_model(G_GNUC_UNUSED void **state)
 static void a_full_disk_keeps_the_old_model(G_GNUC_UNUSED void **state)
 {
     g_autoptr(qs_graph) model = test_small_model();
-    g_autoptr(qs_graph) reopened = NULL;
     struct rlimit usual;
 
     signal(SIGXFSZ, SIG_IGN);
@@ -108,8 +104,8 @@ static void a_full_disk_keeps_the_old_model(G_GNUC_UNUSED void **state)
         assert_int_equal(test_count_files(), 1);
     }
     assert_ok(qs_model_write(model, "model.h5", &test_error) == 0);
-    reopened = qs_model_read("model.h5", &test_error);
-    assert_ok(reopened != NULL);
+    g_autoptr(qs_graph) reopened = qs_model_read("model.h5", &test_error);
+    assert_ok(reopened != nullptr);
 }
 
 int main(void)
@@ -122,5 +118,5 @@ int main(void)
         test_in_folder(a_full_disk_keeps_the_old_model),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -13,17 +13,17 @@ static size_t copies(void)
 {
     const char *text = g_getenv("QS_DAMAGE_COPIES");
 
-    return text ? g_ascii_strtoull(text, NULL, 10) : 40;
+    return text ? g_ascii_strtoull(text, nullptr, 10) : 40;
 }
 
 /* Half of the changes fall near the start, where most of the structure is. */
 static void write_damaged(const char *original, uint64_t seed, const char *copy)
 {
     uint64_t random = qs_random_stream(seed, g_str_hash(copy));
-    g_autofree char *bytes = NULL;
+    g_autofree char *bytes = nullptr;
     size_t size = 0;
 
-    assert_true(g_file_get_contents(original, &bytes, &size, NULL));
+    assert_true(g_file_get_contents(original, &bytes, &size, nullptr));
     for (uint64_t changes = seed % 5; changes > 0; changes--) {
         size_t at = qs_random_next(&random) % (seed % 2 ? size : MIN(size, 8192));
         size_t length = seed % 3 ? 1 : MIN(size - at, 8);
@@ -33,7 +33,7 @@ static void write_damaged(const char *original, uint64_t seed, const char *copy)
     if (seed % 5 == 0)
         size = qs_random_next(&random) % size;
     assert_true(g_file_set_contents_full(copy, bytes, (gssize)size, G_FILE_SET_CONTENTS_CONSISTENT,
-                                         0600, NULL));
+                                         0600, nullptr));
 }
 
 /* `try` gives false if the copy is refused. */
@@ -64,7 +64,7 @@ static bool try_model(const char *path)
 {
     g_autoptr(qs_graph) graph = qs_model_read(path, &test_error);
 
-    return graph != NULL;
+    return graph != nullptr;
 }
 
 static bool try_data(const char *path)
@@ -95,7 +95,7 @@ static bool try_snapshot(const char *path)
 
         assert_true(json_equal(expected, actual));
     }
-    return damaged != NULL;
+    return damaged != nullptr;
 }
 
 static void models(G_GNUC_UNUSED void **state)
@@ -146,16 +146,15 @@ static void change_json(json_t *json, uint64_t *random)
     json_auto_t *values =
         json_loads("[null, true, 0, -1, 1, 2, 3, 9, 268435456, 9007199254740993, 0.5, "
                    "\"same\", [], [0], [-7, 1, 2, 3], {}, {\"tensor\": 9999}]",
-                   0, NULL);
+                   0, nullptr);
     json_t *value = json_array_get(values, qs_random_next(random) % json_array_size(values));
     g_autoptr(GPtrArray) containers = g_ptr_array_new();
-    json_t *container;
     void *member;
-    size_t place;
 
     gather_containers(json, containers);
-    container = containers->pdata[qs_random_next(random) % containers->len];
-    place = qs_random_next(random) % (json_array_size(container) + json_object_size(container));
+    json_t *container = containers->pdata[qs_random_next(random) % containers->len];
+    size_t place =
+        qs_random_next(random) % (json_array_size(container) + json_object_size(container));
     if (json_is_array(container)) {
         json_array_set(container, place, value);
         return;
@@ -167,14 +166,13 @@ static void change_json(json_t *json, uint64_t *random)
 
 static void change_config(const char *path, uint64_t seed)
 {
-    zip_t *zip = zip_open(path, 0, NULL);
+    zip_t *zip = zip_open(path, 0, nullptr);
     size_t size;
     g_autofree char *before = qs_zip_load(zip, "config.json", QS_MAX_TEXT, &size, &test_error);
     json_auto_t *config = qs_json_parse(before, &test_error);
-    g_autofree char *after = NULL;
 
     change_json(config, &seed);
-    after = json_dumps(config, 0);
+    g_autofree char *after = json_dumps(config, 0);
     zip_file_add(zip, "config.json", zip_source_buffer(zip, after, strlen(after), 0),
                  ZIP_FL_OVERWRITE);
     assert_int_equal(zip_close(zip), 0);
@@ -183,14 +181,14 @@ static void change_config(const char *path, uint64_t seed)
 static void keras_configurations(G_GNUC_UNUSED void **state)
 {
     g_autofree char *path = test_fixture("keras3.keras");
-    g_autofree char *bytes = NULL;
+    g_autofree char *bytes = nullptr;
     size_t refused = 0;
     size_t size = 0;
 
-    assert_true(g_file_get_contents(path, &bytes, &size, NULL));
+    assert_true(g_file_get_contents(path, &bytes, &size, nullptr));
     for (uint64_t seed = 0; seed < 3 * copies(); seed++) {
         assert_true(g_file_set_contents_full("copy", bytes, (gssize)size,
-                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
+                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, nullptr));
         change_config("copy", seed);
         refused += !try_model("copy");
     }
@@ -207,5 +205,5 @@ int main(void)
         test_in_folder(keras_configurations),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

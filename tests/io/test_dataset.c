@@ -7,7 +7,7 @@
 #include "io/hdf5/writer.h"
 #include "quantscope/dataset.h"
 
-#define CLASSES 5
+constexpr int CLASSES = 5;
 #define SAMPLE_SIZE ((size_t)3 * 8 * 8)
 
 struct stored {
@@ -31,7 +31,7 @@ static struct qs_dataset *open_data(const char *path, size_t samples)
     struct qs_dataset *dataset =
         qs_dataset_open(path, model, &(struct qs_data_options){.samples = samples}, &test_error);
 
-    assert_ok(dataset != NULL);
+    assert_ok(dataset != nullptr);
     return dataset;
 }
 
@@ -56,7 +56,7 @@ static void samples_and_labels_are_spread_evenly(G_GNUC_UNUSED void **state)
 
     for (size_t form = 0; form < G_N_ELEMENTS(forms); form++) {
         g_autoptr(qs_tensor) labels = labels_of(forms[form], 0);
-        g_autoptr(qs_dataset) dataset = NULL;
+        g_autoptr(qs_dataset) dataset = nullptr;
 
         write_file(LIST(struct stored, {"x", samples}, {"y", labels}));
         dataset = open_data("data.h5", 9);
@@ -124,13 +124,12 @@ static int read_somewhere(void *context, G_GNUC_UNUSED int thread, size_t task,
 static void threads_read_more_than_is_cached(G_GNUC_UNUSED void **state)
 {
     g_autoptr(qs_tensor) samples = qs_tensor_new(QS_FLOAT, SHAPE(16000, 3, 8, 8), &test_error);
-    g_autoptr(qs_dataset) dataset = NULL;
     struct qs_job job = {.threads = 5};
 
     for (size_t i = 0; i < qs_tensor_count(samples); i++)
         ((float *)samples->data)[i] = (float)i;
     write_file(LIST(struct stored, {"x", samples}));
-    dataset = open_data("data.h5", 0);
+    g_autoptr(qs_dataset) dataset = open_data("data.h5", 0);
     assert_ok(
         qs_job_run(&job,
                    &(struct qs_tasks){.count = 400,
@@ -142,16 +141,13 @@ static void threads_read_more_than_is_cached(G_GNUC_UNUSED void **state)
 static void changes_are_noticed(G_GNUC_UNUSED void **state)
 {
     g_autoptr(qs_tensor) samples = test_small_samples();
-    g_autoptr(qs_dataset) before = NULL;
-    g_autoptr(qs_dataset) fewer = NULL;
-    g_autoptr(qs_dataset) after = NULL;
 
     write_file(LIST(struct stored, {"x", samples}));
-    before = open_data("data.h5", 0);
-    fewer = open_data("data.h5:/x", 3);
+    g_autoptr(qs_dataset) before = open_data("data.h5", 0);
+    g_autoptr(qs_dataset) fewer = open_data("data.h5:/x", 3);
     ((float *)samples->data)[1000] += 1;
     write_file(LIST(struct stored, {"x", samples}));
-    after = open_data("data.h5", 0);
+    g_autoptr(qs_dataset) after = open_data("data.h5", 0);
     assert_string_equal(before->hash, fewer->hash);
     assert_string_not_equal(before->hash, after->hash);
     assert_int_equal(truncate("data.h5", 100), 0);
@@ -163,17 +159,17 @@ static void a_reader_that_dies_gives_a_message(G_GNUC_UNUSED void **state)
 {
     g_autoptr(qs_tensor) samples = test_small_samples();
     g_autofree char *list = g_strdup_printf("/proc/self/task/%d/children", (int)getpid());
-    g_autoptr(qs_dataset) dataset = NULL;
-    g_autofree char *children = NULL;
+    g_autoptr(qs_dataset) dataset = nullptr;
+    g_autofree char *children = nullptr;
 
     if (!g_file_test(list, G_FILE_TEST_EXISTS))
         skip();
     write_file(LIST(struct stored, {"x", samples}));
     dataset = open_data("data.h5", 0);
-    assert_true(g_file_get_contents(list, &children, NULL, NULL));
-    assert_true(g_ascii_strtoll(children, NULL, 10) > 1);
+    assert_true(g_file_get_contents(list, &children, nullptr, nullptr));
+    assert_true(g_ascii_strtoll(children, nullptr, 10) > 1);
     /* The signal that ends a reader whose time is up. */
-    kill((pid_t)g_ascii_strtoll(children, NULL, 10), SIGPROF);
+    kill((pid_t)g_ascii_strtoll(children, nullptr, 10), SIGPROF);
     assert_int_equal(dataset->source.read(&dataset->source, 0, 1, &samples, &test_error), -1);
     assert_mentions(test_error.message, "data.h5: 'x', sample 0: damaged HDF5 file");
 }
@@ -188,5 +184,5 @@ int main(void)
         test_in_folder(a_reader_that_dies_gives_a_message),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

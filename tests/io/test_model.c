@@ -10,13 +10,12 @@ static void reopening_changes_no_bit(G_GNUC_UNUSED void **state)
     g_autoptr(qs_graph) model = test_small_model();
     g_autoptr(qs_tensor) samples = test_small_samples();
     g_autoptr(qs_tensor) before = test_run(model, samples);
-    g_autoptr(qs_tensor) after = NULL;
-    g_autoptr(qs_graph) reopened = NULL;
+    g_autoptr(qs_tensor) after = nullptr;
 
     qs_attr_set_float(&model->nodes[0], "beyond JSON", -INFINITY);
     assert_ok(qs_model_write(model, "model.onnx", &test_error) == 0);
-    reopened = qs_model_read("model.onnx", &test_error);
-    assert_ok(reopened != NULL);
+    g_autoptr(qs_graph) reopened = qs_model_read("model.onnx", &test_error);
+    assert_ok(reopened != nullptr);
     after = test_run(reopened, samples);
     assert_memory_equal(before->data, after->data, qs_tensor_bytes(before));
     assert_int_equal(reopened->value_count, model->value_count);
@@ -35,10 +34,9 @@ static void the_first_format_still_opens(G_GNUC_UNUSED void **state)
     g_autoptr(qs_graph) model = test_small_model();
     g_autoptr(qs_tensor) samples = test_small_samples();
     g_autoptr(qs_tensor) expected = test_run(model, samples);
-    g_autoptr(qs_tensor) actual = NULL;
 
-    assert_ok(stored != NULL);
-    actual = test_run(stored, samples);
+    assert_ok(stored != nullptr);
+    g_autoptr(qs_tensor) actual = test_run(stored, samples);
     assert_true(test_sqnr(expected, actual) > 100);
 }
 
@@ -54,7 +52,7 @@ static void files_are_known_by_content(G_GNUC_UNUSED void **state)
         g_autofree char *path = test_fixture(files[i][0]);
         json_auto_t *description = qs_file_describe(path, &test_error);
 
-        assert_ok(description != NULL);
+        assert_ok(description != nullptr);
         assert_string_equal(qs_json_get_text(description, "kind", ""), files[i][1]);
     }
 }
@@ -70,7 +68,7 @@ static void other_files_are_explained(G_GNUC_UNUSED void **state)
 {
     g_autofree char *data = test_fixture("samples.h5");
 
-    assert_true(g_file_set_contents("empty", "", 0, NULL));
+    assert_true(g_file_set_contents("empty", "", 0, nullptr));
     assert_int_equal(mkfifo("pipe", 0600), 0);
     assert_refused("missing", "No such file");
     assert_refused("empty", "is empty");
@@ -93,7 +91,7 @@ static void unsound_graphs_are_refused(G_GNUC_UNUSED void **state)
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autofree char *text =
             g_strdup_printf("{'inputs': ['x'], 'outputs': ['y'], 'nodes': [%s]}", cases[i][0]);
-        json_auto_t *graph = json_loads(g_strdelimit(text, "'", '"'), 0, NULL);
+        json_auto_t *graph = json_loads(g_strdelimit(text, "'", '"'), 0, nullptr);
         g_autoptr(qs_h5_writer) writer = qs_h5_create("bad.h5", &test_error);
 
         qs_format_mark(writer, QS_FORMAT_MODEL);
@@ -111,5 +109,5 @@ int main(void)
         test_in_folder(unsound_graphs_are_refused),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -16,7 +16,7 @@ static void set(struct qs_quantizer *quantizer, size_t layer, const char *settin
 {
     g_autofree struct qs_plan *plan = qs_plan_copy(quantizer->plan);
     g_autofree char *text = g_strdelimit(g_strdup(settings), "'", '"');
-    json_auto_t *json = json_loads(text, 0, NULL);
+    json_auto_t *json = json_loads(text, 0, nullptr);
 
     plan->seed = UINT64_MAX - 1;
     assert_ok(qs_settings_update(&plan->layers[layer], json, QS_FROM_NAME_RULE, &test_error) == 0);
@@ -29,7 +29,7 @@ static void start(struct work *work)
     work->source = test_source(&work->storage, work->samples);
     work->snapshot.quantizer =
         qs_quantizer_new(test_small_model(), work->source->shapes, &test_error);
-    assert_ok(work->snapshot.quantizer != NULL);
+    assert_ok(work->snapshot.quantizer != nullptr);
     set(work->snapshot.quantizer, 0, "{'weight_bits': 4, 'calibrator': 'kl', 'equalize': true}");
     set(work->snapshot.quantizer, 1,
         "{'weight_bits': 3, 'granularity': 'tensor', 'equalize': true}");
@@ -77,11 +77,9 @@ static void assert_same_work(const struct qs_quantizer *a, const struct qs_quant
 
 static struct qs_snapshot *reopen(const struct work *work)
 {
-    struct qs_snapshot *loaded;
-
     assert_ok(qs_snapshot_save(&work->snapshot, "work.h5", &test_error) == 0);
-    loaded = qs_snapshot_load("work.h5", &test_error);
-    assert_ok(loaded != NULL);
+    struct qs_snapshot *loaded = qs_snapshot_load("work.h5", &test_error);
+    assert_ok(loaded != nullptr);
     assert_same_work(work->snapshot.quantizer, loaded->quantizer);
     return loaded;
 }
@@ -90,13 +88,11 @@ static struct qs_snapshot *reopen(const struct work *work)
 static void assert_same_future(const struct work *work)
 {
     g_autoptr(qs_snapshot) loaded = reopen(work);
-    g_autoptr(qs_tensor) expected = NULL;
-    g_autoptr(qs_tensor) actual = NULL;
 
     fit(work, work->snapshot.quantizer);
     fit(work, loaded->quantizer);
-    expected = test_simulate(work->snapshot.quantizer, work->samples);
-    actual = test_simulate(loaded->quantizer, work->samples);
+    g_autoptr(qs_tensor) expected = test_simulate(work->snapshot.quantizer, work->samples);
+    g_autoptr(qs_tensor) actual = test_simulate(loaded->quantizer, work->samples);
     assert_memory_equal(expected->data, actual->data, qs_tensor_bytes(expected));
 }
 
@@ -122,8 +118,6 @@ static void metrics_session_and_tensors_are_kept(G_GNUC_UNUSED void **state)
 {
     json_auto_t *session = json_pack("{ss s[fn]}", "policy", "-- größe\r\n", "history", 0.1);
     g_autoptr(GHashTable) tensors = qs_loaded_tensors_new();
-    g_autoptr(qs_snapshot) loaded = NULL;
-    const struct qs_tensor *kept;
     struct work work;
 
     start(&work);
@@ -133,14 +127,14 @@ static void metrics_session_and_tensors_are_kept(G_GNUC_UNUSED void **state)
         qs_measure(work.snapshot.quantizer, work.source, &work.job, &test_error);
     work.snapshot.session = session;
     work.snapshot.tensors = tensors;
-    loaded = reopen(&work);
+    g_autoptr(qs_snapshot) loaded = reopen(&work);
     assert_true(qs_quantizer_ready(loaded->quantizer));
     assert_true(json_equal(loaded->session, session));
     assert_true(loaded->metrics->output.sqnr_db == work.snapshot.metrics->output.sqnr_db);
     assert_true(loaded->metrics->layers[2].cosine_error ==
                 work.snapshot.metrics->layers[2].cosine_error);
     assert_true(isnan(loaded->metrics->top1));
-    kept = g_hash_table_lookup(loaded->tensors, "adam/m");
+    const struct qs_tensor *kept = g_hash_table_lookup(loaded->tensors, "adam/m");
     assert_memory_equal(kept->data, work.samples->data, qs_tensor_bytes(work.samples));
     finish(&work);
 }
@@ -150,13 +144,11 @@ static void the_first_format_still_opens(G_GNUC_UNUSED void **state)
     g_autofree char *path = test_fixture("snapshot-v1.h5");
     g_autoptr(qs_snapshot) snapshot = qs_snapshot_load(path, &test_error);
     g_autoptr(qs_tensor) samples = test_small_samples();
-    g_autoptr(qs_tensor) exact = NULL;
-    g_autoptr(qs_tensor) simulated = NULL;
 
-    assert_ok(snapshot != NULL);
+    assert_ok(snapshot != nullptr);
     assert_true(qs_quantizer_ready(snapshot->quantizer));
-    exact = test_run(snapshot->quantizer->model, samples);
-    simulated = test_simulate(snapshot->quantizer, samples);
+    g_autoptr(qs_tensor) exact = test_run(snapshot->quantizer->model, samples);
+    g_autoptr(qs_tensor) simulated = test_simulate(snapshot->quantizer, samples);
     assert_float_equal(test_sqnr(exact, simulated), snapshot->metrics->output.sqnr_db, 0.1);
 }
 
@@ -168,5 +160,5 @@ int main(void)
         test_in_folder(the_first_format_still_opens),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,8 +10,8 @@
 #include "ops/table.h"
 #include "support/support.h"
 
-#define NUDGE 0.004F
-#define PROBES 24 /* elements of each input */
+constexpr float NUDGE = 0.004F;
+constexpr int PROBES = 24; /* elements of each input */
 
 /* Inputs are separated by spaces: "2x3" is random floats, "+2x3" positive ones, "=1,2" a list of
  * floats that is not differentiated, "#1,2" one of integers, "#1,2:2x1" the same in a shape, "?2x3"
@@ -113,10 +113,10 @@ static const struct example examples[] = {
 static struct qs_shape parse_shape(const char *text)
 {
     g_auto(GStrv) parts = g_strsplit(text, "x", -1);
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
 
     for (; parts[shape.rank]; shape.rank++)
-        shape.dim[shape.rank] = g_ascii_strtoull(parts[shape.rank], NULL, 10);
+        shape.dim[shape.rank] = g_ascii_strtoull(parts[shape.rank], nullptr, 10);
     return shape;
 }
 
@@ -128,7 +128,7 @@ static struct qs_tensor *parse_list(const char *text, enum qs_dtype dtype)
     struct qs_tensor *tensor = qs_tensor_new(dtype, &shape, &test_error);
 
     for (size_t i = 0; parts[i]; i++)
-        qs_tensor_put(tensor, i, g_ascii_strtod(parts[i], NULL));
+        qs_tensor_put(tensor, i, g_ascii_strtod(parts[i], nullptr));
     return tensor;
 }
 
@@ -152,7 +152,7 @@ static struct qs_tensor *spaced_values(const char *text, size_t input)
 static void set_attrs(struct qs_node *node, const char *text)
 {
     g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
-    json_auto_t *attrs = json_loads(quoted, 0, NULL);
+    json_auto_t *attrs = json_loads(quoted, 0, nullptr);
     const char *name;
     json_t *value;
 
@@ -193,7 +193,7 @@ static void build(struct trial *t)
     t->graph = qs_graph_new("trial");
     t->input_count = g_strv_length(words);
     for (size_t i = 0; i < t->input_count + t->example->outputs; i++)
-        values[i] = qs_graph_add_value(t->graph, "value", NULL);
+        values[i] = qs_graph_add_value(t->graph, "value", nullptr);
     for (size_t i = 0; i < t->input_count; i++) {
         char kind = words[i][0];
 
@@ -219,14 +219,14 @@ static double loss(const struct trial *t, struct qs_tape *tape)
 
     qs_machine_clear(t->machine);
     for (size_t i = 0; i < t->input_count; i++) {
-        struct qs_tensor like = t->inputs[i] ? *t->inputs[i] : (struct qs_tensor){0};
+        struct qs_tensor like = t->inputs[i] ? *t->inputs[i] : (struct qs_tensor){};
 
         like.channels_last = t->channels_last && like.shape.rank >= 3;
         if (t->inputs[i])
             qs_tensor_assign(qs_machine_define(t->machine, (int)i, &like, &test_error),
                              t->inputs[i]);
     }
-    assert_ok(qs_machine_run(t->machine, 0, 1, NULL, &test_error) == 0);
+    assert_ok(qs_machine_run(t->machine, 0, 1, nullptr, &test_error) == 0);
     for (int value = (int)t->input_count; value < (int)t->graph->value_count; value++) {
         g_autoptr(qs_tensor) output =
             qs_tensor_copy(qs_machine_value(t->machine, value), &test_error);
@@ -257,9 +257,9 @@ static void check_input(const struct trial *t, size_t input, const struct qs_ten
         double slope;
 
         *element = original + nudge;
-        slope = loss(t, NULL);
+        slope = loss(t, nullptr);
         *element = original - nudge;
-        slope = (slope - loss(t, NULL)) / (2 * nudge);
+        slope = (slope - loss(t, nullptr)) / (2 * nudge);
         *element = original;
         signal += slope * slope;
         noise += pow(slope - qs_tensor_get(gradient, i), 2);
@@ -272,10 +272,9 @@ static void check_input(const struct trial *t, size_t input, const struct qs_ten
 static void check_example(const struct example *example, bool channels_last)
 {
     struct trial t = {.example = example, .channels_last = channels_last};
-    struct qs_tape *tape;
 
     build(&t);
-    tape = qs_tape_new(t.machine);
+    struct qs_tape *tape = qs_tape_new(t.machine);
     for (size_t i = 0; i < t.input_count; i++)
         if (t.varies[i])
             qs_tape_want(tape, (int)i);
@@ -283,7 +282,7 @@ static void check_example(const struct example *example, bool channels_last)
     assert_ok(qs_tape_backward(tape, &test_error) == 0);
     for (size_t i = 0; i < t.input_count; i++) {
         g_autoptr(qs_tensor) gradient =
-            t.varies[i] ? qs_tensor_copy(qs_tape_gradient(tape, (int)i), &test_error) : NULL;
+            t.varies[i] ? qs_tensor_copy(qs_tape_gradient(tape, (int)i), &test_error) : nullptr;
 
         if (gradient)
             check_input(&t, i, gradient);
@@ -297,9 +296,8 @@ static void check_example(const struct example *example, bool channels_last)
 }
 
 /* An op with no example of its own is tried on one tensor, so none can be left out. */
-static void gradients_match_finite_differences(void **state)
+static void gradients_match_finite_differences(void **)
 {
-    (void)state;
     for (const struct qs_op *const *op = qs_ops; *op; op++) {
         struct example plain = {(*op)->name, "2x3x4", "{}", 1};
 
@@ -340,7 +338,7 @@ static void check_quantizer(bool pass_clipped, const float *expected)
     qs_tape_want(tape, input);
     qs_tape_collect(tape, 0, (struct qs_sums){.step = &by_step});
     assert_ok(qs_machine_put(crew.machines[0], input, x, &test_error) == 0);
-    assert_ok(qs_machine_run(crew.machines[0], 0, 2, NULL, &test_error) == 0);
+    assert_ok(qs_machine_run(crew.machines[0], 0, 2, nullptr, &test_error) == 0);
     for (int pass = 1; pass <= 2; pass++) {
         assert_ok(qs_tape_seed(tape, output, seed, &test_error) == 0);
         assert_ok(qs_tape_backward(tape, &test_error) == 0);
@@ -351,9 +349,8 @@ static void check_quantizer(bool pass_clipped, const float *expected)
     qs_crew_stop(&crew);
 }
 
-static void quantizers_pass_gradients_straight_through(void **state)
+static void quantizers_pass_gradients_straight_through(void **)
 {
-    (void)state;
     check_quantizer(false, (float[]){1, 20, 100});
     check_quantizer(true, (float[]){2, 20, 200});
 }
@@ -365,5 +362,5 @@ int main(void)
         cmocka_unit_test(quantizers_pass_gradients_straight_through),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

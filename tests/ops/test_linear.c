@@ -50,7 +50,7 @@ static float *at(const struct qs_tensor *t, size_t n, size_t c, int64_t y, int64
     const size_t *dim = t->shape.dim;
 
     if (y < 0 || y >= (int64_t)dim[2] || x < 0 || x >= (int64_t)dim[3])
-        return NULL;
+        return nullptr;
     return (float *)t->data + ((n * dim[1] + c) * dim[2] + (size_t)y) * dim[3] + (size_t)x;
 }
 
@@ -81,7 +81,6 @@ static struct qs_tensor *by_definition(const struct geometry *g, bool transposed
                                        const struct qs_tensor *const *in)
 {
     struct qs_shape shape = {4, {g->images, g->groups * g->outputs}};
-    struct qs_tensor *y;
 
     for (int axis = 0; axis < 2; axis++) {
         int64_t spare =
@@ -91,7 +90,7 @@ static struct qs_tensor *by_definition(const struct geometry *g, bool transposed
             1 + (size_t)(transposed ? (g->in[axis] - 1) * g->stride[axis] + spare
                                     : (g->in[axis] - 1 - spare) / g->stride[axis]);
     }
-    y = qs_tensor_new(QS_FLOAT, &shape, &test_error);
+    struct qs_tensor *y = qs_tensor_new(QS_FLOAT, &shape, &test_error);
     for (size_t i = 0; i < qs_tensor_count(y); i++)
         ((float *)y->data)[i] =
             (float)qs_tensor_get(in[2], i / (shape.dim[2] * shape.dim[3]) % shape.dim[1]);
@@ -117,13 +116,11 @@ static void check_rows(const struct qs_node *node, const struct qs_tensor *const
     size_t plane = y->shape.dim[2] * y->shape.dim[3];
     size_t positions[] = {0, plane / 2, y->shape.dim[0] * plane - 1};
     g_autofree float *matrix = g_new(float, qs_tensor_count(in[1]));
-    g_autofree float *patches = NULL;
     struct qs_rows rows;
-    size_t width;
 
     assert_true(node->op->linear->rows(node, &in[1]->shape, &rows));
-    width = qs_rows_width(&rows);
-    patches = g_new(float, 3 * rows.groups * width);
+    size_t width = qs_rows_width(&rows);
+    g_autofree float *patches = g_new(float, 3 * rows.groups * width);
     x->channels_last = true;
     qs_tensor_assign(x, in[0]);
     qs_rows_pack(&rows, in[1]->data, matrix, sizeof(float));
@@ -158,11 +155,10 @@ static void check_convolution(const struct geometry *g, bool transposed, uint64_
     g_autoptr(qs_tensor) bias = test_random(SHAPE(g->groups * g->outputs), 1, seed + 2);
     const struct qs_tensor *in[] = {x, weight, bias};
     g_autoptr(qs_tensor) expected = by_definition(g, transposed, in);
-    g_autoptr(qs_tensor) actual = NULL;
-    struct qs_node *node;
+    g_autoptr(qs_tensor) actual = nullptr;
 
     test_node(graph, "y", transposed ? &qs_op_conv_transpose : &qs_op_conv, LIST(int, 0, 0, 0));
-    node = test_last_node(graph);
+    struct qs_node *node = test_last_node(graph);
     qs_attr_set_int(node, "group", (int64_t)g->groups);
     qs_attr_set_ints(node, "strides", g->stride, 2);
     qs_attr_set_ints(node, "dilations", g->dilation, 2);
@@ -172,11 +168,10 @@ static void check_convolution(const struct geometry *g, bool transposed, uint64_
     check_rows(node, in, expected);
 }
 
-static void convolutions_match_their_definition(void **state)
+static void convolutions_match_their_definition(void **)
 {
     uint64_t random = 1;
 
-    (void)state;
     for (int i = 0; i < 120; i++) {
         struct geometry g = random_geometry(&random, i % 3);
 
@@ -184,7 +179,7 @@ static void convolutions_match_their_definition(void **state)
     }
 }
 
-static void deep_products_match_their_definition(void **state)
+static void deep_products_match_their_definition(void **)
 {
     const size_t rows = 131;
     const size_t depth = 600;
@@ -194,9 +189,8 @@ static void deep_products_match_their_definition(void **state)
     g_autoptr(qs_tensor) b = test_random(SHAPE(depth, width), 1, 2);
     g_autoptr(qs_tensor) bias = test_random(SHAPE(width), 1, 3);
     g_autoptr(qs_tensor) expected = qs_tensor_new(QS_FLOAT, SHAPE(1, rows, width), &test_error);
-    g_autoptr(qs_tensor) actual = NULL;
+    g_autoptr(qs_tensor) actual = nullptr;
 
-    (void)state;
     for (size_t i = 0; i < rows * width; i++) {
         double sum = qs_tensor_get(bias, i % width);
 
@@ -211,27 +205,25 @@ static void deep_products_match_their_definition(void **state)
     assert_true(test_sqnr(expected, actual) > 110);
 }
 
-static void grids_round_ties_to_even_and_saturate(void **state)
+static void grids_round_ties_to_even_and_saturate(void **)
 {
     /* An odd zero point must not change which neighbour is even. */
     struct qs_grid grid = {.step = 2, .zero_point = 3, .lowest = 0, .highest = 15};
     float values[] = {1, 3, 5, -1, -3, -100, 100};
     float expected[] = {0, 4, 4, 0, -4, -6, 24};
 
-    (void)state;
     qs_grid_apply(&grid, values, values, G_N_ELEMENTS(values));
     for (size_t i = 0; i < G_N_ELEMENTS(values); i++)
         assert_true(values[i] == expected[i]);
 }
 
-static void a_wrong_shape_names_the_node(void **state)
+static void a_wrong_shape_names_the_node(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("conv");
     g_autoptr(qs_tensor) x = test_random(SHAPE(1, 4, 8, 8), 1, 1);
     g_autoptr(qs_tensor) weight = test_random(SHAPE(2, 3, 3, 3), 1, 2);
-    struct qs_tensor *y = NULL;
+    struct qs_tensor *y = nullptr;
 
-    (void)state;
     test_node(graph, "stem", &qs_op_conv, LIST(int, 0, 0));
     assert_int_equal(
         qs_node_evaluate(graph->nodes, (const struct qs_tensor *[]){x, weight}, &y, &test_error),
@@ -248,5 +240,5 @@ int main(void)
         cmocka_unit_test(a_wrong_shape_names_the_node),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

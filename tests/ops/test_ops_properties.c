@@ -9,21 +9,21 @@
 #include "ops/table.h"
 #include "support/support.h"
 
-#define MOST_INPUTS 5
-#define MOST_ELEMENTS 100000
+constexpr int MOST_INPUTS = 5;
+constexpr int MOST_ELEMENTS = 100000;
 
 /* Runs an op as the executor would, but with the inputs in the layouts given. Gives output 0. */
 static struct qs_tensor *run(const struct qs_node *node, struct qs_tensor *const *inputs)
 {
-    struct qs_scratch scratch = {0};
-    struct qs_tensor output = {0};
+    struct qs_scratch scratch = {};
+    struct qs_tensor output = {};
     struct qs_call call = {node, (const struct qs_tensor *const *)inputs,
                            (struct qs_tensor *[]){&output}, .scratch = &scratch};
-    struct qs_tensor *result = NULL;
+    struct qs_tensor *result = nullptr;
 
     if (node->op->infer(&call, &test_error) < 0 || qs_shape_check(&output.shape, &test_error) < 0 ||
         qs_tensor_count(&output) > MOST_ELEMENTS)
-        return NULL;
+        return nullptr;
     output.data = qs_alloc(qs_tensor_bytes(&output), 1, &test_error);
     if (node->op->run(&call, &test_error) == 0)
         result = qs_tensor_copy(&output, &test_error);
@@ -157,11 +157,11 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     size_t count =
         op->min_inputs + below(random, MIN(op->max_inputs, MOST_INPUTS) - op->min_inputs + 1);
     struct qs_node *node =
-        qs_graph_add_node(graph, "node", op, (int[MOST_INPUTS]){0}, count, (int[]){0}, 1);
-    struct qs_shape shape = random_shape(random, NULL);
-    struct qs_tensor *inputs[MOST_INPUTS] = {0};
-    struct qs_tensor *mixed[MOST_INPUTS] = {0};
-    g_autoptr(qs_tensor) result = NULL;
+        qs_graph_add_node(graph, "node", op, (int[MOST_INPUTS]){}, count, (int[]){}, 1);
+    struct qs_shape shape = random_shape(random, nullptr);
+    struct qs_tensor *inputs[MOST_INPUTS] = {};
+    struct qs_tensor *mixed[MOST_INPUTS] = {};
+    g_autoptr(qs_tensor) result = nullptr;
 
     set_random_attributes(random, node);
     for (size_t i = 0; i < count; i++) {
@@ -182,21 +182,20 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     if (result && op->layout == QS_LAYOUT_ANY) {
         g_autoptr(qs_tensor) other = run(node, mixed);
 
-        assert_ok(other != NULL);
+        assert_ok(other != nullptr);
         assert_close(op, result, other);
     }
     for (size_t i = 0; i < count; i++) {
         qs_tensor_free(inputs[i]);
         qs_tensor_free(mixed[i]);
     }
-    return result != NULL;
+    return result != nullptr;
 }
 
-static void test_random_calls(void **state)
+static void test_random_calls(void **)
 {
     size_t accepted = 0;
 
-    (void)state;
     for (size_t i = 0; qs_ops[i]; i++) {
         uint64_t random = g_str_hash(qs_ops[i]->name);
         int tries = qs_ops[i]->traits & QS_OP_ELEMENTWISE ? 100 : 2000;
@@ -207,15 +206,14 @@ static void test_random_calls(void **state)
     assert_in_range(accepted, 10000, SIZE_MAX);
 }
 
-static void test_every_op_can_be_found(void **state)
+static void test_every_op_can_be_found(void **)
 {
-    (void)state;
     for (size_t i = 0; qs_ops[i]; i++)
         assert_ptr_equal(qs_op_find(qs_ops[i]->name), qs_ops[i]);
     assert_null(qs_op_find("LSTM"));
 }
 
-static void test_indices_are_checked(void **state)
+static void test_indices_are_checked(void **)
 {
     static const int64_t outside[] = {3, -4, INT64_MAX, INT64_MIN};
     const struct qs_op *const ops[] = {&qs_op_gather, &qs_op_gather_elements, &qs_op_gather_nd,
@@ -223,7 +221,6 @@ static void test_indices_are_checked(void **state)
     g_autoptr(qs_tensor) data = test_random(SHAPE(3), 1, 1);
     g_autoptr(qs_tensor) update = test_random(SHAPE(1), 1, 2);
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(ops) * G_N_ELEMENTS(outside); i++) {
         const struct qs_op *op = ops[i % G_N_ELEMENTS(ops)];
         g_autoptr(qs_tensor) index = qs_tensor_of(QS_INT64, 1, 1, &outside[i / G_N_ELEMENTS(ops)]);
@@ -244,7 +241,7 @@ static double softplus(double x)
     return log1p(exp(x));
 }
 
-static void test_vectorised_functions_match_libm(void **state)
+static void test_vectorised_functions_match_libm(void **)
 {
     static const struct {
         const struct qs_op *op;
@@ -256,7 +253,6 @@ static void test_vectorised_functions_match_libm(void **state)
                      {&qs_op_softplus, softplus}};
     g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, SHAPE(4000), &test_error);
 
-    (void)state;
     for (size_t i = 0; i < 4000; i++) /* magnitudes from 1e-7 to 50, with either sign */
         qs_tensor_put(input, i, (i % 2 ? -1e-7 : 1e-7) * exp((double)i / 200));
     for (size_t f = 0; f < G_N_ELEMENTS(functions); f++) {
@@ -281,5 +277,5 @@ int main(void)
         cmocka_unit_test(test_vectorised_functions_match_libm),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

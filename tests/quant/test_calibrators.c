@@ -6,9 +6,9 @@
 #include "quantscope/statistics.h"
 #include "support/support.h"
 
-#define SAMPLES 50
-#define CHANNELS 5
-#define PLANE 400
+constexpr int SAMPLES = 50;
+constexpr int CHANNELS = 5;
+constexpr int PLANE = 400;
 
 /* Heavy tails, as activations have. */
 static struct qs_tensor *activations(uint64_t seed, bool rectified)
@@ -25,7 +25,7 @@ static struct qs_statistics *statistics_of(const struct qs_tensor *tensor)
 {
     struct qs_statistics *statistics = qs_statistics_new(CHANNELS);
 
-    qs_statistics_add(statistics, tensor, 1, NULL, tensor->shape.dim[0]);
+    qs_statistics_add(statistics, tensor, 1, nullptr, tensor->shape.dim[0]);
     return statistics;
 }
 
@@ -53,21 +53,20 @@ static double true_error(const struct qs_tensor *tensor, struct qs_range range,
     return sum / (double)count;
 }
 
-static void histograms_merge_exactly_in_any_order(void **state)
+static void histograms_merge_exactly_in_any_order(void **)
 {
     g_autofree struct qs_statistics *direct = qs_statistics_new(CHANNELS);
     g_autofree struct qs_statistics *merged = qs_statistics_new(CHANNELS);
     const double sizes[] = {1e-3, 1, 1e6, 1e-20, 30};
     const size_t count = G_N_ELEMENTS(sizes);
 
-    (void)state;
     for (size_t i = 0; i < count; i++) {
         g_autoptr(qs_tensor) forward = test_random(SHAPE(3, CHANNELS, 7), sizes[i], i);
         g_autoptr(qs_tensor) backward =
             test_random(SHAPE(3, CHANNELS, 7), sizes[count - 1 - i], count - 1 - i);
         g_autofree struct qs_statistics *part = statistics_of(backward);
 
-        qs_statistics_add(direct, forward, 1, NULL, 3);
+        qs_statistics_add(direct, forward, 1, nullptr, 3);
         qs_statistics_merge(merged, part);
     }
     assert_int_equal(direct->values.top, merged->values.top);
@@ -76,12 +75,11 @@ static void histograms_merge_exactly_in_any_order(void **state)
     assert_true(direct->min == merged->min && direct->max == merged->max);
 }
 
-static void channels_are_the_same_in_either_layout(void **state)
+static void channels_are_the_same_in_either_layout(void **)
 {
     g_autoptr(qs_tensor) plain = activations(1, false);
     g_autoptr(qs_tensor) turned = qs_tensor_copy(plain, &test_error);
 
-    (void)state;
     turned->channels_last = true;
     qs_tensor_assign(turned, plain);
     for (int layout = 0; layout < 2; layout++) {
@@ -106,9 +104,8 @@ static void channels_are_the_same_in_either_layout(void **state)
     }
 }
 
-static void estimates_match_the_true_error(void **state)
+static void estimates_match_the_true_error(void **)
 {
-    (void)state;
     for (int i = 0; i < 12; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
         g_autofree struct qs_statistics *statistics = statistics_of(tensor);
@@ -123,9 +120,8 @@ static void estimates_match_the_true_error(void **state)
     }
 }
 
-static void mse_is_as_good_as_trying_every_threshold(void **state)
+static void mse_is_as_good_as_trying_every_threshold(void **)
 {
-    (void)state;
     for (int i = 0; i < 4; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
         g_autofree struct qs_statistics *statistics = statistics_of(tensor);
@@ -150,7 +146,7 @@ static int by_magnitude(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void simple_calibrators_follow_their_definitions(void **state)
+static void simple_calibrators_follow_their_definitions(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(7, false);
     g_autofree struct qs_statistics *statistics = statistics_of(tensor);
@@ -158,15 +154,13 @@ static void simple_calibrators_follow_their_definitions(void **state)
     size_t count = qs_tensor_count(tensor);
     float *values = tensor->data;
     double peaks = 0;
-    float peak;
 
-    (void)state;
     for (size_t n = 1; n <= SAMPLES; n++) {
         qsort(values + (n - 1) * count / SAMPLES, count / SAMPLES, sizeof *values, by_magnitude);
         peaks += fabsf(values[n * count / SAMPLES - 1]);
     }
     qsort(values, count, sizeof *values, by_magnitude);
-    peak = values[count - 1];
+    float peak = values[count - 1];
     assert_true(calibrate("minmax", statistics, &format).high == peak);
     assert_true(calibrate("minmax", statistics, &format).low > -peak / 2);
     assert_true(calibrate("absmax", statistics, &format).low == -peak);
@@ -177,27 +171,24 @@ static void simple_calibrators_follow_their_definitions(void **state)
     assert_true(calibrate("ptf", statistics, &format).high == peak / 2);
 }
 
-static void searching_calibrators_cut_off_a_far_tail(void **state)
+static void searching_calibrators_cut_off_a_far_tail(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(3, true);
-    g_autofree struct qs_statistics *statistics = NULL;
     struct qs_format format = {.bits = 4};
 
-    (void)state;
     ((float *)tensor->data)[11] = 60;
-    statistics = statistics_of(tensor);
+    g_autofree struct qs_statistics *statistics = statistics_of(tensor);
     assert_in_range(calibrate("kl", statistics, &format).high, 4, 20);
     assert_in_range(calibrate("emd", statistics, &format).high, 17, 30);
 }
 
-static void every_calibrator_survives_degenerate_tensors(void **state)
+static void every_calibrator_survives_degenerate_tensors(void **)
 {
     const float fillings[] = {0, 5, -5, 1e-42F, 3e38F, NAN};
 
-    (void)state;
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(fillings); i++) {
         g_autoptr(qs_tensor) tensor = qs_tensor_new(QS_FLOAT, SHAPE(2, CHANNELS, 3), &test_error);
-        g_autofree struct qs_statistics *statistics = NULL;
+        g_autofree struct qs_statistics *statistics = nullptr;
         struct qs_format format = {
             .bits = i % 3 ? 8 : 16, .symmetric = i % 2, .percentile = 99.999};
 
@@ -214,16 +205,14 @@ static void every_calibrator_survives_degenerate_tensors(void **state)
     }
 }
 
-static void pixels_are_held_exactly(void **state)
+static void pixels_are_held_exactly(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(3, true);
-    g_autofree struct qs_statistics *statistics = NULL;
     struct qs_format format = {.bits = 8};
 
-    (void)state;
     for (size_t i = 0; i < qs_tensor_count(tensor); i++)
         ((float *)tensor->data)[i] = fminf(floorf(20 * ((float *)tensor->data)[i]), 241);
-    statistics = statistics_of(tensor);
+    g_autofree struct qs_statistics *statistics = statistics_of(tensor);
     assert_true(true_error(tensor, calibrate("mse", statistics, &format), &format) == 0);
 }
 
@@ -240,5 +229,5 @@ int main(void)
         cmocka_unit_test(pixels_are_held_exactly),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -29,31 +29,28 @@ static void assert_steps_are_sound(const struct qs_quantizer *q)
                 q->layers[i].fit->steps[row] > 0);
 }
 
-static void an_all_zero_filter_keeps_its_bias(void **state)
+static void an_all_zero_filter_keeps_its_bias(void **)
 {
     struct qs_graph *graph = dense_input(6);
     int y = net_dense(graph, "dense", 0, 6, 2);
-    g_autoptr(qs_tensor) output = NULL;
     struct trial trial;
 
-    (void)state;
     for (size_t k = 0; k < 6; k++)
         net_last_constant(graph, 1)[2 * k] = 0;
     net_last_constant(graph, 2)[0] = 0.7F;
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
     assert_steps_are_sound(trial.q);
-    output = trial_run(&trial, trial.samples, true);
+    g_autoptr(qs_tensor) output = trial_run(&trial, trial.samples, true);
     assert_float_equal(qs_tensor_get(output, 0), 0.7, 1e-5);
     trial_end(&trial);
 }
 
-static void a_relu_that_never_fires_leaves_the_next_bias(void **state)
+static void a_relu_that_never_fires_leaves_the_next_bias(void **)
 {
     struct qs_graph *graph = dense_input(6);
     int y = net_dense(graph, "first", 0, 6, 4);
     struct trial trial;
 
-    (void)state;
     for (size_t row = 0; row < 4; row++)
         net_last_constant(graph, 2)[row] = -1000;
     y = net_dense(graph, "second", net_unary(graph, "Relu", y), 4, 3);
@@ -63,20 +60,18 @@ static void a_relu_that_never_fires_leaves_the_next_bias(void **state)
     trial_end(&trial);
 }
 
-static void tiny_weights_leave_room_for_the_bias(void **state)
+static void tiny_weights_leave_room_for_the_bias(void **)
 {
     struct qs_graph *graph = dense_input(6);
     int y = net_dense(graph, "dense", 0, 6, 2);
-    const struct qs_layer *layer;
     struct trial trial;
 
-    (void)state;
     for (size_t i = 0; i < 12; i++)
         net_last_constant(graph, 1)[i] *= 1e-7F;
     net_last_constant(graph, 2)[0] = 5;
     net_last_constant(graph, 2)[1] = -4.5F;
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
-    layer = trial.q->layers;
+    const struct qs_layer *layer = trial.q->layers;
     for (size_t row = 0; row < 2; row++)
         assert_true(fabsf(layer->fit->bias[row]) / layer->fit->steps[row] /
                         trial.q->sites[layer->input].grid.step <
@@ -85,24 +80,22 @@ static void tiny_weights_leave_room_for_the_bias(void **state)
     trial_end(&trial);
 }
 
-static void discarded_nan_is_counted_and_in_no_range(void **state)
+static void discarded_nan_is_counted_and_in_no_range(void **)
 {
     struct qs_graph *graph = qs_graph_new("rows");
     int x = test_input(graph, "x", SHAPE(QS_DYNAMIC, 2, 8));
-    int first = qs_graph_add_value(graph, "first", qs_tensor_of(QS_INT64, 0, 1, &(int64_t){0}));
+    int first = qs_graph_add_value(graph, "first", qs_tensor_of(QS_INT64, 0, 1, &(int64_t){}));
     int weight = qs_graph_add_value(graph, "weight", test_random(SHAPE(8, 4), 1, 1));
     int y = net_binary(graph, "Gather",
                        net_binary(graph, "MatMul", net_unary(graph, "Sqrt", x), weight), first);
     struct qs_tensor *samples = net_samples(SHAPE(128, 2, 8), 1);
-    const struct qs_site *site;
     struct trial trial;
 
-    (void)state;
     qs_attr_set_int(test_last_node(graph), "axis", 1);
     for (size_t i = 0; i < qs_tensor_count(samples); i++)
         ((float *)samples->data)[i] = i % 16 == 9 ? -1 : fabsf(((float *)samples->data)[i]);
     fit_default(&trial, graph, y, samples);
-    site = &trial.q->sites[trial.q->layers[0].input];
+    const struct qs_site *site = &trial.q->sites[trial.q->layers[0].input];
     assert_int_equal(site->statistics->non_finite, 128);
     assert_true(qs_grid_range(&site->grid).high < 3);
     assert_true(trial_sqnr(&trial, samples) > 40);
@@ -122,31 +115,28 @@ static double attention_sqnr(float sentinel)
         qs_tensor_of(QS_FLOAT, 1, TOKENS, (float[]){0, 0, 0, 0, sentinel, sentinel}));
     int parts[3];
     struct trial trial;
-    double decibels;
-    int y;
 
     for (int i = 0; i < 3; i++)
         parts[i] =
             net_binary(graph, "MatMul", x,
                        qs_graph_add_value(graph, "weight",
                                           test_random(SHAPE(WIDTH, WIDTH), 0.12, (uint64_t)i)));
-    y = net_unary(graph, "Transpose", parts[1]);
+    int y = net_unary(graph, "Transpose", parts[1]);
     qs_attr_set_ints(test_last_node(graph), "perm", LIST(int64_t, 0, 2, 1));
     y = net_unary(graph, "Softmax",
                   net_binary(graph, "Add", net_binary(graph, "MatMul", parts[0], y), mask));
     fit_default(&trial, graph, net_binary(graph, "MatMul", y, parts[2]),
                 net_samples(SHAPE(64, TOKENS, WIDTH), 1));
     assert_int_equal(trial.q->layer_count, 5);
-    decibels = trial_sqnr(&trial, trial.samples);
+    double decibels = trial_sqnr(&trial, trial.samples);
     trial_end(&trial);
     return decibels;
 }
 
-static void attention_masks_are_not_taken_for_data(void **state)
+static void attention_masks_are_not_taken_for_data(void **)
 {
     double unmasked = attention_sqnr(0);
 
-    (void)state;
     assert_true(unmasked > 33);
     assert_true(attention_sqnr(-INFINITY) > unmasked - 1);
     assert_true(attention_sqnr(-3.4e38F) > unmasked - 1);
@@ -172,12 +162,11 @@ static struct qs_graph *boxes_and_scores(bool read_by_a_layer, int *output)
     return graph;
 }
 
-static void scores_survive_beside_boxes(void **state)
+static void scores_survive_beside_boxes(void **)
 {
-    (void)state;
     for (int read_by_a_layer = 0; read_by_a_layer < 2; read_by_a_layer++) {
-        g_autoptr(qs_tensor) exact = NULL;
-        g_autoptr(qs_tensor) quantized = NULL;
+        g_autoptr(qs_tensor) exact = nullptr;
+        g_autoptr(qs_tensor) quantized = nullptr;
         struct trial trial;
         int y;
         struct qs_graph *graph = boxes_and_scores(read_by_a_layer, &y);
@@ -192,12 +181,11 @@ static void scores_survive_beside_boxes(void **state)
     }
 }
 
-static void one_outlier_does_not_spoil_the_other_samples(void **state)
+static void one_outlier_does_not_spoil_the_other_samples(void **)
 {
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(64, 3, 8, 8), 2);
     const char *plans[] = {"{}", "{'rounding': 'nearest'}", "{'activation_bits': 'float'}"};
 
-    (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {
         double decibels[2];
 
@@ -218,12 +206,11 @@ static void one_outlier_does_not_spoil_the_other_samples(void **state)
     }
 }
 
-static void transposed_steps_follow_the_output_channel(void **state)
+static void transposed_steps_follow_the_output_channel(void **)
 {
     const size_t shapes[][3] = {
         {3, 64, 1}, {8, 8, 1}, {8, 4, 2}}; /* inputs, outputs of a group, groups */
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(shapes); i++) {
         struct qs_graph *graph = qs_graph_new("transposed");
         size_t outputs = shapes[i][1];
@@ -265,21 +252,19 @@ static void fit_unequal_pair(struct trial *trial, bool relu6, const char *settin
     trial_fit(trial);
 }
 
-static void equalisation_keeps_the_function(void **state)
+static void equalisation_keeps_the_function(void **)
 {
-    g_autoptr(qs_tensor) exact = NULL;
-    g_autoptr(qs_tensor) rescaled = NULL;
+    g_autoptr(qs_tensor) exact = nullptr;
+    g_autoptr(qs_tensor) rescaled = nullptr;
     struct trial trial;
-    double plain;
 
-    (void)state;
     fit_unequal_pair(&trial, true, "{'equalize': true}");
     assert_ptr_equal(trial.q->layers[0].weight,
                      qs_graph_constant(trial.q->model, trial.q->model->nodes[0].inputs[1]));
     trial_end(&trial);
 
     fit_unequal_pair(&trial, false, "{'equalize': false}");
-    plain = trial_sqnr(&trial, trial.samples);
+    double plain = trial_sqnr(&trial, trial.samples);
     trial_end(&trial);
 
     fit_unequal_pair(&trial, false, "{}");
@@ -292,12 +277,11 @@ static void equalisation_keeps_the_function(void **state)
 }
 
 /* Channels that fire rarely show only small peaks in a few samples, and must not be blown up. */
-static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **state)
+static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **)
 {
     g_autoptr(qs_tensor) unseen = test_random(SHAPE(2000, 32), 1, 2);
     double decibels[2];
 
-    (void)state;
     for (int balanced = 0; balanced < 2; balanced++) {
         struct qs_graph *graph = dense_input(32);
         int y = net_dense(graph, "first", 0, 32, 256);
@@ -316,11 +300,10 @@ static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **state)
     assert_true(decibels[1] > decibels[0] - 0.5);
 }
 
-static void a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float(void **state)
+static void a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float(void **)
 {
     double decibels[2];
 
-    (void)state;
     for (int smooth = 0; smooth < 2; smooth++) {
         struct qs_graph *graph = qs_graph_new("gated");
         int y =
@@ -339,32 +322,29 @@ static void a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float(void
     assert_true(decibels[1] > decibels[0] + 4);
 }
 
-static void a_symmetric_grid_does_not_replace_the_relu(void **state)
+static void a_symmetric_grid_does_not_replace_the_relu(void **)
 {
     struct qs_graph *graph = qs_graph_new("relu");
     int y = net_conv(graph, "conv", test_input(graph, "x", SHAPE(QS_DYNAMIC, 4, 6, 6)), 4, 4, 1);
-    g_autoptr(qs_tensor) output = NULL;
     struct trial trial;
 
-    (void)state;
     fit_default(&trial, graph, net_unary(graph, "Relu", y), net_samples(SHAPE(64, 4, 6, 6), 1));
     trial_set(&trial, QS_NONE, "{'symmetric': true}");
     trial_fit(&trial);
-    output = trial_run(&trial, trial.samples, true);
+    g_autoptr(qs_tensor) output = trial_run(&trial, trial.samples, true);
     for (size_t i = 0; i < qs_tensor_count(output); i++)
         assert_true(qs_tensor_get(output, i) >= 0);
     assert_true(trial_sqnr(&trial, trial.samples) > 33);
     trial_end(&trial);
 }
 
-static void layers_that_share_a_weight_get_their_own_codes(void **state)
+static void layers_that_share_a_weight_get_their_own_codes(void **)
 {
     struct qs_graph *graph = dense_input(16);
     int y = net_dense(graph, "first", 0, 16, 16);
     const int *shared = test_last_node(graph)->inputs;
     struct trial trial;
 
-    (void)state;
     y = test_node(graph, "second", qs_op_find("Gemm"),
                   LIST(int, net_unary(graph, "Relu", y), shared[1], shared[2]));
     qs_attr_set_int(test_last_node(graph), "transB", 1);
@@ -377,11 +357,10 @@ static void layers_that_share_a_weight_get_their_own_codes(void **state)
     trial_end(&trial);
 }
 
-static void a_short_fit_is_never_worse_than_nearest_and_repeats(void **state)
+static void a_short_fit_is_never_worse_than_nearest_and_repeats(void **)
 {
     uint64_t digests[2];
 
-    (void)state;
     for (int run = 0; run < 2; run++) {
         struct trial trial;
 
@@ -416,5 +395,5 @@ int main(void)
         cmocka_unit_test(a_short_fit_is_never_worse_than_nearest_and_repeats),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

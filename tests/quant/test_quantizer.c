@@ -20,27 +20,25 @@ static void start(struct trial *trial)
 static uint64_t digest_with(int threads, size_t memory, bool no_metrics)
 {
     struct trial trial;
-    uint64_t digest;
 
     start(&trial);
     trial.job = (struct qs_job){.threads = threads, .memory = memory, .no_metrics = no_metrics};
     trial_fit(&trial);
-    digest = trial_digest(&trial);
+    uint64_t digest = trial_digest(&trial);
     trial_end(&trial);
     return digest;
 }
 
-static void resources_do_not_change_the_result(void **state)
+static void resources_do_not_change_the_result(void **)
 {
     uint64_t expected = digest_with(1, (size_t)1 << 30, false);
 
-    (void)state;
     assert_int_equal(digest_with(3, (size_t)1 << 30, true), expected);
     assert_int_equal(digest_with(2, (size_t)1 << 20, false), expected);
     assert_int_equal(digest_with(1, 1, false), expected);
 }
 
-static void fitting_beats_nearest_on_unseen_samples(void **state)
+static void fitting_beats_nearest_on_unseen_samples(void **)
 {
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(100, 3, 8, 8), 2);
     const char *plans[] = {"{'rounding': 'nearest', 'bias_correction': false}",
@@ -49,7 +47,6 @@ static void fitting_beats_nearest_on_unseen_samples(void **state)
     double decibels[G_N_ELEMENTS(plans)];
     struct trial trial;
 
-    (void)state;
     start(&trial);
     for (size_t i = 0; i < G_N_ELEMENTS(plans); i++) {
         trial_set(&trial, QS_NONE, plans[i]);
@@ -68,16 +65,14 @@ static void assert_fresh_below(const struct trial *trial, size_t first_stale)
         assert_int_equal(trial->q->layers[i].fresh, i < first_stale);
 }
 
-static void an_edit_makes_stale_only_what_it_reaches(void **state)
+static void an_edit_makes_stale_only_what_it_reaches(void **)
 {
     struct trial trial;
     struct trial direct;
-    const struct qs_fit *kept;
 
-    (void)state;
     start(&trial);
     trial_fit(&trial);
-    kept = trial.q->layers[CONV].fit;
+    const struct qs_fit *kept = trial.q->layers[CONV].fit;
     trial_set(&trial, CONV2, "{'threshold': 1.5}");
     assert_fresh_below(&trial, CONV2);
     trial_set(&trial, CONV2, "{'threshold': 'auto'}");
@@ -101,13 +96,12 @@ static bool count_down(void *context, const struct qs_progress *progress)
     return --*(int *)context != 0;
 }
 
-static void cancelled_work_goes_on_to_the_same_result(void **state)
+static void cancelled_work_goes_on_to_the_same_result(void **)
 {
     struct trial trial;
     int reports;
     int cancellations = 0;
 
-    (void)state;
     start(&trial);
     trial.job.report = count_down;
     trial.job.context = &reports;
@@ -126,17 +120,14 @@ static const struct qs_site *site(const struct trial *trial, int value)
     return &trial->q->sites[value];
 }
 
-static void quantizers_sit_where_the_target_needs_them(void **state)
+static void quantizers_sit_where_the_target_needs_them(void **)
 {
     struct trial trial;
-    const struct qs_layer *layers;
-    g_autofree struct qs_plan *plan = NULL;
 
-    (void)state;
     start(&trial);
     trial_set(&trial, QS_NONE, "{'rounding': 'nearest', 'smooth': false}");
     trial_fit(&trial);
-    layers = trial.q->layers;
+    const struct qs_layer *layers = trial.q->layers;
     assert_true(site(&trial, layers[STEM].result)->for_all);
     assert_false(site(&trial, layers[STEM].output)->quantized);
     assert_int_equal(site(&trial, layers[STEM].result)->grid.zero_point, 0);
@@ -144,7 +135,7 @@ static void quantizers_sit_where_the_target_needs_them(void **state)
     assert_true(site(&trial, layers[CONV1].input)->for_all);
     assert_false(site(&trial, layers[HEAD].output)->quantized);
 
-    plan = qs_plan_copy(trial.q->plan);
+    g_autofree struct qs_plan *plan = qs_plan_copy(trial.q->plan);
     plan->target = qs_target_find("tensorrt", &test_error);
     assert_ok(qs_quantizer_set_plan(trial.q, plan, &test_error) == 0);
     trial_fit(&trial);
@@ -159,11 +150,10 @@ static void quantizers_sit_where_the_target_needs_them(void **state)
     trial_end(&trial);
 }
 
-static void a_skipped_layer_sees_a_float_input(void **state)
+static void a_skipped_layer_sees_a_float_input(void **)
 {
     struct trial trial;
 
-    (void)state;
     start(&trial);
     trial_set(&trial, CONV2, "{'skip': true}");
     assert_int_equal(qs_layer_weight_bits(trial.q, CONV2), QS_FLOAT_BITS);
@@ -175,7 +165,7 @@ static void a_skipped_layer_sees_a_float_input(void **state)
     trial_end(&trial);
 }
 
-static void bad_settings_name_what_is_valid(void **state)
+static void bad_settings_name_what_is_valid(void **)
 {
     const char *cases[][2] = {
         {"{\"wieght_bits\": 4}", "did you mean 'weight_bits'"},
@@ -185,10 +175,9 @@ static void bad_settings_name_what_is_valid(void **state)
         {"{\"skip\": true, \"iterations\": 2.5}", "whole number"},
     };
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         struct qs_settings settings = qs_settings_default();
-        json_auto_t *object = json_loads(cases[i][0], 0, NULL);
+        json_auto_t *object = json_loads(cases[i][0], 0, nullptr);
 
         assert_int_equal(qs_settings_update(&settings, object, QS_FROM_EDIT, &test_error), -1);
         assert_mentions(test_error.message, cases[i][1]);
@@ -208,5 +197,5 @@ int main(void)
         cmocka_unit_test(bad_settings_name_what_is_valid),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -9,12 +9,11 @@ static double objective(double alpha, double slope, double beta)
     return slope * h + (beta > 0 ? QS_PENALTY_WEIGHT * (1 - pow(fabs(2 * h - 1), beta)) : 0);
 }
 
-static void gradient_matches_finite_differences(void **state)
+static void gradient_matches_finite_differences(void **)
 {
     const float betas[] = {0, 2, 7.5F, 20};
     const double nudge = 1e-5;
 
-    (void)state;
     for (int i = -30; i <= 30; i++) {
         for (size_t b = 0; b < G_N_ELEMENTS(betas); b++) {
             float alpha = 0.13F * (float)i + 0.01F;
@@ -65,7 +64,7 @@ static double error_of(const struct trial *trial, size_t row, const int *codes)
     return squares / (double)count - pow(sum / (double)count, 2);
 }
 
-static void tiny_layers_come_near_the_best_codes(void **state)
+static void tiny_layers_come_near_the_best_codes(void **)
 {
     enum {
         INPUTS = 5,
@@ -75,7 +74,6 @@ static void tiny_layers_come_near_the_best_codes(void **state)
     const char *plans[] = {"{'rounding': 'adaround'}", "{'rounding': 'gptq'}"};
     const double bounds[] = {1.01, 1.1};
 
-    (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {
         struct trial trial;
         double ours = 0;
@@ -105,7 +103,7 @@ static void tiny_layers_come_near_the_best_codes(void **state)
     }
 }
 
-static void the_moments_give_the_measured_error(void **state)
+static void the_moments_give_the_measured_error(void **)
 {
     const char *plans[] = {
         "{'weight_bits': 3}",
@@ -116,7 +114,6 @@ static void the_moments_give_the_measured_error(void **state)
         "{'weight_bits': 4, 'effort': 'high'}",
     };
 
-    (void)state;
     for (size_t plan = 0; plan < G_N_ELEMENTS(plans); plan++) {
         struct trial trial;
         const struct qs_fit *fit;
@@ -135,9 +132,8 @@ static void the_moments_give_the_measured_error(void **state)
     }
 }
 
-static void adaround_beats_gptq_on_inputs_that_are_much_alike(void **state)
+static void adaround_beats_gptq_on_inputs_that_are_much_alike(void **)
 {
-    (void)state;
     for (uint64_t seed = 0; seed < 4; seed++) {
         struct trial trial;
         double gptq;
@@ -153,18 +149,15 @@ static void adaround_beats_gptq_on_inputs_that_are_much_alike(void **state)
     }
 }
 
-static void the_trace_shows_rounding_being_decided(void **state)
+static void the_trace_shows_rounding_being_decided(void **)
 {
     struct trial trial;
-    const struct qs_fit *fit;
-    const struct qs_trace_point *last;
 
-    (void)state;
     start_dense(&trial, 64, 16, 500, 1);
     trial_set(&trial, QS_NONE, "{'weight_bits': 4, 'iterations': 230}");
     trial_fit(&trial);
-    fit = trial.q->layers[0].fit;
-    last = &fit->trace[fit->trace_count - 1];
+    const struct qs_fit *fit = trial.q->layers[0].fit;
+    const struct qs_trace_point *last = &fit->trace[fit->trace_count - 1];
     assert_int_equal(last->iteration, 230);
     assert_true(fit->trace[0].undecided > 0.7 && last->undecided < 0.2);
     assert_true(last->cosine_error < 0.7 * fit->trace[0].cosine_error);
@@ -172,12 +165,11 @@ static void the_trace_shows_rounding_being_decided(void **state)
     trial_end(&trial);
 }
 
-static void fewer_samples_than_inputs_do_no_harm(void **state)
+static void fewer_samples_than_inputs_do_no_harm(void **)
 {
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(300, 200), 99);
     const size_t counts[] = {1, 2, 20, 150};
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(counts); i++) {
         struct trial trial;
         double fitted;
@@ -193,12 +185,11 @@ static void fewer_samples_than_inputs_do_no_harm(void **state)
     }
 }
 
-static void inputs_that_were_dead_keep_their_weights(void **state)
+static void inputs_that_were_dead_keep_their_weights(void **)
 {
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(300, 32), 99);
     struct trial trial;
 
-    (void)state;
     start_dense(&trial, 32, 8, 400, 5);
     for (size_t i = 0; i < qs_tensor_count(trial.samples); i += 4)
         ((float *)trial.samples->data)[i] = 0;
@@ -207,11 +198,10 @@ static void inputs_that_were_dead_keep_their_weights(void **state)
     trial_end(&trial);
 }
 
-static void a_very_wide_layer_is_rounded_without_moments(void **state)
+static void a_very_wide_layer_is_rounded_without_moments(void **)
 {
     struct trial trial;
 
-    (void)state;
     start_dense(&trial, 100000, 2, 16, 5);
     trial_fit(&trial);
     assert_true(trial.q->plan->layers[0].value[QS_ROUNDING] == QS_NEAREST);
@@ -232,5 +222,5 @@ int main(void)
         cmocka_unit_test(a_very_wide_layer_is_rounded_without_moments),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

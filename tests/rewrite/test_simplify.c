@@ -54,7 +54,7 @@ static int transpose(struct qs_graph *graph, int x, const int64_t *order, size_t
 
 static char *ops_of(const struct qs_graph *graph)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     for (size_t i = 0; i < graph->node_count; i++)
         g_string_append_printf(text, "%s%s", i ? " " : "", graph->nodes[i].op->name);
@@ -82,18 +82,15 @@ static void check(struct qs_graph *graph, int result, const char *ops)
 {
     g_autoptr(qs_tensor) input = test_random(&graph->inputs[0].shape, 1, 7);
     const struct qs_tensor *inputs[] = {input};
-    g_autoptr(qs_graph) original = NULL;
     struct qs_tensor *before[2];
     struct qs_tensor *after[2];
-    g_autofree char *once = NULL;
-    g_autofree char *twice = NULL;
 
     qs_graph_add_output(graph, result, QS_FLOAT);
-    original = qs_graph_copy(graph);
+    g_autoptr(qs_graph) original = qs_graph_copy(graph);
     assert_ok(qs_graph_simplify(graph, &test_error) == 0);
-    once = ops_of(graph);
+    g_autofree char *once = ops_of(graph);
     assert_ok(qs_graph_simplify(graph, &test_error) == 0);
-    twice = ops_of(graph);
+    g_autofree char *twice = ops_of(graph);
     assert_string_equal(once, ops ? ops : twice);
     assert_string_equal(once, twice);
     assert_normal_layers(graph);
@@ -108,9 +105,8 @@ static void check(struct qs_graph *graph, int result, const char *ops)
     }
 }
 
-static void test_affine_chain_folds_into_grouped_layers(void **state)
+static void test_affine_chain_folds_into_grouped_layers(void **)
 {
-    (void)state;
     for (int transposed = 0; transposed < 2; transposed++) {
         g_autoptr(qs_graph) graph = qs_graph_new("chain");
         int x = test_input(graph, "x", SHAPE(2, 4, 6, 6));
@@ -124,13 +120,12 @@ static void test_affine_chain_folds_into_grouped_layers(void **state)
     }
 }
 
-static void test_only_exact_folds_are_made(void **state)
+static void test_only_exact_folds_are_made(void **)
 {
     static const char *const expected[] = {"Conv Mul", "Conv Add", "Conv Div",
                                            "Conv BatchNormalization",
                                            "Conv BatchNormalization Add"};
 
-    (void)state;
     for (size_t kind = 0; kind < G_N_ELEMENTS(expected); kind++) {
         g_autoptr(qs_graph) graph = qs_graph_new("inexact");
         int x = NODE(conv, test_input(graph, "x", SHAPE(1, 2, 4, 4)),
@@ -150,7 +145,7 @@ static void test_only_exact_folds_are_made(void **state)
     }
 }
 
-static void test_shared_constants_stay_apart(void **state)
+static void test_shared_constants_stay_apart(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("shared");
     int weight = weights(graph, SHAPE(3, 3, 1, 1));
@@ -158,17 +153,15 @@ static void test_shared_constants_stay_apart(void **state)
     int x =
         batch_norm(graph, NODE(conv, test_input(graph, "x", SHAPE(1, 3, 4, 4)), weight, bias), 3);
 
-    (void)state;
     check(graph, NODE(conv, batch_norm(graph, NODE(conv, x, weight, bias), 3), weight, bias),
           "Conv Conv Conv");
 }
 
-static void test_every_form_of_gemm(void **state)
+static void test_every_form_of_gemm(void **)
 {
-    const struct qs_shape biases[] = {{0, {0}},    {1, {1}},    {1, {4}},
+    const struct qs_shape biases[] = {{0, {}},     {1, {1}},    {1, {4}},
                                       {2, {1, 4}}, {2, {4, 1}}, {2, {4, 4}}};
 
-    (void)state;
     for (size_t form = 0; form < 16 * G_N_ELEMENTS(biases); form++) {
         g_autoptr(qs_graph) graph = qs_graph_new("gemm");
         int x = test_input(graph, "x", SHAPE(4, 4));
@@ -181,32 +174,30 @@ static void test_every_form_of_gemm(void **state)
         qs_attr_set_int(test_last_node(graph), "transB", form >> 1 & 1);
         qs_attr_set_float(test_last_node(graph), "alpha", form & 4 ? 0.5F : 1);
         qs_attr_set_float(test_last_node(graph), "beta", form & 4 ? -2 : 1);
-        check(graph, batch_norm(graph, x, 4), form < 64 && !(form & 9) ? "Gemm" : NULL);
+        check(graph, batch_norm(graph, x, 4), form < 64 && !(form & 9) ? "Gemm" : nullptr);
         for (size_t i = 0; i < graph->node_count; i++)
-            layers += qs_node_rows(graph, &graph->nodes[i], &(struct qs_rows){0});
+            layers += qs_node_rows(graph, &graph->nodes[i], &(struct qs_rows){});
         assert_int_equal(layers, 1);
     }
 }
 
-static void test_matmul_gets_a_bias_and_its_weight_on_the_right(void **state)
+static void test_matmul_gets_a_bias_and_its_weight_on_the_right(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("matmul");
     int x = NODE(matmul, test_input(graph, "x", SHAPE(2, 3, 5)), weights(graph, SHAPE(1, 5, 3)));
 
-    (void)state;
     x = batch_norm(graph, NODE(add, weights(graph, SHAPE(3)), x),
                    3); /* over axis 1, not the last */
     x = NODE(add, NODE(matmul, weights(graph, SHAPE(4, 3)), x), weights(graph, SHAPE(4, 1)));
     check(graph, x, "MatMul BatchNormalization Transpose MatMul Transpose");
 }
 
-static void test_first_batch_norm_leaves_its_expectations(void **state)
+static void test_first_batch_norm_leaves_its_expectations(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("expectations");
     int x =
         NODE(conv, test_input(graph, "x", SHAPE(1, 2, 4, 4)), weights(graph, SHAPE(1, 2, 1, 1)));
 
-    (void)state;
     x = NODE(batch_normalization, x, number(graph, 3), number(graph, 5), number(graph, 7),
              number(graph, 4));
     x = NODE(conv, NODE(mul, x, number(graph, 2)), weights(graph, SHAPE(2, 1, 1, 1)));
@@ -223,12 +214,11 @@ static int channels_last_conv(struct qs_graph *graph, int x)
     return transpose(graph, x, LIST(int64_t, 0, 2, 3, 1));
 }
 
-static void test_transposes_between_layers_cancel(void **state)
+static void test_transposes_between_layers_cancel(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("channels last");
     int x = channels_last_conv(graph, test_input(graph, "x", SHAPE(2, 5, 6, 4)));
 
-    (void)state;
     x = NODE(relu, NODE(add, x, weights(graph, SHAPE(4))));
     x = NODE(concat, NODE(mul, x, NODE(sigmoid, x)), x);
     qs_attr_set_int(test_last_node(graph), "axis", 2);
@@ -239,14 +229,13 @@ static void test_transposes_between_layers_cancel(void **state)
     check(graph, x, "Transpose Conv Relu Sigmoid Mul Concat Conv ReduceMean");
 }
 
-static void test_spelled_out_functions_are_fused(void **state)
+static void test_spelled_out_functions_are_fused(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("functions");
     int axes = integers(graph, LIST(int64_t, 2));
     int x = test_input(graph, "x", SHAPE(2, 3, 8));
     int part = NODE(sub, x, NODE(reduce_mean, x, axes));
 
-    (void)state;
     x = NODE(add, NODE(reduce_mean, NODE(pow, part, number(graph, 2)), axes), number(graph, 0.1F));
     x = NODE(mul, NODE(div, part, NODE(sqrt, x)), weights(graph, SHAPE(8)));
     x = NODE(add, x, weights(graph, SHAPE(8)));
@@ -263,7 +252,7 @@ static void test_spelled_out_functions_are_fused(void **state)
 static int random_step(struct qs_graph *graph, uint64_t choice, int x, int y)
 {
     static const int64_t orders[][4] = {{0, 2, 3, 1}, {0, 3, 1, 2}, {0, 1, 3, 2}};
-    const struct qs_shape operands[] = {{0, {0}}, {1, {3}}, {3, {3, 1, 1}}, {2, {3, 1}}};
+    const struct qs_shape operands[] = {{0, {}}, {1, {3}}, {3, {3, 1, 1}}, {2, {3, 1}}};
     uint64_t detail = choice / 12;
 
     switch (choice % 12) {
@@ -291,9 +280,8 @@ static int random_step(struct qs_graph *graph, uint64_t choice, int x, int y)
     }
 }
 
-static void test_random_graphs(void **state)
+static void test_random_graphs(void **)
 {
-    (void)state;
     for (uint64_t seed = 0; seed < 500; seed++) {
         g_autoptr(qs_graph) graph = qs_graph_new("random");
         uint64_t random = seed;
@@ -305,39 +293,36 @@ static void test_random_graphs(void **state)
             values[i] = random_step(graph, qs_random_next(&random), values[i - 1], earlier);
         }
         qs_graph_add_output(graph, values[seed % 15], QS_FLOAT);
-        check(graph, values[15], NULL);
+        check(graph, values[15], nullptr);
     }
 }
 
-static void test_long_chain(void **state)
+static void test_long_chain(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("long");
     int x = channels_last_conv(graph, test_input(graph, "x", SHAPE(1, 2, 2, 4)));
 
-    (void)state;
     for (int i = 0; i < 10000; i++)
         x = NODE(mul, NODE(identity, x), number(graph, -1));
     check(graph, x, "Transpose Conv Transpose");
 }
 
-static void test_shortcut_runs_before_the_layer_it_joins(void **state)
+static void test_shortcut_runs_before_the_layer_it_joins(void **)
 {
     g_autoptr(qs_graph) graph = qs_graph_new("residual");
     int x = test_input(graph, "x", SHAPE(2, 2));
     int path = NODE(matmul, NODE(relu, NODE(matmul, x, weights(graph, SHAPE(2, 2)))),
                     weights(graph, SHAPE(2, 2)));
 
-    (void)state;
     check(graph, NODE(add, path, NODE(gemm, x, weights(graph, SHAPE(2, 2)))),
           "MatMul Relu Gemm MatMul Add");
 }
 
-static void test_broken_structure_is_refused(void **state)
+static void test_broken_structure_is_refused(void **)
 {
     static const char *const messages[] = {"cycle", "never defined", "defined twice",
                                            "cannot take 2 inputs"};
 
-    (void)state;
     for (size_t kind = 0; kind < G_N_ELEMENTS(messages); kind++) {
         g_autoptr(qs_graph) graph = qs_graph_new("broken");
         int x = test_input(graph, "x", SHAPE(2));
@@ -346,7 +331,7 @@ static void test_broken_structure_is_refused(void **state)
         qs_graph_add_output(graph, result, QS_FLOAT);
         if (kind < 2)
             graph->nodes[0].inputs[0] =
-                kind == 0 ? result : qs_graph_add_value(graph, "lost", NULL);
+                kind == 0 ? result : qs_graph_add_value(graph, "lost", nullptr);
         if (kind == 2)
             graph->nodes[0].outputs[0] = x;
         if (kind == 3)
@@ -373,5 +358,5 @@ int main(void)
         cmocka_unit_test(test_broken_structure_is_refused),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

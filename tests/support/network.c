@@ -44,7 +44,7 @@ int net_binary(struct qs_graph *graph, const char *op, int left, int right)
 
 int net_relu6(struct qs_graph *graph, int input)
 {
-    int low = qs_graph_add_value(graph, "low", qs_tensor_of(QS_FLOAT, 0, 1, &(float){0}));
+    int low = qs_graph_add_value(graph, "low", qs_tensor_of(QS_FLOAT, 0, 1, &(float){}));
     int high = qs_graph_add_value(graph, "high", qs_tensor_of(QS_FLOAT, 0, 1, &(float){6}));
 
     return test_node(graph, "relu6", qs_op_find("Clip"), LIST(int, input, low, high));
@@ -91,7 +91,7 @@ void trial_start(struct trial *trial, struct qs_graph *graph, struct qs_tensor *
 {
     *trial = (struct trial){.samples = samples, .job = {.threads = 1, .memory = (size_t)1 << 30}};
     trial->q = qs_quantizer_new(graph, test_source(&trial->storage, samples)->shapes, &test_error);
-    assert_ok(trial->q != NULL);
+    assert_ok(trial->q != nullptr);
 }
 
 void trial_end(struct trial *trial)
@@ -104,7 +104,7 @@ void trial_set(struct trial *trial, int layer, const char *settings)
 {
     g_autofree char *text = g_strdelimit(g_strdup(settings), "'", '"');
     g_autofree struct qs_plan *plan = qs_plan_copy(trial->q->plan);
-    json_auto_t *object = json_loads(text, 0, NULL);
+    json_auto_t *object = json_loads(text, 0, nullptr);
 
     assert_non_null(object);
     for (size_t i = 0; i < plan->layer_count; i++)
@@ -125,8 +125,8 @@ struct qs_tensor *trial_run(const struct trial *trial, const struct qs_tensor *i
                             bool quantized)
 {
     struct qs_simulation *simulation =
-        quantized ? qs_simulation_new(trial->q, NULL, &test_error) : NULL;
-    struct qs_tensor *output = NULL;
+        quantized ? qs_simulation_new(trial->q, nullptr, &test_error) : nullptr;
+    struct qs_tensor *output = nullptr;
 
     assert_ok(simulation || !quantized);
     assert_ok(qs_graph_evaluate(simulation ? simulation->graph : trial->q->model, &input, &output,

@@ -30,7 +30,7 @@ char *test_shared_path(const char *relative)
 
     if (!folder || !*folder)
         skip();
-    return g_build_filename(folder, relative, NULL);
+    return g_build_filename(folder, relative, nullptr);
 }
 
 double test_normal(uint64_t *state)
@@ -45,7 +45,7 @@ struct qs_tensor *test_random(const struct qs_shape *shape, double deviation, ui
     struct qs_tensor *tensor = qs_tensor_new(QS_FLOAT, shape, &test_error);
     uint64_t state = qs_random_stream(seed, 0);
 
-    assert_ok(tensor != NULL);
+    assert_ok(tensor != nullptr);
     for (size_t i = 0, count = qs_shape_count(shape); i < count; i++)
         ((float *)tensor->data)[i] = (float)(deviation * test_normal(&state));
     return tensor;
@@ -66,7 +66,7 @@ double test_sqnr(const struct qs_tensor *reference, const struct qs_tensor *actu
 
 int test_input(struct qs_graph *graph, const char *name, const struct qs_shape *shape)
 {
-    int value = qs_graph_add_value(graph, name, NULL);
+    int value = qs_graph_add_value(graph, name, nullptr);
 
     qs_graph_add_input(graph, value, QS_FLOAT)->shape = *shape;
     return value;
@@ -75,7 +75,7 @@ int test_input(struct qs_graph *graph, const char *name, const struct qs_shape *
 int test_node(struct qs_graph *graph, const char *name, const struct qs_op *op, const int *inputs,
               size_t input_count)
 {
-    int output = qs_graph_add_value(graph, name, NULL);
+    int output = qs_graph_add_value(graph, name, nullptr);
 
     assert_non_null(op);
     qs_graph_add_node(graph, name, op, inputs, input_count, &output, 1);
@@ -88,12 +88,11 @@ struct qs_node *test_last_node(struct qs_graph *graph)
 }
 
 static int read_samples(const struct qs_source *source, size_t first, size_t count,
-                        struct qs_tensor *const *inputs, struct qs_error *err)
+                        struct qs_tensor *const *inputs, struct qs_error *)
 {
     const struct test_source *storage = source->context;
     size_t bytes = qs_tensor_bytes(storage->samples) / storage->samples->shape.dim[0];
 
-    (void)err;
     memcpy(inputs[0]->data, (const char *)storage->samples->data + first * bytes, count * bytes);
     return 0;
 }

@@ -7,7 +7,7 @@
 #include "support/network.h"
 #include "train/trainer.h"
 
-#define SAMPLES 160
+constexpr int SAMPLES = 160;
 #define FOUR_BITS "{'weight_bits':4,'activation_bits':4,'rounding':'nearest'}"
 
 static void start(struct trial *trial, const char *settings)
@@ -20,7 +20,7 @@ static void start(struct trial *trial, const char *settings)
 static struct qs_training *training_of(const char *text)
 {
     g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
-    json_auto_t *given = json_loads(quoted, 0, NULL);
+    json_auto_t *given = json_loads(quoted, 0, nullptr);
     struct qs_train_options options = qs_train_options_default();
 
     assert_non_null(given);
@@ -46,16 +46,15 @@ static int advance(struct trial *trial, struct qs_training *training, size_t sto
 static struct qs_course train(struct trial *trial, const char *options)
 {
     struct qs_training *training = training_of(options);
-    struct qs_course course;
 
     assert_ok(advance(trial, training, SIZE_MAX) == 0);
-    course = training->course;
+    struct qs_course course = training->course;
     qs_training_free(training);
     assert_true(qs_quantizer_ready(trial->q));
     return course;
 }
 
-static void every_method_improves_unseen_samples(void **state)
+static void every_method_improves_unseen_samples(void **)
 {
     static const char *const cases[][2] = {
         {FOUR_BITS, "{}"},
@@ -71,7 +70,6 @@ static void every_method_improves_unseen_samples(void **state)
     };
     g_autoptr(qs_tensor) unseen = net_samples(SHAPE(128, 3, 8, 8), 2);
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         struct trial trial;
         double before;
@@ -86,42 +84,36 @@ static void every_method_improves_unseen_samples(void **state)
     }
 }
 
-static void a_ruinous_rate_leaves_the_fit_as_it_was(void **state)
+static void a_ruinous_rate_leaves_the_fit_as_it_was(void **)
 {
     struct trial trial;
-    uint64_t before;
 
-    (void)state;
     start(&trial, FOUR_BITS);
-    before = trial_digest(&trial);
+    uint64_t before = trial_digest(&trial);
     assert_int_equal(train(&trial, "{'learning_rate':100,'schedule':'constant'}").best, 0);
     assert_int_equal(trial_digest(&trial), before);
     trial_end(&trial);
 }
 
 /* A run that cannot move measures exactly what the quantizer holds. */
-static void the_quantizer_holds_the_best_state_exactly(void **state)
+static void the_quantizer_holds_the_best_state_exactly(void **)
 {
-    struct qs_course first;
-    struct qs_course second;
     struct trial trial;
 
-    (void)state;
     start(&trial, FOUR_BITS);
-    first = train(&trial, "{}");
-    second = train(&trial, "{'learning_rate':0,'steps':1}");
+    struct qs_course first = train(&trial, "{}");
+    struct qs_course second = train(&trial, "{'learning_rate':0,'steps':1}");
     assert_true(first.best > 0);
     assert_true(second.points[0].sqnr_db == first.points[first.best].sqnr_db);
     trial_end(&trial);
 }
 
-static void threads_and_accumulation_change_nothing(void **state)
+static void threads_and_accumulation_change_nothing(void **)
 {
     static const char *const options[] = {"{'batch':14,'ranges':'moving'}",
                                           "{'batch':7,'accumulate':2,'ranges':'moving'}"};
     uint64_t digests[2];
 
-    (void)state;
     for (int i = 0; i < 2; i++) {
         struct trial trial;
 
@@ -138,13 +130,13 @@ static void reopen(struct trial *trial, struct qs_training **training)
 {
     json_auto_t *session = json_object();
     g_autoptr(GHashTable) tensors = qs_training_store(*training, session);
-    g_autoptr(qs_snapshot) loaded = NULL;
-    g_autofree char *path = NULL;
+    g_autoptr(qs_snapshot) loaded = nullptr;
+    g_autofree char *path = nullptr;
 
-    close(g_file_open_tmp("checkpoint-XXXXXX.h5", &path, NULL));
-    assert_ok(qs_snapshot_save(&(struct qs_snapshot){trial->q, NULL, session, tensors, NULL}, path,
-                               &test_error) == 0);
-    assert_ok((loaded = qs_snapshot_load(path, &test_error)) != NULL);
+    close(g_file_open_tmp("checkpoint-XXXXXX.h5", &path, nullptr));
+    assert_ok(qs_snapshot_save(&(struct qs_snapshot){trial->q, nullptr, session, tensors, nullptr},
+                               path, &test_error) == 0);
+    assert_ok((loaded = qs_snapshot_load(path, &test_error)) != nullptr);
     g_unlink(path);
     qs_training_free(*training);
     qs_quantizer_free(trial->q);
@@ -152,17 +144,15 @@ static void reopen(struct trial *trial, struct qs_training **training)
     assert_ok(qs_training_load(loaded, training, &test_error) == 0);
 }
 
-static bool count_down(void *context, const struct qs_progress *progress)
+static bool count_down(void *context, const struct qs_progress *)
 {
-    (void)progress;
     return --*(int *)context != 0;
 }
 
-static void a_broken_run_ends_as_an_unbroken_one(void **state)
+static void a_broken_run_ends_as_an_unbroken_one(void **)
 {
     static const char *const options[] = {"{}", "{'optimizer':'sgd','ranges':'window','window':3}"};
 
-    (void)state;
     for (size_t i = 0; i < G_N_ELEMENTS(options); i++) {
         struct qs_training *training = training_of(options[i]);
         struct trial whole;
@@ -191,12 +181,11 @@ static void a_broken_run_ends_as_an_unbroken_one(void **state)
     }
 }
 
-static void damaged_state_is_refused(void **state)
+static void damaged_state_is_refused(void **)
 {
     struct qs_training *training = training_of("{}");
     struct trial trial;
 
-    (void)state;
     start(&trial, FOUR_BITS);
     assert_ok(advance(&trial, training, 3) == 0);
     ((float *)training->arrays[QS_TRAIN_PARAMETERS]->data)[5] = NAN;
@@ -209,22 +198,19 @@ static void damaged_state_is_refused(void **state)
     trial_end(&trial);
 }
 
-static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **state)
+static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **)
 {
     struct trial trial;
-    struct qs_grid chosen;
-    uint64_t trained;
 
-    (void)state;
     start(&trial, FOUR_BITS);
     trial_set(&trial, 0, "{'threshold':2.5}");
     trial_set(&trial, 2, "{'skip':true}");
     trial_fit(&trial);
-    chosen = trial.q->sites[trial.q->layers[0].input].grid;
+    struct qs_grid chosen = trial.q->sites[trial.q->layers[0].input].grid;
     assert_true(train(&trial, "{}").best > 0);
     assert_memory_equal(&trial.q->sites[trial.q->layers[0].input].grid, &chosen, sizeof chosen);
     assert_int_equal(trial.q->layers[2].fit->bits, QS_FLOAT_BITS);
-    trained = trial_digest(&trial);
+    uint64_t trained = trial_digest(&trial);
     trial_set(&trial, 2, "{'skip':true}");
     trial_fit(&trial);
     assert_int_equal(trial_digest(&trial), trained);
@@ -248,9 +234,8 @@ static size_t count_ties(const struct qs_quantizer *q)
     return count;
 }
 
-static void learned_ranges_share_a_step_across_an_add(void **state)
+static void learned_ranges_share_a_step_across_an_add(void **)
 {
-    (void)state;
     for (int learned = 0; learned < 2; learned++) {
         struct trial trial;
 
@@ -276,16 +261,14 @@ static struct qs_tensor *varied(const struct qs_tensor *samples, float jitter, f
     return result;
 }
 
-static void jitter_keeps_order_extremes_and_whole_numbers(void **state)
+static void jitter_keeps_order_extremes_and_whole_numbers(void **)
 {
     g_autoptr(qs_tensor) ramps = test_random(SHAPE(50, 256), 1, 1);
-    g_autoptr(qs_tensor) bent = NULL;
     size_t moved = 0;
 
-    (void)state;
     for (size_t i = 0; i < qs_tensor_count(ramps); i++)
         ((float *)ramps->data)[i] = (float)(i % 256);
-    bent = varied(ramps, 0.125F, 0.5F);
+    g_autoptr(qs_tensor) bent = varied(ramps, 0.125F, 0.5F);
     for (size_t i = 0; i < qs_tensor_count(ramps); i++) {
         double value = qs_tensor_get(bent, i);
 
@@ -299,19 +282,17 @@ static void jitter_keeps_order_extremes_and_whole_numbers(void **state)
     assert_true(moved > qs_tensor_count(ramps) / 2);
 }
 
-static void pictures_move_alike_in_either_layout(void **state)
+static void pictures_move_alike_in_either_layout(void **)
 {
     g_autoptr(qs_tensor) planar = test_random(SHAPE(20, 3, 9, 7), 1, 1);
     g_autoptr(qs_tensor) packed = test_random(SHAPE(20, 9, 7, 3), 1, 1);
     g_autoptr(qs_tensor) moved_planar = varied(planar, 0.08F, 0.5F);
-    g_autoptr(qs_tensor) moved_packed = NULL;
     size_t moved = 0;
 
-    (void)state;
     for (size_t i = 0; i < qs_tensor_count(packed); i++)
         ((float *)packed->data)[i] =
             (float)qs_tensor_get(planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3);
-    moved_packed = varied(packed, 0.08F, 0.5F);
+    g_autoptr(qs_tensor) moved_packed = varied(packed, 0.08F, 0.5F);
     for (size_t i = 0; i < qs_tensor_count(packed); i++) {
         assert_true(qs_tensor_get(moved_packed, i) ==
                     qs_tensor_get(moved_planar, i / 189 * 189 + i % 3 * 63 + i % 189 / 3));
@@ -321,9 +302,8 @@ static void pictures_move_alike_in_either_layout(void **state)
 }
 
 /* Labels that the float model knows nothing of can only be learned from the labels. */
-static void labels_are_learned_through_scores_or_probabilities(void **state)
+static void labels_are_learned_through_scores_or_probabilities(void **)
 {
-    (void)state;
     for (int softmax = 0; softmax < 2; softmax++) {
         struct qs_graph *graph = qs_graph_new("labelled");
         int scores = net_dense(graph, "head", test_input(graph, "x", SHAPE(QS_DYNAMIC, 4)), 4, 2);
@@ -368,5 +348,5 @@ int main(void)
         cmocka_unit_test(labels_are_learned_through_scores_or_probabilities),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -60,7 +60,7 @@ static void names_are_shortened_in_the_middle(G_GNUC_UNUSED void **state)
         assert_string_equal(name, names[i][1]);
     }
     for (int round = 0; round < 2000; round++) {
-        g_autoptr(GString) text = g_string_new(NULL);
+        g_autoptr(GString) text = g_string_new(nullptr);
         int width = (int)(qs_random_next(&seed) % 20);
 
         for (uint64_t length = qs_random_next(&seed) % 30; length > 0; length--)
@@ -121,7 +121,7 @@ static void plot_draws_a_diagonal_and_leaves_out_gaps(G_GNUC_UNUSED void **state
 static void table_scrolls_to_its_cursor_and_drops_columns(G_GNUC_UNUSED void **state)
 {
     static const struct qs_column columns[] = {
-        {"n", 3, .right = true}, {"extra", 9, .rank = 1}, {"name", 4, .widest = 20}, {NULL}};
+        {"n", 3, .right = true}, {"extra", 9, .rank = 1}, {"name", 4, .widest = 20}, {nullptr}};
     struct qs_scroll scroll = {.cursor = 500};
     struct qs_table table = qs_table_begin(canvas, blank(14, 3), columns, &scroll, 100);
 
@@ -192,7 +192,7 @@ int main(void)
     };
 
     canvas = qs_canvas_new(false);
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests(tests, nullptr, nullptr);
 
     qs_canvas_free(canvas);
     return failed;

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "tui/screen.h"
 
-#define PATIENCE_SECONDS 120
+constexpr int PATIENCE_SECONDS = 120;
 
 struct fixture {
     struct qs_experiment *experiment;
@@ -76,8 +76,9 @@ static int set_up(void **state)
 {
     static const struct qs_host host = {.language = &qs_lua_language};
     struct fixture *f = g_new0(struct fixture, 1);
-    g_autofree char *model = g_build_filename(g_getenv("QS_SOURCE"), "data/demo.h5", NULL);
-    g_autofree char *data = g_build_filename(g_getenv("QS_SOURCE"), "data/demo-samples.h5", NULL);
+    g_autofree char *model = g_build_filename(g_getenv("QS_SOURCE"), "data/demo.h5", nullptr);
+    g_autofree char *data =
+        g_build_filename(g_getenv("QS_SOURCE"), "data/demo-samples.h5", nullptr);
     json_auto_t *given = json_pack("{si si si}", "weights", 4, "samples", 16, "threads", 1);
     json_auto_t *options = json_object();
     const char *name;
@@ -184,7 +185,7 @@ static void the_prompt_completes_and_remembers(void **state)
 static void nothing_is_lost_or_replaced_without_asking(void **state)
 {
     struct fixture *f = *state;
-    g_autofree char *kept = NULL;
+    g_autofree char *kept = nullptr;
 
     work(f, "+q");
     assert_shows(f, "unsaved work");
@@ -192,11 +193,11 @@ static void nothing_is_lost_or_replaced_without_asking(void **state)
     assert_false(f->screen->done);
     assert_shows(f, "no-such-folder");
 
-    assert_true(g_file_set_contents("work.h5", "precious", -1, NULL));
+    assert_true(g_file_set_contents("work.h5", "precious", -1, nullptr));
     work(f, "wwork.h5\r");
     assert_shows(f, "work.h5 exists");
     work(f, "n");
-    assert_true(g_file_get_contents("work.h5", &kept, NULL, NULL));
+    assert_true(g_file_get_contents("work.h5", &kept, nullptr, nullptr));
     assert_string_equal(kept, "precious");
     work(f, "wwork.h5\ryq");
     assert_true(f->screen->done && !f->screen->frame->unsaved);
@@ -257,12 +258,12 @@ int main(void)
         KEY_TEST(a_cancelled_fit_stays_cancelled),
         KEY_TEST(a_storm_leaves_the_same_result_as_calm),
     };
-    g_autofree char *scratch = g_dir_make_tmp("quantscope-XXXXXX", NULL);
+    g_autofree char *scratch = g_dir_make_tmp("quantscope-XXXXXX", nullptr);
 
     if (!scratch || g_chdir(scratch) < 0)
         return 1;
-    g_setenv("XDG_STATE_HOME", scratch, TRUE);
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    g_setenv("XDG_STATE_HOME", scratch, true);
+    int failed = cmocka_run_group_tests(tests, nullptr, nullptr);
 
     g_rmdir("quantscope");
     g_rmdir(scratch);

@@ -8,7 +8,7 @@
 #include "tui/keys.h"
 #include "tui/screen.h"
 
-#define ROWS 30
+constexpr int ROWS = 30;
 
 static const char results_text[] =
     "{'inputs': {'value': {'ok': false, 'verdict': 'These look like raw pixels.', 'inputs': [{"
@@ -54,7 +54,7 @@ static void make_site(struct fixture *f)
 
     ((float *)values->data)[5 * 8 * 16 + 3 * 16] = 12;
     f->statistics = qs_statistics_new(8);
-    qs_statistics_add(f->statistics, values, 1, NULL, 64);
+    qs_statistics_add(f->statistics, values, 1, nullptr, 64);
     f->site = (struct qs_site_view){.statistics = f->statistics, .quantized = true};
     f->site.format = (struct qs_format){.bits = 4, .percentile = 99.9};
     for (size_t i = 0; qs_calibrators[i].name; i++)
@@ -101,7 +101,7 @@ static int set_up(void **state)
                                      {true, 0.0019, i == 17 ? 6.5 : 24.2, 17, 0},
                                      &f->trace};
     }
-    f->results = json_loads(json, 0, NULL);
+    f->results = json_loads(json, 0, nullptr);
     f->metrics =
         (struct qs_metrics){.output = {true, 0.003, 22.1, 20, 0}, .agreement = 0.965, .top1 = NAN};
     f->frame = (struct qs_frame){.model_name = "net",
@@ -121,7 +121,7 @@ static int set_up(void **state)
                                  .output = &f->site,
                                  .weights = f->weights,
                                  .results = f->results};
-    f->screen = qs_screen_new(NULL, NULL, &f->frame, false);
+    f->screen = qs_screen_new(nullptr, nullptr, &f->frame, false);
     *state = f;
     return f->results ? 0 : -1;
 }
@@ -130,7 +130,7 @@ static int tear_down(void **state)
 {
     struct fixture *f = *state;
 
-    f->screen->frame = NULL;
+    f->screen->frame = nullptr;
     qs_screen_free(f->screen);
     json_decref(f->results);
     g_free(f->statistics);
@@ -146,7 +146,7 @@ static char *draw(struct fixture *f, const struct qs_view *view, int width, int 
     return qs_canvas_text(f->screen->canvas);
 }
 
-/* At 80x24, the view must match each regular expression of a list that ends with NULL. */
+/* At 80x24, the view must match each regular expression of a list that ends with nullptr. */
 static void expect(struct fixture *f, const struct qs_view *view, const char *const *patterns)
 {
     g_autofree char *text = draw(f, view, 80, 24);
@@ -158,7 +158,7 @@ static void expect(struct fixture *f, const struct qs_view *view, const char *co
         }
     }
 }
-#define EXPECT(f, view, ...) expect(f, &(view), (const char *const[]){__VA_ARGS__, NULL})
+#define EXPECT(f, view, ...) expect(f, &(view), (const char *const[]){__VA_ARGS__, nullptr})
 
 static void layers_show_errors_histograms_and_the_fit(void **state)
 {
@@ -238,7 +238,7 @@ static void a_snapshot_without_data_says_what_is_missing(void **state)
     struct fixture *f = *state;
 
     f->frame.samples = 0;
-    f->frame.results = NULL;
+    f->frame.results = nullptr;
     EXPECT(f, qs_view_layers, "no data", "iteration 300/300");
     EXPECT(f, qs_view_loss, "needs samples");
 }
@@ -260,8 +260,8 @@ static void help_lists_every_key(void **state)
 static void no_key_hides_another(G_GNUC_UNUSED void **state)
 {
     for (int key = 1; key < 128; key++) {
-        int meanings = (qs_binding_for(qs_general_keys, key) != NULL) + (qs_view_for(key) != NULL) +
-                       (qs_command_for_key(key) != NULL);
+        int meanings = (qs_binding_for(qs_general_keys, key) != nullptr) +
+                       (qs_view_for(key) != nullptr) + (qs_command_for_key(key) != nullptr);
 
         if (meanings > 1)
             fail_msg("%s has %d meanings", qs_key_name(key, true).text, meanings);
@@ -280,7 +280,7 @@ static void check_every_view(struct fixture *f, uint64_t seed)
             g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
 
             assert_int_equal(g_strv_length(lines), height + 1);
-            assert_true(round % 2 ? g_str_is_ascii(text) : g_utf8_validate(text, -1, NULL));
+            assert_true(round % 2 ? g_str_is_ascii(text) : g_utf8_validate(text, -1, nullptr));
             assert_null(strpbrk(text, "\033\r\a"));
             for (char **line = lines; *line; line++)
                 assert_in_range(qs_text_width(*line), 0, width);
@@ -306,15 +306,15 @@ static void views_do_without_whatever_is_not_known(void **state)
 {
     struct fixture *f = *state;
 
-    f->frame.metrics = NULL;
-    f->frame.results = NULL;
-    f->frame.weights = NULL;
-    f->site = (struct qs_site_view){0};
+    f->frame.metrics = nullptr;
+    f->frame.results = nullptr;
+    f->frame.weights = nullptr;
+    f->site = (struct qs_site_view){};
     f->rows[0] = (struct qs_row){"first", "MatMul", .settings = qs_settings_default()};
     check_every_view(f, 2);
     f->frame.row_count = 0;
     f->frame.selected = -1;
-    f->frame.input = f->frame.output = NULL;
+    f->frame.input = f->frame.output = nullptr;
     check_every_view(f, 3);
 }
 
@@ -336,5 +336,5 @@ int main(void)
         VIEW_TEST(views_do_without_whatever_is_not_known),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

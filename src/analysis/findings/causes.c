@@ -5,11 +5,11 @@
 #include "analysis/probe.h"
 #include "quant/balance/region.h"
 
-#define UNEQUAL_RATIO 8
-#define UNEQUAL_ROWS_RATIO 4
-#define TOO_WIDE_RATIO 2.5
-#define USUAL_BITS 8
-#define WIDE_BITS 16
+constexpr int UNEQUAL_RATIO = 8;
+constexpr int UNEQUAL_ROWS_RATIO = 4;
+constexpr double TOO_WIDE_RATIO = 2.5;
+constexpr int USUAL_BITS = 8;
+constexpr int WIDE_BITS = 16;
 
 struct suspect {
     const struct qs_inquiry *inquiry;
@@ -37,13 +37,11 @@ json_t *qs_explain_site(const struct qs_quantizer *q, int value)
 {
     const struct qs_site *site = &q->sites[value];
     const struct qs_statistics *statistics = statistics_of(q, value);
-    struct qs_estimate estimate;
-    double error;
 
     if (!site->quantized || !statistics || site->grid.step <= 0)
         return json_null();
-    estimate = qs_grid_estimate(&site->grid, statistics);
-    error = estimate.clipping + estimate.rounding;
+    struct qs_estimate estimate = qs_grid_estimate(&site->grid, statistics);
+    double error = estimate.clipping + estimate.rounding;
     /* The shift of the mean is part of both other errors, and is taken out of each in proportion.
      */
     double shift = MIN(qs_share_of(pow(estimate.mean_shift, 2), error), 1);
@@ -149,14 +147,12 @@ static bool is_among(const GArray *layers, size_t layer)
 static bool offer_rescaling(const struct suspect *s, struct qs_finding *finding)
 {
     g_autofree struct qs_plan *plan = qs_plan_copy(s->q->plan);
-    g_autoptr(qs_trial) willing = NULL;
-    g_autoptr(GPtrArray) regions = NULL;
     struct qs_error ignored;
 
     for (size_t i = 0; i < plan->layer_count; i++)
         plan->layers[i].value[QS_EQUALIZE] = plan->layers[i].value[QS_SMOOTH] = QS_AUTO;
-    willing = qs_trial_new(s->q, plan, &ignored);
-    regions = willing ? qs_regions_find(willing) : g_ptr_array_new();
+    g_autoptr(qs_trial) willing = qs_trial_new(s->q, plan, &ignored);
+    g_autoptr(GPtrArray) regions = willing ? qs_regions_find(willing) : g_ptr_array_new();
     for (guint i = 0; i < regions->len; i++) {
         const struct qs_region *region = g_ptr_array_index(regions, i);
         enum qs_setting setting = region->sources->len ? QS_EQUALIZE : QS_SMOOTH;
@@ -168,7 +164,7 @@ static bool offer_rescaling(const struct suspect *s, struct qs_finding *finding)
             qs_offer(finding, "even out the channels (%s)", qs_setting_table[setting].name);
         }
     }
-    return finding->fix != NULL;
+    return finding->fix != nullptr;
 }
 
 static struct qs_finding *even_out(const struct suspect *s, struct qs_finding *finding)
@@ -181,7 +177,7 @@ static struct qs_finding *even_out(const struct suspect *s, struct qs_finding *f
 static struct qs_finding *blame_sentinel(const struct suspect *s)
 {
     if (!qs_holds_sentinel(&s->inquiry->sightings[s->value]) || isfinite(s->statistics->fence))
-        return NULL;
+        return nullptr;
     return leave_float(s, qs_note(s->inquiry, "sentinel", (int)s->layer,
                                   "its %s holds the sentinel %.3g, which takes the whole grid; %s",
                                   s->tensor, s->statistics->min, s->cost));
@@ -220,7 +216,7 @@ static struct qs_finding *blame_range(const struct suspect *s)
                           by_hand ? "set by hand" : calibrator, 100 * now.clipped_share, s->tensor,
                           s->cost);
     else if (s->site->grid.step < TOO_WIDE_RATIO * grid.step)
-        return NULL;
+        return nullptr;
     else if (by_hand)
         finding = qs_note(s->inquiry, "threshold", (int)s->layer,
                           "the threshold %.3g (set by hand) is so wide that its input uses %zu "
@@ -242,7 +238,7 @@ static struct qs_finding *note_mixture(const struct suspect *s)
     const struct qs_sighting *sightings = s->inquiry->sightings;
 
     if (!mixture.node)
-        return NULL;
+        return nullptr;
     return qs_note(s->inquiry, "mixed_units", (int)s->layer,
                    "Concat '%s' puts '%s' (up to %.3g) on one grid with '%s' (up to %.3g); %s",
                    mixture.node->name, values[mixture.small].name, sightings[mixture.small].peak,
@@ -253,13 +249,13 @@ static struct qs_finding *note_imbalance(const struct suspect *s)
 {
     size_t widest;
     double ratio = qs_channel_imbalance(s->statistics, &widest);
-    struct qs_finding *finding;
 
     if (ratio < UNEQUAL_RATIO)
-        return NULL;
-    finding = qs_note(s->inquiry, "unequal_channels", (int)s->layer,
-                      "channel %zu of its %s is %.0f times as wide as the median one; %s", widest,
-                      s->tensor, ratio, s->cost);
+        return nullptr;
+    struct qs_finding *finding =
+        qs_note(s->inquiry, "unequal_channels", (int)s->layer,
+                "channel %zu of its %s is %.0f times as wide as the median one; %s", widest,
+                s->tensor, ratio, s->cost);
     qs_detail(finding, "channel", (double)widest);
     return finding;
 }
@@ -289,12 +285,10 @@ static struct qs_finding *blame_width(const struct suspect *s)
 
 static struct qs_finding *blame_activations(struct suspect *s)
 {
-    struct qs_finding *finding;
-
     choose_site(s);
     if (s->value == QS_NONE)
-        return NULL;
-    finding = blame_sentinel(s);
+        return nullptr;
+    struct qs_finding *finding = blame_sentinel(s);
     if (!finding)
         finding = blame_range(s);
     if (!finding) {
@@ -308,7 +302,7 @@ static struct qs_finding *blame_activations(struct suspect *s)
 /* The width of most other layers. */
 static int common_weight_bits(const struct qs_quantizer *q, size_t except)
 {
-    size_t counts[QS_FLOAT_BITS + 1] = {0};
+    size_t counts[QS_FLOAT_BITS + 1] = {};
     int common = USUAL_BITS;
 
     for (size_t i = 0; i < q->layer_count; i++)
@@ -341,12 +335,11 @@ static struct qs_finding *blame_granularity(const struct suspect *s)
     g_autofree double *peaks = qs_row_peaks(layer);
     g_autofree size_t *order = qs_order_falling(peaks, rows);
     double ratio = peaks[order[0]] / peaks[order[rows / 2]];
-    struct qs_finding *finding;
 
     if (qs_layer_setting(s->q, s->layer, QS_GRANULARITY) != QS_PER_TENSOR ||
         !(ratio > UNEQUAL_ROWS_RATIO))
-        return NULL;
-    finding =
+        return nullptr;
+    struct qs_finding *finding =
         qs_note(s->inquiry, "unequal_channels", (int)s->layer,
                 "one step serves all its weights, though filter %zu is %.0f times as large as "
                 "the median one; %s",
@@ -361,16 +354,15 @@ static struct qs_finding *blame_weights(struct suspect *s)
 {
     int bits = qs_layer_weight_bits(s->q, s->layer);
     bool narrower = bits < common_weight_bits(s->q, s->layer);
-    struct qs_finding *finding;
 
     if (bits == QS_FLOAT_BITS)
-        return NULL;
-    finding = narrower ? NULL : blame_granularity(s);
+        return nullptr;
+    struct qs_finding *finding = narrower ? nullptr : blame_granularity(s);
     if (finding)
         return finding;
     /* Wide inputs meet small weights, which a step made for the others rounds away. */
     look_at(s, s->q->layers[s->layer].input);
-    finding = narrower || !s->statistics ? NULL : note_unevenness(s);
+    finding = narrower || !s->statistics ? nullptr : note_unevenness(s);
     if (finding)
         return offer_rescaling(s, finding) ? finding : widen_weights(s, finding);
     return widen_weights(s, qs_note(s->inquiry, "few_bits", (int)s->layer,

@@ -6,19 +6,19 @@
 #include "analysis/findings/inquiry.h"
 #include "analysis/probe.h"
 
-#define SCAN_SAMPLES 96
-#define MOST_ACCUSED 8
+constexpr int SCAN_SAMPLES = 96;
+constexpr int MOST_ACCUSED = 8;
 /* A part of a layer is named if it makes many times the error of the median part, and either makes
  * the output poor by itself or has a large share of the error. It raises an alarm if it alone takes
  * the output below good. */
-#define MANY_TIMES 10
-#define POOR_DB 12
-#define GOOD_DB 30
-#define REPAIRED_DB 3
-#define HARMLESS_DB 45
-#define LARGE_SHARE 0.25
-#define LARGE_SHARE_WHEN_GOOD 0.4
-#define POOR_OVERALL_DB 20
+constexpr int MANY_TIMES = 10;
+constexpr int POOR_DB = 12;
+constexpr int GOOD_DB = 30;
+constexpr int REPAIRED_DB = 3;
+constexpr int HARMLESS_DB = 45;
+constexpr double LARGE_SHARE = 0.25;
+constexpr double LARGE_SHARE_WHEN_GOOD = 0.4;
+constexpr int POOR_OVERALL_DB = 20;
 
 static const struct qs_variant parts[] = {{.base = QS_EXACT, .parts = QS_PART_WEIGHTS},
                                           {.base = QS_EXACT, .parts = QS_PART_ACTIVATIONS}};
@@ -39,7 +39,7 @@ struct qs_finding *qs_note(const struct qs_inquiry *inquiry, const char *kind, i
                            const char *format, ...)
 {
     struct qs_finding *finding = g_new(struct qs_finding, 1);
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     va_list arguments;
 
     if (layer != QS_NONE)
@@ -49,7 +49,7 @@ struct qs_finding *qs_note(const struct qs_inquiry *inquiry, const char *kind, i
     va_end(arguments);
     *finding = (struct qs_finding){.kind = kind,
                                    .layer = layer,
-                                   .text = g_string_free(text, FALSE),
+                                   .text = g_string_free(text, false),
                                    .details = json_object(),
                                    .changes = json_object(),
                                    .data = json_object()};
@@ -169,7 +169,7 @@ static void extend(char **text, const char *first, const char *second)
 {
     g_autofree char *old = *text;
 
-    *text = g_strconcat(old, first, second, NULL);
+    *text = g_strconcat(old, first, second, nullptr);
 }
 
 /* Both parts of a layer can suffer from one cause, which is then said once. */
@@ -231,19 +231,17 @@ static void offer_broad_fix(const struct qs_inquiry *inquiry, const struct ranki
 static void note_spread(const struct qs_inquiry *inquiry, const struct ranking *r, double sqnr_db)
 {
     double weights = 0;
-    bool mostly_weights;
-    struct qs_finding *finding;
 
     for (size_t i = 0; i < r->layer_count; i++)
         weights += r->noise[i] / r->total;
-    mostly_weights = weights > 0.5;
-    finding = qs_note(inquiry, "spread", QS_NONE,
-                      "The output has %.1f dB and no one layer is at fault: %s make %.0f%% of the "
-                      "error, and the costliest layer, %s, makes %.0f%%",
-                      sqnr_db, mostly_weights ? "weights" : "activations",
-                      100 * MAX(weights, 1 - weights),
-                      inquiry->q->layers[r->order[0] % r->layer_count].name,
-                      100 * r->noise[r->order[0]] / r->total);
+    bool mostly_weights = weights > 0.5;
+    struct qs_finding *finding = qs_note(
+        inquiry, "spread", QS_NONE,
+        "The output has %.1f dB and no one layer is at fault: %s make %.0f%% of the "
+        "error, and the costliest layer, %s, makes %.0f%%",
+        sqnr_db, mostly_weights ? "weights" : "activations", 100 * MAX(weights, 1 - weights),
+        inquiry->q->layers[r->order[0] % r->layer_count].name,
+        100 * r->noise[r->order[0]] / r->total);
     finding->alarm = sqnr_db < POOR_OVERALL_DB;
     qs_detail(finding, "sqnr_db", sqnr_db);
     offer_broad_fix(inquiry, r, mostly_weights, finding);
@@ -253,7 +251,7 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
 {
     size_t count = G_N_ELEMENTS(parts) * inquiry->q->layer_count;
     g_autofree double *noise = g_new(double, count);
-    g_autofree size_t *order = NULL;
+    g_autofree size_t *order = nullptr;
     struct ranking r = {.layer_count = inquiry->q->layer_count, .noise = noise};
     size_t rank = 0;
 
@@ -309,11 +307,10 @@ static int scan_layers(const struct qs_inquiry *inquiry, struct qs_error *err)
     const struct qs_study *study = inquiry->study;
     g_autofree struct qs_source *source = ordinary_samples(study);
     g_auto(qs_scan) scan = {.kinds = parts, .kind_count = G_N_ELEMENTS(parts)};
-    struct qs_metrics *metrics;
 
     if (qs_scan_run(&scan, study, inquiry->q->plan, source, err) < 0)
         return -1;
-    metrics = qs_measure(inquiry->q, source, study->job, err);
+    struct qs_metrics *metrics = qs_measure(inquiry->q, source, study->job, err);
     if (!metrics)
         return -1;
     accuse(inquiry, &scan, metrics->output.sqnr_db);
@@ -341,5 +338,5 @@ GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err)
     g_free(inquiry.unbalanced);
     /* The sort is stable. */
     g_ptr_array_sort(findings, alarms_first);
-    return rc < 0 ? NULL : g_steal_pointer(&findings);
+    return rc < 0 ? nullptr : g_steal_pointer(&findings);
 }

@@ -42,12 +42,12 @@ static inline const char *qs_plural(size_t count)
 
 /* inspect.c */
 
-int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err);
+[[nodiscard]] int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err);
 bool qs_holds_sentinel(const struct qs_sighting *sighting);
 
 /* The inputs of a Concat with the smallest and the largest range. */
 struct qs_mixture {
-    const struct qs_node *node; /* NULL if their ranges are alike */
+    const struct qs_node *node; /* nullptr if their ranges are alike */
     int small, large;
 };
 
@@ -67,7 +67,7 @@ struct qs_finding *qs_blame(const struct qs_inquiry *inquiry, size_t layer, enum
 /* notes.c: what can be seen without measuring the output. */
 void qs_note_tensors(const struct qs_inquiry *inquiry);
 /* weights.c */
-int qs_note_weights(const struct qs_inquiry *inquiry, struct qs_error *err);
+[[nodiscard]] int qs_note_weights(const struct qs_inquiry *inquiry, struct qs_error *err);
 /* The largest magnitude of each row of a layer's float weights, as a new array. */
 double *qs_row_peaks(const struct qs_layer *layer);
 

@@ -5,10 +5,10 @@
 #include "analysis/probe.h"
 #include "base/vector.h"
 
-#define MOST_SAMPLES 256
-#define MASK_BELOW (-5000.0F)
-#define LARGE_ABOVE 500.0F
-#define MIXED_RATIO 30
+constexpr int MOST_SAMPLES = 256;
+constexpr float MASK_BELOW = -5000.0F;
+constexpr float LARGE_ABOVE = 500.0F;
+constexpr int MIXED_RATIO = 30;
 
 struct inspection {
     const struct qs_source *source;
@@ -46,8 +46,7 @@ QS_VECTORIZED static void sight(const float *values, size_t count, double weight
     sighting->peak += weight * qs_bits_float(peak);
 }
 
-static int see(void *context, int value, const struct qs_tensor *tensor,
-               struct qs_error *err G_GNUC_UNUSED)
+static int see(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
 {
     const struct look *look = context;
 
@@ -80,10 +79,9 @@ static int inspect_graph(const struct qs_inquiry *inquiry, const struct qs_graph
                              .bytes = graph->value_count * sizeof **sightings,
                              .batch = inspect_batch,
                              .context = &inspection};
-    int rc;
 
     tally.totals = *sightings = g_malloc0(tally.bytes);
-    rc = qs_tally_run(&tally, inquiry->q, source, inquiry->study->job, err);
+    int rc = qs_tally_run(&tally, inquiry->q, source, inquiry->study->job, err);
     qs_crew_stop(&inspection.crew);
     return rc;
 }
@@ -120,7 +118,7 @@ bool qs_holds_sentinel(const struct qs_sighting *sighting)
 struct qs_mixture qs_mixture_at(const struct qs_graph *graph, const struct qs_sighting *sightings,
                                 const struct qs_node *node)
 {
-    struct qs_mixture mixture = {NULL, QS_NONE, QS_NONE};
+    struct qs_mixture mixture = {nullptr, QS_NONE, QS_NONE};
 
     for (size_t i = 0; (node->op->traits & QS_OP_JOINS) && i < node->input_count; i++) {
         int value = node->inputs[i];
@@ -151,20 +149,19 @@ struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
             return qs_mixture_at(q->graph, inquiry->sightings, node);
         value = node->inputs[0];
     }
-    return (struct qs_mixture){0};
+    return (struct qs_mixture){};
 }
 
 double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *widest)
 {
     g_autofree double *peaks = g_new(double, statistics->channel_count);
-    g_autofree size_t *order = NULL;
     size_t alive = 0;
 
     for (size_t c = 0; c < statistics->channel_count; c++) {
         peaks[c] = MAX(-statistics->channels[c].min, statistics->channels[c].max);
         alive += peaks[c] > 0;
     }
-    order = qs_order_falling(peaks, statistics->channel_count);
+    g_autofree size_t *order = qs_order_falling(peaks, statistics->channel_count);
     *widest = order[0];
     return alive ? peaks[order[0]] / peaks[order[alive / 2]] : 1;
 }

@@ -3,9 +3,9 @@
 
 #include "analysis/findings/inquiry.h"
 
-#define RESCALED_RATIO 16
-#define FEW_SAMPLES 32
-#define FAR_TOO_FEW_SAMPLES 8
+constexpr int RESCALED_RATIO = 16;
+constexpr int FEW_SAMPLES = 32;
+constexpr int FAR_TOO_FEW_SAMPLES = 8;
 
 static int producer_of(const struct qs_quantizer *q, int value)
 {
@@ -59,13 +59,12 @@ static void note_non_finite(const struct qs_inquiry *inquiry)
     size_t tensors;
     int value = first_value(inquiry, is_non_finite, &tensors);
     bool reaches_output = false;
-    struct qs_finding *finding;
 
     if (value == QS_NONE)
         return;
     for (size_t i = 0; i < q->graph->output_count; i++)
         reaches_output = reaches_output || is_non_finite(inquiry, q->graph->outputs[i].value);
-    finding = qs_note(
+    struct qs_finding *finding = qs_note(
         inquiry, "non_finite", layer_of_value(q, value),
         "the float model makes %.0f NaN or infinite values in '%s' over %zu samples, and has some "
         "in %zu tensor%s; %s",
@@ -87,11 +86,10 @@ static void note_sentinel(const struct qs_inquiry *inquiry)
 {
     size_t tensors;
     int value = first_value(inquiry, is_float_sentinel, &tensors);
-    const struct qs_sighting *sighting;
 
     if (value == QS_NONE || qs_was_found(inquiry, "sentinel"))
         return;
-    sighting = &inquiry->sightings[value];
+    const struct qs_sighting *sighting = &inquiry->sightings[value];
     qs_detail(qs_note(inquiry, "sentinel", layer_of_value(inquiry->q, value),
                       "%.0f%% of '%s' is a mask value far below zero; such sentinels stay float "
                       "(%zu tensor%s)",
@@ -118,13 +116,12 @@ static void note_freak(const struct qs_inquiry *inquiry)
     const struct qs_quantizer *q = inquiry->q;
     size_t tensors;
     int value = first_value(inquiry, has_freak, &tensors);
-    const struct qs_statistics *statistics;
-    bool left_out;
 
     if (value == QS_NONE || qs_was_found(inquiry, "outliers"))
         return;
-    statistics = q->sites[value].statistics;
-    left_out = qs_range_threshold(qs_grid_range(&q->sites[value].grid)) < 2 * statistics->fence;
+    const struct qs_statistics *statistics = q->sites[value].statistics;
+    bool left_out =
+        qs_range_threshold(qs_grid_range(&q->sites[value].grid)) < 2 * statistics->fence;
     qs_detail(qs_note(inquiry, "outliers", layer_of_value(q, value),
                       "sample %" G_GUINT64_FORMAT
                       " reaches %.3g in '%s', where ordinary samples stay within %.3g%s",
@@ -180,7 +177,7 @@ static void note_rescaling(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantizer *q = inquiry->q;
     const struct qs_quantizer *survey =
-        q->private_state->survey ? q->private_state->survey->first : NULL;
+        q->private_state->survey ? q->private_state->survey->first : nullptr;
     double worst = RESCALED_RATIO;
     size_t layers = 0;
     size_t channel = 0;

@@ -4,10 +4,10 @@
 
 #include "analysis/findings/inquiry.h"
 
-#define NO_FILTER 1e-12     /* of the layer's largest weight */
-#define CROWDED_BIAS 0x1p27 /* steps; the fit keeps a bias below twice this */
-#define ACCUMULATOR INT32_MAX
-#define PAIR_ACCUMULATOR INT16_MAX
+constexpr double NO_FILTER = 1e-12;     /* of the layer's largest weight */
+constexpr double CROWDED_BIAS = 0x1p27; /* steps; the fit keeps a bias below twice this */
+constexpr int32_t ACCUMULATOR = INT32_MAX;
+constexpr int32_t PAIR_ACCUMULATOR = INT16_MAX;
 
 /* Of one kind of trouble, over the layers. */
 struct census {
@@ -26,11 +26,10 @@ enum trouble {
 
 static json_t *record(struct census *census, size_t layer, size_t count)
 {
-    json_t *entry;
-
     if (!count)
-        return NULL;
-    entry = json_pack("{sI sI}", "layer", (json_int_t)layer + 1, "count", (json_int_t)count);
+        return nullptr;
+    json_t *entry =
+        json_pack("{sI sI}", "layer", (json_int_t)layer + 1, "count", (json_int_t)count);
     json_array_append_new(census->layers, entry);
     census->total += count;
     if (count > census->most) {
@@ -67,7 +66,6 @@ static void count_dead(const struct qs_quantizer *q, size_t index, struct census
     json_t *filters = json_array();
     json_t *silent = json_array();
     double largest = 0;
-    json_t *entry;
 
     for (size_t row = 0; row < rows; row++)
         largest = MAX(largest, peaks[row]);
@@ -78,7 +76,7 @@ static void count_dead(const struct qs_quantizer *q, size_t index, struct census
                  result->channels[row].max == 0)
             json_array_append_new(silent, json_integer((json_int_t)row));
     }
-    entry = record(census, index, json_array_size(filters) + json_array_size(silent));
+    json_t *entry = record(census, index, json_array_size(filters) + json_array_size(silent));
     /* Without an entry these only release the lists. */
     json_object_set_new(entry, "zero_filters", filters);
     json_object_set_new(entry, "never_fire", silent);
@@ -121,7 +119,7 @@ static int count_overflows(const struct qs_quantizer *q, size_t index, struct ce
     /* Depthwise kernels widen their operands first. */
     bool in_pairs = bias_step > 0 && (layer->rows.groups == 1 || layer->rows.channels > 1);
     g_autofree int16_t *codes = qs_alloc(layer->params, sizeof *codes, err);
-    size_t counts[TROUBLES] = {0};
+    size_t counts[TROUBLES] = {};
 
     if (!codes)
         return -1;
@@ -160,9 +158,9 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
         const char *kind, *noun, *what, *fix;
     } table[TROUBLES] = {
         [DEAD] = {"dead_channels", "dead channel",
-                  "(an all-zero filter, or a ReLU that never fires)", NULL},
+                  "(an all-zero filter, or a ReLU that never fires)", nullptr},
         [BIAS] = {"bias_headroom", "channel",
-                  "whose bias nearly fills int32, so that the weight step was raised", NULL},
+                  "whose bias nearly fills int32, so that the weight step was raised", nullptr},
         [OVERFLOW] = {"accumulator", "channel", "whose int32 sum could overflow on extreme inputs",
                       "give those layers' weights one bit fewer"},
         [PAIRS] = {"saturation", "pair",

@@ -6,10 +6,10 @@
 
 #include "base/memory.h"
 
-#define CACHE_BYTES ((size_t)1 << 20)
-#define COMPRESSED_CACHE_BYTES ((size_t)16 << 20)
-#define MIN_BLOCKS 2
-#define MAX_BLOCKS 64
+constexpr size_t CACHE_BYTES = (size_t)1 << 20;
+constexpr size_t COMPRESSED_CACHE_BYTES = (size_t)16 << 20;
+constexpr int MIN_BLOCKS = 2;
+constexpr int MAX_BLOCKS = 64;
 
 struct block {
     size_t index;
@@ -57,8 +57,8 @@ struct qs_array *qs_array_new(const struct qs_array *description)
     if (block_bytes > 0) {
         array->cache = g_new0(struct qs_block_cache, 1);
         array->cache->count = CLAMP(room / block_bytes, MIN_BLOCKS, MAX_BLOCKS);
-        pthread_mutex_init(&array->cache->lock, NULL);
-        pthread_cond_init(&array->cache->changed, NULL);
+        pthread_mutex_init(&array->cache->lock, nullptr);
+        pthread_cond_init(&array->cache->changed, nullptr);
     }
     return array;
 }
@@ -80,10 +80,10 @@ void qs_array_free(struct qs_array *array)
     g_free(array);
 }
 
-/* The block that holds `index`, or else the idle one that was used longest ago, or else NULL. */
+/* The block that holds `index`, or else the idle one that was used longest ago, or else nullptr. */
 static struct block *choose_block(struct qs_block_cache *cache, size_t index)
 {
-    struct block *oldest = NULL;
+    struct block *oldest = nullptr;
 
     for (struct block *block = cache->blocks; block < cache->blocks + cache->count; block++) {
         if (block->state != EMPTY && block->index == index)

@@ -7,7 +7,7 @@
 #include "io/element.h"
 #include "quantscope/dataset.h"
 
-#define QS_MAX_SAMPLES ((size_t)100000000)
+constexpr size_t QS_MAX_SAMPLES = (size_t)100000000;
 
 struct qs_array {
     char *name; /* its path in the file, without the first slash */
@@ -31,8 +31,8 @@ void qs_array_free(struct qs_array *array);
 size_t qs_array_rows(const struct qs_array *array);
 size_t qs_array_row_bytes(const struct qs_array *array);
 /* Row-major and little-endian. Safe to call from several threads. */
-int qs_array_read(const struct qs_array *array, size_t first, size_t count, void *to,
-                  struct qs_error *err);
+[[nodiscard]] int qs_array_read(const struct qs_array *array, size_t first, size_t count, void *to,
+                                struct qs_error *err);
 /* The place of sample `index` when `count` are spread evenly over `total`. */
 size_t qs_spread(size_t index, size_t count, size_t total);
 
@@ -47,7 +47,7 @@ struct qs_image_request {
 
 struct qs_collection {
     char *file;   /* as it was given */
-    char *choice; /* what followed the file's name, or NULL */
+    char *choice; /* what followed the file's name, or nullptr */
     bool is_folder;
     GPtrArray *arrays;
     GPtrArray *refusals; /* a sentence for each array that cannot be read */
@@ -60,8 +60,8 @@ struct qs_collection {
 };
 
 /* `path` may end in a choice of arrays. This error does name the file. */
-struct qs_collection *qs_collection_open(const char *path, const struct qs_image_request *images,
-                                         struct qs_error *err);
+[[nodiscard]] struct qs_collection *
+qs_collection_open(const char *path, const struct qs_image_request *images, struct qs_error *err);
 void qs_collection_free(struct qs_collection *collection);
 typedef struct qs_collection qs_collection;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_collection, qs_collection_free)
@@ -69,17 +69,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_collection, qs_collection_free)
 void qs_collection_note(struct qs_collection *collection, const char *format, ...)
     G_GNUC_PRINTF(2, 3);
 /* Fills in `hash`. */
-int qs_collection_hash(struct qs_collection *collection, struct qs_error *err);
+[[nodiscard]] int qs_collection_hash(struct qs_collection *collection, struct qs_error *err);
 /* Fails if the file was written to since it was opened. */
-int qs_collection_check(const struct qs_collection *collection, struct qs_error *err);
+[[nodiscard]] int qs_collection_check(const struct qs_collection *collection, struct qs_error *err);
 /* Whether the array is `place` itself, or lies in the group of that name. */
 bool qs_array_is_under(const struct qs_array *array, const char *place);
 
 /* Each adds the arrays of one kind of file. */
-int qs_collect_hdf5(struct qs_collection *collection, struct qs_error *err);
-int qs_collect_npy(struct qs_collection *collection, struct qs_error *err);
-int qs_collect_npz(struct qs_collection *collection, struct qs_error *err);
-int qs_collect_images(struct qs_collection *collection, const struct qs_image_request *request,
-                      struct qs_error *err);
+[[nodiscard]] int qs_collect_hdf5(struct qs_collection *collection, struct qs_error *err);
+[[nodiscard]] int qs_collect_npy(struct qs_collection *collection, struct qs_error *err);
+[[nodiscard]] int qs_collect_npz(struct qs_collection *collection, struct qs_error *err);
+[[nodiscard]] int qs_collect_images(struct qs_collection *collection,
+                                    const struct qs_image_request *request, struct qs_error *err);
 
 #endif

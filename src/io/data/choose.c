@@ -4,12 +4,12 @@
 
 #include "io/data/feed.h"
 
-#define MAX_LISTED 12
+constexpr int MAX_LISTED = 12;
 
 struct choosing {
     const struct qs_collection *collection;
     const struct qs_graph *model;
-    struct qs_feed *feeds; /* whose `array` is NULL until chosen */
+    struct qs_feed *feeds; /* whose `array` is nullptr until chosen */
     GPtrArray *pool;       /* the arrays still to choose from */
     struct qs_error *err;
 };
@@ -26,7 +26,7 @@ char *qs_arrays_text(const GPtrArray *arrays)
     }
     if (arrays->len > MAX_LISTED)
         g_string_append_printf(text, " and %u more", arrays->len - MAX_LISTED);
-    return g_string_free(text, FALSE);
+    return g_string_free(text, false);
 }
 
 static const char *input_name(const struct choosing *choosing, size_t input)
@@ -79,7 +79,7 @@ static struct qs_array *find_array(const struct choosing *choosing, const char *
         if (strcmp(((struct qs_array *)arrays->pdata[i])->name, path + strspn(path, "/")) == 0)
             return arrays->pdata[i];
     qs_error_set(choosing->err, "there is no array '%s'", path);
-    return NULL;
+    return nullptr;
 }
 
 static int apply_pair(const struct choosing *choosing, const char *key, const char *path,
@@ -118,7 +118,7 @@ static int narrow_pool(const struct choosing *choosing, const char *place)
 static int apply_choice(const struct choosing *choosing, const char *choice,
                         const struct qs_array **labels)
 {
-    g_auto(GStrv) items = NULL;
+    g_auto(GStrv) items = nullptr;
 
     /* A name may itself hold commas and equals signs. */
     if (find_array(choosing, choice))
@@ -208,7 +208,7 @@ int qs_feeds_choose(const struct qs_collection *collection, const struct qs_grap
                                 model->input_count);
         return assign(&choosing, 0, collection->arrays->pdata[0]);
     }
-    g_ptr_array_extend(pool, collection->arrays, NULL, NULL);
+    g_ptr_array_extend(pool, collection->arrays, nullptr, nullptr);
     if (collection->choice && apply_choice(&choosing, collection->choice, labels) < 0)
         return -1;
     for (size_t input = 0; input < model->input_count; input++)

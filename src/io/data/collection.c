@@ -7,8 +7,8 @@
 #include "io/file.h"
 
 /* A file is hashed whole up to 32 MiB, and beyond that by as many pieces spread over it. */
-#define HASH_PIECES 512
-#define HASH_PIECE_BYTES ((size_t)64 << 10)
+constexpr int HASH_PIECES = 512;
+constexpr size_t HASH_PIECE_BYTES = (size_t)64 << 10;
 
 char *qs_data_file(const char *path)
 {
@@ -57,18 +57,17 @@ struct qs_collection *qs_collection_open(const char *path, const struct qs_image
                                          struct qs_error *err)
 {
     g_autoptr(qs_collection) collection = g_new0(struct qs_collection, 1);
-    const char *rest;
 
     collection->fd = -1;
     collection->file = qs_data_file(path);
-    rest = path + strlen(collection->file);
-    collection->choice = rest[0] && rest[1] ? g_strdup(rest + 1) : NULL;
+    const char *rest = path + strlen(collection->file);
+    collection->choice = rest[0] && rest[1] ? g_strdup(rest + 1) : nullptr;
     collection->arrays = g_ptr_array_new_with_free_func(free_array);
     collection->refusals = g_ptr_array_new_with_free_func(g_free);
     collection->notes = g_ptr_array_new_with_free_func(g_free);
     if (collect(collection, images, err) < 0) {
         qs_error_prefix(err, "%s", collection->file);
-        return NULL;
+        return nullptr;
     }
     return g_steal_pointer(&collection);
 }
@@ -91,11 +90,10 @@ void qs_collection_free(struct qs_collection *collection)
 
 void qs_collection_note(struct qs_collection *collection, const char *format, ...)
 {
-    g_autofree char *note = NULL;
     va_list args;
 
     va_start(args, format);
-    note = g_strdup_vprintf(format, args);
+    g_autofree char *note = g_strdup_vprintf(format, args);
     va_end(args);
     g_ptr_array_add(collection->notes, g_utf8_make_valid(note, -1));
 }
@@ -134,10 +132,8 @@ int qs_collection_check(const struct qs_collection *collection, struct qs_error 
 
 bool qs_array_is_under(const struct qs_array *array, const char *place)
 {
-    size_t length;
-
     place += strspn(place, "/");
-    length = strlen(place);
+    size_t length = strlen(place);
     while (length > 0 && place[length - 1] == '/')
         length--;
     return length == 0 || (strncmp(array->name, place, length) == 0 &&

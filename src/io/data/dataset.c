@@ -37,7 +37,7 @@ static struct qs_image_request images_for(const struct qs_graph *model,
                                           const struct qs_data_options *options)
 {
     struct qs_image_request request = {.resize = options->resize, .crop = options->crop};
-    const struct qs_shape *shape = model->input_count ? &model->inputs[0].shape : NULL;
+    const struct qs_shape *shape = model->input_count ? &model->inputs[0].shape : nullptr;
     int height_axis = 1;
 
     request.classes = qs_model_classes(model);
@@ -131,8 +131,8 @@ static void describe(struct qs_dataset *dataset, const struct qs_data_options *o
 
     if (!collection->is_folder && (options->resize.height || options->crop.height))
         qs_collection_note(collection, "--resize and --crop apply only to folders of images");
-    dataset->file = g_canonicalize_filename(collection->file, NULL);
-    dataset->path = g_strjoin(":", dataset->file, collection->choice, NULL);
+    dataset->file = g_canonicalize_filename(collection->file, nullptr);
+    dataset->path = g_strjoin(":", dataset->file, collection->choice, nullptr);
     g_strlcpy(dataset->hash, collection->hash, sizeof dataset->hash);
     dataset->notes = g_new0(char *, collection->notes->len + 1);
     for (size_t i = 0; i < collection->notes->len; i++)
@@ -149,11 +149,11 @@ struct qs_dataset *qs_dataset_open(const char *path, const struct qs_graph *mode
     dataset->private_state = g_new0(struct qs_dataset_private, 1);
     dataset->private_state->collection = collection;
     if (!collection)
-        return NULL;
+        return nullptr;
     if (connect_model(dataset, model, options, err) < 0 ||
         qs_collection_hash(collection, err) < 0) {
         qs_error_prefix(err, "%s", collection->file);
-        return NULL;
+        return nullptr;
     }
     describe(dataset, options);
     return g_steal_pointer(&dataset);

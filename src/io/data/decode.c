@@ -12,11 +12,11 @@
 #include "io/data/image.h"
 #include "io/file.h"
 
-#define EXIF_MARKER (JPEG_APP0 + 1)
-#define EXIF_PREFIX 6 /* "Exif" and two zeros */
-#define ORIENTATION_TAG 0x112
-#define TAG_SIZE 12
-#define MAX_SCANS 500
+constexpr int EXIF_MARKER = JPEG_APP0 + 1;
+constexpr int EXIF_PREFIX = 6; /* "Exif" and two zeros */
+constexpr int ORIENTATION_TAG = 0x112;
+constexpr int TAG_SIZE = 12;
+constexpr int MAX_SCANS = 500;
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 
@@ -64,7 +64,7 @@ static int turn_upright(struct qs_image *image, unsigned orientation, struct qs_
     const uint8_t *corner = image->pixels + (from_right ? row - pixel : 0) +
                             (from_bottom ? (ptrdiff_t)(image->height - 1) * row : 0);
     struct qs_image turned = {transposed ? image->width : image->height,
-                              transposed ? image->height : image->width, image->channels, NULL};
+                              transposed ? image->height : image->width, image->channels, nullptr};
 
     if (qs_image_allocate(&turned, err) < 0)
         return -1;
@@ -128,7 +128,7 @@ static int run_jpeg(struct jpeg_decompress_struct *jpeg, struct jpeg_progress_mg
     jpeg->progress = progress;
     jpeg_stdio_src(jpeg, decoding->file);
     jpeg_save_markers(jpeg, EXIF_MARKER, 0xffff);
-    jpeg_read_header(jpeg, TRUE);
+    jpeg_read_header(jpeg, true);
     for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
         if (marker->data_length > EXIF_PREFIX && memcmp(marker->data, "Exif", 4) == 0)
             decoding->orientation =
@@ -137,7 +137,7 @@ static int run_jpeg(struct jpeg_decompress_struct *jpeg, struct jpeg_progress_mg
         return qs_error_set(decoding->err, "a JPEG of %d channels is not supported",
                             jpeg->num_components);
     *image = (struct qs_image){jpeg->image_height, jpeg->image_width, (size_t)jpeg->num_components,
-                               NULL};
+                               nullptr};
     if (qs_image_allocate(image, decoding->err) < 0)
         return -1;
     jpeg_start_decompress(jpeg);
@@ -156,11 +156,10 @@ static int decode_jpeg(struct decoding *decoding)
     struct jpeg_progress_mgr progress = {.progress_monitor = jpeg_progressed};
     struct jpeg_error_mgr errors;
     struct jpeg_decompress_struct jpeg = {.err = jpeg_std_error(&errors), .client_data = decoding};
-    int result;
 
     errors.error_exit = jpeg_failed;
     errors.emit_message = jpeg_warned;
-    result = run_jpeg(&jpeg, &progress, decoding);
+    int result = run_jpeg(&jpeg, &progress, decoding);
     jpeg_destroy_decompress(&jpeg);
     return result;
 }
@@ -182,18 +181,18 @@ static int read_png_rows(png_structp png, png_infop info, struct decoding *decod
     struct qs_image *image = decoding->image;
     int passes = png_set_interlace_handling(png);
     png_uint_32 exif_size = 0;
-    png_bytep exif = NULL;
+    png_bytep exif = nullptr;
 
     png_set_expand(png);
     png_set_scale_16(png);
     png_read_update_info(png, info);
     *image = (struct qs_image){png_get_image_height(png, info), png_get_image_width(png, info),
-                               png_get_channels(png, info), NULL};
+                               png_get_channels(png, info), nullptr};
     if (qs_image_allocate(image, decoding->err) < 0)
         return -1;
     for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < image->height; y++)
-            png_read_row(png, image->pixels + y * image->width * image->channels, NULL);
+            png_read_row(png, image->pixels + y * image->width * image->channels, nullptr);
     if (png_get_eXIf_1(png, info, &exif_size, &exif))
         decoding->orientation = exif_orientation(exif, exif_size);
     return 0;
@@ -215,7 +214,7 @@ static int decode_png(struct decoding *decoding)
     png_infop info = png_create_info_struct(png);
     int result = info ? run_png(png, info, decoding) : qs_error_set(decoding->err, "out of memory");
 
-    png_destroy_read_struct(&png, &info, NULL);
+    png_destroy_read_struct(&png, &info, nullptr);
     return result;
 }
 
@@ -224,39 +223,39 @@ typedef int decoder(struct decoding *decoding);
 /* Opens the file, and gives the function for its content. */
 static decoder *open_image(const char *path, FILE **file, struct qs_error *err)
 {
-    uint8_t magic[4] = {0};
+    uint8_t magic[4] = {};
     size_t size;
     int fd = qs_file_open(path, &size, err);
 
     if (fd < 0)
-        return NULL;
+        return nullptr;
     *file = fdopen(fd, "rb");
     if (!*file) {
         close(fd);
         qs_error_set(err, "out of memory");
-        return NULL;
+        return nullptr;
     }
     if (qs_file_read(fd, magic, sizeof magic, 0, err) < 0)
-        return NULL;
+        return nullptr;
     if (memcmp(magic, "\377\330\377", 3) == 0)
         return decode_jpeg;
     if (memcmp(magic, "\211PNG", 4) == 0)
         return decode_png;
     qs_error_set(err, "it is neither JPEG nor PNG");
-    return NULL;
+    return nullptr;
 }
 
 bool qs_image_sniff(const char *path)
 {
-    g_autoptr(FILE) file = NULL;
+    g_autoptr(FILE) file = nullptr;
     struct qs_error ignored;
 
-    return open_image(path, &file, &ignored) != NULL;
+    return open_image(path, &file, &ignored) != nullptr;
 }
 
 int qs_image_read(const char *path, struct qs_image *image, struct qs_error *err)
 {
-    g_autoptr(FILE) file = NULL;
+    g_autoptr(FILE) file = nullptr;
     decoder *decode = open_image(path, &file, err);
     struct decoding decoding = {.file = file, .image = image, .err = err};
 

@@ -6,7 +6,7 @@
 /* Shapes here are those of one sample, without the batch axis. */
 static struct qs_shape without_axis(const struct qs_shape *shape, int dropped)
 {
-    struct qs_shape result = {0};
+    struct qs_shape result = {};
 
     for (int axis = 0; axis < shape->rank; axis++)
         if (axis != dropped)
@@ -26,7 +26,7 @@ static struct qs_shape with_axis(const struct qs_shape *shape, int place, size_t
 
 static struct qs_shape squeezed(const struct qs_shape *shape)
 {
-    struct qs_shape result = {0};
+    struct qs_shape result = {};
 
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dim[axis] != 1)
@@ -77,11 +77,10 @@ static bool match_moved(struct qs_feed *feed, const struct qs_shape *stored,
                         const struct qs_shape *wanted)
 {
     int last = stored->rank - 1;
-    struct qs_shape rest;
 
     if (stored->rank != wanted->rank || last < 1)
         return false;
-    rest = without_axis(stored, last);
+    struct qs_shape rest = without_axis(stored, last);
     feed->transposed_rows = qs_shape_count(&rest);
     if (wanted->dim[0] != QS_DYNAMIC &&
         take_shape(feed, with_axis(&rest, 0, stored->dim[last]), wanted))

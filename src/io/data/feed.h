@@ -27,16 +27,18 @@ enum qs_match {
 enum qs_match qs_feed_match(struct qs_feed *feed, const struct qs_array *array,
                             const struct qs_port *port);
 bool qs_options_scale(const struct qs_data_options *options);
-int qs_feed_set_scaling(struct qs_feed *feed, const struct qs_data_options *options,
-                        struct qs_error *err);
+[[nodiscard]] int qs_feed_set_scaling(struct qs_feed *feed, const struct qs_data_options *options,
+                                      struct qs_error *err);
 /* Samples [first, first + count) of `chosen` that are spread over the array. */
-int qs_feed_read(const struct qs_feed *feed, size_t chosen, size_t first, size_t count, void *to,
-                 struct qs_error *err);
+[[nodiscard]] int qs_feed_read(const struct qs_feed *feed, size_t chosen, size_t first,
+                               size_t count, void *to, struct qs_error *err);
 
-/* Finds the array for each input of the model, and the one that the user named as labels or NULL.
+/* Finds the array for each input of the model, and the one that the user named as labels or
+ * nullptr.
  */
-int qs_feeds_choose(const struct qs_collection *collection, const struct qs_graph *model,
-                    struct qs_feed *feeds, const struct qs_array **labels, struct qs_error *err);
+[[nodiscard]] int qs_feeds_choose(const struct qs_collection *collection,
+                                  const struct qs_graph *model, struct qs_feed *feeds,
+                                  const struct qs_array **labels, struct qs_error *err);
 /* "/a [8, 3], /b [8]", cut short if there are many. */
 char *qs_arrays_text(const GPtrArray *arrays);
 
@@ -47,12 +49,13 @@ size_t qs_model_classes(const struct qs_graph *model);
 struct qs_label_search {
     const struct qs_feed *feeds;
     size_t feed_count;
-    const struct qs_array *named; /* by the user, or NULL */
+    const struct qs_array *named; /* by the user, or nullptr */
     size_t classes, chosen;
 };
 
-/* A class for each chosen sample; *labels stays NULL if there are none. */
-int qs_labels_read(struct qs_collection *collection, const struct qs_label_search *search,
-                   int64_t **labels, struct qs_error *err);
+/* A class for each chosen sample; *labels stays nullptr if there are none. */
+[[nodiscard]] int qs_labels_read(struct qs_collection *collection,
+                                 const struct qs_label_search *search, int64_t **labels,
+                                 struct qs_error *err);
 
 #endif

@@ -8,10 +8,10 @@
 #include "io/data/image.h"
 #include "io/file.h"
 
-#define MAX_FILES 10000000
-#define MAX_CLASS 99999
-#define HASHED_FILES 256
-#define HASHED_BYTES 4096
+constexpr int MAX_FILES = 10000000;
+constexpr int MAX_CLASS = 99999;
+constexpr int HASHED_FILES = 256;
+constexpr int HASHED_BYTES = 4096;
 
 struct walk {
     const char *root;
@@ -31,9 +31,9 @@ static bool has_extension(const char *name, const char *const *extensions)
 
 static void add_file(struct walk *walk, const char *path, const char *relative, uint64_t size)
 {
-    static const char *const ours[] = {"jpg", "jpeg", "png", NULL};
-    static const char *const others[] = {"bmp", "gif",  "heic", "pgm", "ppm",
-                                         "tif", "tiff", "webp", NULL};
+    static const char *const ours[] = {"jpg", "jpeg", "png", nullptr};
+    static const char *const others[] = {"bmp", "gif",  "heic", "pgm",  "ppm",
+                                         "tif", "tiff", "webp", nullptr};
 
     /* A file that is named as an image counts even if it is damaged, and is then reported. */
     if (has_extension(relative, ours) || qs_image_sniff(path)) {
@@ -47,17 +47,17 @@ static void add_file(struct walk *walk, const char *path, const char *relative, 
 static int read_folder(struct walk *walk, const char *relative, GQueue *waiting,
                        struct qs_error *err)
 {
-    g_autofree char *folder = g_build_filename(walk->root, relative, NULL);
-    g_autoptr(GError) problem = NULL;
+    g_autofree char *folder = g_build_filename(walk->root, relative, nullptr);
+    g_autoptr(GError) problem = nullptr;
     g_autoptr(GDir) entries = g_dir_open(folder, 0, &problem);
     const char *name;
 
     if (!entries)
         return qs_error_set(err, "%s", problem->message);
     while ((name = g_dir_read_name(entries))) {
-        g_autofree char *path = g_build_filename(folder, name, NULL);
-        g_autofree char *inner = g_build_filename(relative, name, NULL);
-        struct stat status = {0};
+        g_autofree char *path = g_build_filename(folder, name, nullptr);
+        g_autofree char *inner = g_build_filename(relative, name, nullptr);
+        struct stat status = {};
 
         if (name[0] == '.')
             continue;
@@ -76,13 +76,12 @@ static int read_folder(struct walk *walk, const char *relative, GQueue *waiting,
 static int read_tree(struct walk *walk, struct qs_error *err)
 {
     GQueue waiting = G_QUEUE_INIT;
-    struct stat root = {0};
-    int result;
+    struct stat root = {};
 
     stat(walk->root, &root);
     g_hash_table_add(walk->visited,
                      g_strdup_printf("%ju %ju", (uintmax_t)root.st_dev, (uintmax_t)root.st_ino));
-    result = read_folder(walk, "", &waiting, err);
+    int result = read_folder(walk, "", &waiting, err);
     while (result == 0 && waiting.length > 0) {
         g_autofree char *relative = g_queue_pop_head(&waiting);
 
@@ -100,7 +99,7 @@ static uint64_t hash_files(const struct walk *walk)
 
     for (size_t i = 0; i < count; i++) {
         const char *relative = walk->files->pdata[qs_spread(i, count, walk->files->len)];
-        g_autofree char *path = g_build_filename(walk->root, relative, NULL);
+        g_autofree char *path = g_build_filename(walk->root, relative, nullptr);
         char bytes[HASHED_BYTES];
         struct qs_error ignored;
         size_t size = 0;
@@ -123,16 +122,16 @@ static int compare_names(const void *a, const void *b)
 
 GPtrArray *qs_folder_list(struct qs_collection *collection, struct qs_error *err)
 {
-    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
     struct walk walk = {.root = collection->file, .files = files, .visited = visited};
 
     if (read_tree(&walk, err) < 0)
-        return NULL;
+        return nullptr;
     if (files->len == 0) {
         qs_error_set(err, "the folder holds no JPEG or PNG images%s",
                      walk.unsupported ? ", and no other kind is supported" : "");
-        return NULL;
+        return nullptr;
     }
     if (walk.unsupported)
         qs_collection_note(collection, "%zu images are left out, being neither JPEG nor PNG",
@@ -147,19 +146,20 @@ static int64_t class_number(const char *text)
 {
     guint64 number;
 
-    return g_ascii_string_to_unsigned(text, 10, 0, MAX_CLASS, &number, NULL) ? (int64_t)number : -1;
+    return g_ascii_string_to_unsigned(text, 10, 0, MAX_CLASS, &number, nullptr) ? (int64_t)number
+                                                                                : -1;
 }
 
 static char *outer_folder(const char *file)
 {
-    return strchr(file, '/') ? g_strndup(file, strcspn(file, "/")) : NULL;
+    return strchr(file, '/') ? g_strndup(file, strcspn(file, "/")) : nullptr;
 }
 
 static char *inner_folder(const char *file)
 {
     g_autofree char *folder = g_path_get_dirname(file);
 
-    return strchr(file, '/') ? g_path_get_basename(folder) : NULL;
+    return strchr(file, '/') ? g_path_get_basename(folder) : nullptr;
 }
 
 /* The sorted, distinct names; none if any file has no such folder. */
@@ -189,13 +189,12 @@ static int64_t *labels_from_folders(struct qs_collection *collection, const GPtr
 {
     g_autoptr(GPtrArray) names = class_names(files, folder_of);
     bool numbered = true;
-    int64_t *labels;
 
     if (names->len < 2)
-        return NULL;
+        return nullptr;
     for (size_t i = 0; i < names->len; i++)
         numbered = numbered && class_number(names->pdata[i]) >= 0;
-    labels = g_new(int64_t, files->len);
+    int64_t *labels = g_new(int64_t, files->len);
     for (size_t i = 0; i < files->len; i++) {
         g_autofree char *name = folder_of(files->pdata[i]);
         void **found = bsearch(&name, names->pdata, names->len, sizeof(void *), compare_names);
@@ -229,7 +228,7 @@ static int64_t *labels_from_names(struct qs_collection *collection, const GPtrAr
     }
     if (lowest < 0 || (classes && (size_t)highest >= classes) ||
         (highest - lowest + 1 == files->len && files->len != classes))
-        return NULL;
+        return nullptr;
     qs_collection_note(collection, "the file names are taken as class numbers");
     return g_steal_pointer(&labels);
 }

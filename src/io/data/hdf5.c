@@ -4,9 +4,9 @@
 #include "io/hdf5/reader.h"
 
 /* Large enough to hide the cost of a request, and small enough to waste little on one sample. */
-#define BLOCK_BYTES ((size_t)128 << 10)
+constexpr size_t BLOCK_BYTES = (size_t)128 << 10;
 /* Chunks longer than this along axis 0 are decoded once for each part. */
-#define MAX_BLOCK_BYTES ((size_t)256 << 20)
+constexpr size_t MAX_BLOCK_BYTES = (size_t)256 << 20;
 
 static int load_rows(const struct qs_array *array, size_t first, size_t count, void *to,
                      struct qs_error *err)
@@ -31,7 +31,7 @@ static void add_dataset(struct qs_collection *collection, char *path)
     struct qs_h5_info info;
     struct qs_error problem;
 
-    if (qs_h5_describe(collection->context, path, NULL, &info, &problem) < 0) {
+    if (qs_h5_describe(collection->context, path, nullptr, &info, &problem) < 0) {
         g_ptr_array_add(collection->refusals, g_strdup(problem.message));
     } else if (info.kind == QS_H5_NUMBERS) {
         array.element = info.element;
@@ -54,7 +54,7 @@ static void close_reader(void *reader)
 
 int qs_collect_hdf5(struct qs_collection *collection, struct qs_error *err)
 {
-    g_auto(GStrv) paths = NULL;
+    g_auto(GStrv) paths = nullptr;
 
     collection->context = qs_h5_open(collection->file, err);
     collection->free_context = close_reader;

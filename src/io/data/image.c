@@ -7,8 +7,8 @@
 #include "base/memory.h"
 #include "base/vector.h"
 
-#define WEIGHT_BITS 22
-#define MAX_SIDE 65535
+constexpr int WEIGHT_BITS = 22;
+constexpr int MAX_SIDE = 65535;
 
 void qs_image_clear(struct qs_image *image)
 {
@@ -27,11 +27,11 @@ int qs_image_allocate(struct qs_image *image, struct qs_error *err)
 int qs_image_size_parse(const char *text, struct qs_image_size *size, struct qs_error *err)
 {
     g_auto(GStrv) parts = g_strsplit_set(text, "xX,", 2);
-    guint64 sides[2] = {0};
-    bool valid = parts[0] != NULL;
+    guint64 sides[2] = {};
+    bool valid = parts[0] != nullptr;
 
     for (size_t i = 0; valid && parts[i]; i++)
-        valid = g_ascii_string_to_unsigned(parts[i], 10, 1, MAX_SIDE, &sides[i], NULL);
+        valid = g_ascii_string_to_unsigned(parts[i], 10, 1, MAX_SIDE, &sides[i], nullptr);
     if (!valid)
         return qs_error_set(err, "'%s' is not a size in pixels, such as 224 or 240x320", text);
     *size = (struct qs_image_size){sides[0], sides[1]};
@@ -46,7 +46,7 @@ static void replace(struct qs_image *image, const struct qs_image *result)
 
 int qs_image_convert(struct qs_image *image, size_t channels, struct qs_error *err)
 {
-    struct qs_image result = {image->height, image->width, channels, NULL};
+    struct qs_image result = {image->height, image->width, channels, nullptr};
     size_t step = image->channels >= 3; /* from one colour to the next */
 
     if (channels == image->channels)
@@ -111,7 +111,7 @@ QS_VECTORIZED static void blend_lines(const uint8_t *restrict lines, size_t leng
 
 static int resample_rows(struct qs_image *image, struct axis axis, struct qs_error *err)
 {
-    struct qs_image result = {axis.kept, image->width, image->channels, NULL};
+    struct qs_image result = {axis.kept, image->width, image->channels, nullptr};
     size_t length = image->width * image->channels;
     g_autofree int32_t *weights = qs_alloc(axis.from, sizeof *weights, err);
     g_autofree int32_t *sums = qs_alloc(length, sizeof *sums, err);
@@ -134,7 +134,7 @@ static int take_columns(struct qs_image *image, size_t first, size_t count, bool
                         struct qs_error *err)
 {
     struct qs_image result = {transposed ? count : image->height,
-                              transposed ? image->height : count, image->channels, NULL};
+                              transposed ? image->height : count, image->channels, nullptr};
     ptrdiff_t pixel = (ptrdiff_t)image->channels;
     ptrdiff_t row = (ptrdiff_t)result.width * pixel;
 

@@ -4,7 +4,7 @@
 
 #include "quantscope/dataset.h"
 
-#define QS_MAX_PIXELS ((size_t)1 << 27)
+constexpr size_t QS_MAX_PIXELS = (size_t)1 << 27;
 
 /* [height][width][channels]: grey, grey and alpha, RGB, or RGB and alpha. */
 struct qs_image {
@@ -17,17 +17,17 @@ typedef struct qs_image qs_image;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_image, qs_image_clear)
 
 /* Gives pixels to an image whose sizes are set. */
-int qs_image_allocate(struct qs_image *image, struct qs_error *err);
+[[nodiscard]] int qs_image_allocate(struct qs_image *image, struct qs_error *err);
 
 /* Whether the file starts as a JPEG or PNG does. */
 bool qs_image_sniff(const char *path);
 /* Turned upright as its EXIF data asks. Errors leave it to the caller to name the file. */
-int qs_image_read(const char *path, struct qs_image *image, struct qs_error *err);
+[[nodiscard]] int qs_image_read(const char *path, struct qs_image *image, struct qs_error *err);
 
 /* To 1, 3 or 4 channels. Alpha is dropped, not blended. */
-int qs_image_convert(struct qs_image *image, size_t channels, struct qs_error *err);
+[[nodiscard]] int qs_image_convert(struct qs_image *image, size_t channels, struct qs_error *err);
 /* Resizes with an antialiased bilinear filter, then keeps the centre, which must fit. */
-int qs_image_reframe(struct qs_image *image, struct qs_image_size resized,
-                     struct qs_image_size kept, struct qs_error *err);
+[[nodiscard]] int qs_image_reframe(struct qs_image *image, struct qs_image_size resized,
+                                   struct qs_image_size kept, struct qs_error *err);
 
 #endif

@@ -24,7 +24,7 @@ static void free_images(void *context)
 static int read_image(const struct images *images, size_t index, struct qs_image *image,
                       struct qs_error *err)
 {
-    g_autofree char *path = g_build_filename(images->root, images->files->pdata[index], NULL);
+    g_autofree char *path = g_build_filename(images->root, images->files->pdata[index], nullptr);
 
     if (qs_image_read(path, image, err) < 0)
         return qs_error_prefix(err, "%s", (char *)images->files->pdata[index]);
@@ -79,7 +79,7 @@ static int load_images(const struct qs_array *array, size_t first, size_t count,
     ptrdiff_t pixels = (ptrdiff_t)bytes / channels;
 
     for (size_t i = 0; i < count; i++) {
-        g_auto(qs_image) image = {0};
+        g_auto(qs_image) image = {};
         uint8_t *sample = (uint8_t *)to + i * bytes;
 
         if (read_image(images, first + i, &image, err) < 0)
@@ -108,7 +108,7 @@ static int count_channels(struct images *images, struct qs_error *err)
 {
     images->request.channels = 1;
     for (size_t i = 0; i < images->files->len && images->request.channels == 1; i++) {
-        g_auto(qs_image) image = {0};
+        g_auto(qs_image) image = {};
 
         if (read_image(images, i, &image, err) < 0)
             return -1;
@@ -123,7 +123,7 @@ static int choose_size(struct qs_collection *collection, struct images *images,
     const struct qs_image_request *request = &images->request;
     struct qs_image_size fixed = request->fixed;
     struct qs_image_size crop = request->crop;
-    g_auto(qs_image) first = {0};
+    g_auto(qs_image) first = {};
 
     if (read_image(images, 0, &first, err) < 0)
         return -1;
@@ -167,7 +167,7 @@ int qs_collect_images(struct qs_collection *collection, const struct qs_image_re
 
     collection->context = images;
     collection->free_context = free_images;
-    images->root = g_canonicalize_filename(collection->file, NULL);
+    images->root = g_canonicalize_filename(collection->file, nullptr);
     images->request = *request;
     images->files = qs_folder_list(collection, err);
     if (!images->files || (!request->channels && count_channels(images, err) < 0) ||

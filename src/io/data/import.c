@@ -3,7 +3,7 @@
 #include "io/data/feed.h"
 #include "io/hdf5/writer.h"
 
-#define BATCH_BYTES ((size_t)4 << 20)
+constexpr size_t BATCH_BYTES = (size_t)4 << 20;
 
 struct import {
     const struct qs_collection *collection;
@@ -104,7 +104,7 @@ int qs_dataset_import(const char *path, const struct qs_data_options *options, c
 {
     struct qs_image_request images = {.resize = options->resize, .crop = options->crop};
     g_autoptr(qs_collection) collection = qs_collection_open(path, &images, err);
-    g_autoptr(qs_h5_writer) writer = collection ? qs_h5_create(output, err) : NULL;
+    g_autoptr(qs_h5_writer) writer = collection ? qs_h5_create(output, err) : nullptr;
 
     if (!writer || copy_arrays(&(struct import){collection, options, job, writer}, err) < 0)
         return -1;

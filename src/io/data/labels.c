@@ -5,8 +5,8 @@
 #include "base/memory.h"
 #include "io/data/feed.h"
 
-#define ONE_HOT_TOLERANCE 0.02
-#define MAX_ONE_HOT ((size_t)1 << 24)
+constexpr double ONE_HOT_TOLERANCE = 0.02;
+constexpr size_t MAX_ONE_HOT = (size_t)1 << 24;
 
 /* The lower-case words of a path, as "test", "y" in "test/Y_0". */
 static char **words_of(const char *name)
@@ -34,14 +34,14 @@ static const char *base_name(const char *name)
 bool qs_is_label_name(const char *name)
 {
     static const char *const words[] = {"label", "labels",  "y",  "ys",    "target", "targets",
-                                        "class", "classes", "gt", "truth", NULL};
+                                        "class", "classes", "gt", "truth", nullptr};
 
     return shared_words(base_name(name), words) > 0;
 }
 
 size_t qs_model_classes(const struct qs_graph *model)
 {
-    const struct qs_shape *shape = model->output_count ? &model->outputs[0].shape : NULL;
+    const struct qs_shape *shape = model->output_count ? &model->outputs[0].shape : nullptr;
 
     if (!shape || shape->rank != 2 || shape->dim[1] == QS_DYNAMIC)
         return 0;
@@ -75,7 +75,7 @@ static bool has_label_shape(const struct qs_label_search *search, const struct q
 static size_t merit(const struct qs_label_search *search, const struct qs_array *array)
 {
     static const char *const counters[] = {"id",     "ids",     "idx",    "index",   "indices",
-                                           "length", "lengths", "weight", "weights", NULL};
+                                           "length", "lengths", "weight", "weights", nullptr};
     const struct qs_array *samples = search->feeds[0].array;
     g_auto(GStrv) sample_words = words_of(samples->name);
 
@@ -204,21 +204,18 @@ static int take_labels(struct qs_collection *collection, const struct qs_label_s
 int qs_labels_read(struct qs_collection *collection, const struct qs_label_search *search,
                    int64_t **labels, struct qs_error *err)
 {
-    g_autoptr(GPtrArray) best = NULL;
-    g_autofree char *list = NULL;
-
     if (search->named && !has_label_shape(search, search->named))
         return qs_error_set(err, "'%s' of shape %s is not one label for each of %zu samples",
                             search->named->name, qs_shape_text(&search->named->shape).text,
                             search->feeds[0].total);
     if (search->named)
         return take_labels(collection, search, search->named, labels, err);
-    best = best_candidates(collection, search);
+    g_autoptr(GPtrArray) best = best_candidates(collection, search);
     if (best->len == 0)
         return check_unfit(collection, search, err);
     if (best->len == 1)
         return take_labels(collection, search, best->pdata[0], labels, err);
-    list = qs_arrays_text(best);
+    g_autofree char *list = qs_arrays_text(best);
     qs_collection_note(collection,
                        "no labels, as several arrays could be them: %s; choose one, as in "
                        "%s:%s%slabels=/%s",

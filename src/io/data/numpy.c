@@ -9,10 +9,10 @@
 #include "io/data/array.h"
 #include "io/file.h"
 
-#define MAX_HEADER 16384
-#define MAX_MEMBERS 200000
-#define COPY_BYTES ((size_t)1 << 20)
-#define FORTRAN_BLOCK_BYTES ((size_t)8 << 20)
+constexpr int MAX_HEADER = 16384;
+constexpr int MAX_MEMBERS = 200000;
+constexpr size_t COPY_BYTES = (size_t)1 << 20;
+constexpr size_t FORTRAN_BLOCK_BYTES = (size_t)8 << 20;
 
 struct archive {
     zip_t *zip;
@@ -23,7 +23,7 @@ struct npy {
     bool swapped, fortran;
     size_t start, size;      /* of the data, and of the whole file or member */
     int fd;                  /* the file; for a member its unpacked copy, or -1 */
-    struct archive *archive; /* NULL for a plain file */
+    struct archive *archive; /* nullptr for a plain file */
     zip_uint64_t index;
     bool compressed;
     zip_file_t *member; /* once opened, if it is not compressed */
@@ -34,7 +34,7 @@ static const char *header_value(const char *header, const char *key)
 {
     const char *at = strstr(header, key);
 
-    at = at ? strchr(at, ':') : NULL;
+    at = at ? strchr(at, ':') : nullptr;
     return at ? at + 1 + strspn(at + 1, " ") : "";
 }
 
@@ -42,7 +42,7 @@ static int parse_type(const char *text, struct qs_array *array, struct npy *npy,
                       struct qs_error *err)
 {
     bool quoted = strlen(text) > 3 && (text[0] == '\'' || text[0] == '"');
-    int element = quoted ? qs_element_find(text[2], g_ascii_strtoull(text + 3, NULL, 10)) : -1;
+    int element = quoted ? qs_element_find(text[2], g_ascii_strtoull(text + 3, nullptr, 10)) : -1;
 
     if (quoted && text[2] == 'O')
         return qs_error_set(err, "it holds pickled Python objects, which are never loaded; "
@@ -77,7 +77,6 @@ static int parse_header(char head[MAX_HEADER + 1], struct qs_array *array, struc
     size_t length_size = head[6] == 1 ? 2 : 4;
     const char *header = head + 8 + length_size;
     uint32_t length = 0;
-    size_t bytes;
 
     memcpy(&length, head + 8, length_size);
     npy->start = 8 + length_size + length;
@@ -88,7 +87,8 @@ static int parse_header(char head[MAX_HEADER + 1], struct qs_array *array, struc
         parse_shape(header_value(header, "shape"), &array->shape, err) < 0)
         return -1;
     npy->fortran = header_value(header, "fortran_order")[0] == 'T' && array->shape.rank > 1;
-    bytes = qs_size_multiply(qs_shape_count(&array->shape), qs_elements[array->element].size);
+    size_t bytes =
+        qs_size_multiply(qs_shape_count(&array->shape), qs_elements[array->element].size);
     if (bytes > npy->size - npy->start)
         return qs_error_set(err, "it is cut short: it lacks the data for its shape %s",
                             qs_shape_text(&array->shape).text);
@@ -118,8 +118,8 @@ static int copy_member(struct npy *npy, int fd, struct qs_error *err)
 /* A deflated member can only be read from its start, so it is unpacked once, to a nameless file. */
 static int unpack(struct npy *npy, struct qs_error *err)
 {
-    g_autoptr(GError) problem = NULL;
-    g_autofree char *name = NULL;
+    g_autoptr(GError) problem = nullptr;
+    g_autofree char *name = nullptr;
     int fd = g_file_open_tmp("quantscope-XXXXXX", &name, &problem);
 
     if (fd < 0)
@@ -287,15 +287,14 @@ int qs_collect_npz(struct qs_collection *collection, struct qs_error *err)
 {
     zip_t *zip = qs_zip_open(collection->file, err);
     struct archive *archive;
-    zip_int64_t count;
 
     if (!zip)
         return -1;
     collection->context = archive = g_new(struct archive, 1);
     collection->free_context = free_archive;
     archive->zip = zip;
-    pthread_mutex_init(&archive->lock, NULL);
-    count = zip_get_num_entries(zip, 0);
+    pthread_mutex_init(&archive->lock, nullptr);
+    zip_int64_t count = zip_get_num_entries(zip, 0);
     if (count > MAX_MEMBERS)
         return qs_error_set(err, "the archive is past the limit of %d members", MAX_MEMBERS);
     for (zip_int64_t i = 0; i < count; i++) {

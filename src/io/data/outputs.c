@@ -39,7 +39,7 @@ struct qs_output_writer *qs_output_writer_new(const char *path, const struct qs_
     struct qs_output_writer *writer;
 
     if (!file)
-        return NULL;
+        return nullptr;
     writer = g_malloc0(sizeof *writer + model->output_count * sizeof *writer->outputs);
     writer->file = file;
     writer->count = model->output_count;

@@ -9,10 +9,10 @@
 #include "base/memory.h"
 #include "io/hdf5/protocol.h"
 
-#define BASE_SECONDS 5
-#define BYTES_PER_SECOND ((size_t)8 << 20)
-#define BASE_MEMORY ((size_t)1 << 30)
-#define SOCKET 3
+constexpr int BASE_SECONDS = 5;
+constexpr size_t BYTES_PER_SECOND = (size_t)8 << 20;
+constexpr size_t BASE_MEMORY = (size_t)1 << 30;
+constexpr int SOCKET = 3;
 
 static size_t inherited_memory;
 
@@ -25,13 +25,12 @@ static size_t address_space(void)
 
     if (fd >= 0)
         close(fd);
-    return known ? strtoull(text, NULL, 10) * (size_t)getpagesize() : SIZE_MAX / 4;
+    return known ? strtoull(text, nullptr, 10) * (size_t)getpagesize() : SIZE_MAX / 4;
 }
 
 int qs_h5_confine(int socket)
 {
     sigset_t blocked;
-    int nowhere;
 
     /* Ctrl-C reaches the whole process group, and is for the parent to act on. A fault still ends
      * the process while its signal is blocked, and does so without the parent's handlers. */
@@ -39,11 +38,11 @@ int qs_h5_confine(int socket)
     sigdelset(&blocked, SIGPROF);
     signal(SIGPROF, SIG_DFL);
     signal(SIGABRT, SIG_DFL);
-    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+    pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 
     dup2(socket, SOCKET);
-    nowhere = open("/dev/null", O_RDWR);
+    int nowhere = open("/dev/null", O_RDWR);
     for (int fd = 0; fd < SOCKET && nowhere >= 0; fd++)
         dup2(nowhere, fd);
     closefrom(SOCKET + 1);
@@ -57,7 +56,7 @@ void qs_h5_allow(size_t bytes)
     struct itimerval timer = {.it_value.tv_sec = (time_t)(BASE_SECONDS + bytes / BYTES_PER_SECOND)};
     struct rlimit memory;
 
-    setitimer(ITIMER_PROF, &timer, NULL);
+    setitimer(ITIMER_PROF, &timer, nullptr);
     getrlimit(RLIMIT_AS, &memory);
     memory.rlim_cur =
         inherited_memory + BASE_MEMORY + MIN(qs_size_multiply(bytes, 4), SIZE_MAX / 4);

@@ -11,11 +11,10 @@ void qs_format_mark(struct qs_h5_writer *writer, const char *format)
 int qs_format_check(struct qs_h5_reader *reader, const char *format, struct qs_error *err)
 {
     g_autofree char *found = qs_h5_read_text(reader, "/", "format", err);
-    g_autoptr(qs_tensor) version = NULL;
 
     if (!found || strcmp(found, format) != 0)
         return qs_error_set(err, "not a %s file", format);
-    version = qs_h5_read_tensor(reader, "/", "version", err);
+    g_autoptr(qs_tensor) version = qs_h5_read_tensor(reader, "/", "version", err);
     if (!version)
         return -1;
     if (qs_tensor_count(version) != 1 || !(qs_tensor_get(version, 0) >= 1))

@@ -8,14 +8,15 @@
 
 #define QS_FORMAT_MODEL "quantscope-model"
 #define QS_FORMAT_SNAPSHOT "quantscope-snapshot"
-#define QS_FORMAT_VERSION 1
+constexpr int QS_FORMAT_VERSION = 1;
 
 #define QS_H5_GRAPH "graph"
 #define QS_H5_CONSTANTS "constants"
 
 void qs_format_mark(struct qs_h5_writer *writer, const char *format);
 /* Checks the format, and refuses a version newer than ours. */
-int qs_format_check(struct qs_h5_reader *reader, const char *format, struct qs_error *err);
+[[nodiscard]] int qs_format_check(struct qs_h5_reader *reader, const char *format,
+                                  struct qs_error *err);
 
 /* Writes the constants, and the JSON at `path`. `stored` maps each tensor that is already in the
  * file to its path, so that graphs share them; make it with qs_stored_tensors_new. */
@@ -27,7 +28,7 @@ json_t *qs_ports_to_json(const struct qs_graph *graph, const struct qs_port *por
 /* The graph as it is written, neither checked nor simplified. `loaded` maps paths to the tensors
  * read so far; make it with qs_loaded_tensors_new. */
 GHashTable *qs_loaded_tensors_new(void);
-struct qs_graph *qs_graph_load(struct qs_h5_reader *reader, const char *path, GHashTable *loaded,
-                               struct qs_error *err);
+[[nodiscard]] struct qs_graph *qs_graph_load(struct qs_h5_reader *reader, const char *path,
+                                             GHashTable *loaded, struct qs_error *err);
 
 #endif

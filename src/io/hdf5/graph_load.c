@@ -3,8 +3,8 @@
 #include "io/hdf5/format.h"
 #include "quantscope/op.h"
 
-#define MAX_NODES 100000
-#define MAX_ATTRIBUTES 64
+constexpr int MAX_NODES = 100000;
+constexpr int MAX_ATTRIBUTES = 64;
 
 struct load {
     struct qs_h5_reader *reader;
@@ -28,7 +28,7 @@ static struct qs_tensor *load_tensor(const struct load *load, const char *path)
     struct qs_tensor *tensor = g_hash_table_lookup(load->loaded, path);
 
     if (!tensor) {
-        tensor = qs_h5_read_tensor(load->reader, path, NULL, load->err);
+        tensor = qs_h5_read_tensor(load->reader, path, nullptr, load->err);
         if (tensor)
             g_hash_table_insert(load->loaded, g_strdup(path), tensor);
     }
@@ -39,7 +39,7 @@ static int value_named(struct qs_graph *graph, const char *name)
 {
     int value = qs_graph_find_value(graph, name);
 
-    return value == QS_NONE ? qs_graph_add_value(graph, name, NULL) : value;
+    return value == QS_NONE ? qs_graph_add_value(graph, name, nullptr) : value;
 }
 
 /* Gives indices, to be released with g_free. */
@@ -58,7 +58,7 @@ static int *load_names(const struct load *load, const json_t *object, const char
     }
     if (!valid)
         qs_error_set(load->err, "'%s' must be a list of names", key);
-    return valid ? g_steal_pointer(&values) : NULL;
+    return valid ? g_steal_pointer(&values) : nullptr;
 }
 
 static int load_port(const struct load *load, const json_t *json, bool is_input)
@@ -67,13 +67,12 @@ static int load_port(const struct load *load, const json_t *json, bool is_input)
     const char *type = qs_json_get_text(json, "type", "float32");
     const json_t *shape = json_object_get(json, "shape");
     int element = qs_element_named(type);
-    struct qs_port *port;
 
     if (!name)
         return qs_error_set(load->err, "an input or output has no name");
     if (element < 0)
         return qs_error_set(load->err, "'%s' has the unknown type '%s'", name, type);
-    port = (is_input ? qs_graph_add_input : qs_graph_add_output)(
+    struct qs_port *port = (is_input ? qs_graph_add_input : qs_graph_add_output)(
         load->graph, value_named(load->graph, name), qs_elements[element].dtype);
     port->onnx_type = qs_elements[element].onnx_type;
     if (shape && !json_is_null(shape) && qs_json_to_shape(shape, &port->shape, load->err) < 0)
@@ -106,7 +105,7 @@ static int load_attributes(const struct load *load, struct qs_node *node, json_t
         return qs_error_set(load->err, "'attributes' must be an object of at most %d members",
                             MAX_ATTRIBUTES);
     json_object_foreach (attributes, name, json) {
-        const char *path = qs_json_get_text(json, "dataset", NULL);
+        const char *path = qs_json_get_text(json, "dataset", nullptr);
         struct qs_tensor *tensor;
 
         if (json_is_string(json)) {
@@ -130,15 +129,14 @@ static int load_node(const struct load *load, const json_t *json)
     const struct qs_op *op = qs_op_find(op_name);
     g_autofree int *inputs = load_names(load, json, "inputs");
     g_autofree int *outputs = load_names(load, json, "outputs");
-    struct qs_node *node;
 
     if (!op)
         return qs_error_set(load->err, "node '%s': the op '%s' is not supported", name, op_name);
     if (!inputs || !outputs)
         return qs_error_prefix(load->err, "node '%s'", name);
-    node = qs_graph_add_node(load->graph, name, op, inputs,
-                             json_array_size(json_object_get(json, "inputs")), outputs,
-                             json_array_size(output_names));
+    struct qs_node *node = qs_graph_add_node(load->graph, name, op, inputs,
+                                             json_array_size(json_object_get(json, "inputs")),
+                                             outputs, json_array_size(output_names));
     if (load_attributes(load, node, json_object_get(json, "attributes")) < 0)
         return qs_error_prefix(load->err, "node '%s'", name);
     return 0;
@@ -160,7 +158,7 @@ static int load_constants(const struct load *load, const json_t *paths)
         if (is_input[i] || links[i].producer != QS_NONE || !(used || json_object_get(paths, name)))
             continue;
 
-        g_autofree char *usual = g_strconcat(QS_H5_CONSTANTS "/", name, NULL);
+        g_autofree char *usual = g_strconcat(QS_H5_CONSTANTS "/", name, nullptr);
         struct qs_tensor *tensor = load_tensor(load, qs_json_get_text(paths, name, usual));
 
         if (!tensor)
@@ -188,10 +186,10 @@ static int load_parts(const struct load *load, const json_t *json)
 struct qs_graph *qs_graph_load(struct qs_h5_reader *reader, const char *path, GHashTable *loaded,
                                struct qs_error *err)
 {
-    json_auto_t *json = qs_h5_read_json(reader, path, NULL, err);
+    json_auto_t *json = qs_h5_read_json(reader, path, nullptr, err);
     g_autoptr(qs_graph) graph = qs_graph_new(qs_json_get_text(json, "name", "model"));
 
     if (!json || load_parts(&(struct load){reader, graph, loaded, err}, json) < 0)
-        return NULL;
+        return nullptr;
     return g_steal_pointer(&graph);
 }

@@ -4,8 +4,8 @@
 #include "io/hdf5/format.h"
 #include "quantscope/op.h"
 
-#define MAX_PLAIN_NAME 200
-#define MAX_INLINE_NUMBERS 64
+constexpr int MAX_PLAIN_NAME = 200;
+constexpr int MAX_INLINE_NUMBERS = 64;
 
 struct store {
     struct qs_h5_writer *writer;
@@ -16,7 +16,7 @@ struct store {
 
 GHashTable *qs_stored_tensors_new(void)
 {
-    return g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 }
 
 static bool is_plain(const char *name)
@@ -26,7 +26,7 @@ static bool is_plain(const char *name)
     return name[0] != '.' && length > 0 && length <= MAX_PLAIN_NAME && name[length] == '\0';
 }
 
-/* Gives the path. `name` is NULL for an attribute. */
+/* Gives the path. `name` is nullptr for an attribute. */
 static const char *store_tensor(const struct store *store, struct qs_tensor *tensor,
                                 const char *name)
 {
@@ -35,7 +35,7 @@ static const char *store_tensor(const struct store *store, struct qs_tensor *ten
     if (path)
         return path;
     if (store->first && name && is_plain(name))
-        path = g_strconcat(QS_H5_CONSTANTS "/", name, NULL);
+        path = g_strconcat(QS_H5_CONSTANTS "/", name, nullptr);
     else
         path = g_strdup_printf(QS_H5_CONSTANTS "/#%u", g_hash_table_size(store->stored));
     qs_h5_put_tensor(store->writer, path, tensor);
@@ -90,15 +90,13 @@ static json_t *number_at(const struct qs_tensor *tensor, size_t index)
 
 static json_t *attribute_to_json(const struct store *store, const struct qs_attr *attr)
 {
-    json_t *list;
-
     if (attr->text)
         return json_string(attr->text);
     if (!fits_json(attr->tensor))
-        return json_pack("{ss}", "dataset", store_tensor(store, attr->tensor, NULL));
+        return json_pack("{ss}", "dataset", store_tensor(store, attr->tensor, nullptr));
     if (attr->tensor->shape.rank == 0)
         return number_at(attr->tensor, 0);
-    list = json_array();
+    json_t *list = json_array();
     for (size_t i = 0; i < qs_tensor_count(attr->tensor); i++)
         json_array_append_new(list, number_at(attr->tensor, i));
     return list;

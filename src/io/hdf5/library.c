@@ -18,7 +18,7 @@ void qs_h5_prepare(void)
 {
     /* The library's exit handler would close files under a thread that is still writing. */
     H5dont_atexit();
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
 static hid_t short_float_type(size_t exponent_bits)
@@ -36,7 +36,7 @@ static hid_t boolean_type(void)
 {
     hid_t type = H5Tenum_create(H5T_STD_I8LE);
 
-    H5Tenum_insert(type, "FALSE", &(int8_t){0});
+    H5Tenum_insert(type, "FALSE", &(int8_t){});
     H5Tenum_insert(type, "TRUE", &(int8_t){1});
     return type;
 }

@@ -11,7 +11,7 @@
 #include "io/hdf5/library.h"
 #include "io/hdf5/protocol.h"
 
-#define SOCKET_BUFFER (1 << 20)
+constexpr int SOCKET_BUFFER = 1 << 20;
 
 struct qs_h5_link {
     pthread_mutex_t lock;
@@ -61,7 +61,7 @@ static int receive(struct qs_h5_link *link, void *to, size_t size, struct qs_err
 static int receive_header(struct qs_h5_link *link, size_t *size, struct qs_error *err)
 {
     char message[sizeof err->message] = "";
-    struct qs_h5_reply reply = {0};
+    struct qs_h5_reply reply = {};
 
     if (receive(link, &reply, sizeof reply, err) < 0)
         return -1;
@@ -114,7 +114,7 @@ static int name_object(struct qs_h5_request *request, const char *path, const ch
 static char *receive_answer(struct qs_h5_link *link, size_t size, size_t limit,
                             struct qs_error *err)
 {
-    g_autofree char *answer = NULL;
+    g_autofree char *answer = nullptr;
 
     if (size > limit)
         qs_error_set(err, "it is past the limit of %zu bytes", limit);
@@ -122,10 +122,10 @@ static char *receive_answer(struct qs_h5_link *link, size_t size, size_t limit,
         answer = qs_alloc(size + 1, 1, err);
     if (!answer) {
         skip(link, size);
-        return NULL;
+        return nullptr;
     }
     answer[size] = '\0';
-    return receive(link, answer, size, err) < 0 ? NULL : g_steal_pointer(&answer);
+    return receive(link, answer, size, err) < 0 ? nullptr : g_steal_pointer(&answer);
 }
 
 void *qs_h5_ask(struct qs_h5_reader *reader, enum qs_h5_verb verb, const char *path,
@@ -133,10 +133,10 @@ void *qs_h5_ask(struct qs_h5_reader *reader, enum qs_h5_verb verb, const char *p
 {
     struct qs_h5_request request = {.verb = verb};
     struct qs_h5_link *link = reader->link;
-    char *answer = NULL;
+    char *answer = nullptr;
 
     if (name_object(&request, path, attribute, err) < 0)
-        return NULL;
+        return nullptr;
     pthread_mutex_lock(&link->lock);
     if (exchange(link, &request, size, err) == 0)
         answer = receive_answer(link, *size, limit, err);
@@ -158,14 +158,12 @@ int qs_h5_read_rows(struct qs_h5_reader *reader, const char *path, size_t first,
     struct qs_h5_request request = {.verb = QS_H5_READ_ROWS, .first = first, .count = count};
     struct qs_h5_link *link = reader->link;
     size_t offered = 0;
-    bool in_sequence;
-    int result;
 
-    if (name_object(&request, path, NULL, err) < 0)
+    if (name_object(&request, path, nullptr, err) < 0)
         return -1;
     pthread_mutex_lock(&link->lock);
-    in_sequence = continues(link, &request);
-    result = exchange(link, &request, &offered, err);
+    bool in_sequence = continues(link, &request);
+    int result = exchange(link, &request, &offered, err);
     if (result == 0)
         result = offered == size ? receive(link, to, size, err) : give_up(link, err);
     /* The child decodes the next rows while these are used, so no thread waits for them. */
@@ -205,8 +203,8 @@ static struct qs_h5_reader *open_origin(const struct qs_h5_origin *origin, struc
 
     reader->link = g_new0(struct qs_h5_link, 1);
     reader->link->socket = -1;
-    pthread_mutex_init(&reader->link->lock, NULL);
-    return start_child(reader->link, origin, err) < 0 ? NULL : g_steal_pointer(&reader);
+    pthread_mutex_init(&reader->link->lock, nullptr);
+    return start_child(reader->link, origin, err) < 0 ? nullptr : g_steal_pointer(&reader);
 }
 
 struct qs_h5_reader *qs_h5_open(const char *path, struct qs_error *err)
@@ -226,7 +224,7 @@ void qs_h5_close(struct qs_h5_reader *reader)
         return;
     if (reader->link->child > 0) {
         kill(reader->link->child, SIGKILL);
-        while (waitpid(reader->link->child, NULL, 0) < 0 && errno == EINTR)
+        while (waitpid(reader->link->child, nullptr, 0) < 0 && errno == EINTR)
             continue;
     }
     if (reader->link->socket >= 0)

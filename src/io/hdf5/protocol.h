@@ -4,8 +4,8 @@
 
 #include "io/hdf5/reader.h"
 
-#define QS_H5_MAX_PATH 2048
-#define QS_H5_MAX_OBJECTS 200000
+constexpr int QS_H5_MAX_PATH = 2048;
+constexpr int QS_H5_MAX_OBJECTS = 200000;
 
 enum qs_h5_verb {
     QS_H5_DESCRIBE,  /* gives a struct qs_h5_info */
@@ -38,7 +38,7 @@ bool qs_h5_send(int socket, const void *data, size_t size);
 bool qs_h5_receive(int socket, void *data, size_t size);
 
 /* The life of the child, which ends when the socket is closed. */
-_Noreturn void qs_h5_serve(int socket, const struct qs_h5_origin *origin);
+[[noreturn]] void qs_h5_serve(int socket, const struct qs_h5_origin *origin);
 
 /* In the child: leaves the parent's files and signals behind, and gives the socket's new number. */
 int qs_h5_confine(int socket);
@@ -46,12 +46,13 @@ int qs_h5_confine(int socket);
 void qs_h5_allow(size_t bytes);
 
 /* In the parent: the answer and a NUL after it, to be released with g_free. */
-void *qs_h5_ask(struct qs_h5_reader *reader, enum qs_h5_verb verb, const char *path,
-                const char *attribute, size_t limit, size_t *size, struct qs_error *err);
+[[nodiscard]] void *qs_h5_ask(struct qs_h5_reader *reader, enum qs_h5_verb verb, const char *path,
+                              const char *attribute, size_t limit, size_t *size,
+                              struct qs_error *err);
 
 struct qs_h5_reader {
     struct qs_h5_link *link;
-    json_t *checksums; /* or NULL */
+    json_t *checksums; /* or nullptr */
 };
 
 #endif

@@ -27,7 +27,7 @@ int qs_h5_describe(struct qs_h5_reader *reader, const char *path, const char *at
     g_autofree struct qs_h5_info *answer =
         qs_h5_ask(reader, QS_H5_DESCRIBE, path, attribute, sizeof *info, &size, err);
 
-    *info = (struct qs_h5_info){0};
+    *info = (struct qs_h5_info){};
     if (answer && size == sizeof *info && is_sound(answer)) {
         *info = *answer;
         return 0;
@@ -52,21 +52,22 @@ static char **split_strings(const char *joined, size_t size)
 
     for (size_t at = 0; at < size; at += strlen(joined + at) + 1)
         g_ptr_array_add(strings, g_strdup(joined + at));
-    g_ptr_array_add(strings, NULL);
-    return (char **)g_ptr_array_free(strings, FALSE);
+    g_ptr_array_add(strings, nullptr);
+    return (char **)g_ptr_array_free(strings, false);
 }
 
 char **qs_h5_list(struct qs_h5_reader *reader, struct qs_error *err)
 {
     size_t size = 0;
-    g_autofree char *joined = qs_h5_ask(reader, QS_H5_LIST, "/", NULL, QS_MAX_TEXT, &size, err);
+    g_autofree char *joined = qs_h5_ask(reader, QS_H5_LIST, "/", nullptr, QS_MAX_TEXT, &size, err);
 
-    return joined ? split_strings(joined, size) : NULL;
+    return joined ? split_strings(joined, size) : nullptr;
 }
 
 json_t *qs_h5_checksum(enum qs_element element, const struct qs_shape *shape, const void *data)
 {
-    g_autofree char *form = g_strconcat(qs_elements[element].name, qs_shape_text(shape).text, NULL);
+    g_autofree char *form =
+        g_strconcat(qs_elements[element].name, qs_shape_text(shape).text, nullptr);
     size_t size = qs_shape_count(shape) * qs_elements[element].size;
     uint64_t hash = XXH3_64bits_withSeed(data, size, XXH3_64bits(form, strlen(form)));
 
@@ -75,7 +76,7 @@ json_t *qs_h5_checksum(enum qs_element element, const struct qs_shape *shape, co
 
 int qs_h5_require_checksums(struct qs_h5_reader *reader, struct qs_error *err)
 {
-    reader->checksums = qs_h5_read_json(reader, QS_H5_CHECKSUMS, NULL, err);
+    reader->checksums = qs_h5_read_json(reader, QS_H5_CHECKSUMS, nullptr, err);
     return reader->checksums ? 0 : -1;
 }
 
@@ -106,7 +107,7 @@ static void *read_numbers(struct qs_h5_reader *reader, const char *path, const c
                           const struct qs_h5_info *info, struct qs_error *err)
 {
     size_t expected = qs_shape_count(&info->shape) * qs_elements[info->element].size;
-    g_autofree void *data = NULL;
+    g_autofree void *data = nullptr;
     size_t size = 0;
 
     if (expect_kind(info, QS_H5_NUMBERS, err) == 0)
@@ -115,26 +116,25 @@ static void *read_numbers(struct qs_h5_reader *reader, const char *path, const c
         qs_error_set(err, "damaged HDF5 file");
     if (!data || size != expected) {
         blame(path, attribute, err);
-        return NULL;
+        return nullptr;
     }
     if (verify(reader, path, info->element, &info->shape, data, err) < 0)
-        return NULL;
+        return nullptr;
     return g_steal_pointer(&data);
 }
 
 int qs_h5_read_exactly(struct qs_h5_reader *reader, const char *path, enum qs_element element,
                        size_t count, void *to, struct qs_error *err)
 {
-    g_autofree void *data = NULL;
     struct qs_h5_info info;
 
-    if (qs_h5_describe(reader, path, NULL, &info, err) < 0)
+    if (qs_h5_describe(reader, path, nullptr, &info, err) < 0)
         return -1;
     if (info.kind != QS_H5_NUMBERS || info.element != element ||
         qs_shape_count(&info.shape) != count)
         return qs_error_set(err, "'%s' should hold %zu numbers of type %s", path, count,
                             qs_elements[element].name);
-    data = read_numbers(reader, path, NULL, &info, err);
+    g_autofree void *data = read_numbers(reader, path, nullptr, &info, err);
     if (!data)
         return -1;
     memcpy(to, data, count * qs_elements[element].size);
@@ -144,8 +144,8 @@ int qs_h5_read_exactly(struct qs_h5_reader *reader, const char *path, enum qs_el
 struct qs_tensor *qs_h5_read_tensor(struct qs_h5_reader *reader, const char *path,
                                     const char *attribute, struct qs_error *err)
 {
-    struct qs_tensor *tensor = NULL;
-    g_autofree void *data = NULL;
+    struct qs_tensor *tensor = nullptr;
+    g_autofree void *data = nullptr;
     struct qs_h5_info info;
 
     if (qs_h5_describe(reader, path, attribute, &info, err) == 0)
@@ -161,19 +161,19 @@ struct qs_tensor *qs_h5_read_tensor(struct qs_h5_reader *reader, const char *pat
 char **qs_h5_read_strings(struct qs_h5_reader *reader, const char *path, const char *attribute,
                           struct qs_error *err)
 {
-    g_autofree char *joined = NULL;
+    g_autofree char *joined = nullptr;
     struct qs_h5_info info;
     size_t size = 0;
 
     if (qs_h5_describe(reader, path, attribute, &info, err) < 0)
-        return NULL;
+        return nullptr;
     if (info.kind != QS_H5_MISSING && qs_shape_count(&info.shape) == 0)
         return g_new0(char *, 1);
     if (expect_kind(&info, QS_H5_TEXT, err) == 0)
         joined = qs_h5_ask(reader, QS_H5_READ_ALL, path, attribute, QS_MAX_TEXT, &size, err);
     if (!joined) {
         blame(path, attribute, err);
-        return NULL;
+        return nullptr;
     }
     return split_strings(joined, size);
 }
@@ -182,10 +182,10 @@ char *qs_h5_read_text(struct qs_h5_reader *reader, const char *path, const char 
                       struct qs_error *err)
 {
     g_auto(GStrv) strings = qs_h5_read_strings(reader, path, attribute, err);
-    g_autofree char *text = strings ? g_strjoinv("", strings) : NULL;
+    g_autofree char *text = strings ? g_strjoinv("", strings) : nullptr;
 
     if (!text || verify(reader, path, QS_U8, &(struct qs_shape){1, {strlen(text)}}, text, err) < 0)
-        return NULL;
+        return nullptr;
     return g_steal_pointer(&text);
 }
 
@@ -193,7 +193,7 @@ json_t *qs_h5_read_json(struct qs_h5_reader *reader, const char *path, const cha
                         struct qs_error *err)
 {
     g_autofree char *text = qs_h5_read_text(reader, path, attribute, err);
-    json_t *json = text ? qs_json_parse(text, err) : NULL;
+    json_t *json = text ? qs_json_parse(text, err) : nullptr;
 
     if (text && !json)
         blame(path, attribute, err);

@@ -10,11 +10,11 @@
 #include "io/hdf5/library.h"
 #include "io/hdf5/protocol.h"
 
-#define LZF_FILTER 32000
+constexpr int LZF_FILTER = 32000;
 /* Deflate shrinks by at most 1032 to 1, so an array far larger than its storage was never filled.
  */
-#define MAX_EXPANSION 2048
-#define SMALL_ARRAY ((size_t)64 << 20)
+constexpr int MAX_EXPANSION = 2048;
+constexpr size_t SMALL_ARRAY = (size_t)64 << 20;
 
 /* The object of the last request stays open for the next. */
 struct object {
@@ -47,7 +47,7 @@ static size_t decode_lzf(unsigned flags, size_t count, const unsigned parameters
 {
     /* A checksum filter may come before it. */
     unsigned room = count >= 3 ? parameters[2] + 64 : 0;
-    void *decoded = flags & H5Z_FLAG_REVERSE && room ? malloc(room) : NULL;
+    void *decoded = flags & H5Z_FLAG_REVERSE && room ? malloc(room) : nullptr;
     size_t length = decoded ? lzf_decompress(*buffer, (unsigned)size, decoded, room) : 0;
 
     if (length == 0) {
@@ -74,14 +74,13 @@ static int open_file(struct server *server, const struct qs_h5_origin *origin)
 {
     static const H5Z_class2_t lzf = {H5Z_CLASS_T_VERS,    LZF_FILTER, 0, 1, "lzf",
                                      .filter = decode_lzf};
-    hid_t access;
 
     qs_h5_prepare();
     H5PLset_loading_state(0);
     H5Zregister(&lzf);
     server->links = H5Pcreate(H5P_LINK_ACCESS);
     H5Pset_elink_cb(server->links, refuse_link, server);
-    access = H5Pcreate(H5P_FILE_ACCESS);
+    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
     H5Pset_file_locking(access, false, true);
     /* The parent keeps decoded chunks, and asks for whole ones. */
     H5Pset_cache(access, 0, 0, 0, 1);
@@ -97,8 +96,8 @@ static int check_filters(struct server *server, hid_t creation)
 {
     for (int i = 0; i < H5Pget_nfilters(creation); i++) {
         char name[64] = "";
-        H5Z_filter_t filter =
-            H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, sizeof name, name, NULL);
+        H5Z_filter_t filter = H5Pget_filter2(creation, (unsigned)i, nullptr, nullptr, nullptr,
+                                             sizeof name, name, nullptr);
 
         if (H5Zfilter_avail(filter) <= 0)
             return qs_error_set(&server->err,
@@ -160,23 +159,21 @@ static int describe_array(struct server *server, struct object *object)
 {
     struct qs_h5_info *info = &object->info;
     hsize_t dims[H5S_MAX_RANK];
-    int element;
-    int rank;
 
     object->type = object->is_attribute ? H5Aget_type(object->id) : H5Dget_type(object->id);
     object->space = object->is_attribute ? H5Aget_space(object->id) : H5Dget_space(object->id);
-    rank = H5Sget_simple_extent_ndims(object->space);
+    int rank = H5Sget_simple_extent_ndims(object->space);
     if (object->type < 0 || rank < 0)
         return damaged(server);
     if (rank > QS_MAX_RANK)
         return qs_error_set(&server->err, "rank %d is past the limit of %d", rank, QS_MAX_RANK);
-    H5Sget_simple_extent_dims(object->space, dims, NULL);
+    H5Sget_simple_extent_dims(object->space, dims, nullptr);
     info->shape.rank = rank;
     for (int axis = 0; axis < rank; axis++)
         info->shape.dim[axis] = dims[axis];
     if (H5Sget_simple_extent_type(object->space) == H5S_NULL)
         info->shape.rank = 1;
-    element = element_of(object->type);
+    int element = element_of(object->type);
     info->element = element < 0 ? QS_U8 : (enum qs_element)element;
     if (element >= 0)
         info->kind = QS_H5_NUMBERS;
@@ -192,7 +189,7 @@ static void close_object(struct server *server)
     for (size_t i = 0; i < G_N_ELEMENTS(ids); i++)
         if (ids[i] > 0)
             H5Idec_ref(ids[i]);
-    server->object = (struct object){0};
+    server->object = (struct object){};
     server->opened.path[0] = '\0';
 }
 
@@ -260,8 +257,6 @@ static int read_all_numbers(struct server *server)
     const struct object *object = &server->object;
     const struct qs_h5_info *info = &object->info;
     size_t size = qs_size_multiply(qs_shape_count(&info->shape), qs_elements[info->element].size);
-    hid_t type;
-    int result;
 
     if (size > SMALL_ARRAY &&
         (object->is_attribute || size / MAX_EXPANSION > H5Dget_storage_size(object->id)))
@@ -269,8 +264,8 @@ static int read_all_numbers(struct server *server)
                             qs_shape_text(&info->shape).text);
     if (!reserve_answer(server, size))
         return -1;
-    type = qs_h5_type(info->element);
-    result = size ? read_whole(server, type, server->answer.data) : 0;
+    hid_t type = qs_h5_type(info->element);
+    int result = size ? read_whole(server, type, server->answer.data) : 0;
     H5Tclose(type);
     return result;
 }
@@ -281,8 +276,6 @@ static int read_rows(struct server *server, const struct qs_h5_request *request)
     struct qs_shape shape = object->info.shape;
     hsize_t start[QS_MAX_RANK] = {request->first};
     hsize_t count[QS_MAX_RANK];
-    hid_t memory;
-    hid_t type;
     int result = 0;
 
     shape.dim[0] = request->count;
@@ -291,10 +284,10 @@ static int read_rows(struct server *server, const struct qs_h5_request *request)
     if (!reserve_answer(server, qs_size_multiply(qs_shape_count(&shape),
                                                  qs_elements[object->info.element].size)))
         return -1;
-    memory = H5Screate_simple(shape.rank, count, NULL);
-    type = qs_h5_type(object->info.element);
+    hid_t memory = H5Screate_simple(shape.rank, count, nullptr);
+    hid_t type = qs_h5_type(object->info.element);
     if ((shape.rank > 0 &&
-         H5Sselect_hyperslab(object->space, H5S_SELECT_SET, start, NULL, count, NULL) < 0) ||
+         H5Sselect_hyperslab(object->space, H5S_SELECT_SET, start, nullptr, count, nullptr) < 0) ||
         H5Dread(object->id, type, memory, object->space, H5P_DEFAULT, server->answer.data) < 0)
         result = damaged(server);
     H5Tclose(type);
@@ -308,13 +301,12 @@ static int read_strings(struct server *server)
     size_t count = qs_shape_count(&object->info.shape);
     size_t width = H5Tget_size(object->type);
     bool variable = H5Tis_variable_str(object->type) > 0;
-    char *stored;
 
     if (qs_size_multiply(count, width) > QS_MAX_TEXT)
         return qs_error_set(&server->err, "text is past the limit of %zu MiB", QS_MAX_TEXT >> 20);
     if (count == 0)
         return 0;
-    stored = reserve_answer(server, count * width);
+    char *stored = reserve_answer(server, count * width);
     if (!stored || read_whole(server, object->type, stored) < 0)
         return -1;
     for (size_t i = 0; i < count; i++) {
@@ -350,10 +342,8 @@ static herr_t list_link(hid_t group, const char *path, const H5L_info_t *link, v
 
 static int list_datasets(struct server *server)
 {
-    herr_t status;
-
     server->listed = 0;
-    status = H5Lvisit(server->file, H5_INDEX_NAME, H5_ITER_INC, list_link, server);
+    herr_t status = H5Lvisit(server->file, H5_INDEX_NAME, H5_ITER_INC, list_link, server);
     if (status > 0)
         return qs_error_set(&server->err, "the file is past the limit of %d groups and datasets",
                             QS_H5_MAX_OBJECTS);
@@ -395,33 +385,31 @@ static bool reply(int socket, const struct server *server, int result, const voi
 /* Numbers are sent from `answer`, and everything else from `strings`. */
 static bool serve_request(int socket, struct server *server, const struct qs_h5_request *request)
 {
-    char *written = NULL;
+    char *written = nullptr;
     size_t size = 0;
-    bool sent;
-    int result;
 
     qs_h5_allow(0);
     server->answer_size = 0;
     server->strings = open_memstream(&written, &size);
     if (!server->strings)
         return false;
-    result = answer(server, request);
+    int result = answer(server, request);
     if (fclose(server->strings) != 0)
         result = qs_error_set(&server->err, "out of memory");
-    sent = size ? reply(socket, server, result, written, size)
-                : reply(socket, server, result, server->answer.data, server->answer_size);
+    bool sent = size ? reply(socket, server, result, written, size)
+                     : reply(socket, server, result, server->answer.data, server->answer_size);
     free(written);
     return sent;
 }
 
-_Noreturn void qs_h5_serve(int socket, const struct qs_h5_origin *origin)
+[[noreturn]] void qs_h5_serve(int socket, const struct qs_h5_origin *origin)
 {
     static struct server server;
     struct qs_h5_request request;
 
     socket = qs_h5_confine(socket);
     qs_h5_allow(origin->image_size);
-    if (reply(socket, &server, open_file(&server, origin), NULL, 0))
+    if (reply(socket, &server, open_file(&server, origin), nullptr, 0))
         while (qs_h5_receive(socket, &request, sizeof request) &&
                serve_request(socket, &server, &request))
             continue;

@@ -7,7 +7,7 @@
 #include "io/hdf5/library.h"
 #include "io/hdf5/reader.h"
 
-#define CHUNK_BYTES ((size_t)64 << 10)
+constexpr size_t CHUNK_BYTES = (size_t)64 << 10;
 
 /* A dataset that is being appended to. */
 struct growing {
@@ -77,10 +77,10 @@ struct qs_h5_writer *qs_h5_create(const char *path, struct qs_error *err)
     writer->checksums = json_object();
     writer->atomic = qs_atomic_begin(path, err);
     if (!writer->atomic || !begin(writer))
-        return NULL;
+        return nullptr;
     create_file(writer);
     qs_h5_unlock();
-    return qs_h5_check(writer, err) < 0 ? NULL : g_steal_pointer(&writer);
+    return qs_h5_check(writer, err) < 0 ? nullptr : g_steal_pointer(&writer);
 }
 
 int qs_h5_check(const struct qs_h5_writer *writer, struct qs_error *err)
@@ -98,7 +98,7 @@ static void close_file(struct qs_h5_writer *writer)
     qs_h5_lock();
     qs_h5_prepare();
     g_hash_table_iter_init(&datasets, writer->growing);
-    while (g_hash_table_iter_next(&datasets, NULL, &dataset)) {
+    while (g_hash_table_iter_next(&datasets, nullptr, &dataset)) {
         checked(writer, H5Dclose(((struct growing *)dataset)->id));
         g_hash_table_iter_remove(&datasets);
     }
@@ -129,11 +129,10 @@ void qs_h5_writer_free(struct qs_h5_writer *writer)
 
 void qs_h5_put_group(struct qs_h5_writer *writer, const char *path)
 {
-    hid_t id;
-
     if (!begin(writer))
         return;
-    id = checked(writer, H5Gcreate2(writer->file, path, writer->links, H5P_DEFAULT, H5P_DEFAULT));
+    hid_t id =
+        checked(writer, H5Gcreate2(writer->file, path, writer->links, H5P_DEFAULT, H5P_DEFAULT));
     if (id >= 0)
         checked(writer, H5Gclose(id));
     qs_h5_unlock();
@@ -172,7 +171,6 @@ static hid_t create_dataset(struct qs_h5_writer *writer, const char *path, hid_t
 {
     hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
     hid_t space = new_space(shape, storage == GROWING);
-    hid_t id;
 
     H5Pset_obj_track_times(creation, false);
     if (storage != PLAIN)
@@ -181,8 +179,8 @@ static hid_t create_dataset(struct qs_h5_writer *writer, const char *path, hid_t
         H5Pset_shuffle(creation);
         H5Pset_deflate(creation, 1);
     }
-    id = checked(writer,
-                 H5Dcreate2(writer->file, path, type, space, writer->links, creation, H5P_DEFAULT));
+    hid_t id = checked(
+        writer, H5Dcreate2(writer->file, path, type, space, writer->links, creation, H5P_DEFAULT));
     H5Sclose(space);
     H5Pclose(creation);
     return id;
@@ -250,7 +248,7 @@ void qs_h5_put_json(struct qs_h5_writer *writer, const char *path, const json_t 
     }
     if (!begin(writer))
         return;
-    put(writer, path, string_type(bytes.dim[0] + 1), &(struct qs_shape){0}, text, PLAIN);
+    put(writer, path, string_type(bytes.dim[0] + 1), &(struct qs_shape){}, text, PLAIN);
     qs_h5_unlock();
     json_object_set_new(writer->checksums, path, qs_h5_checksum(QS_U8, &bytes, text));
 }
@@ -281,14 +279,13 @@ static void append_rows(struct qs_h5_writer *writer, struct growing *dataset, hi
     hsize_t start[QS_MAX_RANK] = {dataset->dims[0]};
     hsize_t count[QS_MAX_RANK];
     hid_t memory = new_space(shape, false);
-    hid_t space;
 
-    H5Sget_simple_extent_dims(memory, count, NULL);
+    H5Sget_simple_extent_dims(memory, count, nullptr);
     dataset->dims[0] += shape->dim[0];
     checked(writer, H5Dset_extent(dataset->id, dataset->dims));
-    space = H5Dget_space(dataset->id);
+    hid_t space = H5Dget_space(dataset->id);
     if (!writer->failed && qs_shape_count(shape) > 0) {
-        H5Sselect_hyperslab(space, H5S_SELECT_SET, start, NULL, count, NULL);
+        H5Sselect_hyperslab(space, H5S_SELECT_SET, start, nullptr, count, nullptr);
         checked(writer, H5Dwrite(dataset->id, type, memory, space, H5P_DEFAULT, data));
     }
     H5Sclose(space);
@@ -298,11 +295,9 @@ static void append_rows(struct qs_h5_writer *writer, struct growing *dataset, hi
 void qs_h5_append(struct qs_h5_writer *writer, const char *path, enum qs_element element,
                   const struct qs_shape *shape, const void *data)
 {
-    hid_t type;
-
     if (!begin(writer))
         return;
-    type = qs_h5_type(element);
+    hid_t type = qs_h5_type(element);
     append_rows(writer, find_growing(writer, path, type, shape), type, shape, data);
     H5Tclose(type);
     qs_h5_unlock();

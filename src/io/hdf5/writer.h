@@ -9,11 +9,11 @@
 
 struct qs_h5_writer;
 
-struct qs_h5_writer *qs_h5_create(const char *path, struct qs_error *err);
+[[nodiscard]] struct qs_h5_writer *qs_h5_create(const char *path, struct qs_error *err);
 /* -1 if any call so far has failed. */
-int qs_h5_check(const struct qs_h5_writer *writer, struct qs_error *err);
+[[nodiscard]] int qs_h5_check(const struct qs_h5_writer *writer, struct qs_error *err);
 /* Puts the file in place. */
-int qs_h5_finish(struct qs_h5_writer *writer, struct qs_error *err);
+[[nodiscard]] int qs_h5_finish(struct qs_h5_writer *writer, struct qs_error *err);
 void qs_h5_writer_free(struct qs_h5_writer *writer);
 typedef struct qs_h5_writer qs_h5_writer;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_h5_writer, qs_h5_writer_free)

@@ -8,7 +8,7 @@ static int clip(struct qs_builder *b, int x, double low, double high)
 {
     int bottom = qs_build_float(b, low);
 
-    return qs_build_map(b, "Clip", QS_INPUTS(x, bottom, qs_build_float(b, high)), NULL);
+    return qs_build_map(b, "Clip", QS_INPUTS(x, bottom, qs_build_float(b, high)), nullptr);
 }
 
 static int with_alpha(struct qs_builder *b, const char *op, int x, double alpha)
@@ -43,8 +43,8 @@ static int hard_tanh(struct qs_keras_call *call, int x)
 
 static int silu(struct qs_keras_call *call, int x)
 {
-    return qs_build_map(call->b, "Mul", QS_INPUTS(x, qs_build_map(call->b, "Sigmoid", &x, 1, NULL)),
-                        NULL);
+    return qs_build_map(call->b, "Mul",
+                        QS_INPUTS(x, qs_build_map(call->b, "Sigmoid", &x, 1, nullptr)), nullptr);
 }
 
 static int gelu(struct qs_keras_call *call, int x)
@@ -57,20 +57,20 @@ static int gelu(struct qs_keras_call *call, int x)
 
 static int log_sigmoid(struct qs_keras_call *call, int x)
 {
-    x = qs_build_map(call->b, "Neg", &x, 1, NULL);
-    x = qs_build_map(call->b, "Softplus", &x, 1, NULL);
-    return qs_build_map(call->b, "Neg", &x, 1, NULL);
+    x = qs_build_map(call->b, "Neg", &x, 1, nullptr);
+    x = qs_build_map(call->b, "Softplus", &x, 1, nullptr);
+    return qs_build_map(call->b, "Neg", &x, 1, nullptr);
 }
 
 static int square(struct qs_keras_call *call, int x)
 {
-    return qs_build_map(call->b, "Mul", QS_INPUTS(x, x), NULL);
+    return qs_build_map(call->b, "Mul", QS_INPUTS(x, x), nullptr);
 }
 
 static int rsqrt(struct qs_keras_call *call, int x)
 {
-    x = qs_build_map(call->b, "Sqrt", &x, 1, NULL);
-    return qs_build_map(call->b, "Reciprocal", &x, 1, NULL);
+    x = qs_build_map(call->b, "Sqrt", &x, 1, nullptr);
+    return qs_build_map(call->b, "Reciprocal", &x, 1, nullptr);
 }
 
 static int along_axis(struct qs_keras_call *call, const char *op, int x)
@@ -96,45 +96,45 @@ static const struct function {
     const char *op; /* if it is one op without attributes */
     int (*build)(struct qs_keras_call *call, int x);
 } functions[] = {
-    {"abs", "Abs", NULL},
-    {"absolute", "Abs", NULL},
-    {"ceil", "Ceil", NULL},
-    {"celu", "Celu", NULL},
-    {"cos", "Cos", NULL},
-    {"elu", NULL, elu},
-    {"erf", "Erf", NULL},
-    {"exp", "Exp", NULL},
-    {"exponential", "Exp", NULL},
-    {"floor", "Floor", NULL},
-    {"gelu", NULL, gelu},
-    {"hard_sigmoid", NULL, hard_sigmoid},
-    {"hard_silu", "HardSwish", NULL},
-    {"hard_swish", "HardSwish", NULL},
-    {"hard_tanh", NULL, hard_tanh},
-    {"leaky_relu", NULL, leaky_relu},
-    {"log", "Log", NULL},
-    {"log_sigmoid", NULL, log_sigmoid},
-    {"log_softmax", NULL, log_softmax},
-    {"log_softmax_v2", NULL, log_softmax},
-    {"mish", "Mish", NULL},
-    {"negative", "Neg", NULL},
-    {"reciprocal", "Reciprocal", NULL},
-    {"relu", "Relu", NULL},
-    {"relu6", NULL, relu6},
-    {"rsqrt", NULL, rsqrt},
-    {"selu", "Selu", NULL},
-    {"sigmoid", "Sigmoid", NULL},
-    {"sign", "Sign", NULL},
-    {"silu", NULL, silu},
-    {"sin", "Sin", NULL},
-    {"softmax", NULL, softmax},
-    {"softmax_v2", NULL, softmax},
-    {"softplus", "Softplus", NULL},
-    {"softsign", "Softsign", NULL},
-    {"sqrt", "Sqrt", NULL},
-    {"square", NULL, square},
-    {"swish", NULL, silu},
-    {"tanh", "Tanh", NULL},
+    {"abs", "Abs", nullptr},
+    {"absolute", "Abs", nullptr},
+    {"ceil", "Ceil", nullptr},
+    {"celu", "Celu", nullptr},
+    {"cos", "Cos", nullptr},
+    {"elu", nullptr, elu},
+    {"erf", "Erf", nullptr},
+    {"exp", "Exp", nullptr},
+    {"exponential", "Exp", nullptr},
+    {"floor", "Floor", nullptr},
+    {"gelu", nullptr, gelu},
+    {"hard_sigmoid", nullptr, hard_sigmoid},
+    {"hard_silu", "HardSwish", nullptr},
+    {"hard_swish", "HardSwish", nullptr},
+    {"hard_tanh", nullptr, hard_tanh},
+    {"leaky_relu", nullptr, leaky_relu},
+    {"log", "Log", nullptr},
+    {"log_sigmoid", nullptr, log_sigmoid},
+    {"log_softmax", nullptr, log_softmax},
+    {"log_softmax_v2", nullptr, log_softmax},
+    {"mish", "Mish", nullptr},
+    {"negative", "Neg", nullptr},
+    {"reciprocal", "Reciprocal", nullptr},
+    {"relu", "Relu", nullptr},
+    {"relu6", nullptr, relu6},
+    {"rsqrt", nullptr, rsqrt},
+    {"selu", "Selu", nullptr},
+    {"sigmoid", "Sigmoid", nullptr},
+    {"sign", "Sign", nullptr},
+    {"silu", nullptr, silu},
+    {"sin", "Sin", nullptr},
+    {"softmax", nullptr, softmax},
+    {"softmax_v2", nullptr, softmax},
+    {"softplus", "Softplus", nullptr},
+    {"softsign", "Softsign", nullptr},
+    {"sqrt", "Sqrt", nullptr},
+    {"square", nullptr, square},
+    {"swish", nullptr, silu},
+    {"tanh", "Tanh", nullptr},
 };
 
 /* Takes "hard_sigmoid", "HardSigmoid" or "tf.hard_sigmoid". */
@@ -145,13 +145,13 @@ static const struct function *find_function(const char *name)
     for (size_t i = 0; i < G_N_ELEMENTS(functions); i++)
         if (strcmp(functions[i].name, snake) == 0)
             return &functions[i];
-    return NULL;
+    return nullptr;
 }
 
 static int apply_function(struct qs_keras_call *call, const struct function *function, int x)
 {
     x = qs_build_cast(call->b, x, QS_FLOAT);
-    return function->op ? qs_build_map(call->b, function->op, &x, 1, NULL)
+    return function->op ? qs_build_map(call->b, function->op, &x, 1, nullptr)
                         : function->build(call, x);
 }
 
@@ -166,7 +166,7 @@ const struct qs_keras_type *qs_keras_function_type(const char *name)
 {
     static const struct qs_keras_type type = {.names = "", .convert = convert_function};
 
-    return find_function(name) ? &type : NULL;
+    return find_function(name) ? &type : nullptr;
 }
 
 /* `activation` is a name, a wrapped name, or a layer without weights. */
@@ -174,15 +174,15 @@ int qs_keras_activate(struct qs_keras_call *call, int x)
 {
     const json_t *json = qs_keras_option(call, "activation");
     const char *name =
-        json_is_object(json) ? qs_json_get_text(json, "config", NULL) : json_string_value(json);
+        json_is_object(json) ? qs_json_get_text(json, "config", nullptr) : json_string_value(json);
     struct qs_keras_call inner = {.b = call->b, .x = x};
-    const struct function *function = name ? find_function(name) : NULL;
+    const struct function *function = name ? find_function(name) : nullptr;
 
     if (!json || g_strcmp0(name, "linear") == 0)
         return x;
     if (function)
         return apply_function(&inner, function, x);
-    inner.type = name ? NULL : qs_keras_find_type(json);
+    inner.type = name ? nullptr : qs_keras_find_type(json);
     inner.layer = json;
     inner.config = json_object_get(json, "config");
     for (const struct qs_keras_type *type = qs_keras_activations; type->names; type++)
@@ -207,20 +207,19 @@ static int convert_relu(struct qs_keras_call *call)
     double slope = qs_keras_number(call, "negative_slope", 0);
     double threshold = qs_keras_number(call, "threshold", 0);
     int x = qs_build_cast(b, call->x, QS_FLOAT);
-    int below;
-    int y;
 
     if (threshold == 0 && slope == 0)
-        return top < FLT_MAX ? clip(b, x, 0, top) : qs_build_map(b, "Relu", &x, 1, NULL);
-    y = threshold == 0 ? with_alpha(b, "LeakyRelu", x, slope)
-                       : with_alpha(b, "ThresholdedRelu", x, threshold);
+        return top < FLT_MAX ? clip(b, x, 0, top) : qs_build_map(b, "Relu", &x, 1, nullptr);
+    int y = threshold == 0 ? with_alpha(b, "LeakyRelu", x, slope)
+                           : with_alpha(b, "ThresholdedRelu", x, threshold);
     if (top < FLT_MAX)
         y = clip(b, y, -FLT_MAX, top);
     if (threshold == 0 || slope == 0)
         return y;
-    below = clip(b, qs_build_binary(b, "Sub", x, qs_build_float(b, threshold)), -FLT_MAX, 0);
-    return qs_build_map(
-        b, "Add", QS_INPUTS(y, qs_build_binary(b, "Mul", below, qs_build_float(b, slope))), NULL);
+    int below = clip(b, qs_build_binary(b, "Sub", x, qs_build_float(b, threshold)), -FLT_MAX, 0);
+    return qs_build_map(b, "Add",
+                        QS_INPUTS(y, qs_build_binary(b, "Mul", below, qs_build_float(b, slope))),
+                        nullptr);
 }
 
 static int convert_thresholded_relu(struct qs_keras_call *call)
@@ -267,5 +266,5 @@ const struct qs_keras_type qs_keras_activations[] = {
      "StochasticDepth|RandomFlip|RandomRotation|RandomZoom|RandomTranslation|RandomContrast|"
      "RandomBrightness|RandomHeight|RandomWidth",
      convert_noise, .masking = QS_MASK_KEPT},
-    {0},
+    {},
 };

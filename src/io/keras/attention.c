@@ -3,7 +3,7 @@
 
 #include "io/keras/layer.h"
 
-#define MASKED_SCORE (-1e9)
+constexpr double MASKED_SCORE = -1e9;
 
 /* Joins a mask of [batch, queries, keys] to those so far. */
 static int both(struct qs_builder *b, int mask, int other)
@@ -28,18 +28,17 @@ static int step_count(struct qs_builder *b, int x)
 
     if (steps != QS_DYNAMIC)
         return qs_build_ints(b, QS_LIST(int64_t, (int64_t)steps));
-    return qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, NULL), 0, 1, 2);
+    return qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, nullptr), 0, 1, 2);
 }
 
 static int causal_mask(struct qs_builder *b, int query, int key)
 {
     int sizes[3] = {qs_build_ints(b, QS_LIST(int64_t, 1))};
-    int ones;
 
     sizes[1] = step_count(b, query);
     sizes[2] = step_count(b, key);
-    ones = qs_build_node(b, "Concat", sizes, 3, json_pack("{si}", "axis", 0));
-    ones = qs_build_node(b, "Expand", QS_INPUTS(qs_build_float(b, 1), ones), NULL);
+    int ones = qs_build_node(b, "Concat", sizes, 3, json_pack("{si}", "axis", 0));
+    ones = qs_build_node(b, "Expand", QS_INPUTS(qs_build_float(b, 1), ones), nullptr);
     return qs_build_node(b, "Trilu", &ones, 1, json_pack("{si}", "upper", 0));
 }
 
@@ -104,8 +103,6 @@ static int convert_multi_head(struct qs_keras_call *call)
     int value = qs_keras_operand(call, qs_keras_argument(call, 1, "value"));
     int key = qs_keras_operand(call, qs_keras_argument(call, 2, "key"));
     bool gives_scores = qs_keras_flag(call, "return_attention_scores", false);
-    int mask;
-    int y;
 
     if (qs_build_rank(b, query) != 3 || qs_build_rank(b, value) != 3 ||
         qs_keras_flag(call, "use_gate", false) || qs_keras_option(call, "sliding_window"))
@@ -113,14 +110,14 @@ static int convert_multi_head(struct qs_keras_call *call)
                              "only attention over one axis, without gate or window, is supported");
     b->named = true;
     key = key == QS_NONE ? value : key;
-    mask = attention_mask(call, query, key, value);
+    int mask = attention_mask(call, query, key, value);
     consume_masks(b, QS_INPUTS(query, key, value));
     query = project_heads(call, "query", query, heads_first,
                           1 / sqrt((double)MAX(qs_keras_integer(call, "key_dim", 1), 1)));
     key = project_heads(call, "key", key, steps_last, 1);
     value = project_heads(call, "value", value, heads_first, 1);
     b->part = "scores";
-    y = masked_softmax(b, qs_build_node(b, "MatMul", QS_INPUTS(query, key), NULL), mask);
+    int y = masked_softmax(b, qs_build_node(b, "MatMul", QS_INPUTS(query, key), nullptr), mask);
     /* Where a query may see no key, these cases give zeros, and the others equal shares. */
     if (mask != QS_NONE &&
         (qs_keras_flag(call, "softmax_robust_masking", false) ||
@@ -129,7 +126,7 @@ static int convert_multi_head(struct qs_keras_call *call)
     if (gives_scores)
         json_array_append_new(call->more, qs_keras_tensor(y));
     b->part = "mix";
-    y = qs_build_transpose(b, qs_build_node(b, "MatMul", QS_INPUTS(y, value), NULL), heads_first,
+    y = qs_build_transpose(b, qs_build_node(b, "MatMul", QS_INPUTS(y, value), nullptr), heads_first,
                            4);
     key = qs_keras_weight(call);
     b->part = "output";
@@ -143,18 +140,17 @@ static int convert_attention(struct qs_keras_call *call)
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int query = qs_build_plain(b, call->x);
     int mask = QS_NONE;
-    int key;
-    int y;
 
     if (operands->len < 2 || qs_build_rank(b, query) != 3 ||
         qs_keras_is(call, "score_mode", "concat"))
         return qs_build_fail(b, "only dot-product attention over one axis is supported");
-    key = qs_build_plain(b, g_array_index(operands, int, operands->len - 1));
+    int key = qs_build_plain(b, g_array_index(operands, int, operands->len - 1));
     if (qs_keras_flag(call, "use_causal_mask", false) || qs_keras_flag(call, "causal", false))
         mask = causal_mask(b, query, key);
     b->part = "scores";
-    y = qs_build_node(
-        b, "MatMul", QS_INPUTS(query, qs_build_transpose(b, key, QS_LIST(int64_t, 0, 2, 1))), NULL);
+    int y = qs_build_node(b, "MatMul",
+                          QS_INPUTS(query, qs_build_transpose(b, key, QS_LIST(int64_t, 0, 2, 1))),
+                          nullptr);
     if (qs_keras_flag(call, "use_scale", false))
         y = qs_build_binary(b, "Mul", y, qs_keras_weight(call));
     y = masked_softmax(b, y, mask);
@@ -162,12 +158,12 @@ static int convert_attention(struct qs_keras_call *call)
         json_array_append_new(call->more, qs_keras_tensor(y));
     b->part = "mix";
     return qs_build_node(b, "MatMul",
-                         QS_INPUTS(y, qs_build_plain(b, g_array_index(operands, int, 1))), NULL);
+                         QS_INPUTS(y, qs_build_plain(b, g_array_index(operands, int, 1))), nullptr);
 }
 
 const struct qs_keras_type qs_keras_attention[] = {
     {"MultiHeadAttention", convert_multi_head, .masking = QS_MASK_KEPT, .trained = 4,
      .optional = {"use_bias", "use_bias", "use_bias", "use_bias"}},
     {"Attention", convert_attention, .masking = QS_MASK_REFUSED, .optional = {"use_scale"}},
-    {0},
+    {},
 };

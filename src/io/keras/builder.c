@@ -4,9 +4,9 @@
 
 #include "quantscope/exec.h"
 
-#define MAX_STEPS 500000
-#define SMALL_PROBE 64
-#define MAX_PROBE ((size_t)1 << 26) /* elements of one that needs data */
+constexpr int MAX_STEPS = 500000;
+constexpr int SMALL_PROBE = 64;
+constexpr size_t MAX_PROBE = (size_t)1 << 26; /* elements of one that needs data */
 
 /* Dynamic axes are tried at sizes that any usual depth of pooling divides. */
 static const size_t probe_batches[QS_PROBES] = {1, 2};
@@ -22,8 +22,8 @@ void qs_builder_init(struct qs_builder *b, const char *name, struct qs_error *er
 {
     *b = (struct qs_builder){
         .graph = qs_graph_new(name),
-        .values = g_array_new(FALSE, FALSE, sizeof(struct qs_keras_value)),
-        .calls = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .values = g_array_new(false, false, sizeof(struct qs_keras_value)),
+        .calls = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr),
         .layer = "model",
         .err = err,
     };
@@ -39,11 +39,10 @@ void qs_builder_clear(struct qs_builder *b)
 
 int qs_build_fail(struct qs_builder *b, const char *format, ...)
 {
-    g_autofree char *message = NULL;
     va_list args;
 
     va_start(args, format);
-    message = g_strdup_vprintf(format, args);
+    g_autofree char *message = g_strdup_vprintf(format, args);
     va_end(args);
     if (!b->failed)
         qs_error_set(b->err, "%s", message);
@@ -61,13 +60,14 @@ bool qs_build_step(struct qs_builder *b)
 
 struct qs_keras_value *qs_build_value(const struct qs_builder *b, int x)
 {
-    return b->failed || x == QS_NONE ? NULL : &g_array_index(b->values, struct qs_keras_value, x);
+    return b->failed || x == QS_NONE ? nullptr
+                                     : &g_array_index(b->values, struct qs_keras_value, x);
 }
 
 struct qs_shape qs_build_shape(const struct qs_builder *b, int x)
 {
     const struct qs_keras_value *value = qs_build_value(b, x);
-    struct qs_shape shape = value ? value->probes[0]->shape : (struct qs_shape){0};
+    struct qs_shape shape = value ? value->probes[0]->shape : (struct qs_shape){};
 
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.dim[axis] != value->probes[1]->shape.dim[axis])
@@ -105,17 +105,15 @@ static int add_value(struct qs_builder *b, const char *name, struct qs_keras_val
 static struct qs_tensor *new_probe(enum qs_dtype dtype, const struct qs_shape *shape,
                                    struct qs_error *err)
 {
-    struct qs_tensor *probe;
-
     if (qs_shape_check(shape, err) < 0)
-        return NULL;
+        return nullptr;
     if (dtype != QS_FLOAT && qs_shape_count(shape) > MAX_PROBE) {
         qs_error_set(err, "an integer tensor of shape %s is too large", qs_shape_text(shape).text);
-        return NULL;
+        return nullptr;
     }
     if (dtype != QS_FLOAT || qs_shape_count(shape) <= SMALL_PROBE)
         return qs_tensor_new(dtype, shape, err);
-    probe = g_new(struct qs_tensor, 1);
+    struct qs_tensor *probe = g_new(struct qs_tensor, 1);
     *probe = (struct qs_tensor){.dtype = dtype, .shape = *shape, .references = 1};
     return probe;
 }
@@ -123,9 +121,7 @@ static struct qs_tensor *new_probe(enum qs_dtype dtype, const struct qs_shape *s
 int qs_build_input(struct qs_builder *b, const char *name, enum qs_element element,
                    const struct qs_shape *shape)
 {
-    struct qs_keras_value value = {0};
-    struct qs_port *port;
-    int x;
+    struct qs_keras_value value = {};
 
     if (!qs_build_step(b))
         return QS_NONE;
@@ -137,10 +133,10 @@ int qs_build_input(struct qs_builder *b, const char *name, enum qs_element eleme
                 tried.dim[axis] = axis == 0 ? probe_batches[i] : probe_lengths[i];
         value.probes[i] = new_probe(qs_elements[element].dtype, &tried, b->err);
     }
-    x = add_value(b, name, value, NULL);
+    int x = add_value(b, name, value, nullptr);
     if (x == QS_NONE)
         return QS_NONE;
-    port = qs_graph_add_input(b->graph, x, qs_elements[element].dtype);
+    struct qs_port *port = qs_graph_add_input(b->graph, x, qs_elements[element].dtype);
     port->onnx_type = qs_elements[element].onnx_type;
     port->shape = *shape;
     if (shape->dim[0] == QS_DYNAMIC)
@@ -150,19 +146,17 @@ int qs_build_input(struct qs_builder *b, const char *name, enum qs_element eleme
 
 void qs_build_output(struct qs_builder *b, const char *name, int x)
 {
-    g_autofree char *node_name = g_strconcat(name, "/output", NULL);
+    g_autofree char *node_name = g_strconcat(name, "/output", nullptr);
     int plain = qs_build_plain(b, x);
-    struct qs_keras_value value = {0};
-    struct qs_port *port;
-    int output;
+    struct qs_keras_value value = {};
 
     if (b->failed)
         return;
     for (int i = 0; i < QS_PROBES; i++)
         value.probes[i] = qs_tensor_share(qs_build_value(b, plain)->probes[i]);
-    output = add_value(b, name, value, NULL);
+    int output = add_value(b, name, value, nullptr);
     qs_graph_add_node(b->graph, node_name, qs_op_find("Identity"), &plain, 1, &output, 1);
-    port = qs_graph_add_output(b->graph, output, qs_build_dtype(b, plain));
+    struct qs_port *port = qs_graph_add_output(b->graph, output, qs_build_dtype(b, plain));
     port->shape = qs_build_shape(b, plain);
     if (port->shape.rank > 0 && port->shape.dim[0] == QS_DYNAMIC &&
         value.probes[1]->shape.dim[0] == probe_batches[1])
@@ -224,7 +218,7 @@ static struct qs_tensor *try_node(struct qs_builder *b, const struct qs_node *no
                                   bool known)
 {
     g_autofree const struct qs_tensor **in = g_new0(const struct qs_tensor *, node->input_count);
-    struct qs_tensor header = {0};
+    struct qs_tensor header = {};
     struct qs_tensor *out = &header;
 
     for (size_t i = 0; i < node->input_count; i++)
@@ -233,9 +227,9 @@ static struct qs_tensor *try_node(struct qs_builder *b, const struct qs_node *no
     if (is_shape(node))
         return shape_as_tensor(&in[0]->shape);
     if (known)
-        return qs_node_evaluate(node, in, &out, b->err) < 0 ? NULL : out;
+        return qs_node_evaluate(node, in, &out, b->err) < 0 ? nullptr : out;
     if (node->op->infer(&(struct qs_call){.node = node, .in = in, .out = &out}, b->err) < 0)
-        return NULL;
+        return nullptr;
     return new_probe(header.dtype, &header.shape, b->err);
 }
 
@@ -243,14 +237,14 @@ static struct qs_tensor *try_node(struct qs_builder *b, const struct qs_node *no
 static char *node_name(struct qs_builder *b, const char *op)
 {
     static const char *const plumbing[] = {"Cast",      "Reshape",   "Shape",
-                                           "Transpose", "Unsqueeze", NULL};
+                                           "Transpose", "Unsqueeze", nullptr};
     bool is_plumbing = g_strv_contains(plumbing, op);
     g_autofree char *lower = g_ascii_strdown(op, -1);
 
     if (!is_plumbing && b->part)
-        return g_strconcat(b->layer, "/", g_steal_pointer(&b->part), NULL);
+        return g_strconcat(b->layer, "/", g_steal_pointer(&b->part), nullptr);
     if (is_plumbing || b->named)
-        return g_strconcat(b->layer, "/", lower, NULL);
+        return g_strconcat(b->layer, "/", lower, nullptr);
     b->named = true;
     return g_strdup(b->layer);
 }
@@ -259,17 +253,16 @@ static char *node_name(struct qs_builder *b, const char *op)
 static int keep_node(struct qs_builder *b, struct qs_node *node, bool known)
 {
     g_autofree char *name = node_name(b, node->op->name);
-    g_autofree char *value_name = g_strconcat(name, ":0", NULL);
+    g_autofree char *value_name = g_strconcat(name, ":0", nullptr);
     struct qs_keras_value value = {.known = known || is_shape(node)};
-    struct qs_node *kept;
-    int output;
 
     value.probes[0] = try_node(b, node, 0, known);
-    value.probes[1] = value.probes[0] ? try_node(b, node, 1, known) : NULL;
-    output = add_value(b, value_name, value, NULL);
+    value.probes[1] = value.probes[0] ? try_node(b, node, 1, known) : nullptr;
+    int output = add_value(b, value_name, value, nullptr);
     if (output == QS_NONE)
         return QS_NONE;
-    kept = qs_graph_add_node(b->graph, name, node->op, node->inputs, node->input_count, &output, 1);
+    struct qs_node *kept =
+        qs_graph_add_node(b->graph, name, node->op, node->inputs, node->input_count, &output, 1);
     kept->attrs = g_steal_pointer(&node->attrs);
     kept->attr_count = node->attr_count;
     node->attr_count = 0;
@@ -300,7 +293,7 @@ static void set_attributes(struct qs_builder *b, struct qs_node *node, json_t *a
     json_t *json;
 
     json_object_foreach (attributes, name, json) {
-        struct qs_tensor *tensor = NULL;
+        struct qs_tensor *tensor = nullptr;
 
         if (json_is_string(json))
             qs_attr_set_text(node, name, json_string_value(json));
@@ -319,7 +312,7 @@ int qs_build_node(struct qs_builder *b, const char *op, const int *inputs, size_
                            .op = qs_op_find(op),
                            .inputs = copy,
                            .input_count = count,
-                           .outputs = &(int){0},
+                           .outputs = &(int){},
                            .output_count = 1};
     int output = QS_NONE;
 

@@ -9,7 +9,7 @@
 #include "quantscope/graph.h"
 
 /* Shapes are found by trying each node on two inputs that differ in every dynamic dimension. */
-#define QS_PROBES 2
+constexpr int QS_PROBES = 2;
 
 /* How a value is arranged, against what Keras sees. Rearranging waits until a layer needs it. */
 struct qs_arrangement {
@@ -60,12 +60,12 @@ enum qs_dtype qs_build_dtype(const struct qs_builder *b, int x);
 int qs_build_input(struct qs_builder *b, const char *name, enum qs_element element,
                    const struct qs_shape *shape);
 void qs_build_output(struct qs_builder *b, const char *name, int x);
-/* Takes over the tensor; NULL is a failure whose error is already set. */
+/* Takes over the tensor; nullptr is a failure whose error is already set. */
 int qs_build_constant(struct qs_builder *b, struct qs_tensor *tensor);
 int qs_build_float(struct qs_builder *b, double value);
 int qs_build_ints(struct qs_builder *b, const int64_t *values, size_t count);
 /* A node with one plain output, or a constant if its inputs are. Takes over `attributes`, an object
- * or NULL. */
+ * or nullptr. */
 int qs_build_node(struct qs_builder *b, const char *op, const int *inputs, size_t count,
                   json_t *attributes);
 /* The same, with the output arranged as input 0 is. */

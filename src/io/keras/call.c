@@ -4,7 +4,7 @@
 #include "io/keras/layer.h"
 
 /* No product of a few such numbers overflows. */
-#define MAX_SIZE ((int64_t)1 << 28)
+constexpr int64_t MAX_SIZE = (int64_t)1 << 28;
 
 json_t *qs_keras_tensor(int x)
 {
@@ -25,7 +25,6 @@ static int compare_keys(const void *a, const void *b)
 
 void qs_keras_flatten(const json_t *json, GArray *tensors)
 {
-    g_autoptr(GPtrArray) keys = NULL;
     int x = qs_keras_as_tensor(json);
     const char *key;
     json_t *member;
@@ -36,7 +35,7 @@ void qs_keras_flatten(const json_t *json, GArray *tensors)
         qs_keras_flatten(json_array_get(json, i), tensors);
     if (x != QS_NONE || !json_is_object(json))
         return;
-    keys = g_ptr_array_new();
+    g_autoptr(GPtrArray) keys = g_ptr_array_new();
     json_object_foreach ((json_t *)json, key, member)
         g_ptr_array_add(keys, (void *)key);
     g_ptr_array_sort(keys, compare_keys);
@@ -47,7 +46,7 @@ void qs_keras_flatten(const json_t *json, GArray *tensors)
 /* Tuples and arrays are stored as objects that wrap a list. */
 static const json_t *unwrapped(const json_t *json)
 {
-    static const char *const wrappers[] = {"__tuple__", "__numpy__", "__tensor__", NULL};
+    static const char *const wrappers[] = {"__tuple__", "__numpy__", "__tensor__", nullptr};
     const json_t *items = json_object_get(json, "items");
 
     if (!g_strv_contains(wrappers, qs_keras_class(json)))
@@ -68,7 +67,7 @@ const json_t *qs_keras_option(const struct qs_keras_call *call, const char *name
         if (json && !json_is_null(json))
             return json;
     }
-    return NULL;
+    return nullptr;
 }
 
 const json_t *qs_keras_argument(const struct qs_keras_call *call, size_t position,
@@ -108,8 +107,6 @@ bool qs_keras_is(const struct qs_keras_call *call, const char *names, const char
 
 static bool gather(const json_t *json, struct qs_keras_list *list)
 {
-    json_int_t number;
-
     json = unwrapped(json);
     if (json_is_array(json)) {
         for (size_t i = 0; i < json_array_size(json); i++)
@@ -117,7 +114,7 @@ static bool gather(const json_t *json, struct qs_keras_list *list)
                 return false;
         return true;
     }
-    number = json_is_null(json) ? -1 : json_integer_value(json);
+    json_int_t number = json_is_null(json) ? -1 : json_integer_value(json);
     if (!(json_is_integer(json) || json_is_null(json)) || list->count == G_N_ELEMENTS(list->item) ||
         number < -MAX_SIZE || number > MAX_SIZE)
         return false;
@@ -127,7 +124,7 @@ static bool gather(const json_t *json, struct qs_keras_list *list)
 
 struct qs_keras_list qs_keras_list(const struct qs_keras_call *call, const json_t *json)
 {
-    struct qs_keras_list list = {0};
+    struct qs_keras_list list = {};
 
     if (json && !gather(json, &list))
         qs_build_fail(call->b, "a size or axis is not a whole number that is fixed and in range");
@@ -161,7 +158,7 @@ int qs_keras_operand(const struct qs_keras_call *call, const json_t *json)
 GArray *qs_keras_operands(const struct qs_keras_call *call)
 {
     const json_t *list = qs_keras_argument(call, 0, "inputs|values|xs|x");
-    GArray *operands = g_array_new(FALSE, FALSE, sizeof(int));
+    GArray *operands = g_array_new(false, false, sizeof(int));
 
     for (size_t i = 0; i < json_array_size(list); i++)
         g_array_append_vals(operands, &(int){qs_keras_operand(call, json_array_get(list, i))}, 1);
@@ -189,7 +186,7 @@ int qs_keras_weight(struct qs_keras_call *call)
 
     if (!path || b->failed)
         return qs_build_fail(b, "the file has only %zu weights for it", json_array_size(paths));
-    return qs_build_constant(b, qs_h5_read_tensor(b->weights, path, NULL, b->err));
+    return qs_build_constant(b, qs_h5_read_tensor(b->weights, path, nullptr, b->err));
 }
 
 int qs_keras_optional_weight(struct qs_keras_call *call, const char *option)

@@ -9,7 +9,7 @@
 #define CONFIG "config.json"
 #define METADATA "metadata.json"
 #define WEIGHTS "model.weights.h5"
-#define MAX_WEIGHT_BYTES ((size_t)8 << 30)
+constexpr size_t MAX_WEIGHT_BYTES = (size_t)8 << 30;
 
 struct saved {
     json_t *model;
@@ -22,7 +22,7 @@ bool qs_keras_is_hdf5(struct qs_h5_reader *reader)
 {
     return qs_h5_has(reader, "/", "model_config") || qs_h5_has(reader, "/", "keras_version") ||
            qs_h5_has(reader, "/", "layer_names") ||
-           (qs_h5_has(reader, "layers", NULL) && qs_h5_has(reader, "vars", NULL));
+           (qs_h5_has(reader, "layers", nullptr) && qs_h5_has(reader, "vars", nullptr));
 }
 
 bool qs_keras_is_zip(zip_t *zip)
@@ -46,16 +46,16 @@ static int find_weights(const struct saved *saved, int major, struct qs_error *e
 static struct qs_graph *convert(const struct saved *saved, struct qs_error *err)
 {
     const char *dot = strchr(saved->version, '.');
-    int major = (int)MIN(g_ascii_strtoull(saved->version, NULL, 10), 99);
-    struct qs_graph *graph = NULL;
+    int major = (int)MIN(g_ascii_strtoull(saved->version, nullptr, 10), 99);
+    struct qs_graph *graph = nullptr;
     struct qs_builder b;
 
     if (find_weights(saved, major, err) < 0)
-        return NULL;
+        return nullptr;
     qs_builder_init(&b, qs_keras_name(saved->model), err);
     b.weights = saved->weights;
     b.major = major;
-    b.minor = dot ? (int)MIN(g_ascii_strtoull(dot + 1, NULL, 10), 99) : 0;
+    b.minor = dot ? (int)MIN(g_ascii_strtoull(dot + 1, nullptr, 10), 99) : 0;
     qs_keras_build(&b, saved->model);
     if (!b.failed)
         graph = g_steal_pointer(&b.graph);
@@ -78,11 +78,11 @@ struct qs_graph *qs_keras_read_hdf5(struct qs_h5_reader *reader, struct qs_error
 {
     g_autofree char *version = read_mark(reader, "keras_version", "2.4");
     g_autofree char *backend = read_mark(reader, "backend", "tensorflow");
-    json_auto_t *model = NULL;
+    json_auto_t *model = nullptr;
     struct qs_h5_info info;
 
     if (qs_h5_describe(reader, "/", "model_config", &info, err) < 0)
-        return NULL;
+        return nullptr;
     if (info.kind == QS_H5_MISSING)
         qs_error_set(err, "this Keras file holds only weights, and no graph; build the model in "
                           "Keras, call load_weights, and write it whole with model.save");
@@ -91,14 +91,14 @@ struct qs_graph *qs_keras_read_hdf5(struct qs_h5_reader *reader, struct qs_error
                           "flipped; load the weights in Keras 2 on TensorFlow and save the model");
     else
         model = qs_h5_read_json(reader, "/", "model_config", err);
-    return model ? convert(&(struct saved){model, reader, version, false}, err) : NULL;
+    return model ? convert(&(struct saved){model, reader, version, false}, err) : nullptr;
 }
 
 static json_t *load_json(zip_t *zip, const char *name, struct qs_error *err)
 {
     size_t size;
     g_autofree char *text = qs_zip_load(zip, name, QS_MAX_TEXT, &size, err);
-    json_t *json = text ? qs_json_parse(text, err) : NULL;
+    json_t *json = text ? qs_json_parse(text, err) : nullptr;
 
     if (text && !json)
         qs_error_prefix(err, "%s", name);
@@ -110,15 +110,15 @@ static struct qs_h5_reader *open_weights(zip_t *zip, struct qs_error *err)
     size_t size = 0;
     g_autofree char *image = qs_zip_load(zip, WEIGHTS, MAX_WEIGHT_BYTES, &size, err);
 
-    return image ? qs_h5_open_image(image, size, err) : NULL;
+    return image ? qs_h5_open_image(image, size, err) : nullptr;
 }
 
 struct qs_graph *qs_keras_read_zip(zip_t *zip, struct qs_error *err)
 {
     json_auto_t *model = load_json(zip, CONFIG, err);
-    json_auto_t *metadata = model ? load_json(zip, METADATA, err) : NULL;
-    g_autoptr(qs_h5_reader) weights = metadata ? open_weights(zip, err) : NULL;
+    json_auto_t *metadata = model ? load_json(zip, METADATA, err) : nullptr;
+    g_autoptr(qs_h5_reader) weights = metadata ? open_weights(zip, err) : nullptr;
     const char *version = qs_json_get_text(metadata, "keras_version", "3");
 
-    return weights ? convert(&(struct saved){model, weights, version, true}, err) : NULL;
+    return weights ? convert(&(struct saved){model, weights, version, true}, err) : nullptr;
 }

@@ -11,7 +11,8 @@
 bool qs_keras_is_hdf5(struct qs_h5_reader *reader);
 bool qs_keras_is_zip(zip_t *zip);
 
-struct qs_graph *qs_keras_read_hdf5(struct qs_h5_reader *reader, struct qs_error *err);
-struct qs_graph *qs_keras_read_zip(zip_t *zip, struct qs_error *err);
+[[nodiscard]] struct qs_graph *qs_keras_read_hdf5(struct qs_h5_reader *reader,
+                                                  struct qs_error *err);
+[[nodiscard]] struct qs_graph *qs_keras_read_zip(zip_t *zip, struct qs_error *err);
 
 #endif

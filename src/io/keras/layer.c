@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#define MAX_NESTING 32
-#define MAX_LISTED 8
+constexpr int MAX_NESTING = 32;
+constexpr int MAX_LISTED = 8;
 
 const char *qs_keras_class(const json_t *layer)
 {
@@ -27,22 +27,23 @@ char *qs_keras_snake_case(const char *name)
             g_string_append_c(result, '_');
         g_string_append_c(result, g_ascii_tolower(*at));
     }
-    return g_string_free(result, FALSE);
+    return g_string_free(result, false);
 }
 
 json_t *qs_keras_sublayers(const json_t *layer)
 {
-    static const char *const models[] = {"Functional", "Model", "Sequential", NULL};
+    static const char *const models[] = {"Functional", "Model", "Sequential", nullptr};
     json_t *config = json_object_get(layer, "config");
     json_t *layers = json_is_array(config) ? config : json_object_get(config, "layers");
 
-    return g_strv_contains(models, qs_keras_class(layer)) && json_is_array(layers) ? layers : NULL;
+    return g_strv_contains(models, qs_keras_class(layer)) && json_is_array(layers) ? layers
+                                                                                   : nullptr;
 }
 
 json_t *qs_keras_wrapped(const json_t *layer)
 {
     if (strcmp(qs_keras_class(layer), "TimeDistributed") != 0)
-        return NULL;
+        return nullptr;
     return json_object_get(json_object_get(layer, "config"), "layer");
 }
 
@@ -54,10 +55,10 @@ char *qs_keras_type_name(const json_t *layer)
 
     if (strcmp(class, "TensorFlowOpLayer") == 0)
         return g_strconcat("op.", qs_json_get_text(json_object_get(config, "node_def"), "op", ""),
-                           NULL);
+                           nullptr);
     if (strcmp(class, "TFOpLambda") == 0 || strcmp(class, "SlicingOpLambda") == 0)
         return g_strconcat("tf.", strrchr(function, '.') ? strrchr(function, '.') + 1 : function,
-                           NULL);
+                           nullptr);
     return g_strdup(class);
 }
 
@@ -90,7 +91,7 @@ const struct qs_keras_type *qs_keras_find_type(const json_t *layer)
     g_autofree char *name = qs_keras_type_name(layer);
 
     if (is_custom(layer))
-        return NULL;
+        return nullptr;
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct qs_keras_type *type = tables[i]; type->names; type++)
             if (is_among(name, type->names))
@@ -99,7 +100,7 @@ const struct qs_keras_type *qs_keras_find_type(const json_t *layer)
     if (g_str_has_prefix(name, "tf.") ||
         !json_object_get(json_object_get(layer, "config"), "trainable"))
         return qs_keras_function_type(name);
-    return NULL;
+    return nullptr;
 }
 
 static void find_unsupported(const json_t *layer, int depth, GPtrArray *found)
@@ -160,18 +161,16 @@ static void carry_mask(const struct qs_keras_call *call, int mask, int y)
 /* Gives the first output. */
 static int convert(struct qs_keras_call *call)
 {
-    g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GArray) tensors = g_array_new(false, false, sizeof(int));
     size_t weights = json_array_size(json_object_get(call->layer, "weights"));
-    int mask;
-    int y;
 
     qs_keras_flatten(call->args, tensors);
     qs_keras_flatten(call->kwargs, tensors);
     if (!call->type || tensors->len == 0)
         return qs_build_fail(call->b, call->type ? "it has no input" : "it is not supported");
     call->x = g_array_index(tensors, int, 0);
-    mask = qs_keras_mask(call, "mask", call->x);
-    y = call->type->convert(call);
+    int mask = qs_keras_mask(call, "mask", call->x);
+    int y = call->type->convert(call);
     if (y == QS_NONE)
         return qs_build_fail(call->b, "an input is missing");
     if (call->weights_taken < weights)
@@ -196,7 +195,7 @@ json_t *qs_keras_apply(struct qs_builder *b, const json_t *layer, const json_t *
                        const json_t *kwargs)
 {
     struct qs_keras_call call = {.b = b, .layer = layer, .args = args, .kwargs = kwargs};
-    g_autofree char *name = NULL;
+    g_autofree char *name = nullptr;
     const char *outer = b->layer;
 
     if (!qs_build_step(b))
@@ -212,6 +211,6 @@ json_t *qs_keras_apply(struct qs_builder *b, const json_t *layer, const json_t *
     if (b->failed)
         qs_error_prefix(b->err, "layer '%s' (%s)", name, qs_keras_class(layer));
     b->layer = outer;
-    b->part = NULL;
+    b->part = nullptr;
     return call.more;
 }

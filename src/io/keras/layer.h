@@ -17,7 +17,7 @@ struct qs_keras_call {
     json_t *more; /* a list, for the outputs after the first */
 };
 
-#define QS_MAX_OPTIONAL 4
+constexpr int QS_MAX_OPTIONAL = 4;
 
 struct qs_keras_type {
     /* Keras classes, TensorFlow functions as "tf.NAME" and graph ops as "op.NAME"; between bars. */
@@ -36,7 +36,7 @@ struct qs_keras_type {
     int fixed;
 };
 
-/* Each ends with NULL names. */
+/* Each ends with nullptr names. */
 extern const struct qs_keras_type qs_keras_activations[], qs_keras_attention[], qs_keras_linear[],
     qs_keras_math[], qs_keras_normalizations[], qs_keras_shaping[], qs_keras_spatial[];
 
@@ -44,16 +44,16 @@ const char *qs_keras_class(const json_t *layer);
 const char *qs_keras_name(const json_t *layer);
 /* "DepthwiseConv2D" gives "depthwise_conv2d". */
 char *qs_keras_snake_case(const char *name);
-/* The layers within a model, or NULL if it is no model. */
+/* The layers within a model, or nullptr if it is no model. */
 json_t *qs_keras_sublayers(const json_t *layer);
-/* The layer within TimeDistributed, or NULL. */
+/* The layer within TimeDistributed, or nullptr. */
 json_t *qs_keras_wrapped(const json_t *layer);
 /* The class, or for a wrapped TensorFlow op its name as in the table. To be freed. */
 char *qs_keras_type_name(const json_t *layer);
-/* NULL if it is not supported. */
+/* nullptr if it is not supported. */
 const struct qs_keras_type *qs_keras_find_type(const json_t *layer);
 /* Lists every layer within the model that is not supported. */
-int qs_keras_check_types(const json_t *model, struct qs_error *err);
+[[nodiscard]] int qs_keras_check_types(const json_t *model, struct qs_error *err);
 
 json_t *qs_keras_tensor(int x);
 /* QS_NONE if the JSON is no tensor. */
@@ -67,7 +67,8 @@ json_t *qs_keras_apply(struct qs_builder *b, const json_t *layer, const json_t *
 json_t *qs_keras_apply_model(struct qs_builder *b, const json_t *model, const json_t *inputs);
 void qs_keras_build(struct qs_builder *b, const json_t *model);
 
-/* An argument or setting under any of the names, which stand between bars; NULL if it is null. */
+/* An argument or setting under any of the names, which stand between bars; nullptr if it is null.
+ */
 const json_t *qs_keras_option(const struct qs_keras_call *call, const char *names);
 /* The same, unless it is given by position. */
 const json_t *qs_keras_argument(const struct qs_keras_call *call, size_t position,
@@ -86,7 +87,7 @@ struct qs_keras_list qs_keras_list(const struct qs_keras_call *call, const json_
 /* Exactly `count` of them; a single number stands for all. */
 struct qs_keras_list qs_keras_sizes(const struct qs_keras_call *call, const char *names,
                                     size_t count, int64_t fallback);
-/* A tensor, or a constant made of numbers; QS_NONE for NULL. */
+/* A tensor, or a constant made of numbers; QS_NONE for nullptr. */
 int qs_keras_operand(const struct qs_keras_call *call, const json_t *json);
 /* The tensors of the first argument, to be released with g_array_unref. */
 GArray *qs_keras_operands(const struct qs_keras_call *call);
@@ -99,7 +100,7 @@ int qs_keras_optional_weight(struct qs_keras_call *call, const char *option);
 
 /* Applies the layer's `activation`. */
 int qs_keras_activate(struct qs_keras_call *call, int x);
-/* The type that serves an op which is just a function of one tensor, such as "sqrt"; or NULL. */
+/* The type that serves an op which is just a function of one tensor, such as "sqrt"; or nullptr. */
 const struct qs_keras_type *qs_keras_function_type(const char *name);
 /* Contracts the last `axes` axes of a plain tensor with the first of the kernel. */
 int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes);
@@ -116,8 +117,9 @@ struct qs_keras_list qs_keras_axes(const struct qs_keras_call *call, int x);
 int qs_keras_unit_length(struct qs_builder *b, int x, const struct qs_keras_list *axes);
 
 /* Give each layer its "weights". */
-int qs_keras_weights_hdf5(struct qs_h5_reader *reader, json_t *model, int major,
-                          struct qs_error *err);
-int qs_keras_weights_zip(struct qs_h5_reader *reader, json_t *model, struct qs_error *err);
+[[nodiscard]] int qs_keras_weights_hdf5(struct qs_h5_reader *reader, json_t *model, int major,
+                                        struct qs_error *err);
+[[nodiscard]] int qs_keras_weights_zip(struct qs_h5_reader *reader, json_t *model,
+                                       struct qs_error *err);
 
 #endif

@@ -6,7 +6,7 @@
 
 int qs_build_reshape(struct qs_builder *b, int x, const int64_t *dims, size_t count)
 {
-    return qs_build_node(b, "Reshape", QS_INPUTS(x, qs_build_ints(b, dims, count)), NULL);
+    return qs_build_node(b, "Reshape", QS_INPUTS(x, qs_build_ints(b, dims, count)), nullptr);
 }
 
 /* True if only axes of length 1 change places, and a Reshape can say so. */
@@ -42,7 +42,7 @@ int qs_build_transpose(struct qs_builder *b, int x, const int64_t *order, size_t
 
 int qs_build_unsqueeze(struct qs_builder *b, int x, int64_t axis)
 {
-    return qs_build_node(b, "Unsqueeze", QS_INPUTS(x, qs_build_ints(b, &axis, 1)), NULL);
+    return qs_build_node(b, "Unsqueeze", QS_INPUTS(x, qs_build_ints(b, &axis, 1)), nullptr);
 }
 
 int qs_build_slice(struct qs_builder *b, int x, int64_t axis, int64_t start, int64_t end)
@@ -50,7 +50,8 @@ int qs_build_slice(struct qs_builder *b, int x, int64_t axis, int64_t start, int
     int starts = qs_build_ints(b, &start, 1);
     int ends = qs_build_ints(b, &end, 1);
 
-    return qs_build_node(b, "Slice", QS_INPUTS(x, starts, ends, qs_build_ints(b, &axis, 1)), NULL);
+    return qs_build_node(b, "Slice", QS_INPUTS(x, starts, ends, qs_build_ints(b, &axis, 1)),
+                         nullptr);
 }
 
 int qs_build_cast(struct qs_builder *b, int x, enum qs_dtype dtype)
@@ -83,7 +84,7 @@ static int twin_of(struct qs_builder *b, int x)
 {
     bool moved = qs_build_is_moved(b, x);
     int rank = qs_build_rank(b, x);
-    int64_t order[QS_MAX_RANK] = {0};
+    int64_t order[QS_MAX_RANK] = {};
     int twin = qs_build_value(b, x)->twin;
 
     if (twin != QS_NONE)
@@ -184,13 +185,12 @@ int qs_build_binary(struct qs_builder *b, const char *op, int x, int y)
 {
     enum qs_dtype dtype = common_type(b, op, x, y);
     int operands[] = {qs_build_cast(b, x, dtype), QS_NONE};
-    int result;
 
     operands[1] = qs_build_cast(b, y, dtype);
     if (qs_build_rank(b, y) == 0)
-        return qs_build_map(b, op, operands, 2, NULL);
+        return qs_build_map(b, op, operands, 2, nullptr);
     qs_build_align(b, operands, 2);
-    result = qs_build_node(b, op, operands, 2, NULL);
+    int result = qs_build_node(b, op, operands, 2, nullptr);
     return qs_build_arranged(b, result,
                              (struct qs_arrangement){.moved = qs_build_is_moved(b, operands[1])});
 }

@@ -12,8 +12,7 @@ int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes
 {
     struct qs_shape shape = qs_build_shape(b, kernel);
     int kept = qs_build_rank(b, x) - axes;
-    int64_t dims[2 * QS_MAX_RANK] = {0};
-    int y;
+    int64_t dims[2 * QS_MAX_RANK] = {};
 
     if (axes < 1 || kept < 1 || shape.rank <= axes)
         return qs_build_fail(b, "the kernel %s does not fit its input", qs_shape_text(&shape).text);
@@ -24,7 +23,8 @@ int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes
         kernel = qs_build_reshape(b, kernel, QS_LIST(int64_t, dims[kept], -1));
     if (bias != QS_NONE)
         bias = qs_build_reshape(b, bias, QS_LIST(int64_t, product(&shape, axes, shape.rank)));
-    y = qs_build_node(b, "MatMul", QS_INPUTS(qs_build_cast(b, x, QS_FLOAT), kernel, bias), NULL);
+    int y =
+        qs_build_node(b, "MatMul", QS_INPUTS(qs_build_cast(b, x, QS_FLOAT), kernel, bias), nullptr);
     for (int axis = axes; axis < shape.rank; axis++)
         dims[kept + axis - axes] = (int64_t)shape.dim[axis];
     return shape.rank == axes + 1
@@ -35,11 +35,10 @@ int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes
 /* Between convolutions, a Dense layer is one of size 1, which needs no transposes. */
 static int dense_as_convolution(struct qs_builder *b, int x, int kernel, int bias)
 {
-    int y;
-
     kernel = qs_build_transpose(b, kernel, QS_LIST(int64_t, 1, 0));
     kernel = qs_build_reshape(b, kernel, (int64_t[]){0, 0, 1, 1}, (size_t)qs_build_rank(b, x));
-    y = qs_build_node(b, "Conv", QS_INPUTS(qs_build_cast(b, x, QS_FLOAT), kernel, bias), NULL);
+    int y =
+        qs_build_node(b, "Conv", QS_INPUTS(qs_build_cast(b, x, QS_FLOAT), kernel, bias), nullptr);
     return qs_build_arranged(b, y, (struct qs_arrangement){.moved = true});
 }
 
@@ -77,7 +76,7 @@ static int contracted_axes(const char *equation, const char *bias_axes)
 static int convert_einsum_dense(struct qs_keras_call *call)
 {
     const char *equation = qs_json_get_text(call->config, "equation", "");
-    const char *bias_axes = qs_json_get_text(call->config, "bias_axes", NULL);
+    const char *bias_axes = qs_json_get_text(call->config, "bias_axes", nullptr);
     int axes = contracted_axes(equation, bias_axes);
     int kernel = qs_keras_weight(call);
     int bias = bias_axes ? qs_keras_weight(call) : QS_NONE;
@@ -92,7 +91,7 @@ static int convert_embedding(struct qs_keras_call *call)
 {
     struct qs_builder *b = call->b;
     int ids = qs_build_cast(b, qs_build_plain(b, call->x), QS_INT64);
-    int y = qs_build_node(b, "Gather", QS_INPUTS(qs_keras_weight(call), ids), NULL);
+    int y = qs_build_node(b, "Gather", QS_INPUTS(qs_keras_weight(call), ids), nullptr);
     int mask = qs_keras_flag(call, "mask_zero", false) ? qs_build_cast(b, ids, QS_BOOL) : QS_NONE;
 
     if (!b->failed)
@@ -116,14 +115,12 @@ static int convolve(struct qs_keras_call *call, int x, int kernel, int bias)
     struct qs_shape input = qs_build_shape(b, x);
     struct qs_shape shape = qs_build_shape(b, kernel);
     int weight = onnx_kernel(b, kernel, input.rank);
-    struct qs_keras_list strides;
-    json_t *attributes;
 
     if (b->failed || qs_shape_count(&shape) == 0 || input.dim[1] == QS_DYNAMIC)
         return qs_build_fail(b, "the number of channels must be fixed");
-    strides = qs_keras_sizes(call, "strides", (size_t)input.rank - 2, 1);
-    attributes = qs_keras_window(call, x, (int64_t[]){(int64_t)shape.dim[0], (int64_t)shape.dim[1]},
-                                 strides.item);
+    struct qs_keras_list strides = qs_keras_sizes(call, "strides", (size_t)input.rank - 2, 1);
+    json_t *attributes = qs_keras_window(
+        call, x, (int64_t[]){(int64_t)shape.dim[0], (int64_t)shape.dim[1]}, strides.item);
     json_object_set_new(attributes, "group",
                         json_integer((json_int_t)MAX(input.dim[1] / shape.dim[shape.rank - 2], 1)));
     return qs_build_node(b, "Conv", QS_INPUTS(x, weight, bias), attributes);
@@ -167,7 +164,7 @@ static int convert_separable(struct qs_keras_call *call)
 
     b->part = "depthwise";
     x = convolve(call, x, depthwise, QS_NONE);
-    x = qs_build_node(b, "Conv", QS_INPUTS(x, pointwise, bias), NULL);
+    x = qs_build_node(b, "Conv", QS_INPUTS(x, pointwise, bias), nullptr);
     return qs_keras_activate(call, qs_keras_spatial_result(call, x));
 }
 
@@ -225,5 +222,5 @@ const struct qs_keras_type qs_keras_linear[] = {
     {"DepthwiseConv1D|DepthwiseConv2D", convert_depthwise, .trained = 1, .optional = {"use_bias"}},
     {"SeparableConv1D|SeparableConv2D", convert_separable, .trained = 2, .optional = {"use_bias"}},
     {"Conv1DTranspose|Conv2DTranspose", convert_transposed, .trained = 1, .optional = {"use_bias"}},
-    {0},
+    {},
 };

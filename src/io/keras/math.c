@@ -28,7 +28,6 @@ static int merge(struct qs_keras_call *call, const char *op)
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int y = QS_NONE;
     int rank = 0;
-    int mask;
 
     for (size_t i = 0; i < operands->len; i++)
         rank = MAX(rank, qs_build_rank(b, g_array_index(operands, int, i)));
@@ -39,7 +38,7 @@ static int merge(struct qs_keras_call *call, const char *op)
             x = qs_build_unsqueeze(b, qs_build_plain(b, x), 1);
         y = i == 0 ? x : qs_build_binary(b, op, y, x);
     }
-    mask = merged_mask(b, operands);
+    int mask = merged_mask(b, operands);
     if (!b->failed)
         qs_build_value(b, y)->mask = mask;
     return y;
@@ -65,7 +64,6 @@ static int convert_binary(struct qs_keras_call *call)
 {
     struct qs_builder *b = call->b;
     const char *op = call->type->op;
-    int x;
 
     if (is_merging_layer(call)) {
         if (b->major >= 3 && strcmp(op, "Add") != 0 && strcmp(op, "Sub") != 0 &&
@@ -73,7 +71,7 @@ static int convert_binary(struct qs_keras_call *call)
             return qs_build_fail(b, "its input is masked (mask_zero), which is not supported here");
         return merge(call, op);
     }
-    x = first_operand(call);
+    int x = first_operand(call);
     if (strcmp(op, "Div") == 0)
         x = qs_build_cast(b, x, QS_FLOAT);
     return qs_build_binary(b, op, x, second_operand(call));
@@ -82,11 +80,10 @@ static int convert_binary(struct qs_keras_call *call)
 static int convert_average(struct qs_keras_call *call)
 {
     size_t count = json_array_size(json_array_get(call->args, 0));
-    int sum;
 
     if (!is_merging_layer(call))
         return qs_build_fail(call->b, "a list of tensors is needed");
-    sum = merge(call, "Add");
+    int sum = merge(call, "Add");
     return qs_build_binary(call->b, "Div", sum, qs_build_float(call->b, (double)count));
 }
 
@@ -95,19 +92,19 @@ static int convert_not_equal(struct qs_keras_call *call)
     int x = first_operand(call);
 
     x = qs_build_binary(call->b, "Equal", x, second_operand(call));
-    return qs_build_map(call->b, "Not", &x, 1, NULL);
+    return qs_build_map(call->b, "Not", &x, 1, nullptr);
 }
 
 static int convert_not(struct qs_keras_call *call)
 {
-    return qs_build_map(call->b, "Not", QS_INPUTS(qs_build_cast(call->b, call->x, QS_BOOL)), NULL);
+    return qs_build_map(call->b, "Not", QS_INPUTS(qs_build_cast(call->b, call->x, QS_BOOL)),
+                        nullptr);
 }
 
 static int convert_where(struct qs_keras_call *call)
 {
     struct qs_builder *b = call->b;
     int operands[3];
-    int y;
 
     operands[0] = qs_build_cast(b, call->x, QS_BOOL);
     operands[1] =
@@ -115,7 +112,7 @@ static int convert_where(struct qs_keras_call *call)
     operands[2] =
         qs_build_cast(b, qs_keras_operand(call, qs_keras_argument(call, 2, "y|x2")), QS_FLOAT);
     qs_build_align(b, operands, 3);
-    y = qs_build_node(b, "Where", operands, 3, NULL);
+    int y = qs_build_node(b, "Where", operands, 3, nullptr);
     return qs_build_arranged(b, y,
                              (struct qs_arrangement){.moved = qs_build_is_moved(b, operands[0])});
 }
@@ -126,7 +123,8 @@ static int convert_clip(struct qs_keras_call *call)
     int low = qs_build_float(b, qs_keras_number(call, "x_min|clip_value_min", -G_MAXFLOAT));
     int high = qs_build_float(b, qs_keras_number(call, "x_max|clip_value_max", G_MAXFLOAT));
 
-    return qs_build_map(b, "Clip", QS_INPUTS(qs_build_cast(b, call->x, QS_FLOAT), low, high), NULL);
+    return qs_build_map(b, "Clip", QS_INPUTS(qs_build_cast(b, call->x, QS_FLOAT), low, high),
+                        nullptr);
 }
 
 static int convert_cast(struct qs_keras_call *call)
@@ -154,12 +152,11 @@ static int convert_reduction(struct qs_keras_call *call)
     struct qs_keras_list axes = qs_keras_axes(call, x);
     bool keeps = qs_keras_flag(call, "keepdims", false);
     bool moved = qs_build_is_moved(b, x) && (keeps || !has_item(&axes, 1));
-    int y;
 
     if (!qs_keras_option(call, "axis") || has_item(&axes, 0))
         return qs_build_fail(b, "it reduces over the batch, so samples would affect each other");
     /* Logical reductions are the least and greatest of 0 and 1. */
-    y = qs_build_cast(b, x, qs_build_dtype(b, x) == QS_INT64 ? QS_INT64 : QS_FLOAT);
+    int y = qs_build_cast(b, x, qs_build_dtype(b, x) == QS_INT64 ? QS_INT64 : QS_FLOAT);
     y = qs_build_node(b, call->type->op, QS_INPUTS(y, qs_build_ints(b, axes.item, axes.count)),
                       json_pack("{si}", "keepdims", keeps));
     return qs_build_arranged(b, y, (struct qs_arrangement){.moved = moved});
@@ -174,7 +171,7 @@ static int convert_logical_reduction(struct qs_keras_call *call)
 static int swap_last_axes(struct qs_builder *b, int x)
 {
     int rank = qs_build_rank(b, x);
-    int64_t order[QS_MAX_RANK] = {0};
+    int64_t order[QS_MAX_RANK] = {};
 
     if (rank < 2)
         return qs_build_fail(b, "a matrix is needed");
@@ -193,7 +190,7 @@ static int convert_matmul(struct qs_keras_call *call)
         x = swap_last_axes(b, x);
     if (qs_keras_flag(call, "transpose_b", false) || qs_keras_flag(call, "adjoint_b", false))
         y = swap_last_axes(b, y);
-    return qs_build_node(b, "MatMul", QS_INPUTS(x, y), NULL);
+    return qs_build_node(b, "MatMul", QS_INPUTS(x, y), nullptr);
 }
 
 /* As a matrix for each sample, with the summed axis at `place`. */
@@ -218,12 +215,12 @@ static int convert_dot(struct qs_keras_call *call)
     g_autoptr(GArray) operands = qs_keras_operands(call);
     struct qs_keras_list axes = qs_keras_sizes(call, "axes", 2, -1);
     const int *pair = &g_array_index(operands, int, 0);
-    int x;
 
     if (operands->len != 2)
         return qs_build_fail(b, "a list of two tensors is needed");
-    x = dot_operand(call, pair[0], axes.item[0], 2);
-    x = qs_build_node(b, "MatMul", QS_INPUTS(x, dot_operand(call, pair[1], axes.item[1], 1)), NULL);
+    int x = dot_operand(call, pair[0], axes.item[0], 2);
+    x = qs_build_node(b, "MatMul", QS_INPUTS(x, dot_operand(call, pair[1], axes.item[1], 1)),
+                      nullptr);
     if (qs_build_rank(b, pair[0]) == 3 && qs_build_rank(b, pair[1]) == 3)
         return x;
     return qs_build_reshape(b, x, QS_LIST(int64_t, 0, -1));
@@ -274,5 +271,5 @@ const struct qs_keras_type qs_keras_math[] = {
     {"Matmul|tf.matmul", .convert = convert_matmul},
     {"Dot", .convert = convert_dot},
     {"CustomScaleLayer", .convert = convert_scaled_sum},
-    {0},
+    {},
 };

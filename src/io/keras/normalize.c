@@ -1,7 +1,7 @@
 /* Normalisations and rescaling. */
 #include "io/keras/layer.h"
 
-#define KERAS_EPSILON 1e-7
+constexpr double KERAS_EPSILON = 1e-7;
 
 struct qs_keras_list qs_keras_axes(const struct qs_keras_call *call, int x)
 {
@@ -16,7 +16,7 @@ struct qs_keras_list qs_keras_axes(const struct qs_keras_call *call, int x)
 
 int qs_keras_reduce(struct qs_builder *b, const char *op, int x, const struct qs_keras_list *axes)
 {
-    return qs_build_map(b, op, QS_INPUTS(x, qs_build_ints(b, axes->item, axes->count)), NULL);
+    return qs_build_map(b, op, QS_INPUTS(x, qs_build_ints(b, axes->item, axes->count)), nullptr);
 }
 
 /* A weight that spans the given stored axes of `x`, shaped to broadcast in Keras's order. */
@@ -50,16 +50,16 @@ static int scale_and_shift(struct qs_builder *b, int x, int gamma, int beta,
 /* A constant of the shape of `like`. */
 static int filled(struct qs_builder *b, int like, double value)
 {
-    int shape = qs_build_node(b, "Shape", &like, 1, NULL);
+    int shape = qs_build_node(b, "Shape", &like, 1, nullptr);
 
-    return qs_build_node(b, "Expand", QS_INPUTS(qs_build_float(b, value), shape), NULL);
+    return qs_build_node(b, "Expand", QS_INPUTS(qs_build_float(b, value), shape), nullptr);
 }
 
 static int root_with(struct qs_builder *b, int variance, double epsilon)
 {
     int sum = qs_build_binary(b, "Add", variance, qs_build_float(b, epsilon));
 
-    return qs_build_map(b, "Sqrt", &sum, 1, NULL);
+    return qs_build_map(b, "Sqrt", &sum, 1, nullptr);
 }
 
 static int convert_batch_normalization(struct qs_keras_call *call)
@@ -94,7 +94,7 @@ static int convert_batch_normalization(struct qs_keras_call *call)
 static int over_root_mean_square(struct qs_builder *b, int x, const struct qs_keras_list *axes,
                                  double epsilon)
 {
-    int squares = qs_build_map(b, "Mul", QS_INPUTS(x, x), NULL);
+    int squares = qs_build_map(b, "Mul", QS_INPUTS(x, x), nullptr);
 
     return qs_build_binary(b, "Div", x,
                            root_with(b, qs_keras_reduce(b, "ReduceMean", squares, axes), epsilon));
@@ -114,13 +114,11 @@ static int convert_layer_normalization(struct qs_keras_call *call)
     int x = qs_build_cast(b, qs_build_unflattened(b, call->x), QS_FLOAT);
     double epsilon = qs_keras_number(call, "epsilon", 1e-3);
     struct qs_keras_list axes = qs_keras_axes(call, x);
-    int gamma;
-    int beta;
 
     if (qs_keras_flag(call, "rms_scaling", false))
         return qs_build_fail(b, "rms_scaling is not supported; use RMSNormalization");
-    gamma = qs_keras_optional_weight(call, "scale");
-    beta = qs_keras_optional_weight(call, "center");
+    int gamma = qs_keras_optional_weight(call, "scale");
+    int beta = qs_keras_optional_weight(call, "center");
     if (gamma != QS_NONE && axes.count == 1 && axes.item[0] == qs_build_rank(b, x) - 1)
         return qs_build_map(b, "LayerNormalization", QS_INPUTS(x, gamma, beta),
                             json_pack("{sf}", "epsilon", epsilon));
@@ -145,13 +143,13 @@ static int convert_group_normalization(struct qs_keras_call *call)
     int64_t groups = qs_keras_integer(call, "groups", 32);
     int gamma = qs_keras_optional_weight(call, "scale");
     int beta = qs_keras_optional_weight(call, "center");
-    int y;
 
     if (axes.item[0] != 1)
         return qs_build_fail(b, "its axis must be the first or last after the batch");
-    y = qs_build_reshape(b, x, QS_LIST(int64_t, 0, groups < 0 ? 0 : groups, -1));
+    int y = qs_build_reshape(b, x, QS_LIST(int64_t, 0, groups < 0 ? 0 : groups, -1));
     y = standardized(b, y, &(struct qs_keras_list){1, {2}}, qs_keras_number(call, "epsilon", 1e-3));
-    y = qs_build_node(b, "Reshape", QS_INPUTS(y, qs_build_node(b, "Shape", &x, 1, NULL)), NULL);
+    y = qs_build_node(b, "Reshape", QS_INPUTS(y, qs_build_node(b, "Shape", &x, 1, nullptr)),
+                      nullptr);
     y = qs_build_arranged(b, y, (struct qs_arrangement){.moved = qs_build_is_moved(b, x)});
     return scale_and_shift(b, y, gamma, beta, &axes);
 }
@@ -183,7 +181,7 @@ static int statistic(struct qs_keras_call *call, const char *name, int x,
         qs_build_cast(b, given ? qs_keras_operand(call, given) : qs_keras_weight(call), QS_FLOAT);
     struct qs_shape shape = qs_build_shape(b, value);
 
-    return qs_shape_count(&shape) == 1 ? qs_build_reshape(b, value, NULL, 0)
+    return qs_shape_count(&shape) == 1 ? qs_build_reshape(b, value, nullptr, 0)
                                        : spread(b, value, x, axes);
 }
 
@@ -232,5 +230,5 @@ const struct qs_keras_type qs_keras_normalizations[] = {
     {"Normalization", convert_normalization, .masking = QS_MASK_KEPT, .fixed = 3},
     {"Rescaling", convert_rescaling, .masking = QS_MASK_KEPT},
     {"LayerScale", convert_layer_scale, .trained = 1},
-    {0},
+    {},
 };

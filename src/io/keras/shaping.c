@@ -18,7 +18,7 @@ static int convert_flatten(struct qs_keras_call *call)
     if (out_of_order && shape.dim[1] == QS_DYNAMIC)
         return qs_build_fail(b, "the number of channels must be fixed");
     return qs_build_arranged(
-        b, qs_build_node(b, "Flatten", &x, 1, NULL),
+        b, qs_build_node(b, "Flatten", &x, 1, nullptr),
         (struct qs_arrangement){.flat_channels = out_of_order ? shape.dim[1] : 0});
 }
 
@@ -27,7 +27,7 @@ static int convert_reshape_layer(struct qs_keras_call *call)
     struct qs_builder *b = call->b;
     struct qs_keras_list target = qs_keras_list(call, qs_keras_option(call, "target_shape"));
     struct qs_shape shape = qs_build_shape(b, call->x);
-    int64_t dims[G_N_ELEMENTS(target.item) + 1] = {0};
+    int64_t dims[G_N_ELEMENTS(target.item) + 1] = {};
     size_t count = target.count;
 
     /* While the channels are kept, only the other axes need change. */
@@ -62,27 +62,26 @@ static int index_vector(struct qs_keras_call *call, const json_t *json)
 
 static int convert_reshape(struct qs_keras_call *call)
 {
-    int x;
-
     if (qs_keras_option(call, "target_shape"))
         return convert_reshape_layer(call);
-    x = qs_build_plain(call->b, call->x);
+    int x = qs_build_plain(call->b, call->x);
     return qs_build_node(
         call->b, "Reshape",
-        QS_INPUTS(x, index_vector(call, qs_keras_argument(call, 1, "newshape|shape"))), NULL);
+        QS_INPUTS(x, index_vector(call, qs_keras_argument(call, 1, "newshape|shape"))), nullptr);
 }
 
 static int convert_shape(struct qs_keras_call *call)
 {
     struct qs_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
-    int shape = qs_build_node(b, "Shape", &x, 1, NULL);
+    int shape = qs_build_node(b, "Shape", &x, 1, nullptr);
     int64_t axes[QS_MAX_RANK];
     int rank = qs_build_rank(b, x);
 
     for (int axis = 0; axis < rank; axis++)
         axes[axis] = qs_build_axis(b, x, axis);
-    return qs_build_node(b, "Gather", QS_INPUTS(shape, qs_build_ints(b, axes, (size_t)rank)), NULL);
+    return qs_build_node(b, "Gather", QS_INPUTS(shape, qs_build_ints(b, axes, (size_t)rank)),
+                         nullptr);
 }
 
 static int permute(struct qs_keras_call *call, struct qs_keras_list order)
@@ -115,7 +114,7 @@ static int convert_swap_axes(struct qs_keras_call *call)
     int64_t rank = MAX(qs_build_rank(call->b, call->x), 1);
     int64_t first = (qs_keras_integer(call, "axis1", 0) + rank) % rank;
     int64_t second = (qs_keras_integer(call, "axis2", 0) + rank) % rank;
-    struct qs_keras_list order = {(size_t)rank, {0}};
+    struct qs_keras_list order = {(size_t)rank, {}};
 
     for (int64_t axis = 0; axis < rank; axis++)
         order.item[axis] = axis == first || axis == second ? first + second - axis : axis;
@@ -140,7 +139,8 @@ static int convert_squeeze(struct qs_keras_call *call)
             axes.item[axes.count++] = axis;
     if (axes.count == 0)
         return x;
-    return qs_build_node(b, "Squeeze", QS_INPUTS(x, qs_build_ints(b, axes.item, axes.count)), NULL);
+    return qs_build_node(b, "Squeeze", QS_INPUTS(x, qs_build_ints(b, axes.item, axes.count)),
+                         nullptr);
 }
 
 static int convert_repeat_vector(struct qs_keras_call *call)
@@ -149,7 +149,7 @@ static int convert_repeat_vector(struct qs_keras_call *call)
     int x = qs_build_unsqueeze(b, qs_build_plain(b, call->x), 1);
     int shape = qs_build_ints(b, QS_LIST(int64_t, 1, qs_keras_integer(call, "n", 1), 1));
 
-    return qs_build_node(b, "Expand", QS_INPUTS(x, shape), NULL);
+    return qs_build_node(b, "Expand", QS_INPUTS(x, shape), nullptr);
 }
 
 static int convert_tile(struct qs_keras_call *call)
@@ -158,7 +158,7 @@ static int convert_tile(struct qs_keras_call *call)
 
     return qs_build_node(
         call->b, "Tile",
-        QS_INPUTS(x, index_vector(call, qs_keras_option(call, "repeats|multiples"))), NULL);
+        QS_INPUTS(x, index_vector(call, qs_keras_option(call, "repeats|multiples"))), nullptr);
 }
 
 static int convert_concatenate(struct qs_keras_call *call)
@@ -249,20 +249,18 @@ static int apply_slice(struct qs_keras_call *call, int x, int64_t axis, const js
     inputs[2] = slice_bound(call, slice, "stop", backwards ? INT32_MIN : INT32_MAX);
     inputs[3] = qs_build_ints(b, QS_LIST(int64_t, qs_build_axis(b, x, axis)));
     inputs[4] = slice_bound(call, slice, "step", 1);
-    return qs_build_map(b, "Slice", inputs, 5, NULL);
+    return qs_build_map(b, "Slice", inputs, 5, nullptr);
 }
 
 static int apply_index(struct qs_keras_call *call, int x, int64_t axis, const json_t *index)
 {
     struct qs_builder *b = call->b;
-    int stored;
-    int y;
 
     if (axis == 0)
         x = qs_build_plain(b, x);
-    stored = qs_build_axis(b, x, axis);
-    y = qs_build_node(b, "Gather", QS_INPUTS(x, qs_keras_operand(call, index)),
-                      json_pack("{si}", "axis", stored));
+    int stored = qs_build_axis(b, x, axis);
+    int y = qs_build_node(b, "Gather", QS_INPUTS(x, qs_keras_operand(call, index)),
+                          json_pack("{si}", "axis", stored));
     return qs_build_arranged(
         b, y, (struct qs_arrangement){.moved = qs_build_is_moved(b, x) && stored != 1});
 }
@@ -321,7 +319,7 @@ static int convert_pad(struct qs_keras_call *call)
 static int apply_wrapped(struct qs_keras_call *call, int x)
 {
     json_auto_t *args = json_pack("[o]", qs_keras_tensor(x));
-    json_auto_t *outputs = qs_keras_apply(call->b, qs_keras_wrapped(call->layer), args, NULL);
+    json_auto_t *outputs = qs_keras_apply(call->b, qs_keras_wrapped(call->layer), args, nullptr);
 
     return qs_keras_as_tensor(json_array_get(outputs, 0));
 }
@@ -330,18 +328,15 @@ static int apply_wrapped(struct qs_keras_call *call, int x)
 static int convert_time_distributed(struct qs_keras_call *call)
 {
     struct qs_builder *b = call->b;
-    struct qs_shape shape;
     int64_t dims[QS_MAX_RANK + 1] = {-1};
-    int64_t steps;
-    int x;
 
     if (strcmp(qs_keras_class(qs_keras_wrapped(call->layer)), "Dense") == 0)
         return apply_wrapped(call, call->x);
-    x = qs_build_plain(b, call->x);
-    shape = qs_build_shape(b, x);
+    int x = qs_build_plain(b, call->x);
+    struct qs_shape shape = qs_build_shape(b, x);
     if (shape.rank < 3 || qs_shape_product(&shape, 1, shape.rank) == QS_DYNAMIC)
         return qs_build_fail(b, "its input must have steps of a fixed number and size");
-    steps = (int64_t)shape.dim[1];
+    int64_t steps = (int64_t)shape.dim[1];
     for (int axis = 2; axis < shape.rank; axis++)
         dims[axis - 1] = (int64_t)shape.dim[axis];
     x = qs_build_plain(b,
@@ -370,5 +365,5 @@ const struct qs_keras_type qs_keras_shaping[] = {
     {"GetItem|tf.getitem", .convert = convert_get_item},
     {"Pad|tf.pad", .convert = convert_pad},
     {"TimeDistributed", convert_time_distributed, .masking = QS_MASK_KEPT},
-    {0},
+    {},
 };

@@ -42,7 +42,7 @@ json_t *qs_keras_window(const struct qs_keras_call *call, int x, const int64_t *
     bool same = qs_keras_is(call, "padding", "same");
     json_t *attributes = json_pack("{so so}", "kernel_shape", qs_json_ints(kernel, axes), "strides",
                                    qs_json_ints(strides, axes));
-    int64_t pads[4] = {0};
+    int64_t pads[4] = {};
 
     if (qs_keras_option(call, "dilation_rate"))
         json_object_set_new(attributes, "dilations", qs_json_ints(dilations.item, axes));
@@ -99,17 +99,17 @@ static int convert_global_pooling(struct qs_keras_call *call)
         y = qs_keras_reduce(b, averages ? "ReduceMean" : "ReduceMax", call->x,
                             &(struct qs_keras_list){1, {1}});
     } else {
-        y = qs_build_node(b, call->type->op, QS_INPUTS(qs_keras_channels_first(call)), NULL);
+        y = qs_build_node(b, call->type->op, QS_INPUTS(qs_keras_channels_first(call)), nullptr);
         y = qs_keras_spatial_result(call, y);
     }
-    return qs_keras_flag(call, "keepdims", false) ? y : qs_build_node(b, "Flatten", &y, 1, NULL);
+    return qs_keras_flag(call, "keepdims", false) ? y : qs_build_node(b, "Flatten", &y, 1, nullptr);
 }
 
 /* Before and after, for each axis in turn; from one number, one for each axis, or all. */
 static struct qs_keras_list margins(const struct qs_keras_call *call, const char *name, size_t axes)
 {
     struct qs_keras_list given = qs_keras_list(call, qs_keras_option(call, name));
-    struct qs_keras_list result = {2 * axes, {0}};
+    struct qs_keras_list result = {2 * axes, {}};
 
     if (given.count != 1 && given.count != axes && given.count != 2 * axes)
         qs_build_fail(call->b, "'%s' does not suit an input of %zu spatial axes", name, axes);
@@ -124,13 +124,13 @@ static int convert_zero_padding(struct qs_keras_call *call)
     int x = qs_keras_channels_first(call);
     size_t axes = spatial_axes(call, x);
     struct qs_keras_list margin = margins(call, "padding", axes);
-    int64_t pads[8] = {0};
+    int64_t pads[8] = {};
 
     for (size_t i = 0; i < axes; i++) {
         pads[2 + i] = margin.item[2 * i];
         pads[axes + 4 + i] = margin.item[2 * i + 1];
     }
-    return qs_build_map(b, "Pad", QS_INPUTS(x, qs_build_ints(b, pads, 2 * axes + 4)), NULL);
+    return qs_build_map(b, "Pad", QS_INPUTS(x, qs_build_ints(b, pads, 2 * axes + 4)), nullptr);
 }
 
 static int convert_cropping(struct qs_keras_call *call)
@@ -200,10 +200,9 @@ static int convert_resizing(struct qs_keras_call *call)
     struct qs_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     int size = qs_keras_operand(call, qs_keras_option(call, "size"));
-    int leading;
 
     b->part = "leading";
-    leading = qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, NULL), 0, 0, 2);
+    int leading = qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, nullptr), 0, 0, 2);
 
     if (size == QS_NONE)
         size = qs_build_ints(b, QS_LIST(int64_t, qs_keras_integer(call, "height", 0),
@@ -236,5 +235,5 @@ const struct qs_keras_type qs_keras_spatial[] = {
     {"Resizing|Resize|tf.resize", .convert = convert_resizing},
     {"tf.depth_to_space", convert_blocks, .op = "DepthToSpace"},
     {"tf.space_to_depth", convert_blocks, .op = "SpaceToDepth"},
-    {0},
+    {},
 };

@@ -4,7 +4,7 @@
 
 #include "io/keras/layer.h"
 
-#define MAX_WEIGHTS 100000
+constexpr int MAX_WEIGHTS = 100000;
 
 static json_t *new_weights(json_t *layer)
 {
@@ -12,7 +12,7 @@ static json_t *new_weights(json_t *layer)
     return json_object_get(layer, "weights");
 }
 
-/* The layers that hold this one's weights; a new list, or NULL if it holds them itself. */
+/* The layers that hold this one's weights; a new list, or nullptr if it holds them itself. */
 static json_t *holders(const json_t *layer)
 {
     if (qs_keras_wrapped(layer))
@@ -79,7 +79,7 @@ static int append_names(struct qs_h5_reader *reader, const char *group, const ch
     g_auto(GStrv) names = qs_h5_read_strings(reader, group, attribute, err);
 
     for (char **name = names; name && *name; name++) {
-        g_autofree char *path = g_strconcat(group, "/", *name, NULL);
+        g_autofree char *path = g_strconcat(group, "/", *name, nullptr);
 
         json_array_append_new(paths, json_string_nocheck(path));
     }
@@ -90,7 +90,7 @@ static int append_names(struct qs_h5_reader *reader, const char *group, const ch
 static int read_paths(struct qs_h5_reader *reader, const json_t *layer, json_t *paths,
                       struct qs_error *err)
 {
-    g_autofree char *group = g_strconcat("model_weights/", qs_keras_name(layer), NULL);
+    g_autofree char *group = g_strconcat("model_weights/", qs_keras_name(layer), nullptr);
     struct qs_h5_info info;
 
     if (qs_h5_describe(reader, group, "weight_names", &info, err) < 0)
@@ -172,7 +172,7 @@ static void assign_variables(const struct archive *archive, json_t *layer, const
     if (!type->trained && !type->optional[0] && !type->fixed)
         return;
     for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-        g_autofree char *part = g_strconcat(group, parts[i], NULL);
+        g_autofree char *part = g_strconcat(group, parts[i], nullptr);
 
         append_variables(archive, part, weights);
     }
@@ -188,7 +188,7 @@ static void assign_by_class(const struct archive *archive, json_t *layer, const 
     json_auto_t *counts = json_object();
 
     if (qs_keras_wrapped(layer)) {
-        g_autofree char *inner = g_strconcat(group, "layer/", NULL);
+        g_autofree char *inner = g_strconcat(group, "layer/", nullptr);
 
         assign_by_class(archive, qs_keras_wrapped(layer), inner);
     } else if (!layers) {

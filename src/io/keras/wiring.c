@@ -48,14 +48,14 @@ static json_t *look_up(struct scope *scope, const json_t *reference, bool is_his
     const json_t *layer = json_object_get(scope->layers, name);
     size_t call = (size_t)json_integer_value(json_array_get(reference, 1));
     size_t output = (size_t)json_integer_value(json_array_get(reference, 2));
-    json_t *tensor;
 
     /* Releases differ in where they start to count, which matters only if there is a choice. */
     if (json_array_size(json_object_get(layer, "inbound_nodes")) <= 1)
         call = 0;
     else if (counts_from_one(scope, layer, is_history))
         call--;
-    tensor = json_array_get(json_array_get(json_object_get(scope->results, name), call), output);
+    json_t *tensor =
+        json_array_get(json_array_get(json_object_get(scope->results, name), call), output);
     scope->waiting = scope->waiting || !tensor;
     return tensor ? json_incref(tensor) : json_null();
 }
@@ -67,7 +67,6 @@ static json_t *resolve_object(struct scope *scope, const json_t *json)
     const json_t *config = json_object_get(json, "config");
     const json_t *history = json_object_get(config, "keras_history");
     const char *class = qs_keras_class(json);
-    json_t *result;
     const char *key;
     json_t *member;
 
@@ -80,7 +79,7 @@ static json_t *resolve_object(struct scope *scope, const json_t *json)
     if (g_str_has_prefix(class, "__"))
         return resolve(scope,
                        config ? json_object_get(config, "value") : json_object_get(json, "items"));
-    result = json_object();
+    json_t *result = json_object();
     /* Only look_up may make a tensor. */
     json_object_foreach ((json_t *)json, key, member)
         json_object_set_new(result, strcmp(key, "tensor") == 0 ? "input" : key,
@@ -91,8 +90,6 @@ static json_t *resolve_object(struct scope *scope, const json_t *json)
 /* A copy with tensors in place of references, and without Keras's wrappers. */
 static json_t *resolve(struct scope *scope, const json_t *json)
 {
-    json_t *list;
-
     if (json_is_object(json))
         return resolve_object(scope, json);
     if (!json_is_array(json))
@@ -102,7 +99,7 @@ static json_t *resolve(struct scope *scope, const json_t *json)
         return resolve(scope, json_array_get(json, 2));
     if (is_reference(json))
         return look_up(scope, json, false);
-    list = json_array();
+    json_t *list = json_array();
     for (size_t i = 0; i < json_array_size(json); i++)
         json_array_append_new(list, resolve(scope, json_array_get(json, i)));
     return list;
@@ -121,7 +118,7 @@ static json_t *resolve_old_call(struct scope *scope, const json_t *layer, const 
     if (strcmp(qs_keras_class(layer), "TensorFlowOpLayer") != 0 || !json_is_array(first))
         args = json_array_size(first) == 1 ? first : json_pack("[o]", first);
     json_object_foreach (constants, place, constant)
-        json_array_insert_new(args, g_ascii_strtoull(place, NULL, 10), resolve(scope, constant));
+        json_array_insert_new(args, g_ascii_strtoull(place, nullptr, 10), resolve(scope, constant));
     return json_pack("{so so}", "args", args, "kwargs", resolve(scope, json_array_get(entry, 3)));
 }
 
@@ -134,7 +131,7 @@ static size_t advance(struct scope *scope, const json_t *layer)
 
     while (json_array_size(done) < json_array_size(nodes) && qs_build_step(scope->b)) {
         const json_t *node = json_array_get(nodes, json_array_size(done));
-        json_auto_t *call = NULL;
+        json_auto_t *call = nullptr;
 
         scope->waiting = false;
         call = json_object_get(node, "args") ? resolve(scope, node)
@@ -150,7 +147,7 @@ static size_t advance(struct scope *scope, const json_t *layer)
 /* The references among a model's `input_layers` or `output_layers`, in the order of Keras. */
 static void gather_references(json_t *json, json_t *references)
 {
-    g_autoptr(GList) keys = NULL;
+    g_autoptr(GList) keys = nullptr;
     const char *key;
     json_t *member;
 
@@ -192,13 +189,12 @@ static json_t *layers_by_name(const json_t *model)
 
 static json_t *apply_functional(struct qs_builder *b, const json_t *model, const json_t *inputs)
 {
-    g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GArray) tensors = g_array_new(false, false, sizeof(int));
     json_auto_t *input_ends = ends_of(model, "input_layers");
     json_auto_t *output_ends = ends_of(model, "output_layers");
     json_auto_t *layers = layers_by_name(model);
     json_auto_t *results = json_object();
     struct scope scope = {b, results, layers, false};
-    json_t *outputs;
     const char *name;
     json_t *layer;
 
@@ -218,7 +214,7 @@ static json_t *apply_functional(struct qs_builder *b, const json_t *model, const
             made += advance(&scope, layer);
     }
     scope.waiting = false;
-    outputs = resolve(&scope, output_ends);
+    json_t *outputs = resolve(&scope, output_ends);
     if (scope.waiting || json_array_size(outputs) == 0)
         qs_build_fail(b, "the layers of '%s' do not lead from its inputs to its outputs",
                       qs_keras_name(model));
@@ -237,7 +233,7 @@ static json_t *apply_sequential(struct qs_builder *b, const json_t *model, const
         if (!is_input_layer(layer)) {
             json_auto_t *args = json_array_size(tensors) == 1 ? tensors : json_pack("[o]", tensors);
 
-            tensors = qs_keras_apply(b, layer, args, NULL);
+            tensors = qs_keras_apply(b, layer, args, nullptr);
         }
     }
     return tensors;
@@ -274,9 +270,8 @@ static json_t *add_input(struct qs_builder *b, const json_t *model, const char *
 {
     const char *type = qs_json_get_text(json_object_get(layer, "config"), "dtype", "float32");
     int element = qs_element_named(type);
-    struct qs_shape shape = {0};
+    struct qs_shape shape = {};
     struct qs_error problem;
-    int x;
 
     if (json_array_size(dims) == 0)
         qs_build_fail(b,
@@ -287,7 +282,7 @@ static json_t *add_input(struct qs_builder *b, const json_t *model, const char *
         qs_build_fail(b, "input '%s': %s", name, problem.message);
     else if (element < 0)
         qs_build_fail(b, "the input '%s' is of type %s, which is not supported", name, type);
-    x = qs_build_input(b, name, (enum qs_element)MAX(element, 0), &shape);
+    int x = qs_build_input(b, name, (enum qs_element)MAX(element, 0), &shape);
     /* Images are moved at once, so that rescaling and padding come after the one transpose. */
     b->layer = name;
     if (shape.rank == 4 && !has_channels_first(model))
@@ -300,11 +295,11 @@ static json_t *sequential_inputs(struct qs_builder *b, const json_t *model)
 {
     const json_t *built = json_object_get(json_object_get(model, "config"), "build_input_shape");
     const json_t *first = model;
-    g_autofree char *name = NULL;
 
     while (qs_keras_sublayers(first))
         first = json_array_get(qs_keras_sublayers(first), 0);
-    name = g_strconcat(qs_keras_name(first), is_input_layer(first) ? "" : "_input", NULL);
+    g_autofree char *name =
+        g_strconcat(qs_keras_name(first), is_input_layer(first) ? "" : "_input", nullptr);
     return json_pack("[o]", add_input(b, model, name, first,
                                       declared_shape(first) ? declared_shape(first) : built));
 }

@@ -47,7 +47,7 @@ void *qs_builder_keep(struct qs_builder *builder, void *block)
 static char *reserve(struct qs_builder *builder, GHashTable *taken, const char *stem,
                      const char *suffix)
 {
-    char *name = g_strconcat(stem, suffix, NULL);
+    char *name = g_strconcat(stem, suffix, nullptr);
 
     for (unsigned number = g_hash_table_size(taken); g_hash_table_contains(taken, name); number++) {
         g_free(name);
@@ -96,7 +96,7 @@ const char *qs_builder_scalar(struct qs_builder *builder, const char *stem, cons
 {
     const char *name = qs_builder_name(builder, stem, suffix);
 
-    qs_builder_initializer(builder, name, QS_ONNX_FLOAT, &(struct qs_shape){0},
+    qs_builder_initializer(builder, name, QS_ONNX_FLOAT, &(struct qs_shape){},
                            KEEP(builder, value));
     return name;
 }
@@ -133,11 +133,11 @@ void qs_builder_rename_result(struct qs_builder *builder, const char *name)
 const char *qs_builder_step(struct qs_builder *builder, const char *stem, const char *op_type,
                             const char *first, const char *second)
 {
-    g_autofree char *suffix = g_strconcat(".", op_type, NULL);
+    g_autofree char *suffix = g_strconcat(".", op_type, nullptr);
     const char *output = qs_builder_name(builder, stem, suffix);
 
-    qs_builder_node(builder, output, op_type, (const char *[]){first, second, NULL},
-                    (const char *[]){output, NULL});
+    qs_builder_node(builder, output, op_type, (const char *[]){first, second, nullptr},
+                    (const char *[]){output, nullptr});
     return output;
 }
 
@@ -174,10 +174,10 @@ void qs_builder_float(struct qs_builder *builder, const char *name, float value)
 /* A graph may hold a list of one as a number, or a whole float as an integer, but ONNX may not. */
 static const char *const list_attributes[] = {
     "axes", "dilations", "kernel_shape", "output_padding", "output_shape",
-    "pads", "perm",      "split",        "strides",        NULL};
+    "pads", "perm",      "split",        "strides",        nullptr};
 static const char *const float_attributes[] = {
-    "alpha", "beta",          "bias", "cubic_coeff_a", "epsilon", "extrapolation_value", "gamma",
-    "lambd", "spatial_scale", NULL};
+    "alpha", "beta",  "bias",          "cubic_coeff_a", "epsilon", "extrapolation_value",
+    "gamma", "lambd", "spatial_scale", nullptr};
 
 void qs_builder_attribute(struct qs_builder *builder, const struct qs_attr *attr)
 {
@@ -235,8 +235,8 @@ void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name
 /* Runtimes refuse a newer version of the format than they know, so it is kept low too. */
 static int ir_version(int opset)
 {
-    static const int first_opsets[] = {
-        [6] = 11, [7] = 12, [8] = 15, [9] = 19, [10] = 21, [11] = 23, [12] = 24};
+    static const int first_opsets[] = {[6] = 11,  [7] = 12,  [8] = 15, [9] = 19,
+                                       [10] = 21, [11] = 23, [12] = 24};
     int version = 5;
 
     while (version + 1 < (int)G_N_ELEMENTS(first_opsets) && first_opsets[version + 1] <= opset)
@@ -250,7 +250,6 @@ int qs_builder_save(struct qs_builder *builder, const char *graph_name, const ch
     QsOnnx__Model model = QS_ONNX__MODEL__INIT;
     QsOnnx__Graph graph = QS_ONNX__GRAPH__INIT;
     QsOnnx__Opset opset = QS_ONNX__OPSET__INIT;
-    g_autofree uint8_t *bytes = NULL;
 
     graph.name = (char *)(*graph_name ? graph_name : "model");
     graph.node = (QsOnnx__Node **)builder->nodes->pdata;
@@ -273,6 +272,6 @@ int qs_builder_save(struct qs_builder *builder, const char *graph_name, const ch
     *size = qs_onnx__model__get_packed_size(&model);
     if (*size > INT32_MAX)
         return qs_error_set(err, "%s: the model is past ONNX's limit of 2 GiB in one file", path);
-    bytes = qs_alloc(*size, 1, err);
+    g_autofree uint8_t *bytes = qs_alloc(*size, 1, err);
     return bytes ? qs_atomic_write(path, bytes, qs_onnx__model__pack(&model, bytes), err) : -1;
 }

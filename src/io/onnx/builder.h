@@ -28,7 +28,7 @@ void qs_builder_initializer(struct qs_builder *builder, const char *name, int on
 const char *qs_builder_scalar(struct qs_builder *builder, const char *stem, const char *suffix,
                               float value);
 
-/* Both lists end with NULL. */
+/* Both lists end with nullptr. */
 void qs_builder_node(struct qs_builder *builder, const char *name, const char *op_type,
                      const char *const *inputs, const char *const *outputs);
 /* A node with up to two inputs and a new output called after `stem`. Gives the output's name. */
@@ -45,7 +45,7 @@ void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name
                      const struct qs_port *port);
 
 /* Replaces the file atomically, and gives its size. */
-int qs_builder_save(struct qs_builder *builder, const char *graph_name, const char *path,
-                    size_t *size, struct qs_error *err);
+[[nodiscard]] int qs_builder_save(struct qs_builder *builder, const char *graph_name,
+                                  const char *path, size_t *size, struct qs_error *err);
 
 #endif

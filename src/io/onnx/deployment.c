@@ -52,11 +52,9 @@ static bool is_wide(const struct qs_deployment *d, int quantizer)
 
 bool qs_deployment_absorbs(const struct qs_deployment *d, int node)
 {
-    int quantizer;
-
     if (node == QS_NONE || !fuses_outputs(d) || stage_of(d, node).kind != QS_STAGE_CLAMP)
         return false;
-    quantizer = if_quantizer(d, sole_reader(d, node));
+    int quantizer = if_quantizer(d, sole_reader(d, node));
     /* Two quantizers in a row would be merged into one with another grid. */
     return quantizer != QS_NONE && !is_wide(d, quantizer) &&
            quantizer_before(d, d->graph->nodes[node].inputs[0]) == QS_NONE;
@@ -95,7 +93,7 @@ static const struct qs_fit *fit_of(const struct qs_deployment *d, size_t layer)
 {
     const struct qs_fit *fit = d->quantizer->layers[layer].fit;
 
-    return fit && qs_layer_weight_bits(d->quantizer, layer) != QS_FLOAT_BITS ? fit : NULL;
+    return fit && qs_layer_weight_bits(d->quantizer, layer) != QS_FLOAT_BITS ? fit : nullptr;
 }
 
 bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
@@ -113,7 +111,7 @@ bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
         .float_weight = d->options.float_weights,
         .input_step = integer_bias ? stage_of(d, input).grid.step : 0,
     };
-    return parameters->fit != NULL;
+    return parameters->fit != nullptr;
 }
 
 static bool zero_points_equal(const struct qs_fit *fit, int16_t wanted)
@@ -161,7 +159,7 @@ static const char *operand_obstacle(const struct qs_deployment *d, size_t layer)
     if (is_wide(d, inputs[0]) ||
         (fit ? qs_code_bits(qs_weight_type(fit)) > 8 : is_wide(d, inputs[1])))
         return "there is no kernel for more than 8 bits";
-    return NULL;
+    return nullptr;
 }
 
 /* The Q that the runtime can move back to the node, across clamps and selections; or QS_NONE. */
@@ -220,10 +218,10 @@ static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
     if (has_float_parameters(d, layer))
         return "its bias is float";
     if (!node->op->linear->needs_quantized_output)
-        return NULL;
+        return nullptr;
     if (output == QS_NONE)
         return "its output is read as float";
-    return is_wide(d, output) ? "its output has more than 8 bits" : NULL;
+    return is_wide(d, output) ? "its output has more than 8 bits" : nullptr;
 }
 
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t layer)
@@ -232,7 +230,7 @@ struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t la
 
     if (!reason && fuses_outputs(d))
         reason = fusion_obstacle(d, layer);
-    return (struct qs_verdict){reason == NULL, reason};
+    return (struct qs_verdict){reason == nullptr, reason};
 }
 
 static const char *weight_violation(const struct qs_deployment *d, size_t layer)
@@ -241,21 +239,21 @@ static const char *weight_violation(const struct qs_deployment *d, size_t layer)
     const struct qs_fit *fit = fit_of(d, layer);
 
     if (!fit)
-        return NULL;
+        return nullptr;
     for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
         if (!(fit->steps[i] > 0) || isinf(fit->steps[i]))
             return "scales that are positive and finite";
     if (fit->blocks > 1 && is_convolution(d, layer))
         return "matrix products with blocked weights";
     if (!target->symmetric_only)
-        return NULL;
+        return nullptr;
     if (fit->lowest >= 0 || !zero_points_equal(fit, 0) || qs_code_bits(qs_weight_type(fit)) > 8)
         return "signed weights of at most 8 bits, with zero points of 0";
     if (fit->blocks > 1 &&
         (qs_weight_type(fit) != QS_ONNX_INT4 || (fit->block_size != 64 && fit->block_size != 128) ||
          qs_rows_width(&d->quantizer->layers[layer].rows) % fit->block_size != 0))
         return "blocks of 64 or 128 4-bit weights that divide the inputs evenly";
-    return NULL;
+    return nullptr;
 }
 
 static int check_rules(const struct qs_deployment *d, struct qs_error *err)
@@ -290,10 +288,10 @@ struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
         d->options = *options;
     d->simulation = qs_simulation_new(quantizer, parts, err);
     if (!d->simulation)
-        return NULL;
+        return nullptr;
     d->graph = d->simulation->graph;
     d->links = qs_graph_links(d->graph);
-    return check_rules(d, err) < 0 ? NULL : g_steal_pointer(&d);
+    return check_rules(d, err) < 0 ? nullptr : g_steal_pointer(&d);
 }
 
 void qs_deployment_free(struct qs_deployment *deployment)

@@ -15,9 +15,9 @@ struct qs_deployment {
 
 /* Fails if the plan breaks a rule of its target. Verdicts need no weights, which take time to make.
  */
-struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
-                                        const struct qs_export_options *options, bool with_weights,
-                                        struct qs_error *err);
+[[nodiscard]] struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
+                                                      const struct qs_export_options *options,
+                                                      bool with_weights, struct qs_error *err);
 void qs_deployment_free(struct qs_deployment *deployment);
 typedef struct qs_deployment qs_deployment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_deployment, qs_deployment_free)

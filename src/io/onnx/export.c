@@ -6,7 +6,7 @@
 #include "ops/table.h"
 #include "quantscope/exec.h"
 
-#define OLDEST_OPSET 10
+constexpr int OLDEST_OPSET = 10;
 
 struct writer {
     const struct qs_deployment *deployment;
@@ -25,7 +25,7 @@ static int lowest_opset(const struct qs_deployment *deployment)
         int needed = 0;
 
         if (graph->nodes[node].op == &qs_op_quantize) {
-            struct qs_activation activation = qs_deployment_activation(deployment, node, &(int){0});
+            struct qs_activation activation = qs_deployment_activation(deployment, node, &(int){});
 
             needed = qs_activation_opset(&activation);
         } else if (!qs_deployment_absorbs(deployment, node)) {
@@ -96,7 +96,7 @@ static void write_quantizer(struct writer *writer, int node)
 /* The Max of one tensor is a copy that optimisers leave in place and do not look through. */
 static const char *write_barrier(struct qs_builder *builder, const char *input)
 {
-    return qs_builder_step(builder, input, "Max", input, NULL);
+    return qs_builder_step(builder, input, "Max", input, nullptr);
 }
 
 static void write_layer(struct writer *writer, const struct qs_node *node, size_t layer)
@@ -105,7 +105,7 @@ static void write_layer(struct writer *writer, const struct qs_node *node, size_
     const char *inputs[4] = {name_of(writer, node->inputs[0])};
     const char *result = qs_builder_name(builder, node->name, ".product");
     struct qs_parameters parameters;
-    const char *bias = NULL;
+    const char *bias = nullptr;
 
     if (qs_deployment_parameters(writer->deployment, layer, &parameters)) {
         inputs[1] = qs_write_weight(builder, &parameters);
@@ -114,10 +114,10 @@ static void write_layer(struct writer *writer, const struct qs_node *node, size_
         bias = qs_write_bias(builder, &parameters);
     } else {
         inputs[1] = name_of(writer, node->inputs[1]);
-        bias = qs_node_input(node, 2) == QS_NONE ? NULL : name_of(writer, node->inputs[2]);
+        bias = qs_node_input(node, 2) == QS_NONE ? nullptr : name_of(writer, node->inputs[2]);
     }
-    inputs[2] = node->op == &qs_op_matmul ? NULL : bias;
-    qs_onnx_write_node(builder, writer->graph, node, inputs, (const char *[]){result, NULL});
+    inputs[2] = node->op == &qs_op_matmul ? nullptr : bias;
+    qs_onnx_write_node(builder, writer->graph, node, inputs, (const char *[]){result, nullptr});
     if (bias && !inputs[2])
         result = qs_builder_step(builder, node->name, "Add", result, bias);
     if (qs_deployment_isolates_output(writer->deployment, layer))
@@ -158,7 +158,7 @@ static void name_ports(struct writer *writer, const struct qs_port *ports, size_
 
 static void write_cast(struct writer *writer, const char *from, const char *to, int onnx_type)
 {
-    qs_builder_step(writer->builder, to, "Cast", from, NULL);
+    qs_builder_step(writer->builder, to, "Cast", from, nullptr);
     qs_builder_int(writer->builder, "to", onnx_type);
     qs_builder_rename_result(writer->builder, to);
 }
@@ -259,13 +259,14 @@ struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, co
                                         const struct qs_export_options *options,
                                         struct qs_error *err)
 {
-    g_autoptr(qs_deployment) deployment = qs_deployment_new(quantizer, options, path != NULL, err);
-    g_autofree struct qs_export_report *report = NULL;
+    g_autoptr(qs_deployment) deployment =
+        qs_deployment_new(quantizer, options, path != nullptr, err);
+    g_autofree struct qs_export_report *report = nullptr;
 
     if (!deployment) {
         if (path)
             qs_error_prefix(err, "%s", path);
-        return NULL;
+        return nullptr;
     }
     report = g_malloc0(sizeof *report + quantizer->layer_count * sizeof *report->layers);
     report->opset = lowest_opset(deployment);
@@ -274,5 +275,6 @@ struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, co
         report->layers[layer] = qs_deployment_verdict(deployment, layer);
         report->integer_count += report->layers[layer].integer;
     }
-    return path && write_file(deployment, path, report, err) < 0 ? NULL : g_steal_pointer(&report);
+    return path && write_file(deployment, path, report, err) < 0 ? nullptr
+                                                                 : g_steal_pointer(&report);
 }

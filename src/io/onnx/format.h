@@ -24,22 +24,22 @@ struct qs_moved_attribute {
     int opset;
 };
 
-/* Ends with a NULL op. The first row that matches counts. */
+/* Ends with a nullptr op. The first row that matches counts. */
 extern const struct qs_moved_attribute qs_moved_attributes[];
 bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op);
 
 /* External data is looked for in `folder`. */
-struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,
-                                      struct qs_error *err);
+[[nodiscard]] struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,
+                                                    struct qs_error *err);
 
-/* The op that stands for an op type of the standard domain, retired ones included; or NULL. */
+/* The op that stands for an op type of the standard domain, retired ones included; or nullptr. */
 const struct qs_op *qs_onnx_op_find(const char *op_type);
 /* Brings the graph's last node from that op type and opset to the newest form. May add nodes. */
-int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
-                    struct qs_error *err);
+[[nodiscard]] int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
+                                  struct qs_error *err);
 
 /* The name that the author of a node would recognise, to be freed. `is_layer` tells whether it has
- * weights. `bias` is the name of a constant that is added to its output, or NULL. */
+ * weights. `bias` is the name of a constant that is added to its output, or nullptr. */
 char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bias);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "ops/table.h"
 
-#define NEGATIVE_AXES 11 /* the opset that brought them */
+constexpr int NEGATIVE_AXES = 11; /* the opset that brought them */
 
 /* Attributes that are newer than their op. One that has its default, as text or as every number
  * of a list, is left out. */
@@ -16,20 +16,20 @@ static const struct late_attribute {
     const char *text; /* the default, or with `only_text` the one value that is new */
     bool only_text;
 } late_attributes[] = {
-    {"AveragePool", "dilations", 19, 1, NULL, false},
+    {"AveragePool", "dilations", 19, 1, nullptr, false},
 
     {"Pad", "mode", 19, 0, "wrap", true},
-    {"Reshape", "allowzero", 14, 0, NULL, false},
-    {"Resize", "antialias", 18, 0, NULL, false},
-    {"Resize", "axes", 18, INT64_MIN, NULL, false},
+    {"Reshape", "allowzero", 14, 0, nullptr, false},
+    {"Resize", "antialias", 18, 0, nullptr, false},
+    {"Resize", "axes", 18, INT64_MIN, nullptr, false},
     {"Resize", "keep_aspect_ratio_policy", 18, 0, "stretch", false},
     {"Resize", "coordinate_transformation_mode", 19, 0, "half_pixel_symmetric", true},
     {"ScatterElements", "reduction", 18, 0, "none", false},
     {"ScatterND", "reduction", 18, 0, "none", false},
-    {"Shape", "start", 15, 0, NULL, false},
-    {"Shape", "end", 15, INT64_MAX, NULL, false},
+    {"Shape", "start", 15, 0, nullptr, false},
+    {"Shape", "end", 15, INT64_MAX, nullptr, false},
     {"SpaceToDepth", "mode", 28, 0, "DCR", false},
-    {"Split", "num_outputs", 18, 0, NULL, false},
+    {"Split", "num_outputs", 18, 0, nullptr, false},
 };
 
 static bool has_default(const struct qs_attr *attr, const struct late_attribute *late)
@@ -66,11 +66,11 @@ static const char *former_attribute(const struct qs_graph *graph, const struct q
 
     if ((qs_node_input(node, 1) != QS_NONE && !list) ||
         (qs_attr_int(node, "noop_with_empty_axes", 0) && !(list && qs_tensor_count(list))))
-        return NULL;
+        return nullptr;
     for (const struct qs_moved_attribute *moved = qs_moved_attributes; moved->op; moved++)
         if (qs_moved_attribute_applies(moved, node->op) && moved->opset > NEGATIVE_AXES)
             return moved->name;
-    return NULL;
+    return nullptr;
 }
 
 static bool is_softmax(const struct qs_node *node)
@@ -130,14 +130,14 @@ static const char *mean_of_last_axis(struct speller s, const char *x)
     static int64_t last = -1;
     static struct qs_tensor axes = {.dtype = QS_INT64, .shape = {1, {1}}, .data = &last};
     const char *name = s.builder->opset < qs_op_reduce_mean.since
-                           ? NULL
+                           ? nullptr
                            : qs_builder_name(s.builder, s.node->name, ".axes");
     const char *mean = apply(s, "ReduceMean", x, name);
 
     if (name)
         qs_builder_initializer(s.builder, name, QS_ONNX_INT64, &axes.shape, axes.data);
     else
-        qs_builder_attribute(s.builder, &(struct qs_attr){"axes", &axes, NULL});
+        qs_builder_attribute(s.builder, &(struct qs_attr){"axes", &axes, nullptr});
     return mean;
 }
 
@@ -149,7 +149,7 @@ static void spell_norm(struct speller s, const char *const *inputs)
     const char *variance = mean_of_last_axis(s, apply_number(s, "Pow", x, 2));
     const char *sum = apply_number(s, "Add", variance, qs_attr_float(s.node, "epsilon", 1e-5F));
     const char *scaled =
-        apply(s, "Mul", apply(s, "Div", x, apply(s, "Sqrt", sum, NULL)), inputs[1]);
+        apply(s, "Mul", apply(s, "Div", x, apply(s, "Sqrt", sum, nullptr)), inputs[1]);
 
     if (inputs[2] && *inputs[2])
         apply(s, "Add", scaled, inputs[2]);
@@ -163,9 +163,9 @@ static void spell_gelu(struct speller s, const char *x)
         const char *cubic = apply_number(s, "Mul", apply_number(s, "Pow", x, 3), 0.044715);
 
         curve = apply(s, "Tanh", apply_number(s, "Mul", apply(s, "Add", x, cubic), sqrt(2 / G_PI)),
-                      NULL);
+                      nullptr);
     } else {
-        curve = apply(s, "Erf", apply_number(s, "Div", x, G_SQRT2), NULL);
+        curve = apply(s, "Erf", apply_number(s, "Div", x, G_SQRT2), nullptr);
     }
     apply_number(s, "Mul", apply(s, "Mul", x, apply_number(s, "Add", curve, 1)), 0.5);
 }
@@ -173,13 +173,12 @@ static void spell_gelu(struct speller s, const char *x)
 static const char *spell_gate(struct speller s, const char *x)
 {
     float alpha = qs_attr_float(s.node, "alpha", 1);
-    const char *gate;
 
     if (s.node->op == &qs_op_mish)
-        return apply(s, "Tanh", apply(s, "Softplus", x, NULL), NULL);
+        return apply(s, "Tanh", apply(s, "Softplus", x, nullptr), nullptr);
     if (s.node->op == &qs_op_swish)
-        return apply(s, "Sigmoid", alpha == 1 ? x : apply_number(s, "Mul", x, alpha), NULL);
-    gate = apply(s, "HardSigmoid", x, NULL);
+        return apply(s, "Sigmoid", alpha == 1 ? x : apply_number(s, "Mul", x, alpha), nullptr);
+    const char *gate = apply(s, "HardSigmoid", x, nullptr);
     qs_builder_float(s.builder, "alpha", 1.0F / 6);
     return gate;
 }
@@ -204,10 +203,10 @@ static void write_cast(struct qs_builder *builder, const struct qs_node *node, c
     const struct qs_type_info *type = qs_type_find(to, &ignored);
 
     if (type->dtype == QS_INT64 && type->bits < 64) {
-        input = qs_builder_step(builder, node->name, "Cast", input, NULL);
+        input = qs_builder_step(builder, node->name, "Cast", input, nullptr);
         qs_builder_int(builder, "to", to);
     }
-    qs_builder_node(builder, node->name, "Cast", (const char *[]){input, NULL}, outputs);
+    qs_builder_node(builder, node->name, "Cast", (const char *[]){input, nullptr}, outputs);
     qs_builder_int(builder, "to", qs_type_of(type->dtype));
 }
 
@@ -216,7 +215,7 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
                         const char *const *outputs)
 {
     bool lowered = builder->opset < node->op->since;
-    const char *former = lowered ? former_attribute(graph, node) : NULL;
+    const char *former = lowered ? former_attribute(graph, node) : nullptr;
     struct qs_tensor *list = qs_graph_constant(graph, qs_node_input(node, 1));
 
     if (lowered && can_spell_out(node)) {
@@ -233,7 +232,7 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
             !(former && strcmp(node->attrs[i].name, "noop_with_empty_axes") == 0))
             qs_builder_attribute(builder, &node->attrs[i]);
     if (former && list)
-        qs_builder_attribute(builder, &(struct qs_attr){(char *)former, list, NULL});
+        qs_builder_attribute(builder, &(struct qs_attr){(char *)former, list, nullptr});
     if (lowered && is_softmax(node) && !qs_attr_find(node, "axis"))
         qs_builder_int(builder, "axis", -1);
     if (node->op == &qs_op_split && builder->opset >= 18 && !inputs[1] &&

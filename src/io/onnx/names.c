@@ -9,7 +9,7 @@ static char *from_scopes(const char *name, bool is_layer)
 {
     g_auto(GStrv) parts = g_strsplit(name + 1, "/", -1);
     unsigned count = g_strv_length(parts);
-    GString *path = g_string_new(NULL);
+    GString *path = g_string_new(nullptr);
 
     count -= is_layer && count > 1;
     for (unsigned i = 0; i < count; i++) {
@@ -27,7 +27,7 @@ static char *from_metadata(const QsOnnx__Node *proto, bool is_layer)
 {
     for (size_t i = 0; i < proto->n_metadata_props; i++) {
         const QsOnnx__Entry *entry = proto->metadata_props[i];
-        g_auto(GStrv) parts = NULL;
+        g_auto(GStrv) parts = nullptr;
         unsigned count;
 
         if (strcmp(entry->key, "pkg.torch.onnx.name_scopes") != 0)
@@ -35,12 +35,12 @@ static char *from_metadata(const QsOnnx__Node *proto, bool is_layer)
         parts = g_strsplit(entry->value, "'", -1);
         count = g_strv_length(parts);
         if (count >= 5 && *parts[count - 4])
-            return g_strjoin(".", parts[count - 4], is_layer ? NULL : proto->op_type, NULL);
+            return g_strjoin(".", parts[count - 4], is_layer ? nullptr : proto->op_type, nullptr);
     }
-    return NULL;
+    return nullptr;
 }
 
-/* The layer that a parameter such as "fc.weight" or "conv2d_3.w_0" belongs to, or NULL. */
+/* The layer that a parameter such as "fc.weight" or "conv2d_3.w_0" belongs to, or nullptr. */
 static char *from_parameter(const char *name)
 {
     static const char *const endings[] = {
@@ -51,7 +51,7 @@ static char *from_parameter(const char *name)
     for (size_t i = 0; name && i < G_N_ELEMENTS(endings); i++)
         if (g_str_has_suffix(name, endings[i]) && strlen(name) > strlen(endings[i]))
             return g_strndup(name, strlen(name) - strlen(endings[i]));
-    return NULL;
+    return nullptr;
 }
 
 static bool is_serial(const char *text)
@@ -68,7 +68,7 @@ static bool is_made_up(const char *name, const char *op_type)
 
 static char *from_parameters(const QsOnnx__Node *proto, const char *bias)
 {
-    char *name = NULL;
+    char *name = nullptr;
 
     for (size_t i = 1; !name && i < proto->n_input; i++)
         name = from_parameter(proto->input[i]);
@@ -79,7 +79,7 @@ char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bi
 {
     const char *output = proto->n_output ? proto->output[0] : "";
     bool made_up = is_made_up(proto->name, proto->op_type);
-    char *name = NULL;
+    char *name = nullptr;
 
     if (proto->name[0] == '/')
         name = from_scopes(proto->name, is_layer);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define DEEPEST_SUBGRAPH 16
+constexpr int DEEPEST_SUBGRAPH = 16;
 
 /* Two bytes of a file can ask for a whole message struct, so parsing runs on a budget. */
 static void *allocate(void *context, size_t size)
@@ -13,14 +13,13 @@ static void *allocate(void *context, size_t size)
     struct qs_onnx_file *file = context;
 
     if (size > file->budget)
-        return NULL;
+        return nullptr;
     file->budget -= size;
     return malloc(MAX(size, 1));
 }
 
-static void release(void *context, void *block)
+static void release(void *, void *block)
 {
-    (void)context;
     free(block);
 }
 
@@ -39,7 +38,7 @@ int64_t qs_onnx_standard_opset(QsOnnx__Opset *const *imports, size_t count, int6
 
 static char *function_key(const char *domain, const char *name, const char *overload)
 {
-    return g_strjoin("\n", domain, name, overload, NULL);
+    return g_strjoin("\n", domain, name, overload, nullptr);
 }
 
 const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
@@ -65,7 +64,7 @@ static void survey_op(struct survey *survey, const QsOnnx__Node *node)
         if (g_hash_table_add(survey->called, function))
             g_ptr_array_add(survey->pending, function);
     } else if (!is_standard(node->domain)) {
-        g_hash_table_add(survey->unsupported, g_strjoin(".", node->domain, node->op_type, NULL));
+        g_hash_table_add(survey->unsupported, g_strjoin(".", node->domain, node->op_type, nullptr));
     } else if (strcmp(node->op_type, "Constant") != 0 && !qs_onnx_op_find(node->op_type)) {
         g_hash_table_add(survey->unsupported,
                          g_strdup(*node->op_type ? node->op_type : "(no name)"));
@@ -82,7 +81,7 @@ static void survey_nodes(struct survey *survey, QsOnnx__Node *const *nodes, size
         for (size_t i = 0; i < nodes[n]->n_attribute && depth < DEEPEST_SUBGRAPH; i++) {
             const ProtobufCBinaryData *bytes = &nodes[n]->attribute[i]->g;
             QsOnnx__Graph *body =
-                bytes->len ? qs_onnx__graph__unpack(allocator, bytes->len, bytes->data) : NULL;
+                bytes->len ? qs_onnx__graph__unpack(allocator, bytes->len, bytes->data) : nullptr;
 
             if (body) {
                 survey_nodes(survey, body->node, body->n_node, depth + 1);
@@ -101,10 +100,9 @@ static int refuse(GHashTable *unsupported, struct qs_error *err)
 {
     unsigned count;
     g_autofree char **names = (char **)g_hash_table_get_keys_as_array(unsupported, &count);
-    g_autofree char *list = NULL;
 
     qsort((void *)names, count, sizeof *names, compare_names);
-    list = g_strjoinv(", ", names);
+    g_autofree char *list = g_strjoinv(", ", names);
     if (g_regex_match_simple("uantizeLinear|QLinear|Integer|NBits", list, 0, 0))
         return qs_error_set(err,
                             "the model is already quantized; open the float model that it was "
@@ -116,8 +114,8 @@ static int refuse(GHashTable *unsupported, struct qs_error *err)
 static int check_ops(struct qs_onnx_file *file, struct qs_error *err)
 {
     g_autoptr(GHashTable) unsupported =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GHashTable) called = g_hash_table_new(NULL, NULL);
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+    g_autoptr(GHashTable) called = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GPtrArray) pending = g_ptr_array_new();
     struct survey survey = {file, unsupported, called, pending};
 
@@ -132,11 +130,9 @@ static int check_ops(struct qs_onnx_file *file, struct qs_error *err)
 
 static int unpack(struct qs_onnx_file *file, const char *path, struct qs_error *err)
 {
-    g_autoptr(GMappedFile) mapped = NULL;
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GMappedFile) mapped = nullptr;
+    g_autoptr(GError) error = nullptr;
     struct stat status;
-    const char *bytes;
-    size_t size;
 
     if (stat(path, &status) < 0)
         return qs_error_set(err, "%s", g_strerror(errno));
@@ -150,8 +146,8 @@ static int unpack(struct qs_onnx_file *file, const char *path, struct qs_error *
     mapped = g_mapped_file_new(path, false, &error);
     if (!mapped)
         return qs_error_set(err, "%s", error->message);
-    bytes = g_mapped_file_get_contents(mapped);
-    size = g_mapped_file_get_length(mapped);
+    const char *bytes = g_mapped_file_get_contents(mapped);
+    size_t size = g_mapped_file_get_length(mapped);
     if (g_strstr_len(bytes, (gssize)MIN(size, 64), "git-lfs"))
         return qs_error_set(err, "this is a Git LFS pointer; fetch the model with 'git lfs pull'");
     file->budget = ((size_t)256 << 20) + 10 * size;
@@ -166,9 +162,9 @@ struct qs_onnx_file *qs_onnx_file_open(const char *path, struct qs_error *err)
     g_autoptr(qs_onnx_file) file = g_new0(struct qs_onnx_file, 1);
 
     file->allocator = (ProtobufCAllocator){allocate, release, file};
-    file->functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    file->functions = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     if (unpack(file, path, err) < 0)
-        return NULL;
+        return nullptr;
     for (size_t i = 0; i < file->model->n_functions; i++) {
         QsOnnx__Function *function = file->model->functions[i];
 
@@ -176,13 +172,13 @@ struct qs_onnx_file *qs_onnx_file_open(const char *path, struct qs_error *err)
                             function_key(function->domain, function->name, function->overload),
                             function);
     }
-    return check_ops(file, err) < 0 ? NULL : g_steal_pointer(&file);
+    return check_ops(file, err) < 0 ? nullptr : g_steal_pointer(&file);
 }
 
 void qs_onnx_file_forget(struct qs_onnx_file *file, QsOnnx__Tensor *tensor)
 {
     release(file, tensor->raw_data.data);
-    tensor->raw_data = (ProtobufCBinaryData){0};
+    tensor->raw_data = (ProtobufCBinaryData){};
 }
 
 void qs_onnx_file_close(struct qs_onnx_file *file)

@@ -12,12 +12,12 @@ struct qs_onnx_file {
 };
 
 /* Fails, listing them all, if the model or its subgraphs and functions use unsupported ops. */
-struct qs_onnx_file *qs_onnx_file_open(const char *path, struct qs_error *err);
+[[nodiscard]] struct qs_onnx_file *qs_onnx_file_open(const char *path, struct qs_error *err);
 void qs_onnx_file_close(struct qs_onnx_file *file);
 typedef struct qs_onnx_file qs_onnx_file;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_onnx_file, qs_onnx_file_close)
 
-/* The model's own function that a node calls, or NULL. */
+/* The model's own function that a node calls, or nullptr. */
 const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
                                               const QsOnnx__Node *node);
 /* Frees a tensor's raw bytes early, so that a large model is never in memory twice. */

@@ -4,10 +4,10 @@
 
 #include "base/memory.h"
 
-#define PER_TENSOR_OPSET 10
-#define INTEGER_CLIP_OPSET 12
-#define PER_AXIS_OPSET 13
-#define WIDE_AND_BLOCKED_OPSET 21
+constexpr int PER_TENSOR_OPSET = 10;
+constexpr int INTEGER_CLIP_OPSET = 12;
+constexpr int PER_AXIS_OPSET = 13;
+constexpr int WIDE_AND_BLOCKED_OPSET = 21;
 
 static const struct storage {
     enum qs_onnx_type type;
@@ -74,7 +74,7 @@ static const char *write_codes(struct qs_builder *builder, const char *stem, con
 static const char *write_code(struct qs_builder *builder, const char *stem, const char *suffix,
                               enum qs_onnx_type type, int32_t code)
 {
-    return write_codes(builder, stem, suffix, type, &(struct qs_shape){0},
+    return write_codes(builder, stem, suffix, type, &(struct qs_shape){},
                        (int16_t[]){(int16_t)code});
 }
 
@@ -91,11 +91,11 @@ static const char *write_floats(struct qs_builder *builder, const char *stem, co
 static const char *write_with(struct qs_builder *builder, const char *op_type, const char *input,
                               const char *const parameters[2], const char *output)
 {
-    g_autofree char *name = g_strconcat(output, ".", op_type, NULL);
+    g_autofree char *name = g_strconcat(output, ".", op_type, nullptr);
 
     qs_builder_node(builder, name, op_type,
-                    (const char *[]){input, parameters[0], parameters[1], NULL},
-                    (const char *[]){output, NULL});
+                    (const char *[]){input, parameters[0], parameters[1], nullptr},
+                    (const char *[]){output, nullptr});
     return output;
 }
 
@@ -244,21 +244,19 @@ const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters
     struct qs_shape shape = {1, {fit->row_count}};
     struct qs_shape grid_shape = {fit->step_rows > 1, {fit->row_count}};
     const char *parameters[2];
-    const char *name;
-    int32_t *codes;
-    float *steps;
 
     if (!has_bias(fit))
-        return NULL;
+        return nullptr;
     if (!qs_bias_is_integer(layer))
         return write_floats(builder, layer->name, ".bias.float", &shape, fit->bias);
-    codes = qs_builder_keep(builder, g_new0(int32_t, 2 * fit->row_count)); /* then zero points */
-    steps = qs_builder_keep(builder, g_new(float, fit->row_count));
+    int32_t *codes =
+        qs_builder_keep(builder, g_new0(int32_t, 2 * fit->row_count)); /* then zero points */
+    float *steps = qs_builder_keep(builder, g_new(float, fit->row_count));
     for (size_t row = 0; row < fit->row_count; row++) {
         steps[row] = bias_step(layer, row);
         codes[row] = (int32_t)rint((double)fit->bias[row] / steps[row]);
     }
-    name = qs_builder_name(builder, layer->name, ".bias.codes");
+    const char *name = qs_builder_name(builder, layer->name, ".bias.codes");
     parameters[0] = write_floats(builder, layer->name, ".bias.scale", &grid_shape, steps);
     parameters[1] = qs_builder_name(builder, layer->name, ".bias.zero_point");
     qs_builder_initializer(builder, name, QS_ONNX_INT32, &shape, codes);

@@ -32,7 +32,7 @@ struct qs_parameters {
 };
 
 int qs_weight_opset(const struct qs_fit *fit);
-/* These give the name of the float tensor that the layer reads; NULL for a bias of zeros. */
+/* These give the name of the float tensor that the layer reads; nullptr for a bias of zeros. */
 const char *qs_write_weight(struct qs_builder *builder, const struct qs_parameters *layer);
 const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters *layer);
 /* True if the bias is written as integers, or not at all. */

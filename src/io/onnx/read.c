@@ -6,8 +6,8 @@
 #include "quantscope/onnx.h"
 #include "quantscope/rewrite.h"
 
-#define DEEPEST_CALL 32
-#define MOST_NODES 500000 /* functions that call each other twice multiply quickly */
+constexpr int DEEPEST_CALL = 32;
+constexpr int MOST_NODES = 500000; /* functions that call each other twice multiply quickly */
 
 struct reader {
     struct qs_onnx_file *file;
@@ -40,9 +40,9 @@ static int value_of(struct reader *reader, struct scope *scope, const char *name
     if (!*name)
         return QS_NONE;
     if (!g_hash_table_contains(scope->values, name)) {
-        g_autofree char *full = g_strconcat(scope->prefix, name, NULL);
+        g_autofree char *full = g_strconcat(scope->prefix, name, nullptr);
 
-        bind_name(scope, name, qs_graph_add_value(reader->graph, full, NULL));
+        bind_name(scope, name, qs_graph_add_value(reader->graph, full, nullptr));
     }
     return GPOINTER_TO_INT(g_hash_table_lookup(scope->values, name)) - 2;
 }
@@ -76,14 +76,14 @@ static const QsOnnx__Attribute *find_attribute(QsOnnx__Attribute *const *list, s
     for (size_t i = 0; i < count; i++)
         if (strcmp(list[i]->name, name) == 0)
             return list[i];
-    return NULL;
+    return nullptr;
 }
 
-/* Follows a reference to an attribute of the calling node. NULL if that has none. */
+/* Follows a reference to an attribute of the calling node. nullptr if that has none. */
 static const QsOnnx__Attribute *resolve(const struct scope *scope,
                                         const QsOnnx__Attribute *attribute)
 {
-    const QsOnnx__Attribute *fallback = NULL;
+    const QsOnnx__Attribute *fallback = nullptr;
 
     for (; attribute && *attribute->ref_attr_name && scope->call; scope = scope->caller) {
         const char *name = attribute->ref_attr_name;
@@ -110,7 +110,7 @@ static struct qs_tensor *attribute_tensor(struct reader *reader, const QsOnnx__A
         return qs_tensor_of(QS_INT64, 1, attribute->n_ints, attribute->ints);
     qs_error_set(reader->err, "the attribute '%s' is of a kind that is not supported",
                  attribute->name);
-    return NULL;
+    return nullptr;
 }
 
 static int read_attributes(struct reader *reader, const struct scope *scope,
@@ -137,7 +137,7 @@ static int read_attributes(struct reader *reader, const struct scope *scope,
     return 0;
 }
 
-/* Takes over the tensor, and fails if it is NULL. */
+/* Takes over the tensor, and fails if it is nullptr. */
 static int define_constant(struct reader *reader, int value, struct qs_tensor *tensor)
 {
     if (!tensor)
@@ -153,7 +153,7 @@ static int define_constant(struct reader *reader, int value, struct qs_tensor *t
 static int read_constant(struct reader *reader, struct scope *scope, const QsOnnx__Node *proto)
 {
     const QsOnnx__Attribute *attribute =
-        proto->n_attribute == 1 ? resolve(scope, proto->attribute[0]) : NULL;
+        proto->n_attribute == 1 ? resolve(scope, proto->attribute[0]) : nullptr;
 
     if (!attribute || proto->n_output != 1)
         return qs_error_set(reader->err, "a Constant needs one value and one output");
@@ -177,7 +177,6 @@ static int read_op(struct reader *reader, struct scope *scope, const QsOnnx__Nod
     size_t output_count = MIN(proto->n_output, MAX(op->max_outputs, 1));
     g_autofree int *inputs = values_of(reader, scope, proto->input, proto->n_input);
     g_autofree int *outputs = values_of(reader, scope, proto->output, output_count);
-    struct qs_node *node;
 
     for (size_t i = output_count; i < proto->n_output; i++)
         if (*proto->output[i] && g_hash_table_contains(scope->read, proto->output[i]))
@@ -185,8 +184,8 @@ static int read_op(struct reader *reader, struct scope *scope, const QsOnnx__Nod
                                 proto->op_type);
     for (size_t i = 0; i < output_count; i++)
         if (outputs[i] == QS_NONE)
-            outputs[i] = qs_graph_add_value(reader->graph, "unused", NULL);
-    node =
+            outputs[i] = qs_graph_add_value(reader->graph, "unused", nullptr);
+    struct qs_node *node =
         qs_graph_add_node(reader->graph, name, op, inputs, proto->n_input, outputs, output_count);
     if (read_attributes(reader, scope, proto, node) < 0)
         return -1;
@@ -210,7 +209,6 @@ static int inline_call(struct reader *reader, struct scope *caller, const QsOnnx
         .function = function,
         .prefix = prefix,
     };
-    int result;
 
     if (scope.depth > DEEPEST_CALL)
         return qs_error_set(reader->err, "functions are nested more than %d deep", DEEPEST_CALL);
@@ -220,7 +218,7 @@ static int inline_call(struct reader *reader, struct scope *caller, const QsOnnx
                   value_of(reader, caller, i < call->n_input ? call->input[i] : ""));
     for (size_t i = 0; i < MIN(function->n_output, call->n_output); i++)
         g_hash_table_add(scope.read, function->output[i]);
-    result = read_nodes(reader, &scope, function->node, function->n_node);
+    int result = read_nodes(reader, &scope, function->node, function->n_node);
     for (size_t i = 0; result == 0 && i < MIN(function->n_output, call->n_output); i++) {
         int inner = value_of(reader, &scope, function->output[i]);
         int outer = value_of(reader, caller, call->output[i]);
@@ -238,18 +236,19 @@ static bool has_weights(struct reader *reader, struct scope *scope, const QsOnnx
     const struct qs_op *op = qs_op_find(proto->op_type);
 
     if (op == &qs_op_matmul && proto->n_input == 2)
-        return qs_graph_constant(reader->graph, value_of(reader, scope, proto->input[1])) != NULL;
+        return qs_graph_constant(reader->graph, value_of(reader, scope, proto->input[1])) !=
+               nullptr;
     return op && op->linear;
 }
 
 static char *node_name(struct reader *reader, struct scope *scope, const QsOnnx__Node *proto)
 {
     const char *bias =
-        proto->n_output ? g_hash_table_lookup(scope->biases, proto->output[0]) : NULL;
+        proto->n_output ? g_hash_table_lookup(scope->biases, proto->output[0]) : nullptr;
     bool is_layer = has_weights(reader, scope, proto) || qs_onnx_file_function(reader->file, proto);
     g_autofree char *name = qs_onnx_node_name(proto, is_layer, bias);
 
-    return g_strconcat(scope->prefix, name, NULL);
+    return g_strconcat(scope->prefix, name, nullptr);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_CALL */
@@ -277,12 +276,11 @@ static int read_nodes(struct reader *reader, struct scope *scope, QsOnnx__Node *
 
 static int read_port(struct reader *reader, const QsOnnx__ValueInfo *info, struct qs_port *port)
 {
-    const QsOnnx__TensorType *declared = info->type ? info->type->tensor_type : NULL;
-    const struct qs_type_info *type;
+    const QsOnnx__TensorType *declared = info->type ? info->type->tensor_type : nullptr;
 
     if (port->value == QS_NONE || !declared)
         return qs_error_set(reader->err, "it must be a tensor with a name and a type");
-    type = qs_type_find(declared->elem_type, reader->err);
+    const struct qs_type_info *type = qs_type_find(declared->elem_type, reader->err);
     if (!type)
         return -1;
     port->dtype = type->dtype;
@@ -353,7 +351,7 @@ static struct qs_graph *read_model(const char *path, struct qs_error *err)
     struct scope scope = {.prefix = ""};
 
     if (!file)
-        return NULL;
+        return nullptr;
     if (g_str_has_suffix(name, ".onnx"))
         name[strlen(name) - strlen(".onnx")] = '\0';
     reader.graph = qs_graph_new(name);
@@ -371,7 +369,7 @@ struct qs_graph *qs_onnx_read(const char *path, struct qs_error *err)
 
     if (!graph || qs_graph_simplify(graph, err) < 0) {
         qs_error_prefix(err, "%s", path);
-        return NULL;
+        return nullptr;
     }
     return g_steal_pointer(&graph);
 }

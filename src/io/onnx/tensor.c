@@ -12,7 +12,7 @@
 #include "io/onnx/format.h"
 #include "ops/common.h"
 
-#define EXTERNAL 1 /* TensorProto.DataLocation */
+constexpr int EXTERNAL = 1; /* TensorProto.DataLocation */
 
 /* Little-endian values, each in the low bytes of a slot. */
 struct slots {
@@ -97,45 +97,44 @@ static const char *external_entry(const QsOnnx__Tensor *proto, const char *key,
 static char *resolve_inside(const char *folder, const char *location, struct qs_error *err)
 {
     g_auto(GStrv) parts = g_strsplit(location, "/", -1);
-    g_autofree char *joined = g_build_filename(folder, location, NULL);
-    g_autofree char *root = realpath(folder, NULL);
-    g_autofree char *prefix = root ? g_build_filename(root, "/", NULL) : NULL;
-    g_autofree char *real = NULL;
+    g_autofree char *joined = g_build_filename(folder, location, nullptr);
+    g_autofree char *root = realpath(folder, nullptr);
+    g_autofree char *prefix = root ? g_build_filename(root, "/", nullptr) : nullptr;
+    g_autofree char *real = nullptr;
 
     if (prefix && !g_path_is_absolute(location) &&
         !g_strv_contains((const char *const *)parts, "..")) {
-        real = realpath(joined, NULL);
+        real = realpath(joined, nullptr);
         if (!real) {
             qs_error_set(err, "%s", g_strerror(errno));
-            return NULL;
+            return nullptr;
         }
         if (g_str_has_prefix(real, prefix))
             return g_steal_pointer(&real);
     }
     qs_error_set(err, "it lies outside the model's folder; copy it there");
-    return NULL;
+    return nullptr;
 }
 
 static void *read_range(int file, uint64_t offset, size_t bytes, struct qs_error *err)
 {
-    g_autofree char *data = NULL;
     struct stat status;
 
     if (fstat(file, &status) < 0 || !S_ISREG(status.st_mode)) {
         qs_error_set(err, "it is not a regular file");
-        return NULL;
+        return nullptr;
     }
     if (offset > (uint64_t)status.st_size || bytes > (uint64_t)status.st_size - offset) {
         qs_error_set(err, "the file ends before the tensor does");
-        return NULL;
+        return nullptr;
     }
-    data = qs_alloc(bytes, 1, err);
+    g_autofree char *data = qs_alloc(bytes, 1, err);
     for (size_t done = 0; data && done < bytes;) {
         ssize_t got = pread(file, data + done, bytes - done, (off_t)(offset + done));
 
         if (got <= 0) {
             qs_error_set(err, "%s", got < 0 ? g_strerror(errno) : "the file was cut short");
-            return NULL;
+            return nullptr;
         }
         done += (size_t)got;
     }
@@ -145,27 +144,25 @@ static void *read_range(int file, uint64_t offset, size_t bytes, struct qs_error
 static void *read_external(const QsOnnx__Tensor *proto, const char *folder, size_t bytes,
                            struct qs_error *err)
 {
-    const char *length = external_entry(proto, "length", NULL);
+    const char *length = external_entry(proto, "length", nullptr);
     g_autofree char *path = resolve_inside(folder, external_entry(proto, "location", ""), err);
     guint64 offset;
-    void *data;
-    int file;
 
     if (!path)
-        return NULL;
+        return nullptr;
     if (!g_ascii_string_to_unsigned(external_entry(proto, "offset", "0"), 10, 0, INT64_MAX, &offset,
-                                    NULL) ||
-        (length && !g_ascii_string_to_unsigned(length, 10, bytes, bytes, NULL, NULL))) {
+                                    nullptr) ||
+        (length && !g_ascii_string_to_unsigned(length, 10, bytes, bytes, nullptr, nullptr))) {
         qs_error_set(err, "its offset or length does not fit the tensor");
-        return NULL;
+        return nullptr;
     }
     /* Without O_NONBLOCK, opening a named pipe would wait for ever. */
-    file = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    int file = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0) {
         qs_error_set(err, "%s", g_strerror(errno));
-        return NULL;
+        return nullptr;
     }
-    data = read_range(file, offset, bytes, err);
+    void *data = read_range(file, offset, bytes, err);
     close(file);
     return data;
 }
@@ -183,30 +180,27 @@ struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *f
                                       struct qs_error *err)
 {
     const struct qs_type_info *type = qs_type_find(proto->data_type, err);
-    g_autofree void *external = NULL;
-    struct qs_tensor *tensor;
+    g_autofree void *external = nullptr;
     struct qs_shape shape;
-    struct slots slots;
-    size_t size;
 
     if (!type || read_shape(proto, &shape, err) < 0)
-        return NULL;
-    size = (size_t)type->bits / 8;
-    slots = inline_slots(proto, size);
+        return nullptr;
+    size_t size = (size_t)type->bits / 8;
+    struct slots slots = inline_slots(proto, size);
     if (proto->data_location == EXTERNAL) {
         external = read_external(proto, folder, qs_shape_count(&shape) * size, err);
         if (!external) {
             qs_error_prefix(err, "external data '%s'", external_entry(proto, "location", ""));
-            return NULL;
+            return nullptr;
         }
         slots = (struct slots){external, qs_shape_count(&shape), size};
     }
     if (slots.count != qs_shape_count(&shape) || proto->raw_data.len % size != 0) {
         qs_error_set(err, "it holds %zu values, but its shape is %s", slots.count,
                      qs_shape_text(&shape).text);
-        return NULL;
+        return nullptr;
     }
-    tensor = qs_tensor_new(type->dtype, &shape, err);
+    struct qs_tensor *tensor = qs_tensor_new(type->dtype, &shape, err);
     if (tensor)
         decode(slots, proto->data_type, type, tensor);
     return tensor;

@@ -10,7 +10,7 @@ const struct qs_moved_attribute qs_moved_attributes[] = {
     {"Reshape", "shape", 1, 5}, {"Resize", "scales", 1, 9},   {"Slice", "starts", 1, 10},
     {"Slice", "ends", 2, 10},   {"Slice", "axes", 3, 10},     {"Split", "split", 1, 13},
     {"Squeeze", "axes", 1, 13}, {"TopK", "k", 1, 10},         {"Unsqueeze", "axes", 1, 13},
-    {NULL, NULL, 0, 0},
+    {nullptr, nullptr, 0, 0},
 };
 
 bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op)
@@ -108,14 +108,13 @@ static void upgrade_softmax(struct qs_graph *graph, struct qs_node *node)
     int64_t axis = qs_attr_int(node, "axis", 1);
     int input = qs_node_input(node, 0);
     int output = node->output_count ? node->outputs[0] : QS_NONE;
-    int flat;
     int parts[2];
 
     if (axis == -1 || input == QS_NONE || output == QS_NONE)
         return;
-    flat = add_value(graph, node, "flat", NULL);
-    parts[0] = add_value(graph, node, "result", NULL);
-    parts[1] = add_value(graph, node, "shape", NULL);
+    int flat = add_value(graph, node, "flat", nullptr);
+    parts[0] = add_value(graph, node, "result", nullptr);
+    parts[1] = add_value(graph, node, "shape", nullptr);
     node->inputs[0] = flat;
     node->outputs[0] = parts[0];
     qs_attr_remove(node, "axis");
@@ -131,7 +130,7 @@ static void complement(struct qs_graph *graph, struct qs_node *node)
     int parts[2];
 
     parts[0] = add_value(graph, node, "one", qs_tensor_of(QS_FLOAT, 0, 1, (float[]){1}));
-    parts[1] = add_value(graph, node, "result", NULL);
+    parts[1] = add_value(graph, node, "result", nullptr);
     node->outputs[0] = parts[1];
     add_step(graph, &qs_op_sub, parts, 2, output);
 }

@@ -6,7 +6,7 @@
 #include "io/snapshot/record.h"
 #include "quantscope/rewrite.h"
 
-#define MAX_CHANNELS ((size_t)1 << 25) /* of all activations together */
+constexpr size_t MAX_CHANNELS = (size_t)1 << 25; /* of all activations together */
 
 struct load {
     struct qs_h5_reader *reader;
@@ -22,7 +22,7 @@ static struct qs_graph *load_graph(const struct load *load, const char *path)
 {
     g_autoptr(qs_graph) graph = qs_graph_load(load->reader, path, load->loaded, load->err);
 
-    return graph && qs_graph_schedule(graph, load->err) == 0 ? g_steal_pointer(&graph) : NULL;
+    return graph && qs_graph_schedule(graph, load->err) == 0 ? g_steal_pointer(&graph) : nullptr;
 }
 
 static int load_quantizer(const struct load *load)
@@ -30,7 +30,6 @@ static int load_quantizer(const struct load *load)
     const json_t *list = json_object_get(load->state, "input_shapes");
     g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, json_array_size(list));
     g_autoptr(qs_graph) model = load_graph(load, QS_H5_GRAPH);
-    struct qs_graph *balanced;
 
     if (!model)
         return -1;
@@ -45,7 +44,7 @@ static int load_quantizer(const struct load *load)
         return -1;
     if (!json_is_true(json_object_get(load->state, "balanced")))
         return 0;
-    balanced = load_graph(load, QS_H5_BALANCED);
+    struct qs_graph *balanced = load_graph(load, QS_H5_BALANCED);
     return balanced ? qs_quantizer_restore_graph(load->snapshot->quantizer, balanced, load->err)
                     : -1;
 }
@@ -121,7 +120,7 @@ static int load_trace(const struct load *load, size_t index, struct qs_fit *fit)
         const float *row = rows[i];
         int32_t iteration = row[0] >= 0 && row[0] < (float)INT32_MAX ? (int32_t)row[0] : 0;
 
-        fit->trace[i] = (struct qs_trace_point){iteration, row[1], row[2], row[3], row[4], {0}};
+        fit->trace[i] = (struct qs_trace_point){iteration, row[1], row[2], row[3], row[4], {}};
         memcpy(fit->trace[i].soft, row + QS_TRACE_SCALARS, sizeof fit->trace[i].soft);
     }
     return 0;
@@ -131,16 +130,15 @@ static int load_fit(const struct load *load, size_t index, const json_t *json)
 {
     struct qs_layer *layer = &load->snapshot->quantizer->layers[index];
     size_t weights = layer->weight ? qs_tensor_count(layer->weight) : 0;
-    struct qs_fit sizes = {0};
-    struct qs_fit *fit;
-    size_t steps;
+    struct qs_fit sizes = {};
 
     qs_record_from_json(qs_fit_fields, &sizes, json);
-    steps = qs_size_multiply(sizes.step_rows, sizes.blocks);
+    size_t steps = qs_size_multiply(sizes.step_rows, sizes.blocks);
     if (sizes.weight_count > weights || sizes.row_count > weights || steps > weights ||
         sizes.trace_count > QS_MAX_TRACE)
         return qs_error_set(load->err, "the fit of '%s' does not suit the layer", layer->name);
-    fit = qs_fit_new(sizes.row_count, sizes.weight_count, sizes.step_rows, sizes.blocks, load->err);
+    struct qs_fit *fit =
+        qs_fit_new(sizes.row_count, sizes.weight_count, sizes.step_rows, sizes.blocks, load->err);
     if (!fit)
         return -1;
     layer->fit = fit;
@@ -231,11 +229,11 @@ static void load_metrics(const struct load *load)
 {
     const struct qs_quantizer *quantizer = load->snapshot->quantizer;
     const json_t *json = json_object_get(load->state, "metrics");
-    struct qs_metrics *metrics;
 
     if (!json_is_object(json))
         return;
-    metrics = qs_metrics_new(quantizer->model->output_count, quantizer->layer_count);
+    struct qs_metrics *metrics =
+        qs_metrics_new(quantizer->model->output_count, quantizer->layer_count);
     qs_record_from_json(qs_metrics_fields, metrics, json);
     for (size_t i = 0; i < metrics->output_count; i++)
         qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i],
@@ -256,7 +254,7 @@ static int load_tensors(const struct load *load)
         load->snapshot->tensors = qs_loaded_tensors_new();
     json_object_foreach (paths, name, path) {
         struct qs_tensor *tensor =
-            qs_h5_read_tensor(load->reader, qs_json_get_text(paths, name, ""), NULL, load->err);
+            qs_h5_read_tensor(load->reader, qs_json_get_text(paths, name, ""), nullptr, load->err);
 
         if (!tensor)
             return -1;
@@ -267,11 +265,10 @@ static int load_tensors(const struct load *load)
 
 static int load_work(const struct load *load)
 {
-    g_autofree struct qs_grid *grids = NULL;
-
     if (load_quantizer(load) < 0 || load_plan(load) < 0 || load_fits(load) < 0)
         return -1;
-    grids = g_new0(struct qs_grid, load->snapshot->quantizer->graph->value_count);
+    g_autofree struct qs_grid *grids =
+        g_new0(struct qs_grid, load->snapshot->quantizer->graph->value_count);
     if (load_activations(load, grids) < 0 ||
         qs_quantizer_resume(load->snapshot->quantizer, grids, load->err) < 0)
         return -1;
@@ -283,17 +280,15 @@ static int load_file(const char *path, struct qs_snapshot *snapshot, struct qs_e
 {
     int container = qs_file_container(path, err);
     g_autoptr(GHashTable) loaded = qs_loaded_tensors_new();
-    g_autoptr(qs_h5_reader) reader = NULL;
-    json_auto_t *state = NULL;
 
     if (container != QS_CONTAINER_HDF5)
         return container < 0 ? -1 : qs_error_set(err, "not a quantscope snapshot");
-    reader = qs_h5_open(path, err);
+    g_autoptr(qs_h5_reader) reader = qs_h5_open(path, err);
     if (!reader || qs_format_check(reader, QS_FORMAT_SNAPSHOT, err) < 0 ||
         qs_h5_require_checksums(reader, err) < 0)
         return -1;
-    state = qs_h5_read_json(reader, QS_H5_STATE, NULL, err);
-    snapshot->session = state ? qs_h5_read_json(reader, QS_H5_SESSION, NULL, err) : NULL;
+    json_auto_t *state = qs_h5_read_json(reader, QS_H5_STATE, nullptr, err);
+    snapshot->session = state ? qs_h5_read_json(reader, QS_H5_SESSION, nullptr, err) : nullptr;
     if (!snapshot->session)
         return -1;
     snapshot->release = g_strdup(qs_json_get_text(state, "release", ""));
@@ -306,7 +301,7 @@ struct qs_snapshot *qs_snapshot_load(const char *path, struct qs_error *err)
 
     if (load_file(path, snapshot, err) < 0) {
         qs_error_prefix(err, "%s", path);
-        return NULL;
+        return nullptr;
     }
     return g_steal_pointer(&snapshot);
 }

@@ -13,7 +13,7 @@ const struct qs_field qs_fit_fields[] = {
     FIELD(qs_fit, row_count, SIZE),    FIELD(qs_fit, weight_count, SIZE),
     FIELD(qs_fit, accuracy, ACCURACY), FIELD(qs_fit, nearest, ACCURACY),
     FIELD(qs_fit, trained, BOOLEAN),   FIELD(qs_fit, iterations, INT32),
-    FIELD(qs_fit, trace_count, SIZE),  {0},
+    FIELD(qs_fit, trace_count, SIZE),  {},
 };
 
 const struct qs_field qs_grid_fields[] = {
@@ -21,7 +21,7 @@ const struct qs_field qs_grid_fields[] = {
     FIELD(qs_grid, zero_point, INT32),
     FIELD(qs_grid, lowest, INT32),
     FIELD(qs_grid, highest, INT32),
-    {0},
+    {},
 };
 
 const struct qs_field qs_statistics_fields[] = {
@@ -37,25 +37,25 @@ const struct qs_field qs_statistics_fields[] = {
     FIELD(qs_statistics, channel_count, SIZE),
     {"top", QS_FIELD_INT32, offsetof(struct qs_statistics, values.top)},
     {"zeros", QS_FIELD_UINT64, offsetof(struct qs_statistics, values.zeros)},
-    {0},
+    {},
 };
 
 const struct qs_field qs_accuracy_fields[] = {
     FIELD(qs_accuracy, known, BOOLEAN),        FIELD(qs_accuracy, cosine_error, DOUBLE),
     FIELD(qs_accuracy, sqnr_db, DOUBLE),       FIELD(qs_accuracy, worst_channel_db, DOUBLE),
-    FIELD(qs_accuracy, worst_channel, UINT64), {0},
+    FIELD(qs_accuracy, worst_channel, UINT64), {},
 };
 
 const struct qs_field qs_metrics_fields[] = {
     FIELD(qs_metrics, samples, SIZE),      FIELD(qs_metrics, output, ACCURACY),
     FIELD(qs_metrics, agreement, DOUBLE),  FIELD(qs_metrics, top1, DOUBLE),
     FIELD(qs_metrics, top5, DOUBLE),       FIELD(qs_metrics, float_top1, DOUBLE),
-    FIELD(qs_metrics, float_top5, DOUBLE), {0},
+    FIELD(qs_metrics, float_top5, DOUBLE), {},
 };
 
 const struct qs_field qs_plan_fields[] = {
     FIELD(qs_plan, seed, UINT64),
-    {0},
+    {},
 };
 
 /* JSON has no such numbers, so they are text that Python's float() reads. */
@@ -70,7 +70,7 @@ static json_t *real_to_json(double value)
 
 static double real_from_json(const json_t *json)
 {
-    return json_is_string(json) ? g_ascii_strtod(json_string_value(json), NULL)
+    return json_is_string(json) ? g_ascii_strtod(json_string_value(json), nullptr)
                                 : json_number_value(json);
 }
 

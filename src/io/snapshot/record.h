@@ -11,11 +11,11 @@
 #define QS_H5_PEAKS "activations/peaks"
 #define QS_H5_CHANNELS "activations/channels"
 
-#define QS_PEAK_BINS 256
-#define QS_CHANNEL_COLUMNS 4 /* min, max, sum, sum of squares */
+constexpr int QS_PEAK_BINS = 256;
+constexpr int QS_CHANNEL_COLUMNS = 4; /* min, max, sum, sum of squares */
 /* Iteration, beta, cosine error, undecided, flipped; then the soft histogram. */
-#define QS_TRACE_SCALARS 5
-#define QS_TRACE_COLUMNS (QS_TRACE_SCALARS + QS_SOFT_BINS)
+constexpr int QS_TRACE_SCALARS = 5;
+constexpr int QS_TRACE_COLUMNS = QS_TRACE_SCALARS + QS_SOFT_BINS;
 
 enum qs_field_kind {
     QS_FIELD_BOOLEAN,
@@ -27,7 +27,7 @@ enum qs_field_kind {
     QS_FIELD_ACCURACY,
 };
 
-/* A list of them ends with a NULL name. */
+/* A list of them ends with a nullptr name. */
 struct qs_field {
     const char *name;
     enum qs_field_kind kind;

@@ -87,7 +87,7 @@ static json_t *store_layers(struct qs_h5_writer *writer, const struct qs_quantiz
             list, json_pack("{ss ss so sb so?}", "name", layer->name, "input",
                             quantizer->graph->values[layer->input].name, "settings",
                             settings_to_json(&quantizer->plan->layers[i]), "fresh", layer->fresh,
-                            "fit", layer->fit ? store_fit(writer, i, layer) : NULL));
+                            "fit", layer->fit ? store_fit(writer, i, layer) : nullptr));
     }
     return list;
 }
@@ -180,7 +180,7 @@ static json_t *metrics_to_json(const struct qs_metrics *metrics)
 /* Gives the path of each by its name. */
 static json_t *store_tensors(struct qs_h5_writer *writer, GHashTable *tensors)
 {
-    g_autoptr(GList) names = tensors ? g_hash_table_get_keys(tensors) : NULL;
+    g_autoptr(GList) names = tensors ? g_hash_table_get_keys(tensors) : nullptr;
     json_t *paths = json_object();
 
     names = g_list_sort(names, (GCompareFunc)strcmp);
@@ -220,7 +220,6 @@ int qs_snapshot_save(const struct qs_snapshot *snapshot, const char *path, struc
     g_autoptr(qs_h5_writer) writer = qs_h5_create(path, err);
     g_autoptr(GHashTable) stored = qs_stored_tensors_new();
     json_auto_t *session = snapshot->session ? json_incref(snapshot->session) : json_object();
-    json_auto_t *state = NULL;
 
     if (!writer)
         return -1;
@@ -230,7 +229,7 @@ int qs_snapshot_save(const struct qs_snapshot *snapshot, const char *path, struc
         qs_graph_store(writer, QS_H5_BALANCED, quantizer->graph, stored);
     if (store_statistics(writer, quantizer, err) < 0)
         return qs_error_prefix(err, "cannot write %s", path);
-    state = store_state(writer, snapshot);
+    json_auto_t *state = store_state(writer, snapshot);
     qs_h5_put_json(writer, QS_H5_STATE, state);
     qs_h5_put_json(writer, QS_H5_SESSION, session);
     qs_h5_put_checksums(writer);

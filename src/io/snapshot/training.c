@@ -3,7 +3,7 @@
 #include "io/snapshot/record.h"
 
 #define MEMBER "training"
-#define LAYOUT 1 /* of the arrays */
+constexpr int LAYOUT = 1; /* of the arrays */
 
 static const char *const array_names[QS_TRAIN_ARRAY_COUNT] = {
     [QS_TRAIN_PARAMETERS] = "training_parameters",
@@ -21,7 +21,7 @@ static const struct qs_field training_fields[] = {
     {"loss_sum", QS_FIELD_DOUBLE, offsetof(struct qs_training, loss_sum)},
     {"signal", QS_FIELD_DOUBLE, offsetof(struct qs_training, signal)},
     {"gradient_size", QS_FIELD_DOUBLE, offsetof(struct qs_training, gradient_size)},
-    {0},
+    {},
 };
 
 static const struct qs_field point_fields[] = {
@@ -30,19 +30,15 @@ static const struct qs_field point_fields[] = {
     {"held_out_loss", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, held_out_loss)},
     {"cosine_error", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, cosine_error)},
     {"sqnr_db", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, sqnr_db)},
-    {0},
+    {},
 };
 
 GHashTable *qs_training_store(const struct qs_training *training, json_t *session)
 {
-    GHashTable *tensors;
-    json_t *record;
-    json_t *points;
-
     if (!training)
-        return NULL;
-    record = qs_record_to_json(training_fields, training);
-    points = json_array();
+        return nullptr;
+    json_t *record = qs_record_to_json(training_fields, training);
+    json_t *points = json_array();
     for (size_t i = 0; i < training->course.count; i++)
         json_array_append_new(points, qs_record_to_json(point_fields, &training->course.points[i]));
     json_object_set_new(record, "layout", json_integer(LAYOUT));
@@ -50,7 +46,7 @@ GHashTable *qs_training_store(const struct qs_training *training, json_t *sessio
     json_object_set_new(record, "points", points);
     json_object_set_new(session, MEMBER, record);
 
-    tensors = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTable *tensors = g_hash_table_new(g_str_hash, g_str_equal);
     for (int i = 0; i < QS_TRAIN_ARRAY_COUNT; i++)
         if (training->arrays[i])
             g_hash_table_insert(tensors, (char *)array_names[i], training->arrays[i]);
@@ -66,7 +62,7 @@ int qs_training_load(const struct qs_snapshot *snapshot, struct qs_training **tr
                                .course.count = json_array_size(points)};
     const struct qs_course *course = &read.course;
 
-    *training = NULL;
+    *training = nullptr;
     /* A later release's run cannot go on here, but its best state is an ordinary fit. */
     if (json_integer_value(json_object_get(record, "layout")) != LAYOUT)
         return 0;

@@ -6,10 +6,10 @@
 #include "quantscope/train.h"
 
 /* Adds the run to a snapshot's session, and gives a new table of borrowed arrays for its `tensors`.
- * Does nothing and gives NULL for NULL. */
+ * Does nothing and gives nullptr for nullptr. */
 GHashTable *qs_training_store(const struct qs_training *training, json_t *session);
-/* Sets *training to NULL if there is none. The trainer checks it against the model. */
-int qs_training_load(const struct qs_snapshot *snapshot, struct qs_training **training,
-                     struct qs_error *err);
+/* Sets *training to nullptr if there is none. The trainer checks it against the model. */
+[[nodiscard]] int qs_training_load(const struct qs_snapshot *snapshot,
+                                   struct qs_training **training, struct qs_error *err);
 
 #endif

@@ -33,13 +33,12 @@ static void sum_terms(struct qs_tensor *to, const struct qs_tensor *from, const 
 {
     if (!to)
         return;
-    qs_tensor_fill(to, NULL);
-    qs_walk((const struct qs_tensor *[]){from, a, b, to}, 4, kernel, NULL);
+    qs_tensor_fill(to, nullptr);
+    qs_walk((const struct qs_tensor *[]){from, a, b, to}, 4, kernel, nullptr);
 }
 
-QS_INLINE float second(float a, float b)
+QS_INLINE float second(float, float b)
 {
-    (void)a;
     return b;
 }
 
@@ -62,10 +61,8 @@ void qs_sum_scaled(struct qs_tensor *to, const struct qs_tensor *from, float fac
         qs_sum_products(to, from, &(struct qs_tensor){.dtype = QS_FLOAT, .data = &factor});
 }
 
-static int share_out(const struct qs_reverse *reverse, float first, float others,
-                     struct qs_error *err)
+static int share_out(const struct qs_reverse *reverse, float first, float others, struct qs_error *)
 {
-    (void)err;
     for (size_t i = 0; i < reverse->call.node->input_count; i++)
         qs_sum_scaled(reverse->to[i], reverse->from[0], i ? others : first);
     return 0;
@@ -95,11 +92,10 @@ int qs_mean_backward(const struct qs_reverse *reverse, struct qs_error *err)
 
 /* The first kernel is given inputs 0 and 1, and the second inputs 1 and 0. */
 static int differentiate_pair(const struct qs_reverse *reverse, qs_plane_kernel *by_first,
-                              qs_plane_kernel *by_second, struct qs_error *err)
+                              qs_plane_kernel *by_second, struct qs_error *)
 {
     const struct qs_tensor *const *in = reverse->call.in;
 
-    (void)err;
     sum_terms(reverse->to[0], reverse->from[0], in[0], in[1], by_first);
     sum_terms(reverse->to[1], reverse->from[0], in[1], in[0], by_second);
     return 0;
@@ -110,9 +106,8 @@ int qs_mul_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return differentiate_pair(reverse, times_second, times_second, err);
 }
 
-QS_INLINE float dividend_slope(float dividend, float divisor)
+QS_INLINE float dividend_slope(float, float divisor)
 {
-    (void)dividend;
     return 1.0F / divisor;
 }
 
@@ -146,9 +141,8 @@ QS_VECTORIZED static void by_leaky_input(const struct qs_plane *plane)
     add_terms(plane, leaky_slope);
 }
 
-QS_INLINE float leak_slope(float leak, float x)
+QS_INLINE float leak_slope(float, float x)
 {
-    (void)leak;
     return qs_at_most(x, 0);
 }
 
@@ -187,11 +181,10 @@ static void by_exponent(const struct qs_plane *plane)
 int qs_pow_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     const struct qs_tensor *given = reverse->call.in[1];
-    g_autoptr(qs_tensor) exponent = NULL;
 
     if (given->dtype == QS_FLOAT)
         return differentiate_pair(reverse, by_base, by_exponent, err);
-    exponent = qs_tensor_new(QS_FLOAT, &given->shape, err);
+    g_autoptr(qs_tensor) exponent = qs_tensor_new(QS_FLOAT, &given->shape, err);
     if (!exponent)
         return -1;
     exponent->channels_last = given->channels_last;
@@ -216,7 +209,7 @@ int qs_extreme_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     const struct qs_call *call = &reverse->call;
     g_autoptr(qs_tensor) left = qs_tensor_copy(reverse->from[0], err);
-    g_autoptr(qs_tensor) taken = left ? qs_tensor_copy(left, err) : NULL;
+    g_autoptr(qs_tensor) taken = left ? qs_tensor_copy(left, err) : nullptr;
 
     if (!taken)
         return -1;

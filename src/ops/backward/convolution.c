@@ -6,7 +6,7 @@
 #include "ops/backward/backward.h"
 #include "ops/linear/conv.h"
 
-#define PATCH_FLOATS 32768 /* gathered at a time */
+constexpr int PATCH_FLOATS = 32768; /* gathered at a time */
 
 static bool is_depthwise(const struct qs_conv *conv)
 {
@@ -21,7 +21,7 @@ static struct qs_conv reversed(const struct qs_conv *conv)
     back.rows = qs_rows_transposed(&conv->rows);
     back.in_channels = conv->out_channels;
     back.out_channels = conv->in_channels;
-    back.bias = NULL;
+    back.bias = nullptr;
     memcpy(back.window.in, conv->window.out, sizeof back.window.in);
     memcpy(back.window.out, conv->window.in, sizeof back.window.out);
     return back;
@@ -51,12 +51,11 @@ void *qs_conv_prepare_backward(const struct qs_call *call, struct qs_error *err)
 {
     const float *weight = call->in[1]->data;
     struct qs_conv conv;
-    struct qs_conv back;
     float *by_tap;
 
     if (qs_conv_describe(call, false, &conv, err) < 0)
-        return NULL;
-    back = is_dense(&conv) ? mirrored(&conv) : reversed(&conv);
+        return nullptr;
+    struct qs_conv back = is_dense(&conv) ? mirrored(&conv) : reversed(&conv);
     if (is_dense(&conv))
         return qs_conv_pack(&back, weight + conv.rows.taps - 1, err);
     if (!is_depthwise(&conv))
@@ -180,8 +179,8 @@ static int reverse_parameters(const struct qs_reverse *reverse, const struct qs_
                               struct qs_error *err)
 {
     const float *from = reverse->from[0]->data;
-    struct qs_tensor *by_bias = conv->call->node->input_count > 2 ? reverse->to[2] : NULL;
-    g_autofree float *matrix = NULL;
+    struct qs_tensor *by_bias = conv->call->node->input_count > 2 ? reverse->to[2] : nullptr;
+    g_autofree float *matrix = nullptr;
 
     qs_zero_gradients(reverse, 2);
     if (by_bias)
@@ -209,14 +208,14 @@ static struct qs_conv on_gradients(struct qs_conv back, const struct qs_reverse 
 int qs_conv_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     struct qs_conv conv;
-    struct qs_conv back;
 
     if (qs_conv_describe(&reverse->call, false, &conv, err) < 0 ||
         reverse_parameters(reverse, &conv, err) < 0)
         return -1;
     if (!reverse->to[0])
         return 0;
-    back = on_gradients(is_dense(&conv) ? mirrored(&conv) : reversed(&conv), reverse);
+    struct qs_conv back =
+        on_gradients(is_dense(&conv) ? mirrored(&conv) : reversed(&conv), reverse);
     if (is_dense(&conv))
         return qs_conv_compute(&back, err);
     if (!is_depthwise(&conv))
@@ -231,7 +230,7 @@ void *qs_conv_transpose_prepare_backward(const struct qs_call *call, struct qs_e
     struct qs_conv conv;
 
     if (qs_conv_describe(call, true, &conv, err) < 0)
-        return NULL;
+        return nullptr;
     conv = reversed(&conv);
     return qs_conv_pack(&conv, call->in[1]->data, err);
 }

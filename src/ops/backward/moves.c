@@ -5,20 +5,19 @@
 #include "ops/common.h"
 
 /* The bits of the smallest normal float: a tag below it could be flushed to zero. */
-#define FIRST_TAG 0x800000U
+constexpr uint32_t FIRST_TAG = 0x800000U;
 
 void qs_zero_gradients(const struct qs_reverse *reverse, size_t first)
 {
     for (size_t i = first; i < reverse->call.node->input_count; i++)
         if (reverse->to[i])
-            qs_tensor_fill(reverse->to[i], NULL);
+            qs_tensor_fill(reverse->to[i], nullptr);
 }
 
-int qs_reshape_backward(const struct qs_reverse *reverse, struct qs_error *err)
+int qs_reshape_backward(const struct qs_reverse *reverse, struct qs_error *)
 {
     struct qs_tensor flat = *reverse->call.in[0];
 
-    (void)err;
     flat.data = reverse->from[0]->data;
     flat.channels_last = reverse->from[0]->channels_last;
     if (reverse->to[0])

@@ -8,12 +8,13 @@ static float epsilon_of(const struct qs_reverse *reverse)
     return qs_attr_float(reverse->call.node, "epsilon", 1e-5F);
 }
 
-/* A list with an entry for each channel, shaped to broadcast against the input. NULL for NULL. */
+/* A list with an entry for each channel, shaped to broadcast against the input. nullptr for
+ * nullptr. */
 static struct qs_tensor *by_channel(const struct qs_tensor *list, const struct qs_tensor *input,
                                     struct qs_tensor *view)
 {
     if (!list)
-        return NULL;
+        return nullptr;
     *view = (struct qs_tensor){.dtype = QS_FLOAT, .shape = input->shape, .data = list->data};
     for (int axis = 0; axis < view->shape.rank; axis++)
         view->shape.dim[axis] = axis == 1 ? view->shape.dim[1] : 1;
@@ -60,7 +61,6 @@ QS_VECTORIZED static void reverse_row(float *restrict x, float *restrict gradien
     float drift = 0;
     float squares = 0;
     float along = 0;
-    float gain;
 
 #pragma omp simd reduction(+ : mean, drift)
     for (size_t i = 0; i < count; i++) {
@@ -74,7 +74,7 @@ QS_VECTORIZED static void reverse_row(float *restrict x, float *restrict gradien
         squares += (x[i] - mean) * (x[i] - mean);
         along += (x[i] - mean) * gradient[i];
     }
-    gain = 1.0F / sqrtf(squares / (float)count + epsilon);
+    float gain = 1.0F / sqrtf(squares / (float)count + epsilon);
     along *= gain / (float)count;
     for (size_t i = 0; i < count; i++) {
         x[i] = (x[i] - mean) * gain;
@@ -87,7 +87,7 @@ struct rows {
     size_t width;
     bool centred;
     const struct qs_tensor *scale;
-    struct qs_tensor *by_scale, *by_bias; /* may be NULL */
+    struct qs_tensor *by_scale, *by_bias; /* may be nullptr */
 };
 
 static int reverse_rows(const struct qs_reverse *reverse, const struct rows *rows,
@@ -120,7 +120,7 @@ static int reverse_layer(const struct qs_reverse *reverse, bool centred, struct 
     const struct qs_shape *shape = &call->in[0]->shape;
     struct rows rows = {qs_shape_product(shape, qs_axis_attr(call, -1, err), shape->rank), centred,
                         call->in[1], reverse->to[1],
-                        call->node->input_count > 2 ? reverse->to[2] : NULL};
+                        call->node->input_count > 2 ? reverse->to[2] : nullptr};
 
     if (reverse->from[0])
         return reverse_rows(reverse, &rows, err);
@@ -160,7 +160,7 @@ int qs_group_norm_backward(const struct qs_reverse *reverse, struct qs_error *er
     return reverse_groups(reverse, (size_t)qs_attr_int(reverse->call.node, "num_groups", 1), err);
 }
 
-int qs_lrn_backward(const struct qs_reverse *reverse, struct qs_error *err)
+int qs_lrn_backward(const struct qs_reverse *reverse, struct qs_error *)
 {
     const struct qs_node *node = reverse->call.node;
     size_t size = (size_t)qs_attr_int(node, "size", 1);
@@ -173,7 +173,6 @@ int qs_lrn_backward(const struct qs_reverse *reverse, struct qs_error *err)
     const float *from = reverse->from[0]->data;
     float *to = reverse->to[0]->data;
 
-    (void)err;
     qs_zero_gradients(reverse, 0);
     for (size_t at = 0, count = qs_tensor_count(reverse->to[0]); at < count; at++) {
         size_t channel = at % channels;

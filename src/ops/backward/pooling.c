@@ -41,13 +41,11 @@ QS_VECTORIZED static void hand_on(const struct patch *p, bool to_greatest, float
 
 static ptrdiff_t counted_taps(struct qs_window w, int axis, ptrdiff_t place, bool with_padding)
 {
-    struct qs_taps taps;
-
     if (with_padding) {
         w.in[axis] += w.before[axis] + w.after[axis];
         w.before[axis] = 0;
     }
-    taps = qs_taps_inside(&w, axis, place);
+    struct qs_taps taps = qs_taps_inside(&w, axis, place);
     return MAX(taps.end - taps.first, 1);
 }
 

@@ -5,7 +5,8 @@
 #include "ops/backward/backward.h"
 #include "ops/linear/linear.h"
 
-#define FOLDED 64 /* narrow rows are summed this many floats at a time, to fill the vectors */
+constexpr int FOLDED =
+    64; /* narrow rows are summed this many floats at a time, to fill the vectors */
 
 QS_VECTORIZED static void add_rows(float *restrict sums, const float *from, size_t count,
                                    size_t width)
@@ -17,7 +18,7 @@ QS_VECTORIZED static void add_rows(float *restrict sums, const float *from, size
 
 void qs_add_rows(float *sums, const float *from, size_t count, size_t width)
 {
-    float folded[FOLDED] = {0};
+    float folded[FOLDED] = {};
     size_t fold = width ? FOLDED / width : 0;
     size_t done = fold ? count - count % fold : 0;
 
@@ -67,30 +68,29 @@ static struct matrix within(struct matrix form, void *data, size_t index)
 /* One plain weight multiplies all rows of input 0 at once. */
 static struct qs_stack stack_of(const struct qs_call *call)
 {
-    struct qs_stack stack = {0};
+    struct qs_stack stack = {};
     struct qs_rows rows;
 
     if (call->node->op->linear->rows(call->node, &call->in[1]->shape, &rows))
         return (struct qs_stack){
-            qs_tensor_count(call->out[0]) / MAX(rows.outputs, 1), rows.channels, rows.outputs, {0}};
+            qs_tensor_count(call->out[0]) / MAX(rows.outputs, 1), rows.channels, rows.outputs, {}};
     qs_stack_describe(&call->in[0]->shape, &call->in[1]->shape, &stack);
     return stack;
 }
 
-int qs_product_backward(const struct qs_reverse *reverse, struct qs_error *err)
+int qs_product_backward(const struct qs_reverse *reverse, struct qs_error *)
 {
     const struct qs_call *call = &reverse->call;
     const struct qs_node *node = call->node;
     bool is_gemm = node->op == &qs_op_gemm;
     float alpha = is_gemm ? qs_attr_float(node, "alpha", 1) : 1;
     struct qs_stack s = stack_of(call);
-    struct matrix a = {NULL, s.rows, s.depth, qs_attr_int(node, "transA", 0) != 0};
-    struct matrix b = {NULL, s.depth, s.width, qs_attr_int(node, "transB", 0) != 0};
-    struct matrix y = {NULL, s.rows, s.width, false};
-    struct qs_tensor *by_bias = node->input_count > 2 ? reverse->to[2] : NULL;
+    struct matrix a = {nullptr, s.rows, s.depth, qs_attr_int(node, "transA", 0) != 0};
+    struct matrix b = {nullptr, s.depth, s.width, qs_attr_int(node, "transB", 0) != 0};
+    struct matrix y = {nullptr, s.rows, s.width, false};
+    struct qs_tensor *by_bias = node->input_count > 2 ? reverse->to[2] : nullptr;
     size_t count = qs_shape_count(&s.batch);
 
-    (void)err;
     qs_zero_gradients(reverse, 0);
     for (size_t i = 0; i < count; i++) {
         size_t left = qs_stack_index(&call->in[0]->shape, &s.batch, i);

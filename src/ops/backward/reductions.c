@@ -12,7 +12,7 @@ static int keep_axes(const struct qs_reverse *reverse, struct kept *kept, struct
 {
     struct qs_node keeping = *reverse->call.node;
     struct qs_call call = reverse->call;
-    struct qs_tensor described = {0};
+    struct qs_tensor described = {};
 
     *kept = (struct kept){*call.out[0], *reverse->from[0]};
     if (kept->output.shape.rank == call.in[0]->shape.rank)
@@ -45,7 +45,7 @@ static void spread_kept(const struct qs_reverse *reverse, const struct kept *kep
 {
     qs_walk((const struct qs_tensor *[]){reverse->to[0], reverse->call.in[0], &kept->gradient,
                                          &kept->output},
-            4, kernel, NULL);
+            4, kernel, nullptr);
 }
 
 static int spread_with(const struct qs_reverse *reverse, qs_plane_kernel *kernel,
@@ -61,12 +61,11 @@ static int spread_with(const struct qs_reverse *reverse, qs_plane_kernel *kernel
 
 static int spread_evenly(const struct qs_reverse *reverse, float factor, struct qs_error *err)
 {
-    struct qs_tensor scaled;
     struct kept kept;
 
     if (keep_axes(reverse, &kept, err) < 0)
         return -1;
-    scaled = kept.gradient;
+    struct qs_tensor scaled = kept.gradient;
     scaled.data = qs_call_scratch(&reverse->call, qs_tensor_bytes(&scaled), err);
     if (!scaled.data)
         return -1;
@@ -101,15 +100,13 @@ static void spread_extreme(const struct qs_plane *plane)
 int qs_reduce_extreme_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     struct kept kept;
-    struct kept shares;
-    float *counts;
 
     if (keep_axes(reverse, &kept, err) < 0)
         return -1;
-    counts = qs_call_scratch(&reverse->call, qs_tensor_bytes(&kept.gradient), err);
+    float *counts = qs_call_scratch(&reverse->call, qs_tensor_bytes(&kept.gradient), err);
     if (!counts)
         return -1;
-    shares = kept;
+    struct kept shares = kept;
     shares.gradient.data = counts;
     qs_tensor_fill(&shares.gradient, &(struct qs_tensor){.data = (float[]){1}});
     spread_kept(reverse, &shares, spread_extreme);
@@ -135,9 +132,8 @@ int qs_reduce_l2_backward(const struct qs_reverse *reverse, struct qs_error *err
     return spread_with(reverse, spread_length, err);
 }
 
-QS_INLINE float magnitude_slope(float x, float y)
+QS_INLINE float magnitude_slope(float x, float)
 {
-    (void)y;
     return (float)((x > 0) - (x < 0));
 }
 
@@ -151,9 +147,8 @@ int qs_reduce_l1_backward(const struct qs_reverse *reverse, struct qs_error *err
     return spread_with(reverse, spread_magnitude, err);
 }
 
-QS_INLINE float square_slope(float x, float y)
+QS_INLINE float square_slope(float x, float)
 {
-    (void)y;
     return 2 * x;
 }
 

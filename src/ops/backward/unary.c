@@ -9,14 +9,13 @@ struct point {
 
 /* Given a QS_INLINE slope, this becomes one vector loop. */
 QS_INLINE int chain(const struct qs_reverse *reverse, float (*slope)(struct point p), float a,
-                    float b, struct qs_error *err)
+                    float b, struct qs_error *)
 {
     const float *x = reverse->call.in[0]->data;
     const float *y = reverse->call.out[0]->data;
     const float *from = reverse->from[0]->data;
     float *restrict to = reverse->to[0]->data;
 
-    (void)err;
     for (size_t i = 0, count = qs_tensor_count(reverse->to[0]); i < count; i++)
         to[i] = from[i] * slope((struct point){x[i], y[i], a, b});
     return 0;
@@ -246,9 +245,8 @@ int qs_sqrt_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return chain(reverse, square_root, 0, 0, err);
 }
 
-int qs_exp_backward(const struct qs_reverse *reverse, struct qs_error *err)
+int qs_exp_backward(const struct qs_reverse *reverse, struct qs_error *)
 {
-    (void)err;
     qs_sum_products(reverse->to[0], reverse->from[0], reverse->call.out[0]);
     return 0;
 }
@@ -321,12 +319,12 @@ int qs_quantize_backward(const struct qs_reverse *reverse, struct qs_error *err)
     struct qs_grid grid = qs_quantize_node_grid(call->node);
     float *to = reverse->to[0] ? reverse->to[0]->data
                                : qs_call_scratch(call, qs_tensor_bytes(call->in[0]), err);
-    float by_step;
 
     if (!to)
         return -1;
-    by_step = pass_grid(call->in[0]->data, reverse->from[0]->data, to, qs_tensor_count(call->in[0]),
-                        &grid, (float)qs_attr_int(call->node, "pass_clipped", 0));
+    float by_step =
+        pass_grid(call->in[0]->data, reverse->from[0]->data, to, qs_tensor_count(call->in[0]),
+                  &grid, (float)qs_attr_int(call->node, "pass_clipped", 0));
     if (reverse->sums.step)
         *reverse->sums.step += by_step;
     return 0;

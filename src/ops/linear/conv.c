@@ -5,7 +5,9 @@
 #include "ops/backward/backward.h"
 
 static const struct qs_conv_method *const methods[] = {
-    &qs_conv_depthwise, &qs_conv_winograd, &qs_conv_patches, /* suits everything */
+    &qs_conv_depthwise,
+    &qs_conv_winograd,
+    &qs_conv_patches, /* suits everything */
 };
 
 struct prepared {
@@ -78,13 +80,13 @@ void *qs_conv_pack(const struct qs_conv *conv, const float *weight, struct qs_er
     struct prepared *prepared;
 
     if (!matrix)
-        return NULL;
+        return nullptr;
     while (!(*method)->suits(conv))
         method++;
     count = count / (*method)->packed_denominator * (*method)->packed_numerator;
     prepared = qs_alloc(1, sizeof *prepared + count * sizeof(float), err);
     if (!prepared)
-        return NULL;
+        return nullptr;
     prepared->method = *method;
     qs_rows_pack(&conv->rows, weight, matrix, sizeof(float));
     (*method)->pack(conv, matrix, prepared->packed);
@@ -103,7 +105,7 @@ static void *conv_prepare(const struct qs_call *call, struct qs_error *err)
     struct qs_conv conv;
 
     if (qs_conv_describe(call, false, &conv, err) < 0)
-        return NULL;
+        return nullptr;
     return qs_conv_pack(&conv, call->in[1]->data, err);
 }
 
@@ -120,7 +122,7 @@ static void conv_gather(const struct qs_call *call, const size_t *positions, siz
     struct qs_error unused;
     struct qs_conv conv;
 
-    qs_conv_describe(call, false, &conv, &unused);
+    (void)qs_conv_describe(call, false, &conv, &unused);
     for (size_t i = 0; i < count; i++)
         qs_conv_patch(&conv, qs_conv_pixel(&conv, positions[i]),
                       to + i * conv.rows.taps * conv.in_channels);

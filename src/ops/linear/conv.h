@@ -5,7 +5,7 @@
 #include "ops/linear/linear.h"
 #include "ops/window.h"
 
-#define QS_LANES 16 /* channels that the hand-shaped loops take at a time */
+constexpr int QS_LANES = 16; /* channels that the hand-shaped loops take at a time */
 
 /* A validated call. */
 struct qs_conv {
@@ -33,8 +33,8 @@ extern const struct qs_conv_method qs_conv_patches;
 
 /* Adds the gradient of a Conv's weights, as [rows][K], given that of its output. */
 bool qs_winograd_suits_gradient(const struct qs_conv *conv);
-int qs_winograd_add_gradient(const struct qs_conv *conv, const float *from, float *sums,
-                             struct qs_error *err);
+[[nodiscard]] int qs_winograd_add_gradient(const struct qs_conv *conv, const float *from,
+                                           float *sums, struct qs_error *err);
 
 /* An output position. */
 struct qs_pixel {
@@ -44,19 +44,21 @@ struct qs_pixel {
 struct qs_pixel qs_conv_pixel(const struct qs_conv *conv, size_t position);
 /* Writes the inputs under the window at an output position, as [groups][K]. */
 void qs_conv_patch(const struct qs_conv *conv, struct qs_pixel pixel, float *to);
-/* Writes one tap of such a patch from an input pixel's channels, or from zeros for NULL. */
+/* Writes one tap of such a patch from an input pixel's channels, or from zeros for nullptr. */
 void qs_conv_patch_tap(const struct qs_rows *rows, size_t tap, const float *channels, float *to);
 
 /* Fills `conv` for either direction; a transposed weight has its input channels first. */
-int qs_conv_describe(const struct qs_call *call, bool transposed, struct qs_conv *conv,
-                     struct qs_error *err);
+[[nodiscard]] int qs_conv_describe(const struct qs_call *call, bool transposed,
+                                   struct qs_conv *conv, struct qs_error *err);
 
 /* What `prepare` and `run` do, given the geometry. The weight is read through conv->rows, and the
  * packed form is taken from conv->call. */
-void *qs_conv_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err);
-int qs_conv_compute(const struct qs_conv *conv, struct qs_error *err);
-void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight, struct qs_error *err);
-int qs_conv_transpose_compute(const struct qs_conv *conv, struct qs_error *err);
+[[nodiscard]] void *qs_conv_pack(const struct qs_conv *conv, const float *weight,
+                                 struct qs_error *err);
+[[nodiscard]] int qs_conv_compute(const struct qs_conv *conv, struct qs_error *err);
+[[nodiscard]] void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight,
+                                           struct qs_error *err);
+[[nodiscard]] int qs_conv_transpose_compute(const struct qs_conv *conv, struct qs_error *err);
 /* The same weight with inputs and outputs exchanged. */
 struct qs_rows qs_rows_transposed(const struct qs_rows *rows);
 

@@ -2,7 +2,7 @@
 #include "base/vector.h"
 #include "ops/linear/conv.h"
 
-#define PIXELS 4 /* neighbouring outputs that share each load of a weight */
+constexpr int PIXELS = 4; /* neighbouring outputs that share each load of a weight */
 
 static bool depthwise_suits(const struct qs_conv *conv)
 {

@@ -63,9 +63,8 @@ void qs_conv_patch(const struct qs_conv *conv, struct qs_pixel pixel, float *to)
     }
 }
 
-static bool patches_suit(const struct qs_conv *conv)
+static bool patches_suit(const struct qs_conv *)
 {
-    (void)conv;
     return true;
 }
 
@@ -101,7 +100,7 @@ static int patches_run(const struct qs_conv *conv, const float *packed, struct q
     size_t tile = qs_tile_rows(product.depth, product.width);
     float *patches = qs_call_scratch(conv->call, tile * product.a_stride * sizeof(float), err);
     bool pointwise = is_pointwise(conv);
-    struct qs_pixel pixel = {0};
+    struct qs_pixel pixel = {};
 
     if (!patches)
         return -1;

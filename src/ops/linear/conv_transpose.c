@@ -54,10 +54,10 @@ void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight, st
     size_t width = qs_rows_width(&by_channel);
     size_t count = qs_rows_count(&by_channel) * width;
     g_autofree float *matrix = qs_alloc(count, sizeof(float), err);
-    float *packed = matrix ? qs_alloc(count, sizeof(float), err) : NULL;
+    float *packed = matrix ? qs_alloc(count, sizeof(float), err) : nullptr;
 
     if (!packed)
-        return NULL;
+        return nullptr;
     qs_rows_pack(&by_channel, weight, matrix, sizeof(float));
     for (size_t at = 0; at < count; at += conv->rows.group_stride)
         qs_panels_pack(packed + at, matrix + at, conv->rows.channels, width, width, 1);
@@ -69,7 +69,7 @@ static void *transpose_prepare(const struct qs_call *call, struct qs_error *err)
     struct qs_conv conv;
 
     if (qs_conv_describe(call, true, &conv, err) < 0)
-        return NULL;
+        return nullptr;
     return qs_conv_transpose_pack(&conv, call->in[1]->data, err);
 }
 
@@ -156,7 +156,7 @@ static void transpose_gather(const struct qs_call *call, const size_t *positions
     struct qs_conv conv;
     const struct qs_window *w = &conv.window;
 
-    qs_conv_describe(call, true, &conv, &unused);
+    (void)qs_conv_describe(call, true, &conv, &unused);
     for (size_t i = 0; i < count; i++, to += conv.rows.taps * conv.in_channels) {
         struct qs_pixel pixel = qs_conv_pixel(&conv, positions[i]);
 
@@ -166,7 +166,7 @@ static void transpose_gather(const struct qs_call *call, const size_t *positions
             size_t at = (size_t)((pixel.image * w->in[0] + y) * w->in[1] + x);
 
             qs_conv_patch_tap(&conv.rows, tap,
-                              y < 0 || x < 0 ? NULL : conv.input + at * conv.in_channels, to);
+                              y < 0 || x < 0 ? nullptr : conv.input + at * conv.in_channels, to);
         }
     }
 }

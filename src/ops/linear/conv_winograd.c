@@ -8,9 +8,9 @@
 #include "base/vector.h"
 #include "ops/linear/conv.h"
 
-#define OUT 4
-#define IN 6
-#define POINTS ((size_t)IN * IN)
+constexpr int OUT = 4;
+constexpr int IN = 6;
+constexpr size_t POINTS = (size_t)IN * IN;
 
 static bool winograd_suits(const struct qs_conv *conv)
 {
@@ -258,12 +258,11 @@ static int winograd_run(const struct qs_conv *conv, const float *packed, struct 
     size_t floats =
         chunk * (product.a_stride + product.c_stride) + product.depth + 2 * product.width;
     float *inputs = qs_call_scratch(conv->call, floats * sizeof(float), err);
-    float *products;
     float *bias;
 
     if (!inputs)
         return -1;
-    products = inputs + chunk * product.a_stride;
+    float *products = inputs + chunk * product.a_stride;
     t.spare = products + chunk * product.c_stride;
     t.bias = bias = t.spare + product.width;
     t.zeros = memset(bias + product.width, 0, product.depth * sizeof(float));
@@ -295,7 +294,7 @@ const struct qs_conv_method qs_conv_winograd = {
 
 /* The gradient of the weights takes the same way with two of the transforms transposed. */
 
-#define GRADIENT_TILES 32 /* at a time */
+constexpr int GRADIENT_TILES = 32; /* at a time */
 
 QS_INLINE void untransform_products(float y0, float y1, float y2, float y3, float *to, size_t step)
 {
@@ -411,13 +410,11 @@ int qs_winograd_add_gradient(const struct qs_conv *conv, const float *from, floa
     size_t out = conv->out_channels;
     size_t floats = (GRADIENT_TILES + out) * tile_stride(in) + GRADIENT_TILES * tile_stride(out);
     float *inputs = qs_call_scratch(conv->call, (floats + MAX(in, out)) * sizeof(float), err);
-    float *outputs;
-    float *points;
 
     if (!inputs)
         return -1;
-    outputs = inputs + GRADIENT_TILES * tile_stride(in);
-    points = outputs + GRADIENT_TILES * tile_stride(out);
+    float *outputs = inputs + GRADIENT_TILES * tile_stride(in);
+    float *points = outputs + GRADIENT_TILES * tile_stride(out);
     t.zeros = memset(inputs + floats, 0, MAX(in, out) * sizeof(float));
     for (size_t first = 0; first < tiles; first += GRADIENT_TILES) {
         size_t count = MIN(GRADIENT_TILES, tiles - first);

@@ -2,7 +2,7 @@
 #include "base/vector.h"
 #include "ops/linear/linear.h"
 
-#define CHUNK 2048 /* floats that go through all stages while in the first-level cache */
+constexpr int CHUNK = 2048; /* floats that go through all stages while in the first-level cache */
 
 int qs_linear_check(const struct qs_call *call, size_t rows, struct qs_error *err)
 {
@@ -22,7 +22,7 @@ const float *qs_linear_bias(const struct qs_call *call)
 {
     const struct qs_tensor *bias = qs_call_input(call, 2);
 
-    return bias ? bias->data : NULL;
+    return bias ? bias->data : nullptr;
 }
 
 void qs_fill_rows(float *to, size_t count, const float *bias, size_t width)

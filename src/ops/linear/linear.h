@@ -12,10 +12,10 @@ extern const struct qs_op qs_op_matmul;
 
 /* Refuses inputs that are not float, and a bias (input 2) that is not `rows` values. Pass 0 rows to
  * leave the bias unchecked. */
-int qs_linear_check(const struct qs_call *call, size_t rows, struct qs_error *err);
-/* Input 2, or NULL. */
+[[nodiscard]] int qs_linear_check(const struct qs_call *call, size_t rows, struct qs_error *err);
+/* Input 2, or nullptr. */
 const float *qs_linear_bias(const struct qs_call *call);
-/* Starts `count` rows of a result as copies of the bias, or as zeros for NULL. */
+/* Starts `count` rows of a result as copies of the bias, or as zeros for nullptr. */
 void qs_fill_rows(float *to, size_t count, const float *bias, size_t width);
 /* Applies the call's stages to `count` finished elements of its output, starting at `first`. */
 void qs_stages_apply(const struct qs_call *call, size_t first, size_t count);
@@ -32,7 +32,7 @@ bool qs_stack_describe(const struct qs_shape *a, const struct qs_shape *b, struc
 /* Which of an operand's matrices belongs to an entry of the broadcast batch. */
 size_t qs_stack_index(const struct qs_shape *operand, const struct qs_shape *batch, size_t entry);
 
-#define QS_PANEL_WIDTH 64
+constexpr int QS_PANEL_WIDTH = 64;
 
 /* Repacks a depth x width matrix as row-major panels of QS_PANEL_WIDTH columns (the last may be
  * narrower), so that products read it in order. Element (k, n) of the source is from[k *

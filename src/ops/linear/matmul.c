@@ -117,7 +117,7 @@ static int gemm_infer(const struct qs_call *call, struct qs_error *err)
     return qs_linear_check(call, 0, err);
 }
 
-static int gemm_run(const struct qs_call *call, struct qs_error *err)
+static int gemm_run(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_node *node = call->node;
     const struct qs_tensor *bias = qs_call_input(call, 2);
@@ -127,16 +127,15 @@ static int gemm_run(const struct qs_call *call, struct qs_error *err)
     float beta = bias ? qs_attr_float(node, "beta", 1) : 1;
     size_t bias_rows = bias ? dim_from_end(&bias->shape, 1) : 1;
     size_t bias_columns = bias ? dim_from_end(&bias->shape, 0) : out->shape.dim[1];
-    struct qs_rows rows = {0};
+    struct qs_rows rows = {};
 
-    (void)err;
     matrix_rows(node, &call->in[1]->shape, &rows);
     if (!turned && alpha == 1 && beta == 1 && bias_rows == 1 && bias_columns == rows.outputs) {
         run_packed(call, &rows);
         return 0;
     }
     qs_strided_copy(
-        out->data, (ptrdiff_t[]){(ptrdiff_t)rows.outputs, 1}, bias ? bias->data : &(float){0},
+        out->data, (ptrdiff_t[]){(ptrdiff_t)rows.outputs, 1}, bias ? bias->data : &(float){},
         (ptrdiff_t[]){bias_rows > 1 ? (ptrdiff_t)bias_columns : 0, bias && bias_columns > 1},
         &out->shape, sizeof(float));
     cblas_sgemm(CblasRowMajor, turned ? CblasTrans : CblasNoTrans,
@@ -153,7 +152,7 @@ bool qs_stack_describe(const struct qs_shape *a, const struct qs_shape *b, struc
     *stack = (struct qs_stack){dim_from_end(a, 1),
                                dim_from_end(a, 0),
                                b->rank > 1 ? dim_from_end(b, 0) : 1,
-                               {MAX(MAX(a->rank, b->rank) - 2, 0), {0}}};
+                               {MAX(MAX(a->rank, b->rank) - 2, 0), {}}};
     for (int back = 0; back < stack->batch.rank; back++) {
         size_t left = dim_from_end(a, back + 2);
         size_t right = dim_from_end(b, back + 2);
@@ -198,7 +197,7 @@ size_t qs_stack_index(const struct qs_shape *operand, const struct qs_shape *bat
     return index;
 }
 
-static int matmul_run(const struct qs_call *call, struct qs_error *err)
+static int matmul_run(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_tensor *a = call->in[0];
     const struct qs_tensor *b = call->in[1];
@@ -206,7 +205,6 @@ static int matmul_run(const struct qs_call *call, struct qs_error *err)
     struct qs_rows rows;
     struct qs_stack s;
 
-    (void)err;
     if (matrix_rows(call->node, &b->shape, &rows)) {
         run_packed(call, &rows);
         return 0;

@@ -6,9 +6,9 @@
 #include "base/memory.h"
 #include "ops/linear/linear.h"
 
-#define BLOCK_DEPTH 256
-#define SMALL_PRODUCT 1000000 /* rows * depth * width, as OpenBLAS counts it */
-#define KERNEL_ROWS 6
+constexpr int BLOCK_DEPTH = 256;
+constexpr int SMALL_PRODUCT = 1000000; /* rows * depth * width, as OpenBLAS counts it */
+constexpr int KERNEL_ROWS = 6;
 
 void qs_panels_pack(float *panels, const float *from, size_t depth, size_t width,
                     size_t depth_stride, size_t width_stride)
@@ -31,13 +31,10 @@ static size_t even_part(size_t total, size_t limit)
 
 void qs_panels_multiply(const struct qs_product *p)
 {
-    size_t block_depth;
-    size_t block_rows;
-
     if (!p->rows || !p->depth || !p->width)
         return;
-    block_depth = even_part(p->depth, BLOCK_DEPTH);
-    block_rows = SMALL_PRODUCT / (block_depth * MIN(p->width, QS_PANEL_WIDTH)) / KERNEL_ROWS;
+    size_t block_depth = even_part(p->depth, BLOCK_DEPTH);
+    size_t block_rows = SMALL_PRODUCT / (block_depth * MIN(p->width, QS_PANEL_WIDTH)) / KERNEL_ROWS;
     block_rows = even_part(qs_divide_up(p->rows, KERNEL_ROWS), block_rows) * KERNEL_ROWS;
 
     for (size_t n = 0; n < p->width; n += QS_PANEL_WIDTH) {

@@ -51,19 +51,17 @@ static int quantize_infer(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int quantize_run(const struct qs_call *call, struct qs_error *err)
+static int quantize_run(const struct qs_call *call, struct qs_error *)
 {
     struct qs_grid grid = qs_quantize_node_grid(call->node);
 
-    (void)err;
     qs_grid_apply(&grid, call->in[0]->data, call->out[0]->data, qs_tensor_count(call->in[0]));
     return 0;
 }
 
-static bool quantize_stage(const struct qs_graph *graph, const struct qs_node *node,
+static bool quantize_stage(const struct qs_graph *, const struct qs_node *node,
                            struct qs_stage *stage)
 {
-    (void)graph;
     *stage = (struct qs_stage){.kind = QS_STAGE_QUANTIZE, .grid = qs_quantize_node_grid(node)};
     return true;
 }

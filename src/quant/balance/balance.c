@@ -5,12 +5,12 @@
 #include "quant/balance/region.h"
 #include "quantscope/exec.h"
 
-#define SURVEY_SAMPLES 96 /* in each set */
-#define LEAST_FIDELITY_DB 60
+constexpr int SURVEY_SAMPLES = 96; /* in each set */
+constexpr int LEAST_FIDELITY_DB = 60;
 /* The ratios of noise that a change must save to be made unasked. The estimate for activations is
  * rough, and a Mul costs time for ever. */
-#define WORTH_FOLDING 1.6
-#define WORTH_A_MUL 2
+constexpr double WORTH_FOLDING = 1.6;
+constexpr int WORTH_A_MUL = 2;
 
 uint64_t qs_balance_key(const struct qs_quantizer *q)
 {
@@ -47,11 +47,11 @@ static int observe_set(struct qs_survey *survey, size_t set, const struct qs_sou
 {
     size_t count = CLAMP(source->count / 2, 1, SURVEY_SAMPLES);
     size_t samples[SURVEY_SAMPLES];
-    g_autofree struct qs_source *few = NULL;
 
     for (size_t i = 0; i < count; i++)
         samples[i] = (2 * i + set) * source->count / (2 * count);
-    few = qs_source_select(source, survey->first->graph, samples, count);
+    g_autofree struct qs_source *few =
+        qs_source_select(source, survey->first->graph, samples, count);
     survey->share = (double)count / (double)source->count;
     return qs_observe(survey->first, few, "surveying", job, err);
 }
@@ -60,11 +60,10 @@ static struct qs_survey *survey_new(const struct qs_quantizer *q, const struct q
                                     const struct qs_job *job, struct qs_error *err)
 {
     struct qs_survey *survey = g_new(struct qs_survey, 1);
-    int rc;
 
     survey->first = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
     survey->second = g_new0(struct qs_statistics *, q->model->value_count);
-    rc = survey->first ? observe_set(survey, 1, source, job, err) : -1;
+    int rc = survey->first ? observe_set(survey, 1, source, job, err) : -1;
     for (size_t value = 0; rc == 0 && value < q->model->value_count; value++)
         survey->second[value] = g_steal_pointer(&survey->first->sites[value].statistics);
     if (rc < 0 || observe_set(survey, 0, source, job, err) < 0)
@@ -123,7 +122,7 @@ static void insert_mul(struct rescaling *r, const struct qs_region *region, floa
 {
     size_t first = qs_layer_at(region->sinks, 0);
     const struct qs_layer *layer = &r->q->layers[first];
-    int output = qs_graph_add_derived(r->graph, layer->name, ".smoothed", NULL);
+    int output = qs_graph_add_derived(r->graph, layer->name, ".smoothed", nullptr);
 
     for (size_t c = 0; c < region->channels; c++)
         factors[c] = 1 / factors[c];
@@ -196,13 +195,12 @@ static void rescale_output(struct rescaling *r, size_t index)
     const struct qs_layer *layer = &r->q->layers[index];
     double smooth = qs_layer_setting(r->q, index, QS_SMOOTH);
     g_autofree float *factors = g_new(float, qs_rows_count(&layer->rows));
-    int even;
 
     if (smooth == 0 || r->layers[index].rows_changed ||
         !(qs_output_factors(r->survey, index, factors) > (smooth == 1 ? 1 : WORTH_A_MUL)))
         return;
     scale_outputs(&r->layers[index], &layer->rows, factors);
-    even = qs_graph_add_derived(r->graph, layer->name, ".evened", NULL);
+    int even = qs_graph_add_derived(r->graph, layer->name, ".evened", nullptr);
     r->graph->nodes[layer->node].outputs[0] = even;
     r->muls[index].after =
         add_mul(r, r->graph->values[even].name, even, layer->output, &layer->output_shape,
@@ -231,11 +229,10 @@ static int store_layer(struct rescaling *r, size_t index, struct qs_error *err)
     const struct qs_layer *layer = &r->q->layers[index];
     const struct qs_scaled_layer *scaled = &r->layers[index];
     int *inputs = r->graph->nodes[layer->node].inputs;
-    struct qs_tensor *weight;
 
     if (!scaled->changed)
         return 0;
-    weight = qs_tensor_new(QS_FLOAT, &layer->weight->shape, err);
+    struct qs_tensor *weight = qs_tensor_new(QS_FLOAT, &layer->weight->shape, err);
     if (!weight)
         return -1;
     qs_rows_unpack(&layer->rows, scaled->weights, weight->data, sizeof(float));
@@ -265,7 +262,7 @@ static void order_nodes(struct rescaling *r)
     qs_graph_drop_unused_values(r->graph);
 }
 
-/* Leaves *graph NULL if nothing is worth changing. */
+/* Leaves *graph nullptr if nothing is worth changing. */
 static int build(const struct qs_survey *survey, struct qs_graph **graph, struct qs_error *err)
 {
     const struct qs_quantizer *q = survey->first;
@@ -304,12 +301,11 @@ struct comparison {
 };
 
 /* The first run is remembered, and the second compared with it. */
-static int compare_outputs(void *context, size_t first, size_t count,
-                           const struct qs_tensor *const *outputs, struct qs_error *err)
+static int compare_outputs(void *context, size_t, size_t, const struct qs_tensor *const *outputs,
+                           struct qs_error *)
 {
     struct comparison *c = context;
 
-    (void)first, (void)count, (void)err;
     for (size_t i = 0; i < c->output_count; i++) {
         const float *values = outputs[i]->data;
         guint length = outputs[i]->dtype == QS_FLOAT ? (guint)qs_tensor_count(outputs[i]) : 0;
@@ -331,7 +327,7 @@ static int verify(const struct qs_quantizer *q, struct qs_graph **graph,
                   const struct qs_source *source, struct qs_error *err)
 {
     g_autofree struct qs_source *few = qs_source_spread(source, q->model, 2);
-    g_autoptr(GArray) expected = g_array_new(FALSE, FALSE, sizeof(float));
+    g_autoptr(GArray) expected = g_array_new(false, false, sizeof(float));
     struct comparison c = {.output_count = q->model->output_count, .expected = expected};
     struct qs_job job = {.threads = 1};
 
@@ -361,8 +357,7 @@ static bool same_constants(const struct qs_graph *a, const struct qs_graph *b)
 int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
                struct qs_error *err)
 {
-    g_autoptr(qs_graph) graph = NULL;
-    bool balanced;
+    g_autoptr(qs_graph) graph = nullptr;
 
     if (qs_balance_key(q) && source->count > 1 &&
         (prepare_survey(q, source, job, err) < 0 ||
@@ -372,7 +367,7 @@ int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const str
         return 0;
     if (graph && verify(q, &graph, source, err) < 0)
         return -1;
-    balanced = graph != NULL;
+    bool balanced = graph != nullptr;
     if (!balanced && !q->balanced)
         return 0;
     if (qs_adopt_graph(q, balanced ? g_steal_pointer(&graph) : qs_graph_copy(q->model), err) < 0)

@@ -6,11 +6,12 @@
 #include "base/vector.h"
 #include "quant/balance/region.h"
 
-#define WIDEST_RATIO 256.0 /* between a region's largest size of channel and any other */
-#define FITTED_NOISE 0.25  /* of rounding on moments, beside rounding to nearest */
+constexpr double WIDEST_RATIO =
+    256.0;                            /* between a region's largest size of channel and any other */
+constexpr double FITTED_NOISE = 0.25; /* of rounding on moments, beside rounding to nearest */
 /* A clipped peak has neighbours that clip with it, and its error does not average out. */
-#define CLIPPING_WEIGHT 300
-#define POOLED_ROWS 32 /* of a group, at most; more are pooled */
+constexpr int CLIPPING_WEIGHT = 300;
+constexpr int POOLED_ROWS = 32; /* of a group, at most; more are pooled */
 
 /* What one layer's weights look like from the side of the region's channels. */
 struct profile {
@@ -63,7 +64,7 @@ QS_INLINE double raise_to(double x, double p)
 
 static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
 {
-    bool fitted = qs_layer_rounding(q, layer)->solve != NULL;
+    bool fitted = qs_layer_rounding(q, layer)->solve != nullptr;
 
     return (struct profile){
         .layer = layer,
@@ -78,12 +79,11 @@ QS_VECTORIZED static struct profile profile_sink(const struct qs_quantizer *q, s
 {
     const struct qs_rows *rows = &q->layers[layer].rows;
     struct profile sink = profile_of(q, layer);
-    double share;
 
     sink.pools = MIN(rows->outputs, POOLED_ROWS);
     sink.moments = g_new0(double, rows->groups *sink.pools * rows->channels);
     sink.gains = g_new0(double, rows->groups * rows->channels);
-    share = (double)sink.pools / (double)(rows->outputs * rows->taps);
+    double share = (double)sink.pools / (double)(rows->outputs * rows->taps);
     for (size_t row = 0; row < qs_rows_count(rows); row++) {
         size_t group = row / rows->outputs;
         double *moments = sink.moments + (group * sink.pools + row % sink.pools) * rows->channels;
@@ -163,7 +163,7 @@ static double rounding_noise(const struct study *s, size_t layer, int value, con
     bool symmetric =
         s->q->plan->target->symmetric_only || qs_layer_setting(s->q, layer, QS_SYMMETRIC) == 1;
     struct qs_range range =
-        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){0});
+        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){});
 
     range = rescaled_range(s->survey->second[value], factors, range);
     return pow(symmetric ? 2 * qs_range_threshold(range) : range.high - range.low, 2) *
@@ -178,7 +178,7 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
     int value = s->q->layers[sink->layer].input;
     const struct qs_statistics *unseen = s->survey->second[value];
     struct qs_range range =
-        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){0});
+        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){});
     double positions = (double)MAX(unseen->count, 1) / (double)s->channels;
     /* The search would go right up to the second set's peaks, so leave room for a third set's. */
     double room = 1 + 1 / sqrt((double)MAX(unseen->samples, 1));
@@ -327,15 +327,14 @@ static bool are_allowed(const double *powers)
 static double search(const struct study *s, float *factors)
 {
     g_autofree double *sizes = channel_sizes(s);
-    double best[SIZES] = {0};
+    double best[SIZES] = {};
     double stride = 0.25;
     double plain;
-    double least;
 
     make_factors(sizes, s->channels, best, factors);
     for (size_t i = 0; i < s->sink_count; i++)
         s->sinks[i].plain_clipping = clipping_noise(s, &s->sinks[i], factors);
-    least = plain = noise_with(s, factors);
+    double least = plain = noise_with(s, factors);
     while (stride > 0.1) {
         double start[SIZES];
         double before = least;
@@ -376,7 +375,6 @@ double qs_region_factors(const struct qs_region *region, const struct qs_survey 
                           region->sinks->len,
                           region->sources->len,
                           raised};
-    double gain;
 
     for (guint i = 0; i < region->sinks->len; i++) {
         size_t layer = qs_layer_at(region->sinks, i);
@@ -388,7 +386,7 @@ double qs_region_factors(const struct qs_region *region, const struct qs_survey 
 
         study.sources[i] = profile_source(survey->first, layer, layers[layer].weights);
     }
-    gain = search(&study, factors);
+    double gain = search(&study, factors);
     for (size_t i = 0; i < count; i++) {
         g_free(profiles[i].moments);
         g_free(profiles[i].gains);

@@ -4,8 +4,8 @@
 
 #include "quant/balance/region.h"
 
-#define HEADROOM 1.5 /* above a channel's peak in the survey */
-#define SMALLEST_FACTOR (1.0 / 64)
+constexpr double HEADROOM = 1.5; /* above a channel's peak in the survey */
+constexpr double SMALLEST_FACTOR = 1.0 / 64;
 
 static bool goes_on_in_float(const struct qs_quantizer *q, size_t index)
 {
@@ -47,13 +47,12 @@ double qs_output_factors(const struct qs_survey *survey, size_t layer, float *fa
     const struct qs_site *site = &q->sites[q->layers[layer].output];
     size_t channels = qs_rows_count(&q->layers[layer].rows);
     double logarithms = 0;
-    double headroom;
 
     /* Rows that share a step would pay for it. */
     if (!goes_on_in_float(q, layer) || qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR)
         return 1;
     /* The peak of few values says little. */
-    headroom = HEADROOM * (1 + 8 / sqrt((double)MAX(site->statistics->count / channels, 1)));
+    double headroom = HEADROOM * (1 + 8 / sqrt((double)MAX(site->statistics->count / channels, 1)));
     for (size_t c = 0; c < channels; c++)
         factors[c] = 0;
     add_needs(site->statistics, site->format.symmetric, factors);

@@ -51,20 +51,18 @@ static bool follow_producer(const struct finder *f, int value, int axis, GArray 
                             struct qs_region *region)
 {
     int producer = f->own->links[value].producer;
-    const struct qs_node *node;
     size_t layer;
-    size_t passing;
 
     if (producer == QS_NONE)
         return false;
-    node = &f->q->graph->nodes[producer];
+    const struct qs_node *node = &f->q->graph->nodes[producer];
     if (f->own->node_layers[producer] != QS_NONE) {
         layer = (size_t)f->own->node_layers[producer];
         g_array_append_val(region->sources, layer);
         return f->q->layers[layer].weight && channel_axis(f->q, layer) == axis &&
                qs_rows_count(&f->q->layers[layer].rows) == region->channels;
     }
-    passing = passing_inputs(f, node, axis);
+    size_t passing = passing_inputs(f, node, axis);
     for (size_t i = 0; i < passing; i++)
         add_value(f, values, node->inputs[i]);
     return passing > 0;
@@ -96,7 +94,7 @@ static bool follow_readers(const struct finder *f, int value, int axis, GArray *
 /* True if nothing but layers writes and reads the tensors joined to a layer's input. */
 static bool grow(const struct finder *f, size_t layer, struct qs_region *region)
 {
-    g_autoptr(GArray) values = g_array_new(FALSE, FALSE, sizeof(int));
+    g_autoptr(GArray) values = g_array_new(false, false, sizeof(int));
     int axis = channel_axis(f->q, layer);
     bool closed = true;
 
@@ -158,8 +156,8 @@ GPtrArray *qs_regions_find(const struct qs_quantizer *survey)
         if (!survey->layers[layer].weight || taken[layer])
             continue;
         region = g_new(struct qs_region, 1);
-        *region = (struct qs_region){g_array_new(FALSE, FALSE, sizeof(size_t)),
-                                     g_array_new(FALSE, FALSE, sizeof(size_t)),
+        *region = (struct qs_region){g_array_new(false, false, sizeof(size_t)),
+                                     g_array_new(false, false, sizeof(size_t)),
                                      rows->groups * rows->channels};
         if (!grow(&f, layer, region) || !all_allow_folding(survey, region->sinks))
             take_readers(&f, layer, region);

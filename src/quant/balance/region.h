@@ -19,7 +19,7 @@ GPtrArray *qs_regions_find(const struct qs_quantizer *survey);
 /* A layer's weights while they are being rescaled. */
 struct qs_scaled_layer {
     float *weights; /* [rows][width] */
-    float *bias;    /* or NULL */
+    float *bias;    /* or nullptr */
     bool changed, rows_changed;
 };
 

@@ -5,27 +5,27 @@
 #include "quant/rounding/problem.h"
 
 /* Unless told, a layer gets as many iterations as fit in a budget of multiplications. */
-#define BUDGET 1e9
-#define FEWEST_ITERATIONS 40
-#define MOST_ITERATIONS 100
+constexpr double BUDGET = 1e9;
+constexpr int FEWEST_ITERATIONS = 40;
+constexpr int MOST_ITERATIONS = 100;
 /* The gradient has no noise, so Adam can take long strides and have a short memory. */
-#define RATE 0.35F
-#define DECAY 0.7F
+constexpr float RATE = 0.35F;
+constexpr float DECAY = 0.7F;
 /* The weight of the loss falls, so that the penalty decides the last weights in good time. */
-#define FIRST_PULL 2.0
-#define LAST_PULL 0.6
-#define WARM_SHARE 0.1
-#define FIRST_BETA 10
-#define LAST_BETA 2
-#define LEAN 2.0F /* times the move that a weight would make by itself */
+constexpr double FIRST_PULL = 2.0;
+constexpr double LAST_PULL = 0.6;
+constexpr double WARM_SHARE = 0.1;
+constexpr int FIRST_BETA = 10;
+constexpr int LAST_BETA = 2;
+constexpr float LEAN = 2.0F; /* times the move that a weight would make by itself */
 /* The first codes come from a beam search, after trials of each row's step. Both gain less, and
  * cost more, the more inputs a layer has. */
-#define BEAM_INPUTS 8192
-#define BEAM_WEIGHTS 2000000
-#define WIDEST_BEAM 64
-#define FEWEST_CANDIDATES 4
-#define TRACE_POINTS 25
-#define LONGEST_RUN 10 /* iterations between two reports */
+constexpr int BEAM_INPUTS = 8192;
+constexpr int BEAM_WEIGHTS = 2000000;
+constexpr int WIDEST_BEAM = 64;
+constexpr int FEWEST_CANDIDATES = 4;
+constexpr int TRACE_POINTS = 25;
+constexpr int LONGEST_RUN = 10; /* iterations between two reports */
 
 struct state {
     /* For each weight. */
@@ -71,7 +71,7 @@ static size_t beam_width(const struct qs_problem *p)
 static int start_span(struct qs_problem *p, struct qs_span span, void *context,
                       struct qs_error *err)
 {
-    if (beam_width(p) < FEWEST_CANDIDATES ? qs_gptq_span(p, span, NULL, err) < 0
+    if (beam_width(p) < FEWEST_CANDIDATES ? qs_gptq_span(p, span, nullptr, err) < 0
                                           : qs_beam_span(p, span, beam_width(p), err) < 0)
         return -1;
     qs_polish_span(p, span);
@@ -81,12 +81,10 @@ static int start_span(struct qs_problem *p, struct qs_span span, void *context,
 }
 
 /* A row that learning has not improved goes back to its first levels. */
-static int finish_span(struct qs_problem *p, struct qs_span span, void *context,
-                       struct qs_error *err)
+static int finish_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *)
 {
     const struct state *s = context;
 
-    (void)err;
     qs_polish_span(p, span);
     for (size_t row = span.first; row < span.end; row++)
         qs_problem_keep_better(p, row, s->first_levels + row * p->width, s->first_losses[row]);
@@ -138,18 +136,15 @@ static void schedule(struct state *s, int iteration, int iterations)
 }
 
 static int differentiate_span(struct qs_problem *p, struct qs_span span, void *context,
-                              struct qs_error *err)
+                              struct qs_error *)
 {
-    (void)err;
     soften(p, context, span);
     qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
     return 0;
 }
 
-static int descend_span(struct qs_problem *p, struct qs_span span, void *context,
-                        struct qs_error *err)
+static int descend_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *)
 {
-    (void)err;
     descend(p, context, span);
     return 0;
 }
@@ -203,7 +198,7 @@ static int record(struct qs_problem *p, const struct state *s, struct qs_error *
     /* An odd stride meets every input; the shares of a large layer need no more than a sample. */
     size_t stride = qs_problem_rows(p) * p->width / 4096 | 1;
     struct qs_trace_point *point = &p->fit->trace[p->fit->trace_count];
-    float counts[COUNTS] = {0};
+    float counts[COUNTS] = {};
 
     round_hard(p, s);
     for (size_t i = own.first * p->width; i < own.end * p->width; i += stride) {

@@ -5,9 +5,9 @@
 #include "base/vector.h"
 
 /* h is a sigmoid stretched to (-0.1, 1.1) and clipped to [0, 1], so that it can reach both ends. */
-#define QS_STRETCH 1.2F
-#define QS_OVERSHOOT 0.1F
-#define QS_PENALTY_WEIGHT 0.1F
+constexpr float QS_STRETCH = 1.2F;
+constexpr float QS_OVERSHOOT = 0.1F;
+constexpr float QS_PENALTY_WEIGHT = 0.1F;
 
 QS_INLINE float qs_soft_rounding(float alpha)
 {

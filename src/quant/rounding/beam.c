@@ -5,9 +5,9 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-#define TRIAL_BEAM 4
-#define LEAST_FACTOR 0.85F /* on a step that was chosen for rounding to nearest */
-#define MOST_FACTOR 1.25F
+constexpr int TRIAL_BEAM = 4;
+constexpr float LEAST_FACTOR = 0.85F; /* on a step that was chosen for rounding to nearest */
+constexpr float MOST_FACTOR = 1.25F;
 
 struct candidate {
     float loss, level;

@@ -6,7 +6,7 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-#define BLOCK 64
+constexpr int BLOCK = 64;
 
 /* In `delta` go the errors and in `gradient` the sums that they pass on, both in the factor's
  * order. */
@@ -30,11 +30,10 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
     }
 }
 
-int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *err)
+int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *, struct qs_error *)
 {
     size_t width = p->width;
 
-    (void)context, (void)err;
     memset(p->gradient + span.first * width, 0, (span.end - span.first) * width * sizeof(float));
     for (size_t row = span.first, last; row < span.end; row = last) {
         size_t group = row / p->outputs;
@@ -57,5 +56,5 @@ int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *context, struc
 int qs_solve_gptq(struct qs_problem *p, struct qs_error *err)
 {
     p->fit->iterations = 0;
-    return qs_problem_each(p, qs_gptq_span, NULL, err) < 0 ? -1 : qs_problem_report(p, 1, err);
+    return qs_problem_each(p, qs_gptq_span, nullptr, err) < 0 ? -1 : qs_problem_report(p, 1, err);
 }

@@ -10,9 +10,9 @@
 /* Damping pulls the weights towards the float ones. A share of the mean variance covers inputs
  * that the samples never moved; a share of each input's own variance, growing as positions become
  * few beside inputs, keeps the fit from learning the samples by heart. */
-#define SHARED_DAMPING 0.001
-#define SAMPLING_DAMPING 1.5
-#define TRIES 4
+constexpr double SHARED_DAMPING = 0.001;
+constexpr double SAMPLING_DAMPING = 1.5;
+constexpr int TRIES = 4;
 
 /* LAPACK, which comes with OpenBLAS but has no header there. */
 void spotrf_(const char *triangle, const int *order, float *matrix, const int *stride, int *info,
@@ -80,7 +80,7 @@ bool qs_problem_factorise(struct qs_problem *p, const struct qs_metric *metric, 
     return info == 0;
 }
 
-static int prepare_group(void *context, int thread, size_t group, struct qs_error *err)
+static int prepare_group(void *context, int, size_t group, struct qs_error *err)
 {
     const struct setup *s = context;
     struct qs_problem *p = s->problem;
@@ -93,7 +93,6 @@ static int prepare_group(void *context, int thread, size_t group, struct qs_erro
     double doubt = 8 / s->count; /* a variance from few positions may be small by chance */
     g_autofree float *variance = g_new(float, width);
 
-    (void)thread;
     fill_hessian(s, group);
     for (size_t k = 0; k < width; k++) {
         variance[k] = hessian[k * width + k];
@@ -144,11 +143,10 @@ static void describe_row(const struct setup *s, size_t row)
 
 /* W* = W + cov(r, x) H^-1 */
 static int solve_targets(struct qs_problem *p, struct qs_span span, void *context,
-                         struct qs_error *err)
+                         struct qs_error *)
 {
     size_t width = p->width;
 
-    (void)err;
     qs_problem_multiply(p, &p->plain, span, p->weights, p->signal_x);
     for (size_t row = span.first; row < span.end; row++) {
         const int *order = p->order + row / p->outputs * width;

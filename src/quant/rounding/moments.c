@@ -7,9 +7,9 @@
 #include "ops/linear/linear.h"
 #include "quant/histogram.h"
 
-#define BUFFER_FLOATS                                                                              \
-    ((size_t)96 << 10) /* of inputs, so that they stay in the second-level cache */
-#define ROW_SUMS 5     /* t, r, tt, tr and rr */
+constexpr size_t BUFFER_FLOATS = (size_t)96
+                                 << 10; /* of inputs, so that they stay in the second-level cache */
+constexpr int ROW_SUMS = 5;             /* t, r, tt, tr and rr */
 
 struct qs_collector {
     size_t groups, outputs, width;
@@ -32,11 +32,10 @@ struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *e
     size_t inputs = rows->groups * width;
     size_t count = 1 + inputs + inputs * width + row_count * (width + ROW_SUMS);
     double *all = qs_alloc_zeroed(count, sizeof *all, err);
-    struct qs_moments *m;
 
     if (!all)
-        return NULL;
-    m = g_new(struct qs_moments, 1);
+        return nullptr;
+    struct qs_moments *m = g_new(struct qs_moments, 1);
     *m = (struct qs_moments){rows->groups, rows->outputs, width,       all,
                              count,        .count = all,  .x = all + 1};
     m->xx = m->x + inputs;
@@ -88,7 +87,7 @@ struct qs_collector *qs_collector_new(const struct qs_rows *rows, const float *w
     };
     if (!c->panels || !c->inputs || !c->targets || !c->errors || !c->xx || !c->rx) {
         qs_collector_free(c);
-        return NULL;
+        return nullptr;
     }
     for (size_t at = 0; at < row_count * width; at += c->outputs * width)
         qs_panels_pack(c->panels + at, weights + at, width, c->outputs, 1, width);

@@ -20,15 +20,16 @@ struct qs_moments {
     double *t, *r, *tt, *tr, *rr; /* [rows] */
 };
 
-struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *err);
+[[nodiscard]] struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *err);
 void qs_moments_free(struct qs_moments *moments);
 
 /* One thread's sums over one task, in float. */
 struct qs_collector;
 
-/* Borrows the weights, as [rows][width], and the bias, which may be NULL. */
-struct qs_collector *qs_collector_new(const struct qs_rows *rows, const float *weights,
-                                      const float *bias, struct qs_error *err);
+/* Borrows the weights, as [rows][width], and the bias, which may be nullptr. */
+[[nodiscard]] struct qs_collector *qs_collector_new(const struct qs_rows *rows,
+                                                    const float *weights, const float *bias,
+                                                    struct qs_error *err);
 void qs_collector_free(struct qs_collector *collector);
 
 /* Room for up to `count` more positions, to be filled and then added. */

@@ -6,7 +6,8 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-#define INDEX_BITS 12 /* of a gain, given up to say which of a run of weights it belongs to */
+constexpr int INDEX_BITS =
+    12; /* of a gain, given up to say which of a run of weights it belongs to */
 
 struct row {
     size_t width;
@@ -102,12 +103,12 @@ void qs_polish_span(struct qs_problem *p, struct qs_span span)
     qs_problem_set_delta(p, span);
 }
 
-#define NOISE_COUNT 4096
-#define RUN 16
-#define SWEEPS_A_ROUND 4
-#define COLD_ROUNDS 4
-#define FIRST_HEAT 1.2
-#define LAST_HEAT 0.5
+constexpr int NOISE_COUNT = 4096;
+constexpr int RUN = 16;
+constexpr int SWEEPS_A_ROUND = 4;
+constexpr int COLD_ROUNDS = 4;
+constexpr double FIRST_HEAT = 1.2;
+constexpr double LAST_HEAT = 0.5;
 
 struct annealing {
     struct qs_problem *problem;
@@ -151,13 +152,11 @@ static void search_row(const struct annealing *a, struct row r, double loss, int
         descend(r);
 }
 
-static int search_span(struct qs_problem *p, struct qs_span span, void *context,
-                       struct qs_error *err)
+static int search_span(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *)
 {
     const struct annealing *a = context;
     g_autofree float *before = g_new(float, p->width);
 
-    (void)err;
     qs_problem_evaluate(p, p->goal, span);
     for (size_t row = span.first; row < span.end; row++) {
         uint64_t random = qs_random_stream(p->seed, row);
@@ -173,14 +172,13 @@ static int search_span(struct qs_problem *p, struct qs_span span, void *context,
 }
 
 /* One round over a group whose rows are coupled. They take turns, each seeing the others' moves. */
-static int search_group(void *context, int thread, size_t group, struct qs_error *err)
+static int search_group(void *context, int, size_t group, struct qs_error *)
 {
     const struct annealing *a = context;
     struct qs_problem *p = a->problem;
     int width = (int)p->width;
     const float *gradients = p->gradient + group * p->outputs * p->width;
 
-    (void)thread, (void)err;
     for (size_t row = group * p->outputs; row < (group + 1) * p->outputs; row++) {
         uint64_t random = qs_random_stream(qs_random_stream(p->seed, row), (uint64_t)a->round);
         struct row r = row_at(p, row);

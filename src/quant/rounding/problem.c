@@ -6,8 +6,8 @@
 #include "base/vector.h"
 #include "ops/linear/linear.h"
 
-#define SPAN_ROWS 60      /* enough to pay for reading H */
-#define SPAN_WEIGHTS 4096 /* enough to pay for a task */
+constexpr int SPAN_ROWS = 60;      /* enough to pay for reading H */
+constexpr int SPAN_WEIGHTS = 4096; /* enough to pay for a task */
 
 size_t qs_problem_rows(const struct qs_problem *p)
 {
@@ -74,13 +74,12 @@ struct each {
     void *context;
 };
 
-static int work_on_span(void *context, int thread, size_t task, struct qs_error *err)
+static int work_on_span(void *context, int, size_t task, struct qs_error *err)
 {
     const struct each *each = context;
     size_t first = each->own.first + task * each->rows;
     struct qs_span span = {first, MIN(first + each->rows, each->own.end)};
 
-    (void)thread;
     return each->work(each->problem, span, each->context, err);
 }
 
@@ -176,17 +175,15 @@ int qs_problem_couple(struct qs_problem *p, struct qs_error *err)
     return 0;
 }
 
-static int evaluate_goal(struct qs_problem *p, struct qs_span span, void *context,
-                         struct qs_error *err)
+static int evaluate_goal(struct qs_problem *p, struct qs_span span, void *, struct qs_error *)
 {
-    (void)context, (void)err;
     qs_problem_evaluate(p, p->goal, span);
     return 0;
 }
 
 int qs_problem_evaluate_goal(struct qs_problem *p, struct qs_error *err)
 {
-    return qs_problem_each(p, evaluate_goal, NULL, err);
+    return qs_problem_each(p, evaluate_goal, nullptr, err);
 }
 
 int qs_problem_total_loss(struct qs_problem *p, double *loss, struct qs_error *err)
@@ -227,12 +224,10 @@ QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, 
     };
 }
 
-static int sum_errors(struct qs_problem *p, struct qs_span span, void *context,
-                      struct qs_error *err)
+static int sum_errors(struct qs_problem *p, struct qs_span span, void *context, struct qs_error *)
 {
     struct qs_error_sums *sums = context;
 
-    (void)err;
     qs_problem_evaluate(p, &p->plain, span);
     for (size_t row = span.first; row < span.end; row++)
         sums[row] = row_error(p, row);

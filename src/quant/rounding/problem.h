@@ -25,7 +25,7 @@ struct qs_metric {
     float *hessian, *panels; /* [groups][width][width], plain and packed; the diagonal is about 1 */
     float *diagonal;         /* [groups][width] */
     double *row_weights;
-    /* NULL, or [rows][outputs]: a row's gradient is that of its group's rows, mixed by these. */
+    /* nullptr, or [rows][outputs]: a row's gradient is that of its group's rows, mixed by these. */
     float *coupling;
 };
 
@@ -75,10 +75,10 @@ typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *
                          struct qs_error *err);
 
 /* problem.c: allocates what rounding to nearest needs. */
-int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
 void qs_problem_release(struct qs_problem *problem);
-int qs_metric_allocate(const struct qs_problem *problem, struct qs_metric *metric,
-                       struct qs_error *err);
+[[nodiscard]] int qs_metric_allocate(const struct qs_problem *problem, struct qs_metric *metric,
+                                     struct qs_error *err);
 size_t qs_problem_rows(const struct qs_problem *problem);
 /* How many products with H fit in a budget of multiplications, which high effort raises. */
 double qs_problem_affords(const struct qs_problem *problem, double budget);
@@ -86,10 +86,10 @@ double qs_problem_affords(const struct qs_problem *problem, double budget);
  */
 struct qs_span qs_problem_own(const struct qs_problem *problem);
 /* Runs `work` on those rows, in spans that do not depend on the number of threads. */
-int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
-                    struct qs_error *err);
+[[nodiscard]] int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
+                                  struct qs_error *err);
 /* Reports that a share of the problem's work is done. */
-int qs_problem_report(struct qs_problem *problem, double share, struct qs_error *err);
+[[nodiscard]] int qs_problem_report(struct qs_problem *problem, double share, struct qs_error *err);
 /* to = from * H on the span's rows of two [rows][width] arrays. */
 void qs_problem_multiply(const struct qs_problem *problem, const struct qs_metric *metric,
                          struct qs_span span, const float *from, float *to);
@@ -98,57 +98,59 @@ void qs_problem_set_delta(struct qs_problem *problem, struct qs_span span);
 void qs_problem_evaluate(struct qs_problem *problem, const struct qs_metric *metric,
                          struct qs_span span);
 /* The same for this rank's rows and the goal. */
-int qs_problem_evaluate_goal(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_problem_evaluate_goal(struct qs_problem *problem, struct qs_error *err);
 /* Mixes the gradients of all rows, on all ranks, by the goal's coupling. It overwrites `delta`. */
-int qs_problem_couple(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_problem_couple(struct qs_problem *problem, struct qs_error *err);
 /* The goal's loss for the present levels, over all rows. */
-int qs_problem_total_loss(struct qs_problem *problem, double *loss, struct qs_error *err);
+[[nodiscard]] int qs_problem_total_loss(struct qs_problem *problem, double *loss,
+                                        struct qs_error *err);
 /* Of an evaluated row, in the scaled units of H. */
 double qs_problem_loss(const struct qs_problem *problem, size_t row);
 /* Gives a row whose gradient is up to date these other levels, if their loss is less. */
 void qs_problem_keep_better(struct qs_problem *problem, size_t row, const float *levels,
                             double loss);
 /* The output error of the present levels on the calibration data, with the best bias. */
-int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy,
-                        struct qs_error *err);
+[[nodiscard]] int qs_problem_accuracy(struct qs_problem *problem, struct qs_accuracy *accuracy,
+                                      struct qs_error *err);
 
 /* hessian.c: with `free_bias` the mean error is left to the bias. */
-int qs_problem_take_moments(struct qs_problem *problem, const struct qs_moments *moments,
-                            bool free_bias, struct qs_error *err);
+[[nodiscard]] int qs_problem_take_moments(struct qs_problem *problem,
+                                          const struct qs_moments *moments, bool free_bias,
+                                          struct qs_error *err);
 /* Replaces a group's factor by that of the metric's H; false if that is not positive. */
 bool qs_problem_factorise(struct qs_problem *problem, const struct qs_metric *metric, size_t group);
 
 /* steering.c */
-int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
-                     struct qs_error *err);
+[[nodiscard]] int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
+                                   struct qs_error *err);
 
 /* steps.c: chooses steps and zero points for the given weights, and rounds those to nearest.
  * If `weighted`, each error counts by the variance of its input. */
-int qs_choose_steps(struct qs_problem *problem, const float *weights, bool weighted,
-                    struct qs_error *err);
+[[nodiscard]] int qs_choose_steps(struct qs_problem *problem, const float *weights, bool weighted,
+                                  struct qs_error *err);
 /* Spreads the fit's steps and zero points over the weights. */
 void qs_spread_steps(struct qs_problem *problem);
 /* The steps that are best for the present levels, by least squares. */
-int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
 
 /* polish.c: changes single levels, first at random for some sweeps at a falling temperature, then
  * for as long as that lowers the loss. */
-int qs_polish(struct qs_problem *problem, int sweeps, struct qs_error *err);
+[[nodiscard]] int qs_polish(struct qs_problem *problem, int sweeps, struct qs_error *err);
 /* Only the second part, for each row by itself. It leaves the span evaluated. */
 void qs_polish_span(struct qs_problem *problem, struct qs_span span);
 
 /* solve.c: improves on the present levels, which are those of nearest rounding, and keeps these if
  * it cannot. Afterwards every rank has all levels. */
-int qs_problem_solve(struct qs_problem *problem, const struct qs_rounding *rounding,
-                     struct qs_error *err);
-int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_problem_solve(struct qs_problem *problem, const struct qs_rounding *rounding,
+                                   struct qs_error *err);
+[[nodiscard]] int qs_solve_adaround(struct qs_problem *problem, struct qs_error *err);
 /* gptq.c */
 qs_span_work qs_gptq_span;
-int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_solve_gptq(struct qs_problem *problem, struct qs_error *err);
 /* beam.c */
-int qs_beam_span(struct qs_problem *problem, struct qs_span span, size_t candidates,
-                 struct qs_error *err);
+[[nodiscard]] int qs_beam_span(struct qs_problem *problem, struct qs_span span, size_t candidates,
+                               struct qs_error *err);
 /* Where each row has one step, moves it to the best of `count` nearby ones for such a search. */
-int qs_beam_steps(struct qs_problem *problem, size_t count, struct qs_error *err);
+[[nodiscard]] int qs_beam_steps(struct qs_problem *problem, size_t count, struct qs_error *err);
 
 #endif

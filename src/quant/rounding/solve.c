@@ -7,19 +7,19 @@
 #include "quant/rounding/problem.h"
 
 /* Annealing reads H row by row, which large layers cannot afford, and a few sweeps gain nothing. */
-#define SWEEP_BUDGET 2.5e9
-#define FEWEST_SWEEPS 24
-#define MOST_SWEEPS 100
-#define ATTEMPT_BUDGET 2e7
-#define MOST_ATTEMPTS 16
+constexpr double SWEEP_BUDGET = 2.5e9;
+constexpr int FEWEST_SWEEPS = 24;
+constexpr int MOST_SWEEPS = 100;
+constexpr double ATTEMPT_BUDGET = 2e7;
+constexpr int MOST_ATTEMPTS = 16;
 
 const struct qs_rounding qs_roundings[] = {
     [QS_ADAROUND] = {"adaround", "Learn for each weight whether it rounds up or down",
                      qs_solve_adaround},
-    [QS_NEAREST] = {"nearest", "Round each weight to its nearest code", NULL},
+    [QS_NEAREST] = {"nearest", "Round each weight to its nearest code", nullptr},
     [QS_GPTQ] = {"gptq", "Round in turn, passing each error on to the weights still open",
                  qs_solve_gptq},
-    {0},
+    {},
 };
 
 /* Rounds on the present steps, and gives the loss. */

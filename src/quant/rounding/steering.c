@@ -7,8 +7,8 @@
 
 /* An influence takes the later layers as fixed, but they are fitted afterwards and undo some of the
  * error. So a part of the goal stays plain: the more, the more layers follow. */
-#define FIRST_TRUST 0.35
-#define LAST_TRUST 0.9
+constexpr double FIRST_TRUST = 0.35;
+constexpr double LAST_TRUST = 0.9;
 
 static double mean_diagonal(const float *matrix, size_t size)
 {

@@ -3,8 +3,8 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-#define SMALLEST_STEP 1e-18F
-#define TASK_WEIGHTS 16384
+constexpr float SMALLEST_STEP = 1e-18F;
+constexpr int TASK_WEIGHTS = 16384;
 
 /* One step and the weights that share it: a run in every fit->step_rows-th row. */
 struct cell {
@@ -78,7 +78,6 @@ static struct choice least_error(const struct cell *cell)
     const float coarse = 0.94F;
     const int patience = 5;
     float best = 1;
-    float centre;
     double least = cell_error(cell, covering(cell, 1));
 
     for (int i = 1, last_gain = 0; i <= last_gain + patience && least > 0; i++) {
@@ -90,7 +89,7 @@ static struct choice least_error(const struct cell *cell)
             last_gain = i;
         }
     }
-    centre = best;
+    float centre = best;
     for (int i = -3; i <= 3 && least > 0; i++) {
         float share = centre * powf(coarse, (float)i / 4);
         double error = i ? cell_error(cell, covering(cell, share)) : least;
@@ -130,14 +129,13 @@ struct search {
     size_t per_task;
 };
 
-static int search_cells(void *context, int thread, size_t task, struct qs_error *err)
+static int search_cells(void *context, int, size_t task, struct qs_error *)
 {
     const struct search *search = context;
     struct cell cell = search->cell;
     struct qs_fit *fit = cell.problem->fit;
     size_t first = search->entries.first + task * search->per_task;
 
-    (void)thread, (void)err;
     for (size_t entry = first; entry < MIN(first + search->per_task, search->entries.end);
          entry++) {
         struct choice choice;
@@ -212,11 +210,10 @@ struct parabola {
 };
 
 static int measure_parabolas(struct qs_problem *p, struct qs_span span, void *context,
-                             struct qs_error *err)
+                             struct qs_error *)
 {
     struct parabola *parabolas = context;
 
-    (void)err;
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
         p->delta[i] = p->steps[i] * p->levels[i];
     qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
@@ -240,7 +237,7 @@ int qs_refit_steps(struct qs_problem *p, struct qs_error *err)
         qs_cluster_gather(parabolas, qs_problem_rows(p), sizeof *parabolas, err) < 0)
         return -1;
     for (size_t first = 0; first < fit->step_rows; first++) {
-        struct parabola sum = {0};
+        struct parabola sum = {};
         float floor = SMALLEST_STEP;
         double factor;
 

@@ -2,7 +2,7 @@
 
 #include "tui/draw/text.h"
 
-#define BRAILLE 0x2800U
+constexpr unsigned BRAILLE = 0x2800U;
 
 static const struct qs_cell blank = {' ', 0, QS_PLAIN};
 
@@ -67,7 +67,7 @@ struct qs_canvas *qs_canvas_new(bool ascii)
     struct qs_canvas *canvas = g_new0(struct qs_canvas, 1);
 
     canvas->ascii = ascii;
-    canvas->hotspots = g_array_new(FALSE, FALSE, sizeof(struct qs_hotspot));
+    canvas->hotspots = g_array_new(false, false, sizeof(struct qs_hotspot));
     return canvas;
 }
 
@@ -97,7 +97,7 @@ struct qs_rect qs_canvas_reset(struct qs_canvas *canvas, int width, int height)
 static struct qs_cell *cell_at(const struct qs_canvas *canvas, int x, int y)
 {
     if (x < 0 || y < 0 || x >= canvas->width || y >= canvas->height)
-        return NULL;
+        return nullptr;
     return &canvas->cells[(size_t)y * (size_t)canvas->width + (size_t)x];
 }
 
@@ -145,7 +145,7 @@ struct qs_cell qs_canvas_get(const struct qs_canvas *canvas, int x, int y)
 
 char *qs_canvas_text(const struct qs_canvas *canvas)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     for (int y = 0; y < canvas->height; y++) {
         for (int x = 0; x < canvas->width; x++) {
@@ -160,7 +160,7 @@ char *qs_canvas_text(const struct qs_canvas *canvas)
             g_string_truncate(text, text->len - 1);
         g_string_append_c(text, '\n');
     }
-    return g_string_free(text, FALSE);
+    return g_string_free(text, false);
 }
 
 /* Overwriting half of a wide character must not leave the other half behind. */
@@ -243,5 +243,5 @@ const struct qs_hotspot *qs_canvas_hotspot(const struct qs_canvas *canvas, int x
         if (x >= area.x && x < area.x + area.width && y >= area.y && y < area.y + area.height)
             return hotspot;
     }
-    return NULL;
+    return nullptr;
 }

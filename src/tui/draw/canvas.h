@@ -3,7 +3,6 @@
 #define QS_TUI_CANVAS_H
 
 #include <glib.h>
-#include <stdbool.h>
 
 /* What a cell means; the terminal chooses the colour. No meaning rests on a style alone. */
 enum qs_style {
@@ -72,7 +71,7 @@ void qs_canvas_fill(struct qs_canvas *canvas, struct qs_rect area, gunichar glyp
 void qs_canvas_restyle(struct qs_canvas *canvas, struct qs_rect area, enum qs_style style);
 
 void qs_canvas_add_hotspot(struct qs_canvas *canvas, struct qs_rect area, int key, size_t index);
-/* The one added last at that place, or NULL. */
+/* The one added last at that place, or nullptr. */
 const struct qs_hotspot *qs_canvas_hotspot(const struct qs_canvas *canvas, int x, int y);
 
 #endif

@@ -31,7 +31,7 @@ void qs_box_note(struct qs_pen *edge, enum qs_style style, const char *format, .
     va_start(arguments, format);
     g_autofree char *note = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    g_autofree char *padded = g_strconcat(" ", note, " ", NULL);
+    g_autofree char *padded = g_strconcat(" ", note, " ", nullptr);
 
     qs_write_right(edge, style, padded);
 }

@@ -33,7 +33,8 @@ void qs_bars_draw(const struct qs_bars *bars, const double *values, size_t count
 int qs_bars_column(const struct qs_bars *bars, double place);
 /* Shows the bars beyond two places as clipped. */
 void qs_bars_clip(const struct qs_bars *bars, double low, double high);
-/* An upright line, '│' or '┊', with its label (or NULL) on the highest row that has room beside it.
+/* An upright line, '│' or '┊', with its label (or nullptr) on the highest row that has room beside
+ * it.
  */
 void qs_bars_mark(const struct qs_bars *bars, double place, gunichar line, enum qs_style style,
                   const char *label);

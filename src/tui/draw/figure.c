@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#define POOR_DB 15.0
-#define BROKEN_DB 8.0
+constexpr double POOR_DB = 15.0;
+constexpr double BROKEN_DB = 8.0;
 
 G_GNUC_PRINTF(2, 3) static struct qs_figure figure_of(double value, const char *format, ...)
 {

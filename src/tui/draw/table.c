@@ -2,8 +2,8 @@
 
 #include "tui/event.h"
 
-#define GAP 2
-#define SCROLL_MARGIN 1
+constexpr int GAP = 2;
+constexpr int SCROLL_MARGIN = 1;
 
 void qs_scroll_by(struct qs_scroll *scroll, ptrdiff_t rows)
 {

@@ -9,9 +9,9 @@
 
 #include "tui/draw/text.h"
 
-#define QS_MAX_COLUMNS 20
+constexpr int QS_MAX_COLUMNS = 20;
 
-/* A list of columns ends with a NULL title. */
+/* A list of columns ends with a nullptr title. */
 struct qs_column {
     const char *title;
     int width;

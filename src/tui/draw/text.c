@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define NUMBER_KEEPING_WIDTH 12
+constexpr int NUMBER_KEEPING_WIDTH = 12;
 
 /* Gives the next character and moves past it. Controls, bidirectional overrides and bytes that are
  * not UTF-8 come out as '?'. */
@@ -80,7 +80,7 @@ char *qs_text_shorten(const char *text, int width)
         return join_ends(text, number, width);
     g_autofree char *rest = join_ends(number, last_cells(number, width * 2 / 3), width - 1);
 
-    return g_strconcat("…", rest, NULL);
+    return g_strconcat("…", rest, nullptr);
 }
 
 static const char *line_end(const char *text, int width)
@@ -108,8 +108,8 @@ char **qs_text_wrap(const char *text, int width)
         g_ptr_array_add(lines, g_strndup(text, (size_t)(end - text)));
         text = end + (*end == ' ' || *end == '\n');
     }
-    g_ptr_array_add(lines, NULL);
-    return (char **)g_ptr_array_free(lines, FALSE);
+    g_ptr_array_add(lines, nullptr);
+    return (char **)g_ptr_array_free(lines, false);
 }
 
 struct qs_pen qs_pen_at(struct qs_canvas *canvas, struct qs_rect area)

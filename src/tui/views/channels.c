@@ -5,7 +5,7 @@
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
-#define UNEQUAL_RATIO 8.0
+constexpr double UNEQUAL_RATIO = 8.0;
 
 static int compare_doubles(const void *first, const void *second)
 {
@@ -96,7 +96,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     size_t row = qs_described_row(screen);
     const json_t *errors =
         json_object_get(qs_result_layer(frame, "sensitivity", row), "channel_db");
-    int panels = 2 + (frame->weights != NULL) + (json_array_size(errors) > 0);
+    int panels = 2 + (frame->weights != nullptr) + (json_array_size(errors) > 0);
     int height = area.height / panels;
 
     if (qs_draw_if_no_layers(screen, area))

@@ -12,7 +12,7 @@ static double side(const json_t *object, const char *key, size_t which)
 
 static char *describe_changes(const json_t *layer)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     json_t *changes = json_object_get(layer, "changes"), *pair;
     const char *setting;
 
@@ -22,7 +22,7 @@ static char *describe_changes(const json_t *layer)
 
         g_string_append_printf(text, "%s%s %s→%s", text->len ? ", " : "", setting, before, after);
     }
-    return g_string_free(text, FALSE);
+    return g_string_free(text, false);
 }
 
 static enum qs_style style_of_gain(double gain)
@@ -74,7 +74,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"gain", 5, .right = true},
         {"codes", 6, .right = true},
         {"settings that differ", 10, area.width, .rank = 1},
-        {NULL},
+        {nullptr},
     };
 
     if (!result)

@@ -5,17 +5,17 @@
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
-#define REPLAY_MICROSECONDS 4000000
+constexpr int REPLAY_MICROSECONDS = 4000000;
 
-/* NULL unless there is a point to show. */
+/* nullptr unless there is a point to show. */
 static const struct qs_trace *shown_trace(const struct qs_screen *screen)
 {
     const struct qs_frame *frame = screen->frame;
-    const struct qs_trace *trace = frame->row_count ? frame->rows[screen->layer].trace : NULL;
+    const struct qs_trace *trace = frame->row_count ? frame->rows[screen->layer].trace : nullptr;
 
     if (frame->fitting && frame->progress.layer == (int)screen->layer)
         trace = frame->fitting;
-    return trace && trace->count > 0 ? trace : NULL;
+    return trace && trace->count > 0 ? trace : nullptr;
 }
 
 static size_t shown_step(const struct qs_screen *screen, const struct qs_trace *trace)
@@ -94,7 +94,7 @@ static void draw_invitation(const struct qs_screen *screen, struct qs_rect area)
 static void draw_no_curve(const struct qs_screen *screen, struct qs_rect area)
 {
     const struct qs_row *row = &screen->frame->rows[screen->layer];
-    g_autofree char *text = NULL;
+    g_autofree char *text = nullptr;
 
     if (!row->fresh && !screen->fit.ticket && screen->frame->samples > 0) {
         draw_invitation(screen, area);
@@ -133,7 +133,7 @@ static void plot_trace(struct qs_screen *screen, const struct qs_trace *trace, s
         points[count++] = (struct qs_point){trace->iterations, trace->accuracy.cosine_error};
     qs_plot_include(&plot, ends, 2);
     qs_plot_include(&plot, points, count);
-    qs_plot_axes(&plot, area, area.height > 8 ? qs_figure : NULL, qs_figure_error);
+    qs_plot_axes(&plot, area, area.height > 8 ? qs_figure : nullptr, qs_figure_error);
     if (screen->step >= 0)
         qs_plot_cursor(&plot, points[step].x);
     qs_plot_level(&plot, nearest, QS_OTHER);
@@ -204,7 +204,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 
 static const struct qs_binding bindings[] = {
     QS_TRACE_BINDINGS,
-    {{0}, {0}, NULL, NULL, NULL},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 const struct qs_view qs_view_fit = {

@@ -50,9 +50,9 @@ static void draw_threshold(const struct qs_screen *screen, const struct qs_bars 
 
     qs_bars_clip(bars, range.low, range.high);
     if (range.low < 0)
-        qs_bars_mark(bars, range.low, U'│', QS_ACCENT, on_right ? NULL : label);
+        qs_bars_mark(bars, range.low, U'│', QS_ACCENT, on_right ? nullptr : label);
     if (range.high > 0)
-        qs_bars_mark(bars, range.high, U'│', QS_ACCENT, on_right ? label : NULL);
+        qs_bars_mark(bars, range.high, U'│', QS_ACCENT, on_right ? label : nullptr);
 }
 
 bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
@@ -84,7 +84,7 @@ bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
     qs_box_note(&box->bottom, QS_FAINT, "%s",
                 qs_figure(fmin(bars.high, fmaxf(statistics->max, 0))).text);
     qs_box_note(&box->top, QS_FAINT, "%s", screen->linear ? "linear" : "log");
-    return qs_trial_site(screen) != NULL;
+    return qs_trial_site(screen) != nullptr;
 }
 
 /* Shares each bin among the columns that it overlaps, so that no ripple appears. */

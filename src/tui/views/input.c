@@ -4,7 +4,7 @@
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
-#define MOST_CHANNELS 16
+constexpr int MOST_CHANNELS = 16;
 
 static const char *const sets[] = {"calibration", "evaluation"};
 
@@ -63,14 +63,14 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"mean", 8, .right = true},
         {"std", 7, .right = true},
         {"NaN", 4, .rank = 1, .right = true},
-        {NULL},
+        {nullptr},
     };
     const json_t *result = qs_result_or_advice(screen, area);
     const json_t *inputs = json_object_get(result, "inputs");
 
     if (!result)
         return;
-    g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct line));
+    g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct line));
     const char *verdict = qs_member_text(result, "verdict");
     g_auto(GStrv) wrapped = qs_text_wrap(verdict, area.width - 4);
     struct qs_box box = qs_box(screen->canvas, qs_cut_top(&area, (int)g_strv_length(wrapped) + 2),

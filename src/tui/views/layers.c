@@ -4,11 +4,12 @@
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
-#define FULL_BAR_DB 40.0
-#define CHANNEL_ALLOWANCE_DB 9.0 /* the worst of many channels is always well below their sum */
-#define SMALLEST_PANELS 10       /* rows */
-#define ENOUGH_PANELS 18
-#define LARGEST_PANELS 36
+constexpr double FULL_BAR_DB = 40.0;
+constexpr double CHANNEL_ALLOWANCE_DB =
+    9.0;                            /* the worst of many channels is always well below their sum */
+constexpr int SMALLEST_PANELS = 10; /* rows */
+constexpr int ENOUGH_PANELS = 18;
+constexpr int LARGEST_PANELS = 36;
 
 enum sort_key {
     BY_DEPTH,
@@ -109,7 +110,7 @@ static void draw_accuracy(struct qs_table *table, struct qs_shown_accuracy accur
     enum qs_style style = qs_style_of_db(accuracy.sqnr_db);
     enum qs_style worst = qs_style_of_db(accuracy.worst_channel_db + CHANNEL_ALLOWANCE_DB);
     g_autofree char *flagged = g_strconcat(qs_figure_db(accuracy.worst_channel_db).text,
-                                           worst == QS_PLAIN ? " " : "!", NULL);
+                                           worst == QS_PLAIN ? " " : "!", nullptr);
 
     qs_table_text(table, accuracy.current ? QS_PLAIN : QS_FAINT,
                   qs_figure_error(accuracy.cosine_error).text);
@@ -175,7 +176,7 @@ static void draw_table(struct qs_screen *screen, struct qs_rect area)
         {"calibrator", 10, .rank = 6},
         {"threshold", 9, .rank = 7, .right = true},
         {"set by", 9, .rank = 3},
-        {NULL},
+        {nullptr},
     };
     struct qs_table table = qs_table_begin(
         screen->canvas, area, columns, &qs_screen_state(screen)->scroll, screen->frame->row_count);
@@ -204,11 +205,11 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 }
 
 static const struct qs_binding bindings[] = {
-    {{QS_KEY_ENTER}, {0}, "settings", "See and change all of the layer's settings", open_settings},
-    {{'o'}, {0}, "sort", "Sort by the next column", sort_by_next},
-    {{'O'}, {0}, NULL, "Reverse the order", reverse_order},
+    {{QS_KEY_ENTER}, {}, "settings", "See and change all of the layer's settings", open_settings},
+    {{'o'}, {}, "sort", "Sort by the next column", sort_by_next},
+    {{'O'}, {}, nullptr, "Reverse the order", reverse_order},
     QS_TRACE_BINDINGS,
-    {{0}, {0}, NULL, NULL, NULL},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 const struct qs_view qs_view_layers = {

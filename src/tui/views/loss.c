@@ -4,8 +4,8 @@
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
-#define FULL_BAR_DB 50.0
-#define CLEAR_LEAD_DB 3.0
+constexpr double FULL_BAR_DB = 50.0;
+constexpr double CLEAR_LEAD_DB = 3.0;
 
 static const json_t *mode_named(const json_t *modes, const char *name)
 {
@@ -13,7 +13,7 @@ static const json_t *mode_named(const json_t *modes, const char *name)
         if (g_str_equal(qs_member_text(json_array_get(modes, i), "name"), name))
             return json_array_get(modes, i);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void write_conclusion(struct qs_pen *pen, const json_t *modes)
@@ -66,12 +66,12 @@ static void draw_modes(const struct qs_screen *screen, const json_t *result, str
         {"", .width = 5},
         {"top-5", 6, .right = true},
         {"metric", scored ? 8 : 0, .right = true},
-        {NULL},
+        {nullptr},
     };
     struct qs_box box = qs_box(screen->canvas, area, "weights or activations?");
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&box.inside, 1), 1, 0));
     struct qs_table table =
-        qs_table_begin(screen->canvas, box.inside, columns, NULL, json_array_size(modes));
+        qs_table_begin(screen->canvas, box.inside, columns, nullptr, json_array_size(modes));
 
     while (qs_table_next(&table))
         draw_mode(&table, json_array_get(modes, table.row));
@@ -87,7 +87,7 @@ static void draw_worst(struct qs_screen *screen, const json_t *worst, struct qs_
     static const struct qs_column columns[] = {
         {"sample", 7, .right = true},          {"SQNR", 6, .right = true},
         {"label", 6, .right = true},           {"float says", 10, .right = true},
-        {"quantized says", 14, .right = true}, {NULL},
+        {"quantized says", 14, .right = true}, {nullptr},
     };
     struct qs_box box = qs_box(screen->canvas, area, "the samples that suffer most");
     struct qs_table table =

@@ -3,9 +3,9 @@
 #include "tui/keys.h"
 #include "tui/views/panels.h"
 
-#define KEY_COLUMN 18
-#define OVERVIEW_COLUMN 19
-#define OVERVIEW_KEY_COLUMN 6
+constexpr int KEY_COLUMN = 18;
+constexpr int OVERVIEW_COLUMN = 19;
+constexpr int OVERVIEW_KEY_COLUMN = 6;
 
 /* A page is written whole, by a pen that starts above the area by as much as it is scrolled. */
 static struct qs_pen begin_page(struct qs_screen *screen, const struct qs_box *box)
@@ -50,7 +50,7 @@ static void write_bindings(struct qs_pen *pen, const struct qs_binding *binding)
     bool ascii = pen->canvas->ascii;
 
     for (; binding->act; binding++) {
-        g_autoptr(GString) keys = g_string_new(NULL);
+        g_autoptr(GString) keys = g_string_new(nullptr);
 
         for (int i = 0; i < 2 && binding->keys[i]; i++) {
             g_autofree char *names = qs_key_pair_name(qs_binding_pair(binding, i), ascii);

@@ -47,7 +47,7 @@ const json_t *qs_result_or_advice(const struct qs_screen *screen, struct qs_rect
     g_autofree char *text = g_strdup_printf("%s\n\n%s", view->help, advice);
 
     qs_write_centred(screen->canvas, area, QS_PLAIN, text);
-    return NULL;
+    return nullptr;
 }
 
 void qs_note_if_stale(const struct qs_screen *screen, struct qs_box *box)
@@ -101,7 +101,7 @@ static struct qs_shown_accuracy shown(const struct qs_accuracy *accuracy, bool c
 struct qs_shown_accuracy qs_row_accuracy(const struct qs_frame *frame, size_t row)
 {
     const struct qs_row *layer = &frame->rows[row];
-    const struct qs_trace *running = frame->progress.layer == (int)row ? frame->fitting : NULL;
+    const struct qs_trace *running = frame->progress.layer == (int)row ? frame->fitting : nullptr;
 
     if (running && running->accuracy.known)
         return shown(&running->accuracy, true);

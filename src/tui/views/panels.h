@@ -5,7 +5,7 @@
 #include "tui/draw/chart.h"
 #include "tui/screen.h"
 
-#define QS_LEFT_PANEL(width) ((width)*9 / 16)
+#define QS_LEFT_PANEL(width) ((width) * 9 / 16)
 
 /* A box titled "WHAT of LAYER". */
 struct qs_box qs_layer_box(const struct qs_screen *screen, struct qs_rect area, const char *what,
@@ -56,7 +56,7 @@ void qs_pick_step(struct qs_screen *screen, double share);
 /* clang-format off */
 #define QS_TRACE_BINDINGS \
     {{QS_KEY_RIGHT, 'l'}, {QS_KEY_LEFT, 'h'}, "step", "Step through the fit", qs_step_trace}, \
-    {{'p'}, {0}, "replay", "Play the fit again slowly", qs_toggle_replay}
+    {{'p'}, {}, "replay", "Play the fit again slowly", qs_toggle_replay}
 /* clang-format on */
 
 #endif

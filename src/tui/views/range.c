@@ -4,15 +4,15 @@
 #include "tui/trial.h"
 #include "tui/views/panels.h"
 
-#define STEPS_PER_OCTAVE 16
-#define DEEPEST_ZOOM 20
-#define DETAIL_HEIGHT 9
+constexpr int STEPS_PER_OCTAVE = 16;
+constexpr int DEEPEST_ZOOM = 20;
+constexpr int DETAIL_HEIGHT = 9;
 
 static bool can_move(struct qs_screen *screen)
 {
     if (!qs_trial_site(screen))
         qs_screen_say(screen, QS_NOTE, "This input has no grid, so it has no threshold to move.");
-    return qs_trial_site(screen) != NULL;
+    return qs_trial_site(screen) != nullptr;
 }
 
 static void move_threshold(struct qs_screen *screen, int direction)
@@ -72,13 +72,14 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         {"limit", 6, 9, .right = true},
         {"clipped", 7, .right = true},
         {"dB", 5, .right = true},
-        {NULL},
+        {nullptr},
     };
     const struct qs_site_view *site = qs_trial_site(screen);
 
     if (!site)
         return;
-    struct qs_table table = qs_table_begin(screen->canvas, area, columns, NULL, site->range_count);
+    struct qs_table table =
+        qs_table_begin(screen->canvas, area, columns, nullptr, site->range_count);
 
     while (qs_table_next(&table)) {
         struct qs_range range = site->ranges[table.row];
@@ -111,7 +112,7 @@ static const struct qs_binding bindings[] = {
      "Move the threshold, as dragging does",
      move_threshold},
     {{'z'}, {'Z'}, "zoom", "Zoom in towards zero, or out", zoom},
-    {{0}, {0}, NULL, NULL, NULL},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 const struct qs_view qs_view_range = {

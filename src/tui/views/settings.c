@@ -12,7 +12,7 @@ static char *present_value(const struct qs_screen *screen, size_t setting)
 static void accept_value(struct qs_screen *screen, const char *text, json_t *setting)
 {
     g_autofree char *word = g_strstrip(g_strdup(text));
-    json_t *parsed = json_loads(word, JSON_DECODE_ANY, NULL);
+    json_t *parsed = json_loads(word, JSON_DECODE_ANY, nullptr);
 
     qs_submit(screen, "set",
               json_pack("{s:o, s:{s:o}}", "layers", qs_chosen_layers(screen), "settings",
@@ -66,7 +66,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"value", .width = 10},
         {"set by", .width = 9},
         {"", 20, area.width, .rank = 1},
-        {NULL},
+        {nullptr},
     };
     struct qs_scroll *scroll = &qs_screen_state(screen)->scroll;
 
@@ -100,8 +100,8 @@ static const struct qs_binding bindings[] = {
      "change",
      "Take the next or previous value",
      cycle_value},
-    {{QS_KEY_ENTER}, {0}, "type value", "Type a value for the setting", ask_for_value},
-    {{0}, {0}, NULL, NULL, NULL},
+    {{QS_KEY_ENTER}, {}, "type value", "Type a value for the setting", ask_for_value},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 const struct qs_view qs_view_settings = {

@@ -36,7 +36,7 @@ static void draw_depth(const struct qs_screen *screen, struct qs_rect area)
     }
     qs_plot_include(&plot, accumulated, count);
     qs_plot_include(&plot, effect, count);
-    qs_plot_axes(&plot, box.inside, box.inside.height > 8 ? qs_figure : NULL, qs_figure_db);
+    qs_plot_axes(&plot, box.inside, box.inside.height > 8 ? qs_figure : nullptr, qs_figure_db);
     qs_plot_cursor(&plot, (double)screen->layer + 1);
     qs_plot_line(&plot, accumulated, count, QS_DATA);
     for (size_t row = 0; row < count; row++)
@@ -92,7 +92,7 @@ static void draw_ranking(struct qs_screen *screen, struct qs_rect area)
         {"accum", 5, .rank = 3, .right = true},
         {"size", 7, .rank = 2, .right = true},
         {"MACs", 5, .rank = 4, .right = true},
-        {NULL},
+        {nullptr},
     };
     size_t count = screen->frame->row_count;
     struct qs_table table =

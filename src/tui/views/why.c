@@ -6,7 +6,7 @@
 #include "tui/selection.h"
 #include "tui/views/panels.h"
 
-#define EVIDENCE_HEIGHT 9
+constexpr int EVIDENCE_HEIGHT = 9;
 
 static const json_t *selected_finding(struct qs_screen *screen)
 {
@@ -45,7 +45,7 @@ static void draw_list(struct qs_screen *screen, const json_t *findings, struct q
     const struct qs_column columns[] = {
         {"", .width = 5},
         {"finding", 20, .widest = area.width},
-        {NULL},
+        {nullptr},
     };
     struct qs_table table = qs_table_begin(
         screen->canvas, area, columns, &qs_screen_state(screen)->scroll, json_array_size(findings));
@@ -105,8 +105,8 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 }
 
 static const struct qs_binding bindings[] = {
-    {{'f', QS_KEY_ENTER}, {0}, "apply fix", "Apply the selected finding's fix", apply_fix},
-    {{0}, {0}, NULL, NULL, NULL},
+    {{'f', QS_KEY_ENTER}, {}, "apply fix", "Apply the selected finding's fix", apply_fix},
+    {{}, {}, nullptr, nullptr, nullptr},
 };
 
 const struct qs_view qs_view_why = {

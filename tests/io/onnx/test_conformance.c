@@ -14,19 +14,17 @@ static struct qs_tensor *read_tensor(const char *folder, const char *kind, size_
                                      const struct qs_port *port)
 {
     g_autofree char *path = g_strdup_printf("%s/test_data_set_0/%s_%zu.pb", folder, kind, number);
-    g_autofree char *bytes = NULL;
-    struct qs_tensor *tensor;
-    QsOnnx__Tensor *proto;
+    g_autofree char *bytes = nullptr;
     gsize size;
 
-    assert_true(g_file_get_contents(path, &bytes, &size, NULL));
-    proto = qs_onnx__tensor__unpack(NULL, size, (const uint8_t *)bytes);
+    assert_true(g_file_get_contents(path, &bytes, &size, nullptr));
+    QsOnnx__Tensor *proto = qs_onnx__tensor__unpack(nullptr, size, (const uint8_t *)bytes);
     assert_non_null(proto);
     /* The cases store bfloat16 values as uint16. */
     if (port->onnx_type == QS_ONNX_BFLOAT16)
         proto->data_type = QS_ONNX_BFLOAT16;
-    tensor = qs_onnx_tensor_read(proto, folder, &test_error);
-    qs_onnx__tensor__free_unpacked(proto, NULL);
+    struct qs_tensor *tensor = qs_onnx_tensor_read(proto, folder, &test_error);
+    qs_onnx__tensor__free_unpacked(proto, nullptr);
     return tensor;
 }
 
@@ -50,7 +48,7 @@ static int compare(const struct qs_tensor *expected, const struct qs_tensor *act
 
 static int run_case(const char *folder)
 {
-    g_autofree char *path = g_build_filename(folder, "model.onnx", NULL);
+    g_autofree char *path = g_build_filename(folder, "model.onnx", nullptr);
     g_autoptr(qs_graph) graph = qs_onnx_read(path, &test_error);
     g_autoptr(GPtrArray) inputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
     g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
@@ -87,13 +85,13 @@ static bool was_refused(void)
 static const char *const disputed[] = {
     "test_resize_downsample_scales_cubic_align_corners",
     "test_resize_downsample_scales_linear_align_corners",
-    NULL,
+    nullptr,
 };
 
 static void run_suite(const char *suite, int least_passed)
 {
-    g_autofree char *root = g_build_filename(CASES, suite, NULL);
-    g_autoptr(GDir) cases = g_dir_open(root, 0, NULL);
+    g_autofree char *root = g_build_filename(CASES, suite, nullptr);
+    g_autoptr(GDir) cases = g_dir_open(root, 0, nullptr);
     int passed = 0;
     int refused = 0;
     int failed = 0;
@@ -101,7 +99,7 @@ static void run_suite(const char *suite, int least_passed)
     if (!cases)
         skip();
     for (const char *name; (name = g_dir_read_name(cases));) {
-        g_autofree char *folder = g_build_filename(root, name, NULL);
+        g_autofree char *folder = g_build_filename(root, name, nullptr);
 
         if (g_strv_contains(disputed, name))
             continue;
@@ -120,15 +118,13 @@ static void run_suite(const char *suite, int least_passed)
     assert_in_range(passed, least_passed, INT_MAX);
 }
 
-static void test_node_cases(void **state)
+static void test_node_cases(void **)
 {
-    (void)state;
     run_suite("node", 701);
 }
 
-static void test_pytorch_modules(void **state)
+static void test_pytorch_modules(void **)
 {
-    (void)state;
     run_suite("pytorch-converted", 66);
 }
 
@@ -139,5 +135,5 @@ int main(void)
         cmocka_unit_test(test_pytorch_modules),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -45,17 +45,16 @@ static struct qs_export_report *export_with(const char *settings, bool float_wei
     const struct qs_source *source = test_source(&storage, samples);
     struct qs_quantizer *quantizer = qs_quantizer_new(new_model(), source->shapes, &test_error);
     g_autofree struct qs_plan *plan = qs_plan_copy(quantizer->plan);
-    json_t *object = json_loads(settings, 0, NULL);
+    json_t *object = json_loads(settings, 0, nullptr);
     struct qs_job job = {.threads = 1, .memory = SIZE_MAX};
-    struct qs_export_report *report;
 
     for (size_t i = 0; i < plan->layer_count; i++)
         assert_ok(qs_settings_update(&plan->layers[i], object, QS_FROM_OPTION, &test_error) == 0);
     assert_ok(qs_quantizer_set_plan(quantizer, plan, &test_error) == 0);
     assert_ok(qs_quantizer_fit(quantizer, source, &job, &test_error) == 0);
-    report =
+    struct qs_export_report *report =
         qs_export_onnx(quantizer, path, &(struct qs_export_options){float_weights}, &test_error);
-    assert_ok(report != NULL);
+    assert_ok(report != nullptr);
     json_decref(object);
     qs_quantizer_free(quantizer);
     return report;
@@ -64,34 +63,32 @@ static struct qs_export_report *export_with(const char *settings, bool float_wei
 static struct qs_tensor *evaluate(const struct qs_graph *graph)
 {
     g_autoptr(qs_tensor) input = test_random(SHAPE(2, 2, 6, 8), 1, 2);
-    struct qs_tensor *outputs[8] = {0};
+    struct qs_tensor *outputs[8] = {};
 
     if (graph->input_count == 1 && graph->output_count == 1)
-        qs_graph_evaluate(graph, (const struct qs_tensor *[]){input}, outputs, &test_error);
+        (void)qs_graph_evaluate(graph, (const struct qs_tensor *[]){input}, outputs, &test_error);
     return outputs[0];
 }
 
-static void test_float_model_comes_back(void **state)
+static void test_float_model_comes_back(void **)
 {
     g_autofree struct qs_export_report *report =
         export_with("{\"skip\": true, \"smooth\": false}", false);
     g_autoptr(qs_graph) original = new_model();
     g_autoptr(qs_graph) read = qs_onnx_read(path, &test_error);
     g_autoptr(qs_tensor) expected = evaluate(original);
-    g_autoptr(qs_tensor) actual = NULL;
 
-    (void)state;
-    assert_ok(read != NULL);
+    assert_ok(read != nullptr);
     assert_int_equal(report->opset, 11);
     assert_int_equal(read->inputs[0].onnx_type, QS_ONNX_FLOAT16);
     assert_int_equal(read->node_count, original->node_count);
     for (size_t i = 0; i < read->node_count; i++)
         assert_ptr_equal(read->nodes[i].op, original->nodes[i].op);
-    actual = evaluate(read);
+    g_autoptr(qs_tensor) actual = evaluate(read);
     assert_true(test_sqnr(expected, actual) > 120);
 }
 
-static void test_opsets_and_verdicts(void **state)
+static void test_opsets_and_verdicts(void **)
 {
     static const struct {
         const char *settings;
@@ -99,14 +96,13 @@ static void test_opsets_and_verdicts(void **state)
         size_t integer_count;
         const char *reason; /* of the last layer */
     } plans[] = {
-        {"{}", 13, 3, NULL},
-        {"{\"granularity\": \"tensor\", \"activation_bits\": 5}", 12, 3, NULL},
+        {"{}", 13, 3, nullptr},
+        {"{\"granularity\": \"tensor\", \"activation_bits\": 5}", 12, 3, nullptr},
         {"{\"activation_bits\": \"float\"}", 13, 0, "input is float"},
         {"{\"activation_bits\": 12}", 21, 0, "more than 8 bits"},
         {"{\"weight_bits\": 4, \"granularity\": \"block\", \"block_size\": 3}", 21, 2, "blocked"},
     };
 
-    (void)state;
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(plans); i++) {
         g_autofree struct qs_export_report *report = export_with(plans[i / 2].settings, i % 2);
 
@@ -119,25 +115,24 @@ static void test_opsets_and_verdicts(void **state)
     }
 }
 
-static void test_damaged_files(void **state)
+static void test_damaged_files(void **)
 {
     g_autofree struct qs_export_report *report =
         export_with("{\"skip\": true, \"smooth\": false}", false);
-    g_autofree char *whole = NULL;
+    g_autofree char *whole = nullptr;
     uint64_t random = 0;
     int refused = 0;
 
-    (void)state;
-    assert_true(g_file_get_contents(path, &whole, NULL, NULL));
+    assert_true(g_file_get_contents(path, &whole, nullptr, nullptr));
     for (int i = 0; i < 1000; i++) {
         g_autofree char *bytes = g_memdup2(whole, report->bytes);
         size_t place = qs_random_next(&random) % report->bytes;
-        g_autoptr(qs_graph) graph = NULL;
+        g_autoptr(qs_graph) graph = nullptr;
 
         bytes[place] = (char)(bytes[place] ^ 1 << qs_random_next(&random) % 8);
         g_unlink(path);
         assert_true(g_file_set_contents_full(path, bytes, (gssize)(i % 10 ? report->bytes : place),
-                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, NULL));
+                                             G_FILE_SET_CONTENTS_CONSISTENT, 0600, nullptr));
         graph = qs_onnx_read(path, &test_error);
         if (graph) {
             qs_tensor_free(evaluate(graph));
@@ -156,11 +151,10 @@ int main(void)
         cmocka_unit_test(test_opsets_and_verdicts),
         cmocka_unit_test(test_damaged_files),
     };
-    g_autofree char *folder = g_dir_make_tmp("quantscope-XXXXXX", NULL);
-    int failed;
+    g_autofree char *folder = g_dir_make_tmp("quantscope-XXXXXX", nullptr);
 
-    path = g_build_filename(folder, "model.onnx", NULL);
-    failed = cmocka_run_group_tests(tests, NULL, NULL);
+    path = g_build_filename(folder, "model.onnx", nullptr);
+    int failed = cmocka_run_group_tests(tests, nullptr, nullptr);
     g_unlink(path);
     g_rmdir(folder);
     g_free(path);
