@@ -123,7 +123,8 @@ struct curve {
     const char *x, *y;
 };
 
-static void put_curves(GString *out, struct qs_plot plot, const struct curve *curves, size_t count)
+static void put_curves(GString *out, struct qs_svg_plot plot, const struct curve *curves,
+                       size_t count)
 {
     g_autoptr(GPtrArray) arrays = g_ptr_array_new_with_free_func(g_free);
     struct qs_series series[MOST_SERIES];
@@ -251,7 +252,7 @@ static void put_sensitivity(GString *out, const json_t *sensitivity)
     };
 
     g_string_append(out, "<h2>Effect on the output</h2>\n");
-    put_curves(out, (struct qs_plot){"layer", "output SQNR, dB", WIDE, .height = TALL}, curves,
+    put_curves(out, (struct qs_svg_plot){"layer", "output SQNR, dB", WIDE, .height = TALL}, curves,
                G_N_ELEMENTS(curves));
 }
 
@@ -264,7 +265,7 @@ static void put_search(GString *out, const json_t *search)
 
     g_string_append_printf(out, "<h2>Size against error</h2>\n<p>The goal was %s.</p>\n",
                            qs_flag_at(search, "met") ? "met" : "not met");
-    put_curves(out, (struct qs_plot){"bytes", "output SQNR, dB", WIDE, .height = TALL}, curves,
+    put_curves(out, (struct qs_svg_plot){"bytes", "output SQNR, dB", WIDE, .height = TALL}, curves,
                G_N_ELEMENTS(curves));
 }
 
@@ -292,7 +293,7 @@ static void put_layers(GString *out, const json_t *layers)
     };
 
     g_string_append(out, "<h2>Error by depth</h2>\n");
-    put_curves(out, (struct qs_plot){"layer", "SQNR, dB", WIDE, .height = TALL}, curves,
+    put_curves(out, (struct qs_svg_plot){"layer", "SQNR, dB", WIDE, .height = TALL}, curves,
                G_N_ELEMENTS(curves));
     g_string_append(out, "<h2>Layers</h2>\n");
     put_table(out, layers, columns);
@@ -317,8 +318,8 @@ static void put_histogram(GString *out, const json_t *site)
         x[i] = low + span * ((double)i + 0.5) / (double)bins;
         x[bins + i] = count > 0 ? fmax(count, 1) : 0;
     }
-    qs_plot_draw(
-        out, &(struct qs_plot){"value", "count", NARROW, LOW, true, series, G_N_ELEMENTS(series)});
+    qs_plot_draw(out, &(struct qs_svg_plot){"value", "count", NARROW, LOW, true, series,
+                                            G_N_ELEMENTS(series)});
 }
 
 static void put_fit(GString *out, const json_t *layer)
@@ -334,7 +335,8 @@ static void put_fit(GString *out, const json_t *layer)
     };
 
     if (last)
-        put_curves(out, (struct qs_plot){"iteration", "cosine error", NARROW, LOW, .log_y = true},
+        put_curves(out,
+                   (struct qs_svg_plot){"iteration", "cosine error", NARROW, LOW, .log_y = true},
                    curves, G_N_ELEMENTS(curves));
 }
 

@@ -18,7 +18,7 @@ struct axis {
 };
 
 struct frame {
-    const struct qs_plot *plot;
+    const struct qs_svg_plot *plot;
     struct axis x, y;
 };
 
@@ -30,7 +30,7 @@ void qs_html_text(GString *out, const char *text)
     g_string_append(out, escaped);
 }
 
-static double height_of(const struct qs_plot *plot, const struct qs_series *series, size_t i)
+static double height_of(const struct qs_svg_plot *plot, const struct qs_series *series, size_t i)
 {
     if (series->style == QS_MARKS || !isfinite(series->x[i]))
         return NAN;
@@ -146,7 +146,7 @@ static void draw_points(GString *out, const struct frame *frame, const struct qs
     }
 }
 
-static bool has_points(const struct qs_plot *plot, const struct qs_series *series)
+static bool has_points(const struct qs_svg_plot *plot, const struct qs_series *series)
 {
     for (size_t i = 0; i < series->count; i++)
         if (isfinite(series->style == QS_MARKS ? series->x[i] : height_of(plot, series, i)))
@@ -156,7 +156,7 @@ static bool has_points(const struct qs_plot *plot, const struct qs_series *serie
 
 static bool fit_frame(struct frame *frame)
 {
-    const struct qs_plot *plot = frame->plot;
+    const struct qs_svg_plot *plot = frame->plot;
 
     frame->x = (struct axis){INFINITY, -INFINITY, LEFT, plot->width - RIGHT};
     frame->y = (struct axis){INFINITY, -INFINITY, plot->height - BOTTOM, TOP};
@@ -170,7 +170,7 @@ static bool fit_frame(struct frame *frame)
     return isfinite(frame->x.high - frame->x.low) && isfinite(frame->y.high - frame->y.low);
 }
 
-void qs_plot_draw(GString *out, const struct qs_plot *plot)
+void qs_plot_draw(GString *out, const struct qs_svg_plot *plot)
 {
     g_autoptr(GString) legend = g_string_new(nullptr);
     struct frame frame = {.plot = plot};

@@ -18,7 +18,7 @@ struct qs_series {
     } style;
 };
 
-struct qs_plot {
+struct qs_svg_plot {
     const char *x_label, *y_label;
     int width, height;
     bool log_y;
@@ -27,7 +27,7 @@ struct qs_plot {
 };
 
 /* Appends a figure with its legend; nothing if there is no point to show. */
-void qs_plot_draw(GString *out, const struct qs_plot *plot);
+void qs_plot_draw(GString *out, const struct qs_svg_plot *plot);
 /* Appends text, which may be nullptr, so that no browser takes any of it for markup. */
 void qs_html_text(GString *out, const char *text);
 

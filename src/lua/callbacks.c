@@ -57,7 +57,7 @@ static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calib
                       struct qs_error *err)
 {
     const struct callback *callback = &((struct function_policy *)policy)->callback;
-    struct qs_inquiry inquiry = {policy->name, layers, calibrated, .answer = json_object()};
+    struct qs_policy_call inquiry = {policy->name, layers, calibrated, .answer = json_object()};
 
     qs_runtime_watch(callback->thread);
     lua_pushvalue(callback->thread, 1);

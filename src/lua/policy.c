@@ -26,8 +26,8 @@ static bool is_statistic(const char *key)
 /* The __index of a layer: statistics are served from here, so that their use is noticed. */
 static int look_up_statistic(lua_State *lua)
 {
-    struct qs_inquiry **current = lua_touserdata(lua, lua_upvalueindex(1));
-    struct qs_inquiry *inquiry = *current;
+    struct qs_policy_call **current = lua_touserdata(lua, lua_upvalueindex(1));
+    struct qs_policy_call *inquiry = *current;
     const char *key = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
 
     if (inquiry && is_statistic(key)) {
@@ -56,7 +56,7 @@ static void push_layer(lua_State *lua, int handle, const json_t *facts)
     lua_setmetatable(lua, -2);
 }
 
-static void enter_layer(struct qs_inquiry *inquiry, size_t number)
+static void enter_layer(struct qs_policy_call *inquiry, size_t number)
 {
     inquiry->layer = number;
     if (inquiry->published_layer)
@@ -85,7 +85,7 @@ static json_t *hold_table(lua_State *lua, int index, const char *what)
     return *held;
 }
 
-static void rule(struct qs_inquiry *inquiry, size_t layer, const char *kind, json_t *settings)
+static void rule(struct qs_policy_call *inquiry, size_t layer, const char *kind, json_t *settings)
 {
     json_t *ruling = json_array_get(json_object_get(inquiry->answer, "layers"), layer);
 
@@ -94,7 +94,7 @@ static void rule(struct qs_inquiry *inquiry, size_t layer, const char *kind, jso
     json_object_update(json_object_get(ruling, kind), settings);
 }
 
-static void ask_function(lua_State *lua, struct qs_inquiry *inquiry, int handle)
+static void ask_function(lua_State *lua, struct qs_policy_call *inquiry, int handle)
 {
     int top = lua_gettop(lua);
     size_t index;
@@ -166,7 +166,7 @@ static bool all_select(const struct selection *selection, json_t *selectors)
     return true;
 }
 
-static void report_unmatched(struct qs_inquiry *inquiry, lua_Integer number,
+static void report_unmatched(struct qs_policy_call *inquiry, lua_Integer number,
                              const json_t *selectors, json_t *settings)
 {
     g_autofree char *text = json_dumps(selectors, 0);
@@ -176,7 +176,7 @@ static void report_unmatched(struct qs_inquiry *inquiry, lua_Integer number,
     json_array_append(json_object_get(inquiry->answer, "unused"), settings);
 }
 
-static void apply_rule(lua_State *lua, struct qs_inquiry *inquiry, lua_Integer number,
+static void apply_rule(lua_State *lua, struct qs_policy_call *inquiry, lua_Integer number,
                        const json_t *names)
 {
     static const char *const selector_keys[] = {"name", "match", "op"};
@@ -212,7 +212,7 @@ static bool has_named_keys(lua_State *lua, int index)
     return false;
 }
 
-static void ask_rules(lua_State *lua, struct qs_inquiry *inquiry)
+static void ask_rules(lua_State *lua, struct qs_policy_call *inquiry)
 {
     json_t *names = *qs_lua_push_holder(lua) = json_object();
     lua_Integer count = (lua_Integer)lua_rawlen(lua, POLICY);
@@ -238,14 +238,14 @@ static void ask_rules(lua_State *lua, struct qs_inquiry *inquiry)
 
 static int forget_inquiry(lua_State *lua)
 {
-    *(struct qs_inquiry **)lua_touserdata(lua, 1) = nullptr;
+    *(struct qs_policy_call **)lua_touserdata(lua, 1) = nullptr;
     return 0;
 }
 
 /* A layer that the policy keeps may outlive the inquiry, so it gets a handle that is emptied. */
-static int push_handle(lua_State *lua, struct qs_inquiry *inquiry)
+static int push_handle(lua_State *lua, struct qs_policy_call *inquiry)
 {
-    *(struct qs_inquiry **)lua_newuserdatauv(lua, sizeof inquiry, 0) = inquiry;
+    *(struct qs_policy_call **)lua_newuserdatauv(lua, sizeof inquiry, 0) = inquiry;
     lua_newtable(lua);
     lua_pushcfunction(lua, forget_inquiry);
     lua_setfield(lua, -2, "__close");
@@ -256,7 +256,7 @@ static int push_handle(lua_State *lua, struct qs_inquiry *inquiry)
 
 static int inquire(lua_State *lua)
 {
-    struct qs_inquiry *inquiry = lua_touserdata(lua, INQUIRY);
+    struct qs_policy_call *inquiry = lua_touserdata(lua, INQUIRY);
 
     if (lua_isfunction(lua, POLICY))
         ask_function(lua, inquiry, push_handle(lua, inquiry));
@@ -268,7 +268,7 @@ static int inquire(lua_State *lua)
     return 0;
 }
 
-int qs_lua_blame(const struct qs_inquiry *inquiry, size_t layer, const char *message,
+int qs_lua_blame(const struct qs_policy_call *inquiry, size_t layer, const char *message,
                  struct qs_error *err)
 {
     const char *name = qs_text_at(json_array_get(inquiry->layers, layer - 1), "name");
@@ -281,7 +281,7 @@ int qs_lua_blame(const struct qs_inquiry *inquiry, size_t layer, const char *mes
                         message);
 }
 
-int qs_lua_inquire(lua_State *lua, struct qs_inquiry *inquiry, struct qs_error *err)
+int qs_lua_inquire(lua_State *lua, struct qs_policy_call *inquiry, struct qs_error *err)
 {
     json_t *rulings = json_array();
 

@@ -35,7 +35,7 @@ struct last_words {
 
 struct child {
     const char *text;
-    struct qs_inquiry *inquiry;
+    struct qs_policy_call *inquiry;
     struct last_words *last_words;
     size_t allocated;
 };
@@ -217,7 +217,8 @@ static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calib
 {
     struct last_words *last_words = mmap(nullptr, sizeof *last_words, PROT_READ | PROT_WRITE,
                                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct qs_inquiry inquiry = {.name = policy->name, .layers = layers, .calibrated = calibrated};
+    struct qs_policy_call inquiry = {
+        .name = policy->name, .layers = layers, .calibrated = calibrated};
     struct child child = {policy->text, &inquiry, last_words, 0};
 
     if (last_words == MAP_FAILED) {

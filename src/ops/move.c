@@ -7,9 +7,9 @@
 #include "ops/table.h"
 #include "ops/view.h"
 
-static struct qs_view permute(struct qs_view from, const int64_t *order)
+static struct qs_strided_view permute(struct qs_strided_view from, const int64_t *order)
 {
-    struct qs_view view = from;
+    struct qs_strided_view view = from;
 
     for (int axis = 0; axis < from.shape.rank; axis++) {
         view.shape.dim[axis] = from.shape.dim[order[axis]];
@@ -18,7 +18,8 @@ static struct qs_view permute(struct qs_view from, const int64_t *order)
     return view;
 }
 
-static int transposed_view(const struct qs_call *call, struct qs_view *view, struct qs_error *err)
+static int transposed_view(const struct qs_call *call, struct qs_strided_view *view,
+                           struct qs_error *err)
 {
     int rank = call->in[0]->shape.rank;
     struct qs_list order;
@@ -40,7 +41,7 @@ static int transposed_view(const struct qs_call *call, struct qs_view *view, str
 
 static int infer_transpose(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view view;
+    struct qs_strided_view view;
 
     if (transposed_view(call, &view, err) < 0)
         return -1;
@@ -53,7 +54,7 @@ static int infer_transpose(const struct qs_call *call, struct qs_error *err)
 
 static int run_transpose(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view view;
+    struct qs_strided_view view;
 
     if (transposed_view(call, &view, err) < 0)
         return -1;
@@ -122,7 +123,7 @@ static int infer_tile(const struct qs_call *call, struct qs_error *err)
 static int run_tile(const struct qs_call *call, struct qs_error *)
 {
     const struct qs_shape *shape = &call->out[0]->shape;
-    struct qs_view filled = qs_view_of(call->out[0]);
+    struct qs_strided_view filled = qs_view_of(call->out[0]);
 
     if (qs_shape_count(shape) == 0)
         return 0;
@@ -153,7 +154,8 @@ const struct qs_op qs_op_tile = {
 };
 
 /* Views a deep tensor and its wide counterpart as [N][C][H][block][W][block]. */
-static void view_blocks(const struct qs_node *node, struct qs_view *deep, struct qs_view *wide)
+static void view_blocks(const struct qs_node *node, struct qs_strided_view *deep,
+                        struct qs_strided_view *wide)
 {
     ptrdiff_t block = qs_attr_int(node, "blocksize", 0);
     ptrdiff_t channels = (ptrdiff_t)wide->shape.dim[1];
@@ -165,9 +167,9 @@ static void view_blocks(const struct qs_node *node, struct qs_view *deep, struct
     const size_t *dim = deep->shape.dim;
     struct qs_shape shape = {
         6, {dim[0], (size_t)channels, dim[2], (size_t)block, dim[3], (size_t)block}};
-    struct qs_view deep_blocks = {
+    struct qs_strided_view deep_blocks = {
         deep->data, deep->size, shape, {d[0], channel, d[2], column * block, d[3], column}};
-    struct qs_view wide_blocks = {
+    struct qs_strided_view wide_blocks = {
         wide->data, wide->size, shape, {w[0], w[1], w[2] * block, w[2], w[3] * block, w[3]}};
 
     *deep = deep_blocks;
@@ -195,8 +197,8 @@ static int infer_blocks(const struct qs_call *call, struct qs_error *err)
 
 static int run_blocks(const struct qs_call *call, struct qs_error *)
 {
-    struct qs_view from = qs_view_of(call->in[0]);
-    struct qs_view to = qs_view_of(call->out[0]);
+    struct qs_strided_view from = qs_view_of(call->in[0]);
+    struct qs_strided_view to = qs_view_of(call->out[0]);
 
     if (call->node->op == &qs_op_depth_to_space)
         view_blocks(call->node, &from, &to);

@@ -14,7 +14,7 @@ static const char *const modes[] = {"constant", "reflect", "edge", "wrap", nullp
 
 struct padding {
     int mode;
-    struct qs_view kept; /* of the input, after cropping */
+    struct qs_strided_view kept; /* of the input, after cropping */
     ptrdiff_t before[QS_MAX_RANK], after[QS_MAX_RANK];
 };
 
@@ -82,7 +82,8 @@ static ptrdiff_t source_of(int mode, ptrdiff_t place, ptrdiff_t length)
 }
 
 /* Grows `filled` along one axis, from its own contents. */
-static struct qs_view extend(struct qs_view filled, const struct padding *padding, int axis)
+static struct qs_strided_view extend(struct qs_strided_view filled, const struct padding *padding,
+                                     int axis)
 {
     ptrdiff_t length = (ptrdiff_t)filled.shape.dim[axis];
     ptrdiff_t before = padding->before[axis];
@@ -100,7 +101,7 @@ static struct qs_view extend(struct qs_view filled, const struct padding *paddin
 static int run_pad(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_tensor *value = qs_call_input(call, 2);
-    struct qs_view filled = qs_view_of(call->out[0]);
+    struct qs_strided_view filled = qs_view_of(call->out[0]);
     int rank = filled.shape.rank;
     struct padding padding;
 

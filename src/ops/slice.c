@@ -5,8 +5,8 @@
 #include "ops/table.h"
 #include "ops/view.h"
 
-static struct qs_view slice_axis(struct qs_view view, int axis, int64_t start, int64_t end,
-                                 int64_t step)
+static struct qs_strided_view slice_axis(struct qs_strided_view view, int axis, int64_t start,
+                                         int64_t end, int64_t step)
 {
     int64_t length = (int64_t)view.shape.dim[axis];
     int64_t backwards = step < 0;
@@ -21,7 +21,8 @@ static struct qs_view slice_axis(struct qs_view view, int axis, int64_t start, i
                          step);
 }
 
-static int sliced_view(const struct qs_call *call, struct qs_view *view, struct qs_error *err)
+static int sliced_view(const struct qs_call *call, struct qs_strided_view *view,
+                       struct qs_error *err)
 {
     struct qs_list starts;
     struct qs_list ends;
@@ -51,7 +52,7 @@ static int sliced_view(const struct qs_call *call, struct qs_view *view, struct 
 
 static int infer_slice(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view view;
+    struct qs_strided_view view;
 
     if (sliced_view(call, &view, err) < 0)
         return -1;
@@ -62,7 +63,7 @@ static int infer_slice(const struct qs_call *call, struct qs_error *err)
 
 static int run_slice(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view view;
+    struct qs_strided_view view;
 
     if (sliced_view(call, &view, err) < 0)
         return -1;
@@ -108,7 +109,7 @@ static int infer_split(const struct qs_call *call, struct qs_error *err)
 
 static int run_split(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view whole = qs_view_of(call->in[0]);
+    struct qs_strided_view whole = qs_view_of(call->in[0]);
     int axis = qs_axis_attr(call, 0, err);
     size_t first = 0;
 
@@ -162,7 +163,7 @@ static int infer_concat(const struct qs_call *call, struct qs_error *err)
 
 static int run_concat(const struct qs_call *call, struct qs_error *err)
 {
-    struct qs_view whole = qs_view_of(call->out[0]);
+    struct qs_strided_view whole = qs_view_of(call->out[0]);
     int axis = qs_axis_attr(call, 1, err);
     size_t first = 0;
 

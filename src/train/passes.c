@@ -91,7 +91,7 @@ static int run_batch(void *context, int thread, const struct qs_batch *batch, st
     struct qs_observer hints = qs_hints_observer(hand);
     bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
 
-    hand->tally = (struct qs_tally){};
+    hand->tally = (struct qs_loss_sums){};
     if (qs_machine_feed(machine, pass->source, batch, err) < 0 ||
         (taught && qs_machine_feed_like(hand->teacher, machine, err) < 0) ||
         qs_machine_run(machine, 0, t->simulation->graph->node_count, nullptr, err) < 0)
@@ -155,7 +155,7 @@ static int run_pass(struct pass *context, size_t batch_size, struct qs_error *er
         .shared = true,
     };
 
-    t->tally = (struct qs_tally){};
+    t->tally = (struct qs_loss_sums){};
     if (qs_pass_run(&pass, t->job, err) < 0)
         return -1;
     return qs_cluster_sum((double *)&t->tally, sizeof t->tally / sizeof(double), err);

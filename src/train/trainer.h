@@ -39,7 +39,7 @@ struct qs_hint {
 };
 
 /* What a pass adds up. */
-struct qs_tally {
+struct qs_loss_sums {
     double loss;
     struct qs_error_sums outputs;
 };
@@ -52,7 +52,7 @@ struct qs_hand {
     struct qs_tape *tape;
     float *gradient;
     float *peaks; /* for each grid, the largest magnitudes below and above zero */
-    struct qs_tally tally;
+    struct qs_loss_sums tally;
     struct qs_scratch exact, actual, seed;
 };
 
@@ -84,7 +84,7 @@ struct qs_trainer {
 
     /* Of the last pass, over all threads and ranks. */
     float *gradient, *peaks;
-    struct qs_tally tally;
+    struct qs_loss_sums tally;
 };
 
 static inline double qs_trainer_option(const struct qs_trainer *t, enum qs_train_option option)

@@ -101,8 +101,9 @@ static void accept_argument(struct qs_screen *screen, const char *text, json_t *
 
 static void ask_for(struct qs_screen *screen, const struct qs_argument *argument, json_t *call)
 {
-    static const struct qs_field path = {.accept = accept_argument, .complete = qs_complete_path};
-    static const struct qs_field other = {.accept = accept_argument};
+    static const struct qs_prompt_field path = {.accept = accept_argument,
+                                                .complete = qs_complete_path};
+    static const struct qs_prompt_field other = {.accept = accept_argument};
     const struct qs_command *command = command_of(call);
     bool for_layers = json_object_get(json_object_get(call, "arguments"), "layers");
     g_autofree char *layers = qs_chosen_name(screen);
@@ -202,7 +203,7 @@ static void accept_goal(struct qs_screen *screen, const char *text, json_t *call
 
 static void start_search(struct qs_screen *screen, const struct qs_command *command)
 {
-    static const struct qs_field goal = {.accept = accept_goal};
+    static const struct qs_prompt_field goal = {.accept = accept_goal};
 
     qs_prompt(screen, &goal, "goal: ", "",
               "the least output SQNR, such as 25 dB, or the largest size, such as 120 kB",
@@ -261,7 +262,7 @@ static void accept_lua(struct qs_screen *screen, const char *text, G_GNUC_UNUSED
 
 void qs_start_lua(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    static const struct qs_field lua = {.accept = accept_lua, .complete = qs_complete_lua};
+    static const struct qs_prompt_field lua = {.accept = accept_lua, .complete = qs_complete_lua};
 
     qs_prompt(screen, &lua, ":", "", "Lua, such as set(selected, {weight_bits = 6}); Tab completes",
               nullptr);

@@ -4,7 +4,7 @@
 
 #include "tui/event.h"
 
-static void set_text(struct qs_editor *editor, const char *text)
+static void set_text(struct qs_line_editor *editor, const char *text)
 {
     g_autofree char *valid = g_utf8_make_valid(text, -1);
 
@@ -12,9 +12,9 @@ static void set_text(struct qs_editor *editor, const char *text)
     editor->cursor = editor->text->len;
 }
 
-struct qs_editor *qs_editor_new(const char *text, GPtrArray *history)
+struct qs_line_editor *qs_editor_new(const char *text, GPtrArray *history)
 {
-    struct qs_editor *editor = g_new0(struct qs_editor, 1);
+    struct qs_line_editor *editor = g_new0(struct qs_line_editor, 1);
 
     editor->text = g_string_new(nullptr);
     editor->history = history;
@@ -24,7 +24,7 @@ struct qs_editor *qs_editor_new(const char *text, GPtrArray *history)
     return editor;
 }
 
-void qs_editor_free(struct qs_editor *editor)
+void qs_editor_free(struct qs_line_editor *editor)
 {
     if (!editor)
         return;
@@ -34,21 +34,21 @@ void qs_editor_free(struct qs_editor *editor)
     g_free(editor);
 }
 
-static size_t character_before(const struct qs_editor *editor)
+static size_t character_before(const struct qs_line_editor *editor)
 {
     const char *text = editor->text->str;
 
     return editor->cursor ? (size_t)(g_utf8_prev_char(text + editor->cursor) - text) : 0;
 }
 
-static size_t character_after(const struct qs_editor *editor)
+static size_t character_after(const struct qs_line_editor *editor)
 {
     const char *text = editor->text->str, *here = text + editor->cursor;
 
     return (size_t)((*here ? g_utf8_next_char(here) : here) - text);
 }
 
-static size_t word_before(const struct qs_editor *editor)
+static size_t word_before(const struct qs_line_editor *editor)
 {
     const char *text = editor->text->str;
     size_t start = editor->cursor;
@@ -60,14 +60,14 @@ static size_t word_before(const struct qs_editor *editor)
     return start;
 }
 
-static void replace(struct qs_editor *editor, size_t start, size_t end, const char *with)
+static void replace(struct qs_line_editor *editor, size_t start, size_t end, const char *with)
 {
     g_string_erase(editor->text, (gssize)start, (gssize)(end - start));
     g_string_insert(editor->text, (gssize)start, with);
     editor->cursor = start + strlen(with);
 }
 
-static void recall(struct qs_editor *editor, size_t entry)
+static void recall(struct qs_line_editor *editor, size_t entry)
 {
     GPtrArray *history = editor->history;
 
@@ -99,7 +99,7 @@ static char *common_start(const GPtrArray *words)
     return common;
 }
 
-static void complete(struct qs_editor *editor)
+static void complete(struct qs_line_editor *editor)
 {
     g_autofree char *before = g_strndup(editor->text->str, editor->cursor);
     GPtrArray *choices = editor->choices;
@@ -118,7 +118,7 @@ static void complete(struct qs_editor *editor)
         g_ptr_array_set_size(choices, 0);
 }
 
-static void insert(struct qs_editor *editor, gunichar character)
+static void insert(struct qs_line_editor *editor, gunichar character)
 {
     char bytes[8] = "";
 
@@ -128,7 +128,7 @@ static void insert(struct qs_editor *editor, gunichar character)
     replace(editor, editor->cursor, editor->cursor, bytes);
 }
 
-void qs_editor_press(struct qs_editor *editor, int key)
+void qs_editor_press(struct qs_line_editor *editor, int key)
 {
     g_ptr_array_set_size(editor->choices, 0);
     switch (key) {
@@ -182,7 +182,7 @@ void qs_editor_press(struct qs_editor *editor, int key)
     }
 }
 
-void qs_editor_remember(struct qs_editor *editor)
+void qs_editor_remember(struct qs_line_editor *editor)
 {
     GPtrArray *history = editor->history;
     const char *line = editor->text->str;
@@ -191,7 +191,7 @@ void qs_editor_remember(struct qs_editor *editor)
         g_ptr_array_add(history, g_strdup(line));
 }
 
-void qs_editor_draw(const struct qs_editor *editor, struct qs_pen *pen)
+void qs_editor_draw(const struct qs_line_editor *editor, struct qs_pen *pen)
 {
     g_autofree char *before = g_strndup(editor->text->str, editor->cursor);
     struct qs_rect field = {pen->x, pen->y, qs_pen_room(pen), 1};

@@ -9,7 +9,7 @@
  * begin with what has been typed. */
 typedef size_t qs_completer(const void *context, const char *before, GPtrArray *words);
 
-struct qs_editor {
+struct qs_line_editor {
     GString *text;          /* valid UTF-8 */
     size_t cursor;          /* in bytes */
     GPtrArray *history;     /* borrowed; strings, oldest first */
@@ -20,13 +20,13 @@ struct qs_editor {
     const void *context;
 };
 
-struct qs_editor *qs_editor_new(const char *text, GPtrArray *history);
-void qs_editor_free(struct qs_editor *editor);
+struct qs_line_editor *qs_editor_new(const char *text, GPtrArray *history);
+void qs_editor_free(struct qs_line_editor *editor);
 /* Ignores keys that do not edit. */
-void qs_editor_press(struct qs_editor *editor, int key);
+void qs_editor_press(struct qs_line_editor *editor, int key);
 /* Adds the line to the history. */
-void qs_editor_remember(struct qs_editor *editor);
+void qs_editor_remember(struct qs_line_editor *editor);
 /* Scrolls sideways to keep the caret in sight. */
-void qs_editor_draw(const struct qs_editor *editor, struct qs_pen *pen);
+void qs_editor_draw(const struct qs_line_editor *editor, struct qs_pen *pen);
 
 #endif

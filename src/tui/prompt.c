@@ -11,7 +11,7 @@ static struct qs_prompt *open_prompt(struct qs_screen *screen, const char *label
     return screen->prompt;
 }
 
-void qs_prompt(struct qs_screen *screen, const struct qs_field *field, const char *label,
+void qs_prompt(struct qs_screen *screen, const struct qs_prompt_field *field, const char *label,
                const char *text, const char *help, json_t *state)
 {
     struct qs_prompt *prompt = open_prompt(screen, label, state);

@@ -8,7 +8,7 @@
 
 struct qs_screen;
 
-struct qs_field {
+struct qs_prompt_field {
     void (*accept)(struct qs_screen *screen, const char *text, json_t *state);
     /* Optional; after each key, and with an empty text if the prompt is dismissed. */
     void (*change)(struct qs_screen *screen, const char *text, json_t *state);
@@ -27,14 +27,14 @@ struct qs_question {
 struct qs_prompt {
     char *label, *help;
     json_t *state;
-    const struct qs_field *field;
-    struct qs_editor *editor;
+    const struct qs_prompt_field *field;
+    struct qs_line_editor *editor;
     const struct qs_question *question;
 };
 
 /* Both take over `state`, which may be nullptr, and lend it to the callbacks. These run after the
  * prompt has closed, so they may open another. Prompts with one label share a history. */
-void qs_prompt(struct qs_screen *screen, const struct qs_field *field, const char *label,
+void qs_prompt(struct qs_screen *screen, const struct qs_prompt_field *field, const char *label,
                const char *text, const char *help, json_t *state);
 void qs_ask(struct qs_screen *screen, const struct qs_question *question, const char *label,
             json_t *state);

@@ -83,14 +83,15 @@ static uint64_t hash_plan(const struct qs_frame *frame)
     return hash | 1U;
 }
 
-static void request(struct qs_screen *screen, struct qs_request *request, const char *command)
+static void request(struct qs_screen *screen, struct qs_screen_request *request,
+                    const char *command)
 {
     request->plan = hash_plan(screen->frame);
     request->ticket = qs_worker_submit(screen->worker, command, nullptr);
 }
 
 /* A command that failed or was cancelled is not tried again until the plan changes. */
-static void keep_up(struct qs_screen *screen, struct qs_request *last, const char *command,
+static void keep_up(struct qs_screen *screen, struct qs_screen_request *last, const char *command,
                     bool out_of_date)
 {
     if (last->ticket || screen->frame->activity || screen->frame->samples == 0)

@@ -10,14 +10,14 @@
 #include "tui/view.h"
 
 /* Work that the screen starts by itself, at most once for each plan. */
-struct qs_request {
+struct qs_screen_request {
     uint64_t ticket; /* 0 once it has ended */
     uint64_t plan;   /* a hash of the plan that it was last started for */
 };
 
 struct qs_view_state {
     struct qs_scroll scroll;
-    struct qs_request analysis;
+    struct qs_screen_request analysis;
     bool has_result; /* for the view to set, once it has shown one */
 };
 
@@ -37,7 +37,7 @@ struct qs_note {
 };
 
 /* The model's output at one measurement; NaN where unknown. */
-struct qs_outcome {
+struct qs_screen_outcome {
     double sqnr_db, agreement;
 };
 
@@ -69,9 +69,9 @@ struct qs_screen {
     struct qs_prompt *prompt; /* or nullptr */
     GHashTable *histories;    /* of prompts, by label */
     struct qs_note note;
-    struct qs_outcome latest, earlier;
+    struct qs_screen_outcome latest, earlier;
 
-    struct qs_request fit;
+    struct qs_screen_request fit;
     uint64_t
         errand;  /* the ticket of the last edit, write or line of Lua, which quitting waits for */
     bool refits; /* every change to the plan starts a fit */

@@ -170,7 +170,7 @@ static void accept_find(struct qs_screen *screen, G_GNUC_UNUSED const char *text
 
 void qs_start_find(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    static const struct qs_field find = {
+    static const struct qs_prompt_field find = {
         .accept = accept_find, .change = find_as_typed, .complete = qs_complete_layer};
 
     qs_prompt(screen, &find, "/", "", "part of a name, a pattern with * and ?, or an op",

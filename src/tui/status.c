@@ -88,8 +88,8 @@ static void draw_progress(const struct qs_screen *screen, struct qs_pen pen)
         qs_print(&pen, QS_FAINT, " %d:%02d left", seconds / 60, seconds % 60);
 }
 
-static void write_change(struct qs_pen *pen, const char *before_what, struct qs_outcome before,
-                         struct qs_outcome after)
+static void write_change(struct qs_pen *pen, const char *before_what,
+                         struct qs_screen_outcome before, struct qs_screen_outcome after)
 {
     struct qs_figure gain = qs_figure_gain(before.sqnr_db, after.sqnr_db);
 
@@ -106,7 +106,8 @@ static void draw_advice(const struct qs_screen *screen, struct qs_pen *pen)
 {
     const struct qs_frame *frame = screen->frame;
     const json_t *baseline = qs_result(frame, "baseline");
-    struct qs_outcome nearest = {qs_member(baseline, "sqnr_db"), qs_member(baseline, "agreement")};
+    struct qs_screen_outcome nearest = {qs_member(baseline, "sqnr_db"),
+                                        qs_member(baseline, "agreement")};
     size_t marked = qs_marked_count(screen);
 
     if (marked > 0) {

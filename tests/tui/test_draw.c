@@ -135,7 +135,7 @@ static void table_scrolls_to_its_cursor_and_drops_columns(G_GNUC_UNUSED void **s
     assert_null(qs_canvas_hotspot(canvas, 5, 0));
 }
 
-static void type(struct qs_editor *editor, const char *keys)
+static void type(struct qs_line_editor *editor, const char *keys)
 {
     for (; *keys; keys = g_utf8_next_char(keys))
         qs_editor_press(editor, (int)g_utf8_get_char(keys));
@@ -153,7 +153,7 @@ static size_t offer_words(G_GNUC_UNUSED const void *context, G_GNUC_UNUSED const
 static void editor_edits_recalls_and_completes(G_GNUC_UNUSED void **state)
 {
     g_autoptr(GPtrArray) history = g_ptr_array_new_with_free_func(g_free);
-    struct qs_editor *editor = qs_editor_new("", history);
+    struct qs_line_editor *editor = qs_editor_new("", history);
 
     type(editor, "ab卷c\002\177\001>\005 word\027");
     assert_string_equal(editor->text->str, ">abc ");

@@ -4,14 +4,14 @@
 
 #include "io/keras/layer.h"
 
-static int clip(struct qs_builder *b, int x, double low, double high)
+static int clip(struct qs_keras_builder *b, int x, double low, double high)
 {
     int bottom = qs_build_float(b, low);
 
     return qs_build_map(b, "Clip", QS_INPUTS(x, bottom, qs_build_float(b, high)), nullptr);
 }
 
-static int with_alpha(struct qs_builder *b, const char *op, int x, double alpha)
+static int with_alpha(struct qs_keras_builder *b, const char *op, int x, double alpha)
 {
     return qs_build_map(b, op, &x, 1, json_pack("{sf}", "alpha", alpha));
 }
@@ -202,7 +202,7 @@ static int convert_activation(struct qs_keras_call *call)
 
 static int convert_relu(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     double top = qs_keras_number(call, "max_value", FLT_MAX);
     double slope = qs_keras_number(call, "negative_slope", 0);
     double threshold = qs_keras_number(call, "threshold", 0);

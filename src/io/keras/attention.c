@@ -6,7 +6,7 @@
 constexpr double MASKED_SCORE = -1e9;
 
 /* Joins a mask of [batch, queries, keys] to those so far. */
-static int both(struct qs_builder *b, int mask, int other)
+static int both(struct qs_keras_builder *b, int mask, int other)
 {
     if (mask == QS_NONE || other == QS_NONE)
         return mask == QS_NONE ? qs_build_cast(b, other, QS_BOOL) : mask;
@@ -22,7 +22,7 @@ static int step_mask(struct qs_keras_call *call, const char *name, int x, int ne
 }
 
 /* The length of axis 1, as a list of one; a constant if it is fixed. */
-static int step_count(struct qs_builder *b, int x)
+static int step_count(struct qs_keras_builder *b, int x)
 {
     size_t steps = qs_build_shape(b, x).dim[1];
 
@@ -31,7 +31,7 @@ static int step_count(struct qs_builder *b, int x)
     return qs_build_slice(b, qs_build_node(b, "Shape", &x, 1, nullptr), 0, 1, 2);
 }
 
-static int causal_mask(struct qs_builder *b, int query, int key)
+static int causal_mask(struct qs_keras_builder *b, int query, int key)
 {
     int sizes[3] = {qs_build_ints(b, QS_LIST(int64_t, 1))};
 
@@ -42,7 +42,7 @@ static int causal_mask(struct qs_builder *b, int query, int key)
     return qs_build_node(b, "Trilu", &ones, 1, json_pack("{si}", "upper", 0));
 }
 
-static int masked_softmax(struct qs_builder *b, int scores, int mask)
+static int masked_softmax(struct qs_keras_builder *b, int scores, int mask)
 {
     if (mask != QS_NONE) {
         int hidden = qs_build_binary(b, "Sub", qs_build_float(b, 1), mask);
@@ -57,7 +57,7 @@ static int masked_softmax(struct qs_builder *b, int scores, int mask)
 static int project_heads(struct qs_keras_call *call, const char *part, int x,
                          const int64_t order[4], double scale)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int kernel = qs_keras_weight(call);
     int bias = qs_keras_optional_weight(call, "use_bias");
 
@@ -72,7 +72,7 @@ static int project_heads(struct qs_keras_call *call, const char *part, int x,
 /* For scores of [batch, heads, queries, keys]. */
 static int attention_mask(struct qs_keras_call *call, int query, int key, int value)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int given = qs_build_plain(b, qs_keras_operand(call, qs_keras_option(call, "attention_mask")));
     int mask = step_mask(call, "query_mask", query, 2);
 
@@ -88,7 +88,7 @@ static int attention_mask(struct qs_keras_call *call, int query, int key, int va
 }
 
 /* Keras 3 takes the masks off the tensors that attention has used, for all later layers. */
-static void consume_masks(struct qs_builder *b, const int *inputs, size_t count)
+static void consume_masks(struct qs_keras_builder *b, const int *inputs, size_t count)
 {
     for (size_t i = 0; i < count && b->major >= 3 && !b->failed; i++)
         qs_build_value(b, inputs[i])->mask = QS_NONE;
@@ -98,7 +98,7 @@ static int convert_multi_head(struct qs_keras_call *call)
 {
     static const int64_t heads_first[] = {0, 2, 1, 3};
     static const int64_t steps_last[] = {0, 2, 3, 1};
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int query = qs_keras_operand(call, qs_keras_argument(call, 0, "query"));
     int value = qs_keras_operand(call, qs_keras_argument(call, 1, "value"));
     int key = qs_keras_operand(call, qs_keras_argument(call, 2, "key"));
@@ -136,7 +136,7 @@ static int convert_multi_head(struct qs_keras_call *call)
 /* Takes [query, value] or [query, value, key]. */
 static int convert_attention(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int query = qs_build_plain(b, call->x);
     int mask = QS_NONE;

@@ -18,9 +18,9 @@ static void clear_value(void *value)
         qs_tensor_free(((struct qs_keras_value *)value)->probes[i]);
 }
 
-void qs_builder_init(struct qs_builder *b, const char *name, struct qs_error *err)
+void qs_builder_init(struct qs_keras_builder *b, const char *name, struct qs_error *err)
 {
-    *b = (struct qs_builder){
+    *b = (struct qs_keras_builder){
         .graph = qs_graph_new(name),
         .values = g_array_new(false, false, sizeof(struct qs_keras_value)),
         .calls = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr),
@@ -30,14 +30,14 @@ void qs_builder_init(struct qs_builder *b, const char *name, struct qs_error *er
     g_array_set_clear_func(b->values, clear_value);
 }
 
-void qs_builder_clear(struct qs_builder *b)
+void qs_builder_clear(struct qs_keras_builder *b)
 {
     qs_graph_free(b->graph);
     g_array_unref(b->values);
     g_hash_table_unref(b->calls);
 }
 
-int qs_build_fail(struct qs_builder *b, const char *format, ...)
+int qs_build_fail(struct qs_keras_builder *b, const char *format, ...)
 {
     va_list args;
 
@@ -50,7 +50,7 @@ int qs_build_fail(struct qs_builder *b, const char *format, ...)
     return QS_NONE;
 }
 
-bool qs_build_step(struct qs_builder *b)
+bool qs_build_step(struct qs_keras_builder *b)
 {
     if (++b->steps > MAX_STEPS)
         qs_build_fail(b, "the model is past the limit of %d layer calls, nodes and weights",
@@ -58,13 +58,13 @@ bool qs_build_step(struct qs_builder *b)
     return !b->failed;
 }
 
-struct qs_keras_value *qs_build_value(const struct qs_builder *b, int x)
+struct qs_keras_value *qs_build_value(const struct qs_keras_builder *b, int x)
 {
     return b->failed || x == QS_NONE ? nullptr
                                      : &g_array_index(b->values, struct qs_keras_value, x);
 }
 
-struct qs_shape qs_build_shape(const struct qs_builder *b, int x)
+struct qs_shape qs_build_shape(const struct qs_keras_builder *b, int x)
 {
     const struct qs_keras_value *value = qs_build_value(b, x);
     struct qs_shape shape = value ? value->probes[0]->shape : (struct qs_shape){};
@@ -75,12 +75,12 @@ struct qs_shape qs_build_shape(const struct qs_builder *b, int x)
     return shape;
 }
 
-int qs_build_rank(const struct qs_builder *b, int x)
+int qs_build_rank(const struct qs_keras_builder *b, int x)
 {
     return qs_build_shape(b, x).rank;
 }
 
-enum qs_dtype qs_build_dtype(const struct qs_builder *b, int x)
+enum qs_dtype qs_build_dtype(const struct qs_keras_builder *b, int x)
 {
     const struct qs_keras_value *value = qs_build_value(b, x);
 
@@ -88,7 +88,7 @@ enum qs_dtype qs_build_dtype(const struct qs_builder *b, int x)
 }
 
 /* Takes over the probes and the constant. A missing probe is a failure whose error is set. */
-static int add_value(struct qs_builder *b, const char *name, struct qs_keras_value value,
+static int add_value(struct qs_keras_builder *b, const char *name, struct qs_keras_value value,
                      struct qs_tensor *constant)
 {
     if (!value.probes[0] || !value.probes[1]) {
@@ -118,7 +118,7 @@ static struct qs_tensor *new_probe(enum qs_dtype dtype, const struct qs_shape *s
     return probe;
 }
 
-int qs_build_input(struct qs_builder *b, const char *name, enum qs_element element,
+int qs_build_input(struct qs_keras_builder *b, const char *name, enum qs_element element,
                    const struct qs_shape *shape)
 {
     struct qs_keras_value value = {};
@@ -144,7 +144,7 @@ int qs_build_input(struct qs_builder *b, const char *name, enum qs_element eleme
     return x;
 }
 
-void qs_build_output(struct qs_builder *b, const char *name, int x)
+void qs_build_output(struct qs_keras_builder *b, const char *name, int x)
 {
     g_autofree char *node_name = g_strconcat(name, "/output", nullptr);
     int plain = qs_build_plain(b, x);
@@ -163,7 +163,7 @@ void qs_build_output(struct qs_builder *b, const char *name, int x)
         port->dim_names[0] = g_strdup("batch");
 }
 
-int qs_build_constant(struct qs_builder *b, struct qs_tensor *tensor)
+int qs_build_constant(struct qs_keras_builder *b, struct qs_tensor *tensor)
 {
     g_autofree char *name = g_strdup_printf("%s/constant%u", b->layer, b->values->len);
 
@@ -179,12 +179,12 @@ int qs_build_constant(struct qs_builder *b, struct qs_tensor *tensor)
         tensor);
 }
 
-int qs_build_float(struct qs_builder *b, double value)
+int qs_build_float(struct qs_keras_builder *b, double value)
 {
     return qs_build_constant(b, qs_tensor_of(QS_FLOAT, 0, 1, &(float){(float)value}));
 }
 
-int qs_build_ints(struct qs_builder *b, const int64_t *values, size_t count)
+int qs_build_ints(struct qs_keras_builder *b, const int64_t *values, size_t count)
 {
     return qs_build_constant(b, qs_tensor_of(QS_INT64, 1, count, values));
 }
@@ -214,7 +214,7 @@ static bool is_shape(const struct qs_node *node)
 
 /* The node's output for one probe: computed if its inputs are known, and otherwise only its shape.
  */
-static struct qs_tensor *try_node(struct qs_builder *b, const struct qs_node *node, int probe,
+static struct qs_tensor *try_node(struct qs_keras_builder *b, const struct qs_node *node, int probe,
                                   bool known)
 {
     g_autofree const struct qs_tensor **in = g_new0(const struct qs_tensor *, node->input_count);
@@ -234,7 +234,7 @@ static struct qs_tensor *try_node(struct qs_builder *b, const struct qs_node *no
 }
 
 /* The layer's own name goes to its first node that does more than rearrange. */
-static char *node_name(struct qs_builder *b, const char *op)
+static char *node_name(struct qs_keras_builder *b, const char *op)
 {
     static const char *const plumbing[] = {"Cast",      "Reshape",   "Shape",
                                            "Transpose", "Unsqueeze", nullptr};
@@ -250,7 +250,7 @@ static char *node_name(struct qs_builder *b, const char *op)
 }
 
 /* Moves the attributes out of `node`. */
-static int keep_node(struct qs_builder *b, struct qs_node *node, bool known)
+static int keep_node(struct qs_keras_builder *b, struct qs_node *node, bool known)
 {
     g_autofree char *name = node_name(b, node->op->name);
     g_autofree char *value_name = g_strconcat(name, ":0", nullptr);
@@ -269,7 +269,7 @@ static int keep_node(struct qs_builder *b, struct qs_node *node, bool known)
     return output;
 }
 
-static int add_node(struct qs_builder *b, struct qs_node *node)
+static int add_node(struct qs_keras_builder *b, struct qs_node *node)
 {
     bool constant = true;
     bool known = true;
@@ -287,7 +287,7 @@ static int add_node(struct qs_builder *b, struct qs_node *node)
     return constant ? qs_build_constant(b, try_node(b, node, 0, true)) : keep_node(b, node, known);
 }
 
-static void set_attributes(struct qs_builder *b, struct qs_node *node, json_t *attributes)
+static void set_attributes(struct qs_keras_builder *b, struct qs_node *node, json_t *attributes)
 {
     const char *name;
     json_t *json;
@@ -304,7 +304,7 @@ static void set_attributes(struct qs_builder *b, struct qs_node *node, json_t *a
     }
 }
 
-int qs_build_node(struct qs_builder *b, const char *op, const int *inputs, size_t count,
+int qs_build_node(struct qs_keras_builder *b, const char *op, const int *inputs, size_t count,
                   json_t *attributes)
 {
     g_autofree int *copy = g_memdup2(inputs, count * sizeof *inputs);
@@ -330,7 +330,7 @@ int qs_build_node(struct qs_builder *b, const char *op, const int *inputs, size_
     return output;
 }
 
-int qs_build_map(struct qs_builder *b, const char *op, const int *inputs, size_t count,
+int qs_build_map(struct qs_keras_builder *b, const char *op, const int *inputs, size_t count,
                  json_t *attributes)
 {
     int y = qs_build_node(b, op, inputs, count, attributes);

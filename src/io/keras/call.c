@@ -182,7 +182,7 @@ int qs_keras_weight(struct qs_keras_call *call)
 {
     const json_t *paths = json_object_get(call->layer, "weights");
     const char *path = json_string_value(json_array_get(paths, call->weights_taken++));
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
 
     if (!path || b->failed)
         return qs_build_fail(b, "the file has only %zu weights for it", json_array_size(paths));

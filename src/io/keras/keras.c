@@ -48,7 +48,7 @@ static struct qs_graph *convert(const struct saved *saved, struct qs_error *err)
     const char *dot = strchr(saved->version, '.');
     int major = (int)MIN(g_ascii_strtoull(saved->version, nullptr, 10), 99);
     struct qs_graph *graph = nullptr;
-    struct qs_builder b;
+    struct qs_keras_builder b;
 
     if (find_weights(saved, major, err) < 0)
         return nullptr;

@@ -183,7 +183,7 @@ static int convert(struct qs_keras_call *call)
 }
 
 /* Later calls of a shared layer are "name#2"..., which no layer can be called. */
-static char *call_name(struct qs_builder *b, const char *name)
+static char *call_name(struct qs_keras_builder *b, const char *name)
 {
     unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(b->calls, name)) + 1;
 
@@ -191,7 +191,7 @@ static char *call_name(struct qs_builder *b, const char *name)
     return count > 1 ? g_strdup_printf("%s#%u", name, count) : g_strdup(name);
 }
 
-json_t *qs_keras_apply(struct qs_builder *b, const json_t *layer, const json_t *args,
+json_t *qs_keras_apply(struct qs_keras_builder *b, const json_t *layer, const json_t *args,
                        const json_t *kwargs)
 {
     struct qs_keras_call call = {.b = b, .layer = layer, .args = args, .kwargs = kwargs};

@@ -6,7 +6,7 @@
 
 /* In arguments and results, a tensor is the object {"tensor": value}. */
 struct qs_keras_call {
-    struct qs_builder *b;
+    struct qs_keras_builder *b;
     const struct qs_keras_type *type;
     const json_t *layer;  /* as in the file, with "weights": the paths of its datasets */
     const json_t *config; /* the layer's */
@@ -61,11 +61,11 @@ int qs_keras_as_tensor(const json_t *json);
 /* Appends the tensors within lists and objects, the latter in the order of their keys. */
 void qs_keras_flatten(const json_t *json, GArray *tensors);
 /* Converts one call of a layer or a model, and gives a new list of its outputs. */
-json_t *qs_keras_apply(struct qs_builder *b, const json_t *layer, const json_t *args,
+json_t *qs_keras_apply(struct qs_keras_builder *b, const json_t *layer, const json_t *args,
                        const json_t *kwargs);
 /* The same for a model, on a list of tensors. */
-json_t *qs_keras_apply_model(struct qs_builder *b, const json_t *model, const json_t *inputs);
-void qs_keras_build(struct qs_builder *b, const json_t *model);
+json_t *qs_keras_apply_model(struct qs_keras_builder *b, const json_t *model, const json_t *inputs);
+void qs_keras_build(struct qs_keras_builder *b, const json_t *model);
 
 /* An argument or setting under any of the names, which stand between bars; nullptr if it is null.
  */
@@ -103,7 +103,7 @@ int qs_keras_activate(struct qs_keras_call *call, int x);
 /* The type that serves an op which is just a function of one tensor, such as "sqrt"; or nullptr. */
 const struct qs_keras_type *qs_keras_function_type(const char *name);
 /* Contracts the last `axes` axes of a plain tensor with the first of the kernel. */
-int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes);
+int qs_keras_project(struct qs_keras_builder *b, int x, int kernel, int bias, int axes);
 /* The input of a layer that has a `data_format`, with its channels at axis 1; and back. */
 int qs_keras_channels_first(const struct qs_keras_call *call);
 int qs_keras_spatial_result(const struct qs_keras_call *call, int y);
@@ -111,10 +111,11 @@ int qs_keras_spatial_result(const struct qs_keras_call *call, int y);
 json_t *qs_keras_window(const struct qs_keras_call *call, int x, const int64_t *kernel,
                         const int64_t *strides);
 /* Over stored axes, which remain with length 1. */
-int qs_keras_reduce(struct qs_builder *b, const char *op, int x, const struct qs_keras_list *axes);
+int qs_keras_reduce(struct qs_keras_builder *b, const char *op, int x,
+                    const struct qs_keras_list *axes);
 /* The stored axes of `x` for the layer's `axis`, in Keras's order; the last by default. */
 struct qs_keras_list qs_keras_axes(const struct qs_keras_call *call, int x);
-int qs_keras_unit_length(struct qs_builder *b, int x, const struct qs_keras_list *axes);
+int qs_keras_unit_length(struct qs_keras_builder *b, int x, const struct qs_keras_list *axes);
 
 /* Give each layer its "weights". */
 [[nodiscard]] int qs_keras_weights_hdf5(struct qs_h5_reader *reader, json_t *model, int major,

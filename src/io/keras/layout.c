@@ -4,7 +4,7 @@
 
 #include "io/keras/builder.h"
 
-int qs_build_reshape(struct qs_builder *b, int x, const int64_t *dims, size_t count)
+int qs_build_reshape(struct qs_keras_builder *b, int x, const int64_t *dims, size_t count)
 {
     return qs_build_node(b, "Reshape", QS_INPUTS(x, qs_build_ints(b, dims, count)), nullptr);
 }
@@ -29,7 +29,7 @@ static bool keeps_memory_order(const struct qs_shape *shape, const int64_t *orde
     return true;
 }
 
-int qs_build_transpose(struct qs_builder *b, int x, const int64_t *order, size_t count)
+int qs_build_transpose(struct qs_keras_builder *b, int x, const int64_t *order, size_t count)
 {
     struct qs_shape shape = qs_build_shape(b, x);
     int64_t dims[QS_MAX_RANK];
@@ -40,12 +40,12 @@ int qs_build_transpose(struct qs_builder *b, int x, const int64_t *order, size_t
                          json_pack("{so}", "perm", qs_json_ints(order, count)));
 }
 
-int qs_build_unsqueeze(struct qs_builder *b, int x, int64_t axis)
+int qs_build_unsqueeze(struct qs_keras_builder *b, int x, int64_t axis)
 {
     return qs_build_node(b, "Unsqueeze", QS_INPUTS(x, qs_build_ints(b, &axis, 1)), nullptr);
 }
 
-int qs_build_slice(struct qs_builder *b, int x, int64_t axis, int64_t start, int64_t end)
+int qs_build_slice(struct qs_keras_builder *b, int x, int64_t axis, int64_t start, int64_t end)
 {
     int starts = qs_build_ints(b, &start, 1);
     int ends = qs_build_ints(b, &end, 1);
@@ -54,7 +54,7 @@ int qs_build_slice(struct qs_builder *b, int x, int64_t axis, int64_t start, int
                          nullptr);
 }
 
-int qs_build_cast(struct qs_builder *b, int x, enum qs_dtype dtype)
+int qs_build_cast(struct qs_keras_builder *b, int x, enum qs_dtype dtype)
 {
     if (x == QS_NONE || qs_build_dtype(b, x) == dtype)
         return x;
@@ -62,7 +62,7 @@ int qs_build_cast(struct qs_builder *b, int x, enum qs_dtype dtype)
                         json_pack("{si}", "to", qs_elements[qs_element_of(dtype)].onnx_type));
 }
 
-int qs_build_arranged(struct qs_builder *b, int x, struct qs_arrangement arrangement)
+int qs_build_arranged(struct qs_keras_builder *b, int x, struct qs_arrangement arrangement)
 {
     arrangement.moved = arrangement.moved && qs_build_rank(b, x) >= 3;
     if (qs_build_value(b, x))
@@ -70,17 +70,17 @@ int qs_build_arranged(struct qs_builder *b, int x, struct qs_arrangement arrange
     return x;
 }
 
-bool qs_build_is_moved(const struct qs_builder *b, int x)
+bool qs_build_is_moved(const struct qs_keras_builder *b, int x)
 {
     return qs_build_value(b, x) && qs_build_value(b, x)->arrangement.moved;
 }
 
-static int64_t flat_channels(const struct qs_builder *b, int x)
+static int64_t flat_channels(const struct qs_keras_builder *b, int x)
 {
     return qs_build_value(b, x) ? (int64_t)qs_build_value(b, x)->arrangement.flat_channels : 0;
 }
 
-static int twin_of(struct qs_builder *b, int x)
+static int twin_of(struct qs_keras_builder *b, int x)
 {
     bool moved = qs_build_is_moved(b, x);
     int rank = qs_build_rank(b, x);
@@ -100,7 +100,7 @@ static int twin_of(struct qs_builder *b, int x)
     return qs_build_arranged(b, twin, (struct qs_arrangement){.moved = !moved});
 }
 
-int qs_build_unflattened(struct qs_builder *b, int x)
+int qs_build_unflattened(struct qs_keras_builder *b, int x)
 {
     int64_t channels = flat_channels(b, x);
 
@@ -111,19 +111,19 @@ int qs_build_unflattened(struct qs_builder *b, int x)
     return qs_build_reshape(b, x, QS_LIST(int64_t, 0, -1));
 }
 
-int qs_build_plain(struct qs_builder *b, int x)
+int qs_build_plain(struct qs_keras_builder *b, int x)
 {
     return qs_build_is_moved(b, x) ? twin_of(b, x) : qs_build_unflattened(b, x);
 }
 
-int qs_build_moved(struct qs_builder *b, int x)
+int qs_build_moved(struct qs_keras_builder *b, int x)
 {
     if (qs_build_rank(b, x) < 3)
         return qs_build_plain(b, x);
     return qs_build_is_moved(b, x) ? x : twin_of(b, x);
 }
 
-int qs_build_axis(struct qs_builder *b, int x, int64_t axis)
+int qs_build_axis(struct qs_keras_builder *b, int x, int64_t axis)
 {
     int rank = qs_build_rank(b, x);
 
@@ -137,7 +137,7 @@ int qs_build_axis(struct qs_builder *b, int x, int64_t axis)
     return axis == rank - 1 ? 1 : (int)axis + 1;
 }
 
-int qs_build_match_columns(struct qs_builder *b, int x, int rows)
+int qs_build_match_columns(struct qs_keras_builder *b, int x, int rows)
 {
     struct qs_shape shape = qs_build_shape(b, rows);
     int64_t channels = flat_channels(b, x);
@@ -150,7 +150,7 @@ int qs_build_match_columns(struct qs_builder *b, int x, int rows)
     return qs_build_reshape(b, rows, (int64_t[]){-1, width}, shape.rank == 2 ? 2 : 1);
 }
 
-void qs_build_align(struct qs_builder *b, int *operands, size_t count)
+void qs_build_align(struct qs_keras_builder *b, int *operands, size_t count)
 {
     bool moved = false;
     int rank = 0;
@@ -171,7 +171,7 @@ void qs_build_align(struct qs_builder *b, int *operands, size_t count)
     }
 }
 
-static enum qs_dtype common_type(const struct qs_builder *b, const char *op, int x, int y)
+static enum qs_dtype common_type(const struct qs_keras_builder *b, const char *op, int x, int y)
 {
     enum qs_dtype first = qs_build_dtype(b, x);
     enum qs_dtype second = qs_build_dtype(b, y);
@@ -181,7 +181,7 @@ static enum qs_dtype common_type(const struct qs_builder *b, const char *op, int
     return first == QS_FLOAT || second == QS_FLOAT ? QS_FLOAT : QS_INT64;
 }
 
-int qs_build_binary(struct qs_builder *b, const char *op, int x, int y)
+int qs_build_binary(struct qs_keras_builder *b, const char *op, int x, int y)
 {
     enum qs_dtype dtype = common_type(b, op, x, y);
     int operands[] = {qs_build_cast(b, x, dtype), QS_NONE};

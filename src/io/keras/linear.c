@@ -8,7 +8,7 @@ static int64_t product(const struct qs_shape *shape, int first, int end)
     return (int64_t)qs_shape_product(shape, first, end);
 }
 
-int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes)
+int qs_keras_project(struct qs_keras_builder *b, int x, int kernel, int bias, int axes)
 {
     struct qs_shape shape = qs_build_shape(b, kernel);
     int kept = qs_build_rank(b, x) - axes;
@@ -33,7 +33,7 @@ int qs_keras_project(struct qs_builder *b, int x, int kernel, int bias, int axes
 }
 
 /* Between convolutions, a Dense layer is one of size 1, which needs no transposes. */
-static int dense_as_convolution(struct qs_builder *b, int x, int kernel, int bias)
+static int dense_as_convolution(struct qs_keras_builder *b, int x, int kernel, int bias)
 {
     kernel = qs_build_transpose(b, kernel, QS_LIST(int64_t, 1, 0));
     kernel = qs_build_reshape(b, kernel, (int64_t[]){0, 0, 1, 1}, (size_t)qs_build_rank(b, x));
@@ -44,7 +44,7 @@ static int dense_as_convolution(struct qs_builder *b, int x, int kernel, int bia
 
 static int convert_dense(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int kernel = qs_keras_weight(call);
     int bias = qs_keras_optional_weight(call, "use_bias");
     int x = qs_build_rank(b, call->x) > 4 ? qs_build_plain(b, call->x) : call->x;
@@ -89,7 +89,7 @@ static int convert_einsum_dense(struct qs_keras_call *call)
 
 static int convert_embedding(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int ids = qs_build_cast(b, qs_build_plain(b, call->x), QS_INT64);
     int y = qs_build_node(b, "Gather", QS_INPUTS(qs_keras_weight(call), ids), nullptr);
     int mask = qs_keras_flag(call, "mask_zero", false) ? qs_build_cast(b, ids, QS_BOOL) : QS_NONE;
@@ -100,7 +100,7 @@ static int convert_embedding(struct qs_keras_call *call)
 }
 
 /* From [spatial..., a, b] to [b, a, spatial...]. */
-static int onnx_kernel(struct qs_builder *b, int kernel, int rank)
+static int onnx_kernel(struct qs_keras_builder *b, int kernel, int rank)
 {
     if (qs_build_rank(b, kernel) != rank || (rank != 3 && rank != 4))
         return qs_build_fail(b, "its kernel has rank %d and its input rank %d",
@@ -111,7 +111,7 @@ static int onnx_kernel(struct qs_builder *b, int kernel, int rank)
 /* The number of groups follows from the channels. */
 static int convolve(struct qs_keras_call *call, int x, int kernel, int bias)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     struct qs_shape input = qs_build_shape(b, x);
     struct qs_shape shape = qs_build_shape(b, kernel);
     int weight = onnx_kernel(b, kernel, input.rank);
@@ -156,7 +156,7 @@ static int convert_depthwise(struct qs_keras_call *call)
 
 static int convert_separable(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     int depthwise = depthwise_kernel(call);
     int pointwise = onnx_kernel(b, qs_keras_weight(call), qs_build_rank(b, x));
@@ -200,7 +200,7 @@ static json_t *transposed_window(struct qs_keras_call *call, const struct qs_sha
 
 static int convert_transposed(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     int kernel = qs_keras_weight(call);
     int bias = qs_keras_optional_weight(call, "use_bias");

@@ -4,7 +4,7 @@
 #include "io/keras/layer.h"
 
 /* A step counts in Keras 2 if it does in every masked operand, and in Keras 3 if it does in any. */
-static int merged_mask(struct qs_builder *b, const GArray *operands)
+static int merged_mask(struct qs_keras_builder *b, const GArray *operands)
 {
     int mask = QS_NONE;
 
@@ -24,7 +24,7 @@ static int merged_mask(struct qs_builder *b, const GArray *operands)
  */
 static int merge(struct qs_keras_call *call, const char *op)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int y = QS_NONE;
     int rank = 0;
@@ -62,7 +62,7 @@ static int second_operand(const struct qs_keras_call *call)
 
 static int convert_binary(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     const char *op = call->type->op;
 
     if (is_merging_layer(call)) {
@@ -103,7 +103,7 @@ static int convert_not(struct qs_keras_call *call)
 
 static int convert_where(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int operands[3];
 
     operands[0] = qs_build_cast(b, call->x, QS_BOOL);
@@ -119,7 +119,7 @@ static int convert_where(struct qs_keras_call *call)
 
 static int convert_clip(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int low = qs_build_float(b, qs_keras_number(call, "x_min|clip_value_min", -G_MAXFLOAT));
     int high = qs_build_float(b, qs_keras_number(call, "x_max|clip_value_max", G_MAXFLOAT));
 
@@ -147,7 +147,7 @@ static bool has_item(const struct qs_keras_list *list, int64_t item)
 
 static int convert_reduction(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     struct qs_keras_list axes = qs_keras_axes(call, x);
     bool keeps = qs_keras_flag(call, "keepdims", false);
@@ -168,7 +168,7 @@ static int convert_logical_reduction(struct qs_keras_call *call)
     return qs_build_cast(call->b, convert_reduction(call), QS_BOOL);
 }
 
-static int swap_last_axes(struct qs_builder *b, int x)
+static int swap_last_axes(struct qs_keras_builder *b, int x)
 {
     int rank = qs_build_rank(b, x);
     int64_t order[QS_MAX_RANK] = {};
@@ -182,7 +182,7 @@ static int swap_last_axes(struct qs_builder *b, int x)
 
 static int convert_matmul(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_cast(b, qs_build_plain(b, first_operand(call)), QS_FLOAT);
     int y = qs_build_cast(b, qs_build_plain(b, second_operand(call)), QS_FLOAT);
 
@@ -196,7 +196,7 @@ static int convert_matmul(struct qs_keras_call *call)
 /* As a matrix for each sample, with the summed axis at `place`. */
 static int dot_operand(struct qs_keras_call *call, int x, int64_t given_axis, int place)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int plain = qs_build_plain(b, x);
     int axis = qs_build_axis(b, plain, given_axis);
 
@@ -211,7 +211,7 @@ static int dot_operand(struct qs_keras_call *call, int x, int64_t given_axis, in
 
 static int convert_dot(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     struct qs_keras_list axes = qs_keras_sizes(call, "axes", 2, -1);
     const int *pair = &g_array_index(operands, int, 0);
@@ -229,7 +229,7 @@ static int convert_dot(struct qs_keras_call *call)
 /* Inception-ResNet's, in keras.applications. */
 static int convert_scaled_sum(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int scale = qs_build_float(b, qs_keras_number(call, "scale", 1));
 

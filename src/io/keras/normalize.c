@@ -14,13 +14,14 @@ struct qs_keras_list qs_keras_axes(const struct qs_keras_call *call, int x)
     return axes;
 }
 
-int qs_keras_reduce(struct qs_builder *b, const char *op, int x, const struct qs_keras_list *axes)
+int qs_keras_reduce(struct qs_keras_builder *b, const char *op, int x,
+                    const struct qs_keras_list *axes)
 {
     return qs_build_map(b, op, QS_INPUTS(x, qs_build_ints(b, axes->item, axes->count)), nullptr);
 }
 
 /* A weight that spans the given stored axes of `x`, shaped to broadcast in Keras's order. */
-static int spread(struct qs_builder *b, int weight, int x, const struct qs_keras_list *axes)
+static int spread(struct qs_keras_builder *b, int weight, int x, const struct qs_keras_list *axes)
 {
     struct qs_shape shape = qs_build_shape(b, x);
     int64_t dims[QS_MAX_RANK];
@@ -39,7 +40,7 @@ static int spread(struct qs_builder *b, int weight, int x, const struct qs_keras
 }
 
 /* Either weight may be QS_NONE. */
-static int scale_and_shift(struct qs_builder *b, int x, int gamma, int beta,
+static int scale_and_shift(struct qs_keras_builder *b, int x, int gamma, int beta,
                            const struct qs_keras_list *axes)
 {
     if (gamma != QS_NONE)
@@ -48,14 +49,14 @@ static int scale_and_shift(struct qs_builder *b, int x, int gamma, int beta,
 }
 
 /* A constant of the shape of `like`. */
-static int filled(struct qs_builder *b, int like, double value)
+static int filled(struct qs_keras_builder *b, int like, double value)
 {
     int shape = qs_build_node(b, "Shape", &like, 1, nullptr);
 
     return qs_build_node(b, "Expand", QS_INPUTS(qs_build_float(b, value), shape), nullptr);
 }
 
-static int root_with(struct qs_builder *b, int variance, double epsilon)
+static int root_with(struct qs_keras_builder *b, int variance, double epsilon)
 {
     int sum = qs_build_binary(b, "Add", variance, qs_build_float(b, epsilon));
 
@@ -64,7 +65,7 @@ static int root_with(struct qs_builder *b, int variance, double epsilon)
 
 static int convert_batch_normalization(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     double epsilon = qs_keras_number(call, "epsilon", 1e-3);
     struct qs_keras_list axes = qs_keras_axes(call, call->x);
     int gamma = qs_keras_optional_weight(call, "scale");
@@ -91,8 +92,8 @@ static int convert_batch_normalization(struct qs_keras_call *call)
     return scale_and_shift(b, inputs[0], gamma, beta, &axes);
 }
 
-static int over_root_mean_square(struct qs_builder *b, int x, const struct qs_keras_list *axes,
-                                 double epsilon)
+static int over_root_mean_square(struct qs_keras_builder *b, int x,
+                                 const struct qs_keras_list *axes, double epsilon)
 {
     int squares = qs_build_map(b, "Mul", QS_INPUTS(x, x), nullptr);
 
@@ -100,7 +101,7 @@ static int over_root_mean_square(struct qs_builder *b, int x, const struct qs_ke
                            root_with(b, qs_keras_reduce(b, "ReduceMean", squares, axes), epsilon));
 }
 
-static int standardized(struct qs_builder *b, int x, const struct qs_keras_list *axes,
+static int standardized(struct qs_keras_builder *b, int x, const struct qs_keras_list *axes,
                         double epsilon)
 {
     int centred = qs_build_binary(b, "Sub", x, qs_keras_reduce(b, "ReduceMean", x, axes));
@@ -110,7 +111,7 @@ static int standardized(struct qs_builder *b, int x, const struct qs_keras_list 
 
 static int convert_layer_normalization(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_cast(b, qs_build_unflattened(b, call->x), QS_FLOAT);
     double epsilon = qs_keras_number(call, "epsilon", 1e-3);
     struct qs_keras_list axes = qs_keras_axes(call, x);
@@ -127,7 +128,7 @@ static int convert_layer_normalization(struct qs_keras_call *call)
 
 static int convert_rms_normalization(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     struct qs_keras_list axes = qs_keras_axes(call, x);
 
@@ -137,7 +138,7 @@ static int convert_rms_normalization(struct qs_keras_call *call)
 
 static int convert_group_normalization(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = (qs_keras_integer(call, "axis", -1) == 1 ? qs_build_plain : qs_build_moved)(b, call->x);
     struct qs_keras_list axes = qs_keras_axes(call, x);
     int64_t groups = qs_keras_integer(call, "groups", 32);
@@ -154,7 +155,7 @@ static int convert_group_normalization(struct qs_keras_call *call)
     return scale_and_shift(b, y, gamma, beta, &axes);
 }
 
-int qs_keras_unit_length(struct qs_builder *b, int x, const struct qs_keras_list *axes)
+int qs_keras_unit_length(struct qs_keras_builder *b, int x, const struct qs_keras_list *axes)
 {
     /* The least length that is divided by, as Keras 2 and 3 have it. */
     double least = b->major < 3 ? 1e-6 : KERAS_EPSILON;
@@ -175,7 +176,7 @@ static int convert_unit_normalization(struct qs_keras_call *call)
 static int statistic(struct qs_keras_call *call, const char *name, int x,
                      const struct qs_keras_list *axes)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     const json_t *given = qs_keras_option(call, name);
     int value =
         qs_build_cast(b, given ? qs_keras_operand(call, given) : qs_keras_weight(call), QS_FLOAT);
@@ -187,7 +188,7 @@ static int statistic(struct qs_keras_call *call, const char *name, int x,
 
 static int convert_normalization(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     struct qs_keras_list axes = qs_keras_axes(call, x);
     int mean = statistic(call, "mean", x, &axes);
@@ -202,7 +203,7 @@ static int convert_normalization(struct qs_keras_call *call)
 
 static int convert_rescaling(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     const json_t *offset = qs_keras_option(call, "offset");
     int x = qs_build_cast(b, call->x, QS_FLOAT);
 

@@ -6,7 +6,7 @@
 /* The elements stay in their stored order, and the next Dense layer's rows follow them. */
 static int convert_flatten(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     bool channels_first = qs_keras_is(call, "data_format", "channels_first");
     int x = channels_first ? qs_build_plain(b, call->x) : call->x;
     struct qs_shape shape = qs_build_shape(b, x);
@@ -24,7 +24,7 @@ static int convert_flatten(struct qs_keras_call *call)
 
 static int convert_reshape_layer(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     struct qs_keras_list target = qs_keras_list(call, qs_keras_option(call, "target_shape"));
     struct qs_shape shape = qs_build_shape(b, call->x);
     int64_t dims[G_N_ELEMENTS(target.item) + 1] = {};
@@ -44,7 +44,7 @@ static int convert_reshape_layer(struct qs_keras_call *call)
 /* A list of whole numbers, some of which may be computed from shapes. Null counts as -1. */
 static int index_vector(struct qs_keras_call *call, const json_t *json)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     size_t count = json_array_size(json);
     g_autofree int *items = g_new(int, count);
 
@@ -72,7 +72,7 @@ static int convert_reshape(struct qs_keras_call *call)
 
 static int convert_shape(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     int shape = qs_build_node(b, "Shape", &x, 1, nullptr);
     int64_t axes[QS_MAX_RANK];
@@ -86,7 +86,7 @@ static int convert_shape(struct qs_keras_call *call)
 
 static int permute(struct qs_keras_call *call, struct qs_keras_list order)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     int rank = qs_build_rank(b, x);
 
@@ -129,7 +129,7 @@ static int convert_expand_dims(struct qs_keras_call *call)
 
 static int convert_squeeze(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_plain(b, call->x);
     struct qs_shape shape = qs_build_shape(b, x);
     struct qs_keras_list axes = qs_keras_list(call, qs_keras_option(call, "axis"));
@@ -145,7 +145,7 @@ static int convert_squeeze(struct qs_keras_call *call)
 
 static int convert_repeat_vector(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unsqueeze(b, qs_build_plain(b, call->x), 1);
     int shape = qs_build_ints(b, QS_LIST(int64_t, 1, qs_keras_integer(call, "n", 1), 1));
 
@@ -163,7 +163,7 @@ static int convert_tile(struct qs_keras_call *call)
 
 static int convert_concatenate(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int *items = &g_array_index(operands, int, 0);
 
@@ -175,7 +175,7 @@ static int convert_concatenate(struct qs_keras_call *call)
 
 static int convert_stack(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int *items = &g_array_index(operands, int, 0);
     int64_t axis = qs_keras_integer(call, "axis", 0);
@@ -189,7 +189,7 @@ static int convert_stack(struct qs_keras_call *call)
 /* Keras gives the places of the cuts, TensorFlow the lengths of the pieces, and either a count. */
 static int convert_split(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     const json_t *json = qs_keras_option(call, "indices_or_sections|num_or_size_splits");
     struct qs_keras_list given = qs_keras_list(call, json);
@@ -239,7 +239,7 @@ static bool takes_all(const json_t *slice)
 
 static int apply_slice(struct qs_keras_call *call, int x, int64_t axis, const json_t *slice)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     bool backwards = json_integer_value(json_object_get(slice, "step")) < 0;
     int inputs[5] = {x};
 
@@ -254,7 +254,7 @@ static int apply_slice(struct qs_keras_call *call, int x, int64_t axis, const js
 
 static int apply_index(struct qs_keras_call *call, int x, int64_t axis, const json_t *index)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
 
     if (axis == 0)
         x = qs_build_plain(b, x);
@@ -268,7 +268,7 @@ static int apply_index(struct qs_keras_call *call, int x, int64_t axis, const js
 /* NumPy's basic indexing: slices, numbers, None and an ellipsis. */
 static int convert_get_item(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     const json_t *key = qs_keras_argument(call, 1, "key|slice_spec");
     json_auto_t *items = json_is_array(key) ? json_incref((json_t *)key) : json_pack("[O?]", key);
     int x = qs_build_unflattened(b, call->x);
@@ -296,7 +296,7 @@ static int convert_get_item(struct qs_keras_call *call)
 
 static int convert_pad(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_build_unflattened(b, call->x);
     int rank = qs_build_rank(b, x);
     struct qs_keras_list given = qs_keras_sizes(call, "pad_width|paddings", 2 * (size_t)rank, 0);
@@ -327,7 +327,7 @@ static int apply_wrapped(struct qs_keras_call *call, int x)
 /* The steps become part of the batch, unless the layer treats them so anyway. */
 static int convert_time_distributed(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int64_t dims[QS_MAX_RANK + 1] = {-1};
 
     if (strcmp(qs_keras_class(qs_keras_wrapped(call->layer)), "Dense") == 0)

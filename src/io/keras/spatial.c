@@ -11,7 +11,7 @@ static bool is_channels_first(const struct qs_keras_call *call)
 
 int qs_keras_channels_first(const struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int rank = qs_build_rank(b, call->x);
 
     if (rank != 3 && rank != 4)
@@ -75,7 +75,7 @@ static int convert_pooling(struct qs_keras_call *call)
 /* The mean over the steps that are not padding. */
 static int masked_mean(struct qs_keras_call *call, int mask)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int weights = qs_build_unsqueeze(b, qs_build_cast(b, qs_build_plain(b, mask), QS_FLOAT), -1);
     struct qs_keras_list steps = {1, {1}};
     int sum = qs_keras_reduce(
@@ -86,7 +86,7 @@ static int masked_mean(struct qs_keras_call *call, int mask)
 
 static int convert_global_pooling(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     bool averages = strcmp(call->type->op, "GlobalAveragePool") == 0;
     int mask =
         averages && qs_build_rank(b, call->x) == 3 ? qs_keras_mask(call, "mask", call->x) : QS_NONE;
@@ -120,7 +120,7 @@ static struct qs_keras_list margins(const struct qs_keras_call *call, const char
 
 static int convert_zero_padding(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     size_t axes = spatial_axes(call, x);
     struct qs_keras_list margin = margins(call, "padding", axes);
@@ -185,7 +185,7 @@ static json_t *resize_attributes(const struct qs_keras_call *call, const char *f
 
 static int convert_upsampling(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     struct qs_keras_list size = qs_keras_sizes(call, "size", spatial_axes(call, x), 2);
     float factors[] = {1, 1, (float)size.item[0], (float)size.item[1]};
@@ -197,7 +197,7 @@ static int convert_upsampling(struct qs_keras_call *call)
 
 static int convert_resizing(struct qs_keras_call *call)
 {
-    struct qs_builder *b = call->b;
+    struct qs_keras_builder *b = call->b;
     int x = qs_keras_channels_first(call);
     int size = qs_keras_operand(call, qs_keras_option(call, "size"));
 

@@ -4,7 +4,7 @@
 #include "io/keras/layer.h"
 
 struct scope {
-    struct qs_builder *b;
+    struct qs_keras_builder *b;
     json_t *results; /* by layer name: for each call so far, the list of its outputs */
     json_t *layers;  /* by name */
     bool waiting;    /* resolve met a tensor that is not computed yet */
@@ -187,7 +187,8 @@ static json_t *layers_by_name(const json_t *model)
     return named;
 }
 
-static json_t *apply_functional(struct qs_builder *b, const json_t *model, const json_t *inputs)
+static json_t *apply_functional(struct qs_keras_builder *b, const json_t *model,
+                                const json_t *inputs)
 {
     g_autoptr(GArray) tensors = g_array_new(false, false, sizeof(int));
     json_auto_t *input_ends = ends_of(model, "input_layers");
@@ -221,7 +222,8 @@ static json_t *apply_functional(struct qs_builder *b, const json_t *model, const
     return outputs;
 }
 
-static json_t *apply_sequential(struct qs_builder *b, const json_t *model, const json_t *inputs)
+static json_t *apply_sequential(struct qs_keras_builder *b, const json_t *model,
+                                const json_t *inputs)
 {
     const json_t *layers = qs_keras_sublayers(model);
     json_t *tensors =
@@ -239,7 +241,7 @@ static json_t *apply_sequential(struct qs_builder *b, const json_t *model, const
     return tensors;
 }
 
-json_t *qs_keras_apply_model(struct qs_builder *b, const json_t *model, const json_t *inputs)
+json_t *qs_keras_apply_model(struct qs_keras_builder *b, const json_t *model, const json_t *inputs)
 {
     return (is_sequential(model) ? apply_sequential : apply_functional)(b, model, inputs);
 }
@@ -265,7 +267,7 @@ static const json_t *declared_shape(const json_t *layer)
     return json_is_object(shape) ? json_object_get(shape, "items") : shape;
 }
 
-static json_t *add_input(struct qs_builder *b, const json_t *model, const char *name,
+static json_t *add_input(struct qs_keras_builder *b, const json_t *model, const char *name,
                          const json_t *layer, const json_t *dims)
 {
     const char *type = qs_json_get_text(json_object_get(layer, "config"), "dtype", "float32");
@@ -291,7 +293,7 @@ static json_t *add_input(struct qs_builder *b, const json_t *model, const char *
     return qs_keras_tensor(x);
 }
 
-static json_t *sequential_inputs(struct qs_builder *b, const json_t *model)
+static json_t *sequential_inputs(struct qs_keras_builder *b, const json_t *model)
 {
     const json_t *built = json_object_get(json_object_get(model, "config"), "build_input_shape");
     const json_t *first = model;
@@ -304,7 +306,7 @@ static json_t *sequential_inputs(struct qs_builder *b, const json_t *model)
                                       declared_shape(first) ? declared_shape(first) : built));
 }
 
-static json_t *functional_inputs(struct qs_builder *b, const json_t *model)
+static json_t *functional_inputs(struct qs_keras_builder *b, const json_t *model)
 {
     json_auto_t *ends = ends_of(model, "input_layers");
     json_auto_t *layers = layers_by_name(model);
@@ -319,7 +321,7 @@ static json_t *functional_inputs(struct qs_builder *b, const json_t *model)
     return inputs;
 }
 
-void qs_keras_build(struct qs_builder *b, const json_t *model)
+void qs_keras_build(struct qs_keras_builder *b, const json_t *model)
 {
     const json_t *layers = qs_keras_sublayers(model);
     const char *last = qs_keras_name(json_array_get(layers, json_array_size(layers) - 1));

@@ -31,7 +31,8 @@ static size_t complete_value(const void *context, G_GNUC_UNUSED const char *befo
 
 static void ask_for_value(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    static const struct qs_field field = {.accept = accept_value, .complete = complete_value};
+    static const struct qs_prompt_field field = {.accept = accept_value,
+                                                 .complete = complete_value};
     size_t setting = qs_screen_state(screen)->scroll.cursor;
     g_autofree char *layers = qs_chosen_name(screen);
     g_autofree char *label = g_strdup_printf("%s of %s: ", qs_setting_table[setting].name, layers);
