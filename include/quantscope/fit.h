@@ -37,17 +37,17 @@ struct qs_trace_point {
     float soft[QS_SOFT_BINS]; /* shares of the weights by h, from 0 to 1 */
 };
 
-/* A weight is step * (code - zero_point). Steps and zero points are [step_rows][blocks]: input k of
- * row r (see qs_rows) uses entry [r % step_rows][k / block_size]. */
+/* A weight is scale * (code - zero_point). Scales and zero points are [scale_rows][blocks]: input k
+ * of row r (see qs_rows) uses entry [r % scale_rows][k / block_size]. */
 struct qs_fit {
     int bits; /* QS_FLOAT_BITS, with no tensors below, if the weights stay float */
     int32_t lowest, highest;
-    size_t step_rows; /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
+    size_t scale_rows; /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
     size_t blocks, block_size;
-    float *steps;
+    float *scales;
     int16_t *zero_points;
     int16_t *codes; /* in the layout of the weight tensor */
-    float *bias; /* one for each row; on the int32 grid of input step * weight step if both have 8
+    float *bias; /* one for each row; on the int32 grid of input scale * weight scale if both have 8
                     bits or fewer */
     size_t row_count, weight_count;
 
@@ -62,13 +62,13 @@ struct qs_fit {
 };
 
 /* Zeroed arrays of the given sizes. */
-[[nodiscard]] struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t step_rows,
+[[nodiscard]] struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t scale_rows,
                                         size_t blocks, struct qs_error *err);
 void qs_fit_free(struct qs_fit *fit);
 /* The weights that the codes stand for, in the given weight tensor's shape. */
 [[nodiscard]] struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows *rows,
                                                const struct qs_shape *shape, struct qs_error *err);
-/* Packed codes, steps, zero points and bias. */
+/* Packed codes, scales, zero points and bias. */
 size_t qs_fit_bytes(const struct qs_fit *fit);
 
 struct qs_problem;

@@ -4,9 +4,9 @@
 
 #include "quantscope/graph.h"
 
-/* Values are step * (code - zero_point), for codes from lowest to highest. */
+/* Values are scale * (code - zero_point), for codes from lowest to highest. */
 struct qs_grid {
-    float step;
+    float scale;
     int32_t zero_point, lowest, highest;
 };
 
@@ -44,7 +44,7 @@ const struct qs_tensor *qs_call_input(const struct qs_call *call, size_t index);
 struct qs_sums {
     float *weights; /* of a node that has qs_node_rows, as [rows][K] */
     float *bias;    /* of such a node, one for each row, whether or not it has a bias */
-    float *step;    /* of a quantizer */
+    float *scale;   /* of a quantizer */
 };
 
 /* One call taken backwards. Every gradient has the shape and layout of its tensor in `call`. */
@@ -80,7 +80,7 @@ enum qs_trait {
 struct qs_rows {
     size_t groups, outputs, taps, channels;
     size_t group_stride, output_stride, tap_stride, channel_stride;
-    int axis; /* of the weight tensor, along which per-channel steps lie */
+    int axis; /* of the weight tensor, along which per-channel scales lie */
 };
 
 /* An op that multiplies input 0 by input 1 and adds the optional input 2, one bias for each row.

@@ -38,7 +38,7 @@ struct qs_site {
     int layer;    /* whose settings decide the grid */
     int leader;   /* the value whose statistics decide the grid; often this one */
     struct qs_format format;
-    struct qs_grid grid; /* the step is 0 until calibrated */
+    struct qs_grid grid; /* the scale is 0 until calibrated */
 };
 
 struct qs_quantizer {
@@ -88,13 +88,13 @@ void qs_quantizer_forget(struct qs_quantizer *quantizer);
 /* The widths that a layer really gets, after `skip` and the target's limits. */
 int qs_layer_weight_bits(const struct qs_quantizer *quantizer, size_t layer);
 int qs_layer_activation_bits(const struct qs_quantizer *quantizer, size_t layer);
-/* Bytes of a layer's weights, steps and bias under the plan, fitted or not. */
+/* Bytes of a layer's weights, scales and bias under the plan, fitted or not. */
 size_t qs_layer_bytes(const struct qs_quantizer *quantizer, size_t index);
 
 /* Reopening saved work, in this order: qs_quantizer_new; qs_quantizer_restore_graph if the saved
  * one was balanced (it takes over `graph`); qs_quantizer_set_plan; store sites[].statistics, each
  * layer's fit and `fresh`, and `calibrated`; then qs_quantizer_resume with a saved grid for each
- * value (step 0 where there is none). That checks the parts against each other and makes them
+ * value (scale 0 where there is none). That checks the parts against each other and makes them
  * stand as saved, even if this release would have computed others. */
 [[nodiscard]] int qs_quantizer_restore_graph(struct qs_quantizer *quantizer, struct qs_graph *graph,
                                              struct qs_error *err);

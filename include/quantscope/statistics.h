@@ -84,7 +84,7 @@ extern const struct qs_calibrator qs_calibrators[];
 /* The observed range cut off at a magnitude. */
 struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold);
 float qs_range_threshold(struct qs_range range);
-/* The step is finite and positive for any range. */
+/* The scale is finite and positive for any range. */
 struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format);
 struct qs_range qs_grid_range(const struct qs_grid *grid);
 

@@ -1,4 +1,4 @@
-/* Quantization-aware training of a fitted quantizer's weights, biases and steps.
+/* Quantization-aware training of a fitted quantizer's weights, biases and scales.
  *
  * The quantizer always holds the best state that the held-out samples have seen, as ordinary fits
  * and grids. Everything else that the run needs to go on is in a qs_training, so the two together
@@ -22,7 +22,7 @@ enum qs_train_option {
     QS_TRAIN_SHIFT,
     QS_TRAIN_RANGES,
     QS_TRAIN_WINDOW,
-    QS_TRAIN_WEIGHT_STEPS,
+    QS_TRAIN_WEIGHT_SCALES,
     QS_TRAIN_HELD_OUT, /* 0: a share of the samples */
     QS_TRAIN_OPTION_COUNT,
 };
@@ -50,10 +50,10 @@ enum qs_ranges {
     QS_RANGES_FIXED,
 };
 
-enum qs_weight_steps {
-    QS_STEPS_LEARNED,
-    QS_STEPS_ABSMAX,
-    QS_STEPS_FIXED,
+enum qs_weight_scales {
+    QS_SCALES_LEARNED,
+    QS_SCALES_ABSMAX,
+    QS_SCALES_FIXED,
 };
 
 /* Choices are held as their index. Files store them by name. */

@@ -148,7 +148,7 @@ static bool is_needed(const struct qs_tape *tape, size_t index)
 {
     const struct qs_node *node = &tape->graph->nodes[index];
     const struct qs_sums *sums = &tape->sums[index];
-    bool needed = sums->weights || sums->bias || sums->step;
+    bool needed = sums->weights || sums->bias || sums->scale;
 
     for (size_t i = 0; i < node->input_count; i++)
         needed = needed || leads(tape, node->inputs[i]);

@@ -48,7 +48,7 @@ bool qs_fit_has_codes(const struct qs_fit *fit)
 
 float qs_site_threshold(const struct qs_site *site)
 {
-    if (!site->quantized || site->grid.step <= 0)
+    if (!site->quantized || site->grid.scale <= 0)
         return 0;
     struct qs_range range = qs_grid_range(&site->grid);
     /* A symmetric grid has one code more below zero than its threshold asks for. */
@@ -118,7 +118,7 @@ static json_t *describe_grid(const struct qs_site *site)
     struct qs_range range = qs_grid_range(grid);
     json_t *object =
         json_pack("{so si so si si si so so}", "threshold", qs_json_number(qs_site_threshold(site)),
-                  "bits", site->format.bits, "step", qs_json_number(grid->step), "zero_point",
+                  "bits", site->format.bits, "step", qs_json_number(grid->scale), "zero_point",
                   grid->zero_point, "lowest", grid->lowest, "highest", grid->highest, "low",
                   qs_json_number(range.low), "high", qs_json_number(range.high));
 
@@ -350,26 +350,26 @@ json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed
     return report;
 }
 
-static json_t *describe_steps(const struct qs_layer *layer)
+static json_t *describe_scales(const struct qs_layer *layer)
 {
     const struct qs_fit *fit = layer->fit;
     json_t *thresholds = json_array();
-    json_t *steps = json_array();
+    json_t *scales = json_array();
     json_t *zero_points = json_array();
 
-    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++) {
+    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++) {
         int zero = fit->zero_points[i];
         int reach = zero == 0 ? fit->highest : MAX(fit->highest - zero, zero - fit->lowest);
 
-        json_array_append_new(thresholds, qs_json_number((double)fit->steps[i] * reach));
-        json_array_append_new(steps, qs_json_number(fit->steps[i]));
+        json_array_append_new(thresholds, qs_json_number((double)fit->scales[i] * reach));
+        json_array_append_new(scales, qs_json_number(fit->scales[i]));
         json_array_append_new(zero_points, json_integer(zero));
     }
     return json_pack("{si si si so so so so so}", "bits", fit->bits, "lowest", fit->lowest,
                      "highest", fit->highest, "axis",
-                     fit->step_rows > 1 ? json_integer(layer->rows.axis) : json_null(),
+                     fit->scale_rows > 1 ? json_integer(layer->rows.axis) : json_null(),
                      "block_size", fit->blocks > 1 ? qs_json_size(fit->block_size) : json_null(),
-                     "thresholds", thresholds, "steps", steps, "zero_points", zero_points);
+                     "thresholds", thresholds, "steps", scales, "zero_points", zero_points);
 }
 
 json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer)
@@ -385,7 +385,7 @@ json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer)
         const struct qs_layer *layer = &quantizer->layers[i];
 
         if (layer->fresh && qs_fit_has_codes(layer->fit))
-            json_object_set_new(weights, layer->name, describe_steps(layer));
+            json_object_set_new(weights, layer->name, describe_scales(layer));
     }
     return json_pack("{so so}", "activations", activations, "weights", weights);
 }

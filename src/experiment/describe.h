@@ -31,7 +31,7 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment);
 json_t *qs_describe_summary(const struct qs_experiment *experiment);
 /* The summary with the layers and every analysis that is up to date. */
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed);
-/* The grid of each quantized tensor, and the steps of each layer's weights. */
+/* The grid of each quantized tensor, and the scales of each layer's weights. */
 json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer);
 /* What differs between two pieces of work, layer by layer. */
 json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_experiment *b);

@@ -48,14 +48,14 @@ static bool same_bytes(const void *a, const void *b, size_t size)
     return a && b ? memcmp(a, b, size) == 0 : a == b;
 }
 
-static bool same_steps_and_bias(const struct qs_fit *a, const struct qs_fit *b)
+static bool same_scales_and_bias(const struct qs_fit *a, const struct qs_fit *b)
 {
     if (!a || !b)
         return a == b;
-    size_t steps = a->step_rows * a->blocks;
-    return a->row_count == b->row_count && steps == b->step_rows * b->blocks &&
-           same_bytes(a->steps, b->steps, steps * sizeof *a->steps) &&
-           same_bytes(a->zero_points, b->zero_points, steps * sizeof *a->zero_points) &&
+    size_t scales = a->scale_rows * a->blocks;
+    return a->row_count == b->row_count && scales == b->scale_rows * b->blocks &&
+           same_bytes(a->scales, b->scales, scales * sizeof *a->scales) &&
+           same_bytes(a->zero_points, b->zero_points, scales * sizeof *a->zero_points) &&
            same_bytes(a->bias, b->bias, a->row_count * sizeof *a->bias);
 }
 
@@ -84,7 +84,7 @@ static json_t *compare_layer(const struct qs_experiment *a, const json_t *first,
         setting_changes(json_object_get(first, "settings"), json_object_get(second, "settings"));
     g_autoptr(json_t) thresholds = pair(first, second, "input_threshold");
     bool identical = changed == 0 && json_object_size(changes) == 0 &&
-                     same_steps_and_bias(first_fit, second_fit) &&
+                     same_scales_and_bias(first_fit, second_fit) &&
                      json_equal(json_array_get(thresholds, 0), json_array_get(thresholds, 1));
 
     return json_pack("{sO sO sb so sf so so sO}", "index", json_object_get(first, "index"), "name",

@@ -304,7 +304,7 @@ const struct qs_command qs_edit_commands[] = {
     {"next_granularity",
      'x',
      {LAYERS},
-     "Change the granularity of the weights' steps",
+     "Change the granularity of the weights' scales",
      QS_COMMAND_EDITS,
      next_granularity},
     {"reset",

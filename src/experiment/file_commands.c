@@ -135,7 +135,7 @@ const struct qs_command qs_file_commands[] = {
     {"write_thresholds",
      0,
      {{"path", QS_ARG_OUTPUT, true}},
-     "Write every threshold and step as JSON",
+     "Write every threshold and scale as JSON",
      0,
      write_thresholds},
     {"write_policy",

@@ -85,9 +85,9 @@ static void count_on_grid(struct qs_weight_view *view, const struct qs_fit *fit,
     for (size_t row = 0; row < view->row_count; row++)
         for (size_t k = 0; k < width; k++) {
             size_t entry =
-                row % fit->step_rows * fit->blocks + (fit->blocks > 1 ? k / fit->block_size : 0);
+                row % fit->scale_rows * fit->blocks + (fit->blocks > 1 ? k / fit->block_size : 0);
 
-            count_value(view, matrix[row * width + k] / fit->steps[entry] +
+            count_value(view, matrix[row * width + k] / fit->scales[entry] +
                                   (float)fit->zero_points[entry]);
         }
     for (size_t i = 0; i < fit->weight_count; i++) {

@@ -144,7 +144,7 @@ static int evaluate(struct child *child, struct qs_error *err)
 }
 
 /* Writes the answer, or the error as a JSON string. */
-static [[noreturn]] void run_child(struct child *child, int output)
+[[noreturn]] static void run_child(struct child *child, int output)
 {
     struct qs_error err;
 

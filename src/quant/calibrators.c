@@ -84,21 +84,22 @@ static struct error_model *error_model_new(const struct qs_statistics *statistic
     return model;
 }
 
-/* Values under half a step become zero, those past the range its end, and the rest err evenly. */
+/* Values under half a scale become zero, those past the range its end, and the rest err evenly. */
 static double squared_error(const struct error_model *model, struct qs_range range)
 {
     struct qs_grid grid = qs_grid_for(range, model->format);
     struct qs_range reach = qs_grid_range(&grid);
-    double step = grid.step;
+    double scale = grid.scale;
     double error = 0;
 
     for (int sign = 0; sign < 2; sign++) {
         const struct tail_sums *side = &model->sides[sign];
         double limit = fabsf(sign ? reach.low : reach.high);
-        size_t small = qs_histogram_bin(model->histogram, step / 2);
-        size_t large = MIN(qs_histogram_bin(model->histogram, limit + step / 2) + 1, QS_BINS);
+        size_t small = qs_histogram_bin(model->histogram, scale / 2);
+        size_t large = MIN(qs_histogram_bin(model->histogram, limit + scale / 2) + 1, QS_BINS);
 
-        error += side->second[small] + (side->count[large] - side->count[small]) * step * step / 12;
+        error +=
+            side->second[small] + (side->count[large] - side->count[small]) * scale * scale / 12;
         error += side->second[QS_BINS] - side->second[large] -
                  2 * limit * (side->first[QS_BINS] - side->first[large]) +
                  limit * limit * (side->count[QS_BINS] - side->count[large]);
@@ -126,7 +127,7 @@ static void search_end(const struct error_model *model, struct qs_range whole, b
     }
 }
 
-/* A grid with a step of 1 holds small integers, such as pixels, exactly. */
+/* A grid with a scale of 1 holds small integers, such as pixels, exactly. */
 static bool fits_whole_numbers(const struct qs_statistics *statistics,
                                const struct qs_format *format, struct qs_range *range)
 {
@@ -186,7 +187,7 @@ static double moment_distance(const struct qs_histogram *histogram, const struct
     struct qs_range reach = qs_grid_range(grid);
     double sum[2] = {};
     double square[2] = {};
-    double noise = (double)grid->step * grid->step / 12;
+    double noise = (double)grid->scale * grid->scale / 12;
 
     for (size_t i = 0; i < 2 * (size_t)QS_BINS; i++) {
         size_t sign = i / QS_BINS;
@@ -195,9 +196,9 @@ static double moment_distance(const struct qs_histogram *histogram, const struct
         double start = share > 0 ? qs_histogram_edge(histogram, bin) : 0;
         double width = share > 0 ? qs_histogram_edge(histogram, bin + 1) - start : 0;
         double x = (start + width / 2) * (sign ? -1 : 1);
-        /* A bin that is wide beside the step keeps its centre and gains the rounding noise. */
-        bool wide = 4 * width > grid->step;
-        double rounded = wide ? x : nearbyint(x / grid->step) * grid->step;
+        /* A bin that is wide beside the scale keeps its centre and gains the rounding noise. */
+        bool wide = 4 * width > grid->scale;
+        double rounded = wide ? x : nearbyint(x / grid->scale) * grid->scale;
         double y = CLAMP(rounded, reach.low, reach.high);
 
         sum[0] += share * x;

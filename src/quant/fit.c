@@ -52,24 +52,24 @@ struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t c
     return accuracy;
 }
 
-struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t step_rows, size_t blocks,
+struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t scale_rows, size_t blocks,
                           struct qs_error *err)
 {
     struct qs_fit *fit = g_new(struct qs_fit, 1);
-    size_t step_count = qs_size_multiply(step_rows, blocks);
+    size_t scale_count = qs_size_multiply(scale_rows, blocks);
 
     *fit = (struct qs_fit){
         .bits = QS_FLOAT_BITS,
-        .step_rows = step_rows,
+        .scale_rows = scale_rows,
         .blocks = blocks,
-        .steps = qs_alloc_zeroed(step_count, sizeof *fit->steps, err),
-        .zero_points = qs_alloc_zeroed(step_count, sizeof *fit->zero_points, err),
+        .scales = qs_alloc_zeroed(scale_count, sizeof *fit->scales, err),
+        .zero_points = qs_alloc_zeroed(scale_count, sizeof *fit->zero_points, err),
         .codes = qs_alloc_zeroed(weight_count, sizeof *fit->codes, err),
         .bias = qs_alloc_zeroed(row_count, sizeof *fit->bias, err),
         .row_count = row_count,
         .weight_count = weight_count,
     };
-    if (!fit->steps || !fit->zero_points || !fit->codes || !fit->bias)
+    if (!fit->scales || !fit->zero_points || !fit->codes || !fit->bias)
         g_clear_pointer(&fit, qs_fit_free);
     return fit;
 }
@@ -78,7 +78,7 @@ void qs_fit_free(struct qs_fit *fit)
 {
     if (!fit)
         return;
-    g_free(fit->steps);
+    g_free(fit->scales);
     g_free(fit->zero_points);
     g_free(fit->codes);
     g_free(fit->bias);
@@ -98,32 +98,32 @@ struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows 
     qs_rows_pack(rows, fit->codes, codes, sizeof *codes);
     for (size_t row = 0; row < fit->row_count; row++) {
         for (size_t block = 0; block < fit->blocks; block++) {
-            size_t entry = row % fit->step_rows * fit->blocks + block;
+            size_t entry = row % fit->scale_rows * fit->blocks + block;
             size_t end = row * width + MIN((block + 1) * fit->block_size, width);
-            float step = fit->steps[entry];
+            float scale = fit->scales[entry];
             int zero_point = fit->zero_points[entry];
 
             for (size_t i = row * width + block * fit->block_size; i < end; i++)
-                matrix[i] = step * (float)(codes[i] - zero_point);
+                matrix[i] = scale * (float)(codes[i] - zero_point);
         }
     }
     qs_rows_unpack(rows, matrix, weights->data, sizeof *matrix);
     return weights;
 }
 
-size_t qs_packed_bytes(int bits, size_t weights, size_t steps, size_t rows, bool zero_points)
+size_t qs_packed_bytes(int bits, size_t weights, size_t scales, size_t rows, bool zero_points)
 {
-    size_t codes = weights + (zero_points ? steps : 0);
+    size_t codes = weights + (zero_points ? scales : 0);
 
-    return qs_divide_up(codes * (size_t)bits, 8) + (steps + rows) * sizeof(float);
+    return qs_divide_up(codes * (size_t)bits, 8) + (scales + rows) * sizeof(float);
 }
 
 size_t qs_fit_bytes(const struct qs_fit *fit)
 {
-    size_t steps = fit->step_rows * fit->blocks;
+    size_t scales = fit->scale_rows * fit->blocks;
     bool zero_points = false;
 
-    for (size_t i = 0; i < steps; i++)
+    for (size_t i = 0; i < scales; i++)
         zero_points = zero_points || fit->zero_points[i];
-    return qs_packed_bytes(fit->bits, fit->weight_count, steps, fit->row_count, zero_points);
+    return qs_packed_bytes(fit->bits, fit->weight_count, scales, fit->row_count, zero_points);
 }

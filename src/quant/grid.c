@@ -1,12 +1,12 @@
-/* Activation grids: from a range to a step, and what a grid does to the observed values. */
+/* Activation grids: from a range to a scale, and what a grid does to the observed values. */
 #include <math.h>
 
 #include "quant/histogram.h"
 
 /* For a tensor that was always zero. It is small because the next layer's bias is rounded to a
  * multiple of it. */
-constexpr float DEAD_STEP = 0x1p-12F;
-constexpr float SMALLEST_STEP = 1e-18F;
+constexpr float DEAD_SCALE = 0x1p-12F;
+constexpr float SMALLEST_SCALE = 1e-18F;
 
 struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold)
 {
@@ -29,35 +29,35 @@ struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format
 {
     int32_t half = 1 << (format->bits - 1);
     struct qs_grid grid = {.lowest = format->is_signed ? -half : 0};
-    double step = format->symmetric ? qs_range_threshold(range) / (half - 1.0)
-                                    : ((double)range.high - range.low) / (2.0 * half - 1);
+    double scale = format->symmetric ? qs_range_threshold(range) / (half - 1.0)
+                                     : ((double)range.high - range.low) / (2.0 * half - 1);
 
     grid.highest = grid.lowest + 2 * half - 1;
-    grid.step = step > 0 ? MAX((float)step, SMALLEST_STEP) : DEAD_STEP;
+    grid.scale = scale > 0 ? MAX((float)scale, SMALLEST_SCALE) : DEAD_SCALE;
     grid.zero_point =
-        grid.lowest + (format->symmetric ? half : (int32_t)lrintf(-range.low / grid.step));
+        grid.lowest + (format->symmetric ? half : (int32_t)lrintf(-range.low / grid.scale));
     return grid;
 }
 
 struct qs_range qs_grid_range(const struct qs_grid *grid)
 {
-    return (struct qs_range){grid->step * (float)(grid->lowest - grid->zero_point),
-                             grid->step * (float)(grid->highest - grid->zero_point)};
+    return (struct qs_range){grid->scale * (float)(grid->lowest - grid->zero_point),
+                             grid->scale * (float)(grid->highest - grid->zero_point)};
 }
 
 /* Integrals from 0 to x of the rounding error and of its square, on an endless grid. */
-static void integrate_rounding(double x, double step, double *error, double *square)
+static void integrate_rounding(double x, double scale, double *error, double *square)
 {
-    double cells = nearbyint(x / step);
-    double rest = x - cells * step;
+    double cells = nearbyint(x / scale);
+    double rest = x - cells * scale;
 
     *error = -rest * rest / 2;
-    *square = cells * step * step * step / 12 + rest * rest * rest / 3;
+    *square = cells * scale * scale * scale / 12 + rest * rest * rest / 3;
 }
 
 /* One sign's half of a grid, in magnitudes. */
 struct side {
-    double step, last; /* the outermost level */
+    double scale, last; /* the outermost level */
     double direction;
     bool exact;        /* the values within the range lie on the grid */
     double used_up_to; /* the highest level counted as used */
@@ -68,15 +68,15 @@ static void estimate_bin(struct side *side, double start, double end, double wei
                          struct qs_estimate *sums)
 {
     double density = weight / (end - start);
-    double edge = CLAMP((side->last + 0.5) * side->step, start, end);
-    double limit = side->last * side->step;
-    double top = MIN(nearbyint(end / side->step), side->last);
-    double bottom = MAX(MIN(nearbyint(start / side->step), top), side->used_up_to + 1);
+    double edge = CLAMP((side->last + 0.5) * side->scale, start, end);
+    double limit = side->last * side->scale;
+    double top = MIN(nearbyint(end / side->scale), side->last);
+    double bottom = MAX(MIN(nearbyint(start / side->scale), top), side->used_up_to + 1);
     double error[2];
     double square[2];
 
-    integrate_rounding(start, side->step, &error[0], &square[0]);
-    integrate_rounding(edge, side->step, &error[1], &square[1]);
+    integrate_rounding(start, side->scale, &error[0], &square[0]);
+    integrate_rounding(edge, side->scale, &error[1], &square[1]);
     if (!side->exact) {
         sums->rounding += density * (square[1] - square[0]);
         sums->mean_shift += side->direction * density * (error[1] - error[0]);
@@ -102,13 +102,13 @@ struct qs_estimate qs_grid_estimate(const struct qs_grid *grid,
     struct qs_estimate sums = {.levels_used = 1}; /* zero, which every grid has */
     double count = (double)MAX(statistics->count, 1);
 
-    for (int sign = 0; sign < 2 && grid->step > 0; sign++) {
+    for (int sign = 0; sign < 2 && grid->scale > 0; sign++) {
         double peak = sign ? -statistics->min : statistics->max;
         struct side side = {
-            .step = grid->step,
+            .scale = grid->scale,
             .last = sign ? grid->zero_point - grid->lowest : grid->highest - grid->zero_point,
             .direction = sign ? -1 : 1,
-            .exact = statistics->whole_numbers && fmod(1, grid->step) == 0,
+            .exact = statistics->whole_numbers && fmod(1, grid->scale) == 0,
         };
 
         for (size_t bin = 0; bin < QS_BINS; bin++) {

@@ -7,8 +7,8 @@
 #include "quant/rounding/problem.h"
 
 constexpr int FEWEST_FOR_A_MEAN = 8;
-/* A bias of at most this many steps leaves an int32 room to be corrected, and for the products. */
-constexpr float BIAS_STEPS = 0x1p28F;
+/* A bias of at most this many scales leaves an int32 room to be corrected, and for the products. */
+constexpr float BIAS_SCALES = 0x1p28F;
 
 static float bias_of(const struct qs_quantizer *q, size_t layer, size_t row)
 {
@@ -17,18 +17,18 @@ static float bias_of(const struct qs_quantizer *q, size_t layer, size_t row)
     return bias ? bias[row] : 0;
 }
 
-static float *step_floors(const struct qs_quantizer *q, const struct qs_fit_request *request)
+static float *scale_floors(const struct qs_quantizer *q, const struct qs_fit_request *request)
 {
     const struct qs_moments *moments = request->moments;
     size_t rows = qs_rows_count(&q->layers[request->layer].rows);
-    float input_step = qs_layer_bias_step(q, request->layer);
+    float input_scale = qs_layer_bias_scale(q, request->layer);
     float *floors = g_new0(float, rows);
 
-    for (size_t row = 0; input_step > 0 && row < rows; row++) {
+    for (size_t row = 0; input_scale > 0 && row < rows; row++) {
         double correction = moments ? moments->r[row] / MAX(*moments->count, 1) : 0;
 
         floors[row] = (float)((fabsf(bias_of(q, request->layer, row)) + fabs(correction)) /
-                              input_step / BIAS_STEPS);
+                              input_scale / BIAS_SCALES);
     }
     return floors;
 }
@@ -37,17 +37,17 @@ static float *step_floors(const struct qs_quantizer *q, const struct qs_fit_requ
 static void set_bias(const struct qs_quantizer *q, size_t layer, const struct qs_problem *p)
 {
     struct qs_fit *fit = p->fit;
-    float input_step = qs_layer_bias_step(q, layer);
+    float input_scale = qs_layer_bias_scale(q, layer);
 
     for (size_t row = 0; row < fit->row_count; row++) {
         const double *means = p->mean_x + row / p->outputs * p->width;
         double bias = bias_of(q, layer, row) + (p->row_moments ? p->row_moments[row].mean_r : 0);
-        float step = input_step * fit->steps[row % fit->step_rows * fit->blocks];
+        float scale = input_scale * fit->scales[row % fit->scale_rows * fit->blocks];
 
         for (size_t k = 0, i = row * p->width; k < p->width; k++, i++)
-            bias -= (p->steps[i] * p->levels[i] - p->weights[i]) * means[k];
-        fit->bias[row] =
-            step > 0 ? (float)CLAMP(nearbyint(bias / step), -0x1p30, 0x1p30) * step : (float)bias;
+            bias -= (p->scales[i] * p->levels[i] - p->weights[i]) * means[k];
+        fit->bias[row] = scale > 0 ? (float)CLAMP(nearbyint(bias / scale), -0x1p30, 0x1p30) * scale
+                                   : (float)bias;
     }
 }
 
@@ -81,7 +81,7 @@ static int solve(const struct qs_quantizer *q, const struct qs_fit_request *requ
     size_t layer = request->layer;
     bool free_bias = corrects_bias(q, request);
 
-    if (qs_problem_start(p, err) < 0 || qs_choose_steps(p, p->weights, false, err) < 0)
+    if (qs_problem_start(p, err) < 0 || qs_choose_scales(p, p->weights, false, err) < 0)
         return -1;
     if (request->moments) {
         if (qs_problem_take_moments(p, request->moments, free_bias, err) < 0 ||
@@ -102,16 +102,16 @@ static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *requ
 {
     size_t layer = request->layer;
     const struct qs_rows *rows = &q->layers[layer].rows;
-    g_autofree float *floors = step_floors(q, request);
+    g_autofree float *floors = scale_floors(q, request);
     struct qs_problem problem = {
         .fit = fit,
         .groups = rows->groups,
         .outputs = rows->outputs,
         .width = qs_rows_width(rows),
         .weights = request->weights,
-        .step_floor = floors,
+        .scale_floor = floors,
         .symmetric = qs_layer_is_symmetric(q, layer),
-        .widest_steps = qs_layer_setting(q, layer, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX,
+        .widest_scales = qs_layer_setting(q, layer, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX,
         .high_effort = qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH,
         .seed = qs_random_stream(q->plan->seed, layer),
         .job = job,
@@ -135,7 +135,7 @@ int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
     struct qs_layer *layer = &q->layers[request->layer];
     struct qs_fit layout = qs_layer_layout(q, request->layer);
     struct qs_fit *fit =
-        qs_fit_new(layout.row_count, layout.weight_count, layout.step_rows, layout.blocks, err);
+        qs_fit_new(layout.row_count, layout.weight_count, layout.scale_rows, layout.blocks, err);
 
     if (!fit)
         return -1;

@@ -289,11 +289,11 @@ struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t index)
     fit.lowest = -fit.highest - !(fit.bits >= 8 && qs_layer_is_symmetric(q, index));
     fit.row_count = qs_rows_count(&layer->rows);
     fit.weight_count = layer->params;
-    fit.step_rows = layer->weight->shape.dim[layer->rows.axis];
+    fit.scale_rows = layer->weight->shape.dim[layer->rows.axis];
     /* TensorRT's documents disagree on a transposed convolution's channel axis. */
     if (granularity == QS_PER_TENSOR ||
         (q->plan->target->symmetric_only && layer->rows.axis && !is_matrix))
-        fit.step_rows = 1;
+        fit.scale_rows = 1;
     fit.block_size = qs_rows_width(&layer->rows);
     if (granularity == QS_PER_BLOCK && is_matrix)
         fit.block_size = MIN(block_size(q, index), fit.block_size);
@@ -308,18 +308,18 @@ size_t qs_layer_bytes(const struct qs_quantizer *q, size_t index)
 
     if (!layer->weight)
         return 0;
-    return qs_packed_bytes(fit.bits, layer->params, fit.step_rows * fit.blocks,
+    return qs_packed_bytes(fit.bits, layer->params, fit.scale_rows * fit.blocks,
                            qs_rows_count(&layer->rows), !qs_layer_is_symmetric(q, index));
 }
 
-float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer)
+float qs_layer_bias_scale(const struct qs_quantizer *q, size_t layer)
 {
     /* Runtimes round a float bias to this grid themselves. No integer kernel takes wider operands,
      * and their product would leave the bias no room. */
     bool integer = qs_layer_activation_bits(q, layer) <= 8 && qs_layer_weight_bits(q, layer) <= 8 &&
                    qs_layer_layout(q, layer).blocks == 1;
 
-    return integer ? q->sites[q->layers[layer].input].grid.step : 0;
+    return integer ? q->sites[q->layers[layer].input].grid.scale : 0;
 }
 
 bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer)

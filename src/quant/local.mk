@@ -29,7 +29,7 @@ libquantscope_a_SOURCES += \
 	src/quant/rounding/problem.c src/quant/rounding/problem.h \
 	src/quant/rounding/solve.c \
 	src/quant/rounding/steering.c \
-	src/quant/rounding/steps.c \
+	src/quant/rounding/scales.c \
 	src/quant/simulation.c \
 	src/quant/stamps.c \
 	src/quant/state.h \

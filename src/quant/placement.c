@@ -260,6 +260,6 @@ void qs_keep_grids(struct qs_quantizer *q)
         const struct qs_site *site = &q->sites[value];
 
         q->private_state->watches[value].grid_key =
-            site->quantized && site->grid.step > 0 ? grid_key(q, (int)value) : 0;
+            site->quantized && site->grid.scale > 0 ? grid_key(q, (int)value) : 0;
     }
 }

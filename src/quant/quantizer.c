@@ -168,8 +168,8 @@ int qs_quantizer_restore_graph(struct qs_quantizer *q, struct qs_graph *graph, s
 
 static bool codes_are_valid(const struct qs_fit *fit)
 {
-    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
-        if (!(fit->steps[i] > 0) || isinf(fit->steps[i]) || fit->zero_points[i] < fit->lowest ||
+    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++)
+        if (!(fit->scales[i] > 0) || isinf(fit->scales[i]) || fit->zero_points[i] < fit->lowest ||
             fit->zero_points[i] > fit->highest)
             return false;
     for (size_t i = 0; i < fit->weight_count; i++)
@@ -193,7 +193,8 @@ static bool fit_is_valid(const struct qs_quantizer *q, size_t index)
     return layer->weight && fit->bits >= 2 && fit->bits <= 16 &&
            fit->lowest >= -(1 << (fit->bits - 1)) && fit->highest < 1 << (fit->bits - 1) &&
            fit->weight_count == layer->params && fit->row_count == qs_rows_count(&layer->rows) &&
-           (fit->step_rows == 1 || fit->step_rows == layer->weight->shape.dim[layer->rows.axis]) &&
+           (fit->scale_rows == 1 ||
+            fit->scale_rows == layer->weight->shape.dim[layer->rows.axis]) &&
            fit->block_size && fit->block_size <= qs_rows_width(&layer->rows) &&
            fit->blocks == qs_divide_up(qs_rows_width(&layer->rows), fit->block_size) &&
            codes_are_valid(fit);
@@ -204,9 +205,9 @@ static bool site_is_valid(const struct qs_quantizer *q, size_t value, const stru
     const struct qs_watch *watch = &q->private_state->watches[value];
     const struct qs_statistics *statistics = q->sites[value].statistics;
 
-    if (grid->step != 0 && (!(grid->step > 0) || isinf(grid->step) || grid->lowest < INT16_MIN ||
-                            grid->highest > UINT16_MAX || grid->zero_point < grid->lowest ||
-                            grid->zero_point > grid->highest))
+    if (grid->scale != 0 && (!(grid->scale > 0) || isinf(grid->scale) || grid->lowest < INT16_MIN ||
+                             grid->highest > UINT16_MAX || grid->zero_point < grid->lowest ||
+                             grid->zero_point > grid->highest))
         return false;
     if (!statistics)
         return !(watch->observed && q->calibrated);

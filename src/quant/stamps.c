@@ -23,7 +23,7 @@ static uint64_t as_read(const struct qs_quantizer *q, const uint64_t *digests, i
     if (!qs_reads_quantized(q, node, value))
         return digest;
     const struct qs_grid *grid = &q->sites[value].grid;
-    return qs_mix(qs_mix(qs_mix(digest, grid->step), grid->lowest - grid->zero_point),
+    return qs_mix(qs_mix(qs_mix(digest, grid->scale), grid->lowest - grid->zero_point),
                   grid->highest - grid->zero_point);
 }
 
@@ -35,8 +35,8 @@ static uint64_t stamp_of(const struct qs_quantizer *q, size_t index, const uint6
 
     if (layout.bits == QS_FLOAT_BITS)
         return stamp;
-    stamp = qs_mix(qs_mix(stamp, (double)layout.step_rows), (double)layout.block_size);
-    stamp = qs_mix(qs_mix(stamp, qs_layer_is_symmetric(q, index)), qs_layer_bias_step(q, index));
+    stamp = qs_mix(qs_mix(stamp, (double)layout.scale_rows), (double)layout.block_size);
+    stamp = qs_mix(qs_mix(stamp, qs_layer_is_symmetric(q, index)), qs_layer_bias_scale(q, index));
     for (size_t i = 0; i < G_N_ELEMENTS(weight_settings); i++)
         stamp = qs_mix(stamp, qs_layer_setting(q, index, weight_settings[i]));
     if (!qs_layer_needs_moments(q, index))

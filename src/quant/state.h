@@ -52,7 +52,7 @@ const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer);
 double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_setting setting);
 /* The width that a layer's settings ask for its input, which may be shared with another layer. */
 int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer);
-/* The width, bounds and arrangement of steps that the plan gives a layer, without any arrays. */
+/* The width, bounds and arrangement of scales that the plan gives a layer, without any arrays. */
 struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t index);
 bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer);
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t layer);
@@ -61,11 +61,11 @@ bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
 [[nodiscard]] int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
                                        struct qs_error *err);
-/* The step of the layer's input if its bias is to be a multiple of that times the weight step. */
-float qs_layer_bias_step(const struct qs_quantizer *q, size_t layer);
+/* The scale of the layer's input if its bias is to be a multiple of that times the weight scale. */
+float qs_layer_bias_scale(const struct qs_quantizer *q, size_t layer);
 
 /* fit.c */
-size_t qs_packed_bytes(int bits, size_t weights, size_t steps, size_t rows, bool zero_points);
+size_t qs_packed_bytes(int bits, size_t weights, size_t scales, size_t rows, bool zero_points);
 
 /* placement.c: decides which sites are quantized, and chooses their grids if calibrated. */
 void qs_place(struct qs_quantizer *q);

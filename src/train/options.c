@@ -22,7 +22,7 @@ static const char *ranges_name(size_t index)
     return (const char *[]){"learned", "moving", "window", "fixed", nullptr}[index];
 }
 
-static const char *steps_name(size_t index)
+static const char *scales_name(size_t index)
 {
     return (const char *[]){"learned", "absmax", "fixed", nullptr}[index];
 }
@@ -54,8 +54,8 @@ const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT] = {
                          .choice = ranges_name},
     [QS_TRAIN_WINDOW] = {"window", "Updates that a windowed range looks back on", QS_KIND_INTEGER,
                          .fallback = 10000, .lowest = 1, .highest = 1e5},
-    [QS_TRAIN_WEIGHT_STEPS] = {"weight_steps", "What moves the weights' steps", QS_KIND_CHOICE,
-                               .choice = steps_name},
+    [QS_TRAIN_WEIGHT_SCALES] = {"weight_steps", "What moves the weights' scales", QS_KIND_CHOICE,
+                                .choice = scales_name},
     [QS_TRAIN_HELD_OUT] = {"held_out",
                            "Samples kept back to choose the best state; 0 for an eighth, up to 512",
                            QS_KIND_INTEGER, .highest = 1e9},

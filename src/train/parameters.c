@@ -12,7 +12,7 @@ struct qs_block qs_block_at(const struct qs_fit *fit, size_t index)
     size_t width = fit->weight_count / fit->row_count;
     size_t row = index / fit->blocks;
     size_t first = index % fit->blocks * fit->block_size;
-    size_t entry = row % fit->step_rows * fit->blocks + index % fit->blocks;
+    size_t entry = row % fit->scale_rows * fit->blocks + index % fit->blocks;
 
     return (struct qs_block){row,
                              row * width + first,
@@ -80,7 +80,8 @@ static int measure_rows(const struct qs_layer *layer, float *sizes, struct qs_er
 int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
 {
     const struct qs_quantizer *q = t->q;
-    enum qs_weight_steps mode = (enum qs_weight_steps)qs_trainer_option(t, QS_TRAIN_WEIGHT_STEPS);
+    enum qs_weight_scales mode =
+        (enum qs_weight_scales)qs_trainer_option(t, QS_TRAIN_WEIGHT_SCALES);
     size_t largest = 0;
 
     t->layers = g_new0(struct qs_trained_layer, q->layer_count);
@@ -95,14 +96,14 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
             .index = i,
             .levels = t->parameter_count,
             .bias = t->parameter_count + fit->weight_count,
-            .steps = t->parameter_count + fit->weight_count + fit->row_count,
-            .mode = widest && mode == QS_STEPS_LEARNED ? QS_STEPS_ABSMAX : mode,
+            .scales = t->parameter_count + fit->weight_count + fit->row_count,
+            .mode = widest && mode == QS_SCALES_LEARNED ? QS_SCALES_ABSMAX : mode,
             .sizes = g_new(float, fit->row_count),
             .means = input_means(q, &q->layers[i]),
             .input_size = (float)sqrt(qs_mean_square(q->sites[q->layers[i].input].statistics)),
         };
         t->layer_count++;
-        t->parameter_count = layer->steps + fit->step_rows * fit->blocks;
+        t->parameter_count = layer->scales + fit->scale_rows * fit->blocks;
         largest = MAX(largest, fit->weight_count);
         if (measure_rows(&q->layers[i], layer->sizes, err) < 0)
             return -1;
@@ -112,10 +113,10 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
 }
 
 QS_VECTORIZED static void round_block(const float *levels, float *restrict weights,
-                                      struct qs_block block, float step)
+                                      struct qs_block block, float scale)
 {
     for (size_t i = block.first; i < block.first + block.count; i++)
-        weights[i] = step * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
+        weights[i] = scale * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
 }
 
 static void round_weights(const struct qs_trainer *t, const struct qs_trained_layer *layer,
@@ -128,7 +129,7 @@ static void round_weights(const struct qs_trainer *t, const struct qs_trained_la
         struct qs_block block = qs_block_at(fit, index);
 
         round_block(parameters + layer->levels, matrix, block,
-                    parameters[layer->steps + block.entry]);
+                    parameters[layer->scales + block.entry]);
     }
 }
 
@@ -155,10 +156,11 @@ static void take_layer(struct qs_trainer *t, const struct qs_trained_layer *trai
         for (size_t i = block.first; i < block.first + block.count; i++) {
             float level = (float)(t->codes[i] - fit->zero_points[block.entry]);
 
-            levels[i] = qs_clamp(levels[i] / fit->steps[block.entry], level - LEAN, level + LEAN);
+            levels[i] = qs_clamp(levels[i] / fit->scales[block.entry], level - LEAN, level + LEAN);
         }
     }
-    memcpy(parameters + trained->steps, fit->steps, fit->step_rows * fit->blocks * sizeof(float));
+    memcpy(parameters + trained->scales, fit->scales,
+           fit->scale_rows * fit->blocks * sizeof(float));
     round_weights(t, trained, t->gradient);
     for (size_t row = 0; row < fit->row_count; row++)
         parameters[trained->bias + row] =
@@ -170,7 +172,7 @@ void qs_parameters_take(struct qs_trainer *t)
     for (size_t i = 0; i < t->layer_count; i++)
         take_layer(t, &t->layers[i]);
     for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
-        qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->step] = t->q->sites[grid->value].grid.step;
+        qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale] = t->q->sites[grid->value].grid.scale;
 }
 
 /* Input 1 or 2 of a layer in the simulation, which has these constants to itself. */
@@ -187,13 +189,13 @@ void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *la
     const struct qs_layer *model = &t->q->layers[layer->index];
     const struct qs_fit *fit = model->fit;
     const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
-    float input_step =
-        qs_layer_bias_step(t->q, layer->index) > 0 ? t->present[model->input].step : 0;
+    float input_scale =
+        qs_layer_bias_scale(t->q, layer->index) > 0 ? t->present[model->input].scale : 0;
     float *bias = simulated(t, layer->index, 2);
 
     round_weights(t, layer, matrix);
     for (size_t row = 0; row < fit->row_count; row++) {
-        float unit = input_step * parameters[layer->steps + row % fit->step_rows * fit->blocks];
+        float unit = input_scale * parameters[layer->scales + row % fit->scale_rows * fit->blocks];
         float exact = parameters[layer->bias + row] - mean_product(t, layer, matrix, row);
 
         bias[row] = unit > 0 ? qs_clamp(nearbyintf(exact / unit), -0x1p30F, 0x1p30F) * unit : exact;
@@ -217,7 +219,8 @@ static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *t
                                     (float)fit->zero_points[block.entry]);
     }
     qs_rows_unpack(&layer->rows, t->codes, fit->codes, sizeof *t->codes);
-    memcpy(fit->steps, parameters + trained->steps, fit->step_rows * fit->blocks * sizeof(float));
+    memcpy(fit->scales, parameters + trained->scales,
+           fit->scale_rows * fit->blocks * sizeof(float));
     memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
     fit->trained = true;
     /* These describe codes that are gone. */

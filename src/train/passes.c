@@ -18,7 +18,7 @@ static void collect_gradients(const struct qs_trainer *t, const struct qs_hand *
         if (grid != QS_NONE && t->grids[grid].mode == QS_RANGES_LEARNED)
             qs_tape_collect(
                 hand->tape, t->quantizer_nodes[value],
-                (struct qs_sums){.step = hand->gradient + t->grids[t->grids[grid].lead].step});
+                (struct qs_sums){.scale = hand->gradient + t->grids[t->grids[grid].lead].scale});
     }
 }
 

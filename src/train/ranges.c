@@ -18,7 +18,7 @@ static enum qs_ranges mode_of(const struct qs_trainer *t, const struct qs_site *
 
     if ((t->q->layers[layer].input == site->leader &&
          qs_layer_setting(t->q, layer, QS_THRESHOLD) != QS_AUTO) ||
-        (statistics->whole_numbers && fmodf(1, site->grid.step) == 0))
+        (statistics->whole_numbers && fmodf(1, site->grid.scale) == 0))
         return QS_RANGES_FIXED;
     return (enum qs_ranges)qs_trainer_option(t, QS_TRAIN_RANGES);
 }
@@ -34,7 +34,7 @@ static void join_grid(struct qs_trainer *t, int value, struct qs_node *node)
     bool is_new = grid == t->grids + t->grid_count;
     if (is_new) {
         *grid = (struct qs_trained_grid){
-            .step = t->parameter_count++, .lead = (int)t->grid_count++, .mode = mode_of(t, site)};
+            .scale = t->parameter_count++, .lead = (int)t->grid_count++, .mode = mode_of(t, site)};
     }
     if (is_new || value == site->leader) {
         grid->value = value;
@@ -141,7 +141,7 @@ void qs_ranges_apply(struct qs_trainer *t)
     for (size_t i = 0; i < t->grid_count; i++) {
         const struct qs_trained_grid *grid = &t->grids[i];
 
-        t->present[grid->value].step = qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->step];
+        t->present[grid->value].scale = qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale];
         if (is_observed(grid->mode) && t->training->course.step > 0)
             t->present[grid->value] =
                 qs_grid_for(observed_range(t, i), &t->q->sites[grid->value].format);

@@ -1,4 +1,4 @@
-/* Steps shared across residual Adds. The sum of two values on one grid is on that grid, so it is
+/* Scales shared across residual Adds. The sum of two values on one grid is on that grid, so it is
  * not rounded again. That gain is too narrow a dip in the loss for gradients to find. */
 #include "train/trainer.h"
 
@@ -12,7 +12,7 @@ enum role {
 };
 
 struct member {
-    int lead; /* the grid whose step this one has so far */
+    int lead; /* the grid whose scale this one has so far */
     const struct qs_statistics *statistics;
     struct qs_grid grid;
     double weight;
@@ -27,8 +27,8 @@ static struct qs_grid calibrated(const struct qs_trainer *t, int grid)
                        &site->format);
 }
 
-/* With the members' own steps if `step` is 0. */
-static double error_of(const struct member *members, float step)
+/* With the members' own scales if `scale` is 0. */
+static double error_of(const struct member *members, float scale)
 {
     double sum = 0;
 
@@ -36,10 +36,10 @@ static double error_of(const struct member *members, float step)
         struct qs_grid grid = members[role].grid;
         struct qs_estimate estimate;
 
-        grid.step = step > 0 ? step : grid.step;
+        grid.scale = scale > 0 ? scale : grid.scale;
         estimate = qs_grid_estimate(&grid, members[role].statistics);
         sum += members[role].weight *
-               (estimate.clipping + (step > 0 && role == SUM ? 0 : estimate.rounding));
+               (estimate.clipping + (scale > 0 && role == SUM ? 0 : estimate.rounding));
     }
     return sum;
 }
@@ -54,7 +54,7 @@ static bool find_members(const struct qs_trainer *t, const int *values, struct m
             return false;
         members[role] = (struct member){t->grids[grid].lead, t->q->sites[site->leader].statistics,
                                         calibrated(t, grid), 1};
-        members[role].grid.step = calibrated(t, members[role].lead).step;
+        members[role].grid.scale = calibrated(t, members[role].lead).scale;
     }
     /* A ReLU after the Add drops the branch's error wherever it gives zero. */
     const struct qs_statistics *sum = members[SUM].statistics;
@@ -62,7 +62,7 @@ static bool find_members(const struct qs_trainer *t, const int *values, struct m
     return true;
 }
 
-/* A grid that is tied already keeps its step, so the others must come to it. */
+/* A grid that is tied already keeps its scale, so the others must come to it. */
 static void consider(struct qs_trainer *t, const int *values, bool *leads)
 {
     struct member members[ROLES];
@@ -75,7 +75,7 @@ static void consider(struct qs_trainer *t, const int *values, bool *leads)
     for (int role = 0; role < ROLES; role++)
         tied += leads[members[role].lead];
     for (int role = 0; role < ROLES; role++) {
-        double error = error_of(members, members[role].grid.step);
+        double error = error_of(members, members[role].grid.scale);
 
         if (tied == leads[members[role].lead] && error < least) {
             least = error;

@@ -159,7 +159,7 @@ static bool arrays_are_valid(const struct qs_trainer *t)
     for (size_t i = 0; i < t->layer_count; i++) {
         const struct qs_fit *fit = t->q->layers[t->layers[i].index].fit;
 
-        if (!all_within(parameters + t->layers[i].steps, fit->step_rows * fit->blocks,
+        if (!all_within(parameters + t->layers[i].scales, fit->scale_rows * fit->blocks,
                         FLT_TRUE_MIN))
             return false;
     }

@@ -6,19 +6,19 @@
 #include "quant/state.h"
 #include "quantscope/train.h"
 
-constexpr float QS_SMALLEST_STEP = 1e-18F;
+constexpr float QS_SMALLEST_SCALE = 1e-18F;
 
 /* The parameters are one list, which checkpoints hold as it is. Each layer with quantized weights
- * has its levels (weights in steps, before rounding, as [rows][K]), its outputs for the mean input,
- * and its steps. The step of each grid follows. Gradients and the optimiser's moments are laid out
- * alike.
+ * has its levels (weights in scales, before rounding, as [rows][K]), its outputs for the mean
+ * input, and its scales. The scale of each grid follows. Gradients and the optimiser's moments are
+ * laid out alike.
  *
  * The outputs stand in for the bias, so that a weight which moves to another code shifts no mean.
  */
 struct qs_trained_layer {
     size_t index;
-    size_t levels, bias, steps; /* places in the list */
-    enum qs_weight_steps mode;
+    size_t levels, bias, scales; /* places in the list */
+    enum qs_weight_scales mode;
     float *sizes;     /* the root mean square of each row's float weights */
     float input_size; /* and that of the layer's input */
     float *means;     /* of its inputs, roughly, as [groups][K] */
@@ -28,8 +28,8 @@ struct qs_trained_layer {
 struct qs_trained_grid {
     int value;    /* of the quantizer's graph: the one whose range decides */
     int observed; /* of the simulation: that value before it is rounded */
-    size_t step;  /* its place in the list */
-    int lead;     /* the grid whose step it takes from the first update on; often itself */
+    size_t scale; /* its place in the list */
+    int lead;     /* the grid whose scale it takes from the first update on; often itself */
     enum qs_ranges mode;
 };
 
@@ -104,11 +104,11 @@ static inline size_t qs_trainer_batch(const struct qs_trainer *t)
                     qs_trainer_option(t, QS_TRAIN_ACCUMULATE));
 }
 
-/* The weights of one row that share a step. */
+/* The weights of one row that share a scale. */
 struct qs_block {
     size_t row;
     size_t first, count; /* within the layer's [rows][K] */
-    size_t entry;        /* of the fit's steps and zero points */
+    size_t entry;        /* of the fit's scales and zero points */
     float low, high;     /* the outermost levels */
 };
 
@@ -131,7 +131,7 @@ void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *la
 
 /* ranges.c */
 
-/* Finds the grids, and gives their steps places at the end of the list. */
+/* Finds the grids, and gives their scales places at the end of the list. */
 void qs_ranges_lay_out(struct qs_trainer *t);
 /* The length of QS_TRAIN_PEAKS. */
 size_t qs_ranges_memory(const struct qs_trainer *t);

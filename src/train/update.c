@@ -1,7 +1,7 @@
 /* The optimisers.
  *
  * Each parameter moves in a unit of its own: its natural size, times the relative error that the
- * model's outputs had at the start. So one rate serves every layer, width and model. Steps move in
+ * model's outputs had at the start. So one rate serves every layer, width and model. Scales move in
  * their logarithm, with the levels held. */
 #include <cblas.h>
 
@@ -17,8 +17,8 @@ constexpr float OVERHANG =
 
 /* The units of the other parameters, where that of a weight is the size of its row. */
 constexpr float BIAS_UNIT = 0.125F;
-constexpr float WEIGHT_STEP_UNIT = 0.125F;
-constexpr float GRID_STEP_UNIT = 0.5F;
+constexpr float WEIGHT_SCALE_UNIT = 0.125F;
+constexpr float GRID_SCALE_UNIT = 0.5F;
 
 /* One update. */
 struct motion {
@@ -28,7 +28,7 @@ struct motion {
     float per_loss; /* turns the summed gradient into that of the mean loss */
     float rate;
     bool adam;
-    float longest;       /* of SGD's moves: a step's gradient is many times a weight's */
+    float longest;       /* of SGD's moves: a scale's gradient is many times a weight's */
     float variance_gain; /* undoes the bias of Adam's variance towards its start at zero */
 };
 
@@ -56,12 +56,12 @@ QS_VECTORIZED static void turn_into_moves(const struct motion *m, size_t first, 
     float *restrict gradient = m->gradient + first;
     float *restrict momentum = m->momentum + first;
     float *restrict variance = m->variance + first;
-    float scale = per_unit * m->per_loss;
+    float factor = per_unit * m->per_loss;
     float gain = m->variance_gain;
     float rate = m->rate;
 
     for (size_t i = 0; i < count; i++) {
-        float slope = fabsf(gradient[i] * scale) < 1e15F ? gradient[i] * scale : 0;
+        float slope = fabsf(gradient[i] * factor) < 1e15F ? gradient[i] * factor : 0;
 
         momentum[i] = MOMENTUM * momentum[i] + (1 - MOMENTUM) * slope;
         variance[i] = VARIANCE_DECAY * variance[i] + (1 - VARIANCE_DECAY) * slope * slope;
@@ -74,15 +74,15 @@ QS_VECTORIZED static void turn_into_moves(const struct motion *m, size_t first, 
             gradient[i] = qs_clamp(-rate * momentum[i], -m->longest, m->longest);
 }
 
-static void move_step(const struct motion *m, size_t place, float unit)
+static void move_scale(const struct motion *m, size_t place, float unit)
 {
-    float *step = &m->parameters[place];
+    float *scale = &m->parameters[place];
 
-    turn_into_moves(m, place, 1, *step * unit);
-    *step = qs_clamp(*step * expf(m->gradient[place] * unit), QS_SMALLEST_STEP, 1e30F);
+    turn_into_moves(m, place, 1, *scale * unit);
+    *scale = qs_clamp(*scale * expf(m->gradient[place] * unit), QS_SMALLEST_SCALE, 1e30F);
 }
 
-/* The gradient by a block's step, from those by its rounded weights. */
+/* The gradient by a block's scale, from those by its rounded weights. */
 QS_VECTORIZED static float along_levels(const float *gradient, const float *levels,
                                         struct qs_block block)
 {
@@ -102,15 +102,15 @@ QS_VECTORIZED static void move_levels(float *restrict levels, const float *moves
             qs_clamp(levels[i] + moves[i] * unit, block.low - overhang, block.high + overhang);
 }
 
-/* Scales each step so that its largest weight just fits, keeping the weights as they are. */
-static void fit_steps(const struct motion *m, const struct qs_trained_layer *layer)
+/* Scales each scale so that its largest weight just fits, keeping the weights as they are. */
+static void fit_scales(const struct motion *m, const struct qs_trained_layer *layer)
 {
     const struct qs_fit *fit = m->t->q->layers[layer->index].fit;
     size_t blocks = fit->row_count * fit->blocks;
-    size_t entries = fit->step_rows * fit->blocks;
+    size_t entries = fit->scale_rows * fit->blocks;
     float *levels = m->parameters + layer->levels;
-    float *steps = m->parameters + layer->steps;
-    float *reach = memset(m->gradient + layer->steps, 0, entries * sizeof *reach);
+    float *scales = m->parameters + layer->scales;
+    float *reach = memset(m->gradient + layer->scales, 0, entries * sizeof *reach);
 
     for (size_t index = 0; index < blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
@@ -122,9 +122,9 @@ static void fit_steps(const struct motion *m, const struct qs_trained_layer *lay
                 MAX(reach[block.entry], MAX(levels[i] / above, -levels[i] / below));
     }
     for (size_t entry = 0; entry < entries; entry++) {
-        /* A step far above its weights is there to give the bias room. */
+        /* A scale far above its weights is there to give the bias room. */
         reach[entry] = reach[entry] > 0.5F ? reach[entry] : 1;
-        steps[entry] *= reach[entry];
+        scales[entry] *= reach[entry];
     }
     for (size_t index = 0; index < blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
@@ -157,10 +157,10 @@ static void move_layer(const struct motion *m, const struct qs_trained_layer *la
         struct qs_block block = qs_block_at(fit, index);
         float unit = m->error * layer->sizes[block.row];
 
-        m->gradient[layer->steps + block.entry] += along_levels(gradient, levels, block);
+        m->gradient[layer->scales + block.entry] += along_levels(gradient, levels, block);
         turn_into_moves(m, layer->levels + block.first, block.count, unit);
-        move_levels(levels, gradient, block, unit / m->parameters[layer->steps + block.entry],
-                    layer->mode == QS_STEPS_ABSMAX ? block.high - block.low : OVERHANG);
+        move_levels(levels, gradient, block, unit / m->parameters[layer->scales + block.entry],
+                    layer->mode == QS_SCALES_ABSMAX ? block.high - block.low : OVERHANG);
     }
     for (size_t row = 0; row < fit->row_count; row++) {
         float unit =
@@ -169,13 +169,13 @@ static void move_layer(const struct motion *m, const struct qs_trained_layer *la
         turn_into_moves(m, layer->bias + row, 1, unit);
         m->parameters[layer->bias + row] += m->gradient[layer->bias + row] * unit;
     }
-    for (size_t i = 0; layer->mode == QS_STEPS_LEARNED && i < fit->step_rows * fit->blocks; i++)
-        move_step(m, layer->steps + i, WEIGHT_STEP_UNIT * m->error);
-    if (layer->mode == QS_STEPS_ABSMAX)
-        fit_steps(m, layer);
+    for (size_t i = 0; layer->mode == QS_SCALES_LEARNED && i < fit->scale_rows * fit->blocks; i++)
+        move_scale(m, layer->scales + i, WEIGHT_SCALE_UNIT * m->error);
+    if (layer->mode == QS_SCALES_ABSMAX)
+        fit_scales(m, layer);
 }
 
-/* The root mean square of the gradients by the weights in their units, or by the grids' steps. */
+/* The root mean square of the gradients by the weights in their units, or by the grids' scales. */
 static double gradient_size(const struct motion *m)
 {
     const struct qs_trainer *t = m->t;
@@ -183,7 +183,7 @@ static double gradient_size(const struct motion *m)
     size_t count = t->layer_count ? 0 : t->grid_count;
 
     for (size_t i = 0; i < count; i++)
-        sum += pow(m->gradient[t->grids[i].step] * m->parameters[t->grids[i].step], 2);
+        sum += pow(m->gradient[t->grids[i].scale] * m->parameters[t->grids[i].scale], 2);
     for (const struct qs_trained_layer *layer = t->layers; layer < t->layers + t->layer_count;
          layer++) {
         const struct qs_layer *model = &t->q->layers[layer->index];
@@ -254,9 +254,9 @@ void qs_update(struct qs_trainer *t)
 
     for (size_t i = 0; i < t->grid_count; i++)
         if (t->grids[i].mode == QS_RANGES_LEARNED)
-            move_step(&m, t->grids[i].step, GRID_STEP_UNIT * m.error);
+            move_scale(&m, t->grids[i].scale, GRID_SCALE_UNIT * m.error);
     for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
-        m.parameters[grid->step] = m.parameters[t->grids[grid->lead].step];
+        m.parameters[grid->scale] = m.parameters[t->grids[grid->lead].scale];
     qs_ranges_remember(t);
     t->training->course.step++;
     update_layers(&m);

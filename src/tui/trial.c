@@ -11,7 +11,7 @@ const struct qs_site_view *qs_trial_site(const struct qs_screen *screen)
 {
     const struct qs_site_view *site = screen->frame->input;
 
-    return site && site->statistics && site->quantized && site->grid.step > 0 ? site : nullptr;
+    return site && site->statistics && site->quantized && site->grid.scale > 0 ? site : nullptr;
 }
 
 struct qs_grid qs_trial_grid(const struct qs_screen *screen)

@@ -120,7 +120,7 @@ static void an_outlier_channel(void **)
     assert_noted(&trial, "unequal_channels", "third: channel 5");
 }
 
-static void one_step_for_unequal_filters(void **)
+static void one_scale_for_unequal_filters(void **)
 {
     struct trial trial;
 
@@ -382,7 +382,7 @@ int main(void)
         cmocka_unit_test(a_two_bit_layer),
         cmocka_unit_test(a_bad_threshold),
         cmocka_unit_test(an_outlier_channel),
-        cmocka_unit_test(one_step_for_unequal_filters),
+        cmocka_unit_test(one_scale_for_unequal_filters),
         cmocka_unit_test(mixed_units),
         cmocka_unit_test(a_freak_sample),
         cmocka_unit_test(a_sentinel_that_is_quantized),

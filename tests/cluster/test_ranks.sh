@@ -30,7 +30,7 @@ LUA
     "$qs" run compare.lua
 }
 
-# 301 samples divide by nothing, and per-tensor steps give fewer of them than there are ranks.
+# 301 samples divide by nothing, and per-tensor scales give fewer of them than there are ranks.
 ranks_agree_on_thresholds_and_quality() {
     cat >fit.lua <<'LUA'
 local qs = require "quantscope"

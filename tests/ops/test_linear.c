@@ -208,7 +208,7 @@ static void deep_products_match_their_definition(void **)
 static void grids_round_ties_to_even_and_saturate(void **)
 {
     /* An odd zero point must not change which neighbour is even. */
-    struct qs_grid grid = {.step = 2, .zero_point = 3, .lowest = 0, .highest = 15};
+    struct qs_grid grid = {.scale = 2, .zero_point = 3, .lowest = 0, .highest = 15};
     float values[] = {1, 3, 5, -1, -3, -100, 100};
     float expected[] = {0, 4, 4, 0, -4, -6, 24};
 

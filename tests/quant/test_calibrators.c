@@ -199,7 +199,7 @@ static void every_calibrator_survives_degenerate_tensors(void **)
              calibrator++) {
             struct qs_grid grid = qs_grid_for(calibrator->range(statistics, &format), &format);
 
-            assert_true(isnormal(grid.step) && grid.step > 0);
+            assert_true(isnormal(grid.scale) && grid.scale > 0);
             assert_true(grid.zero_point >= grid.lowest && grid.zero_point <= grid.highest);
         }
     }

@@ -20,13 +20,13 @@ static void fit_default(struct trial *trial, struct qs_graph *graph, int output,
     trial_fit(trial);
 }
 
-static void assert_steps_are_sound(const struct qs_quantizer *q)
+static void assert_scales_are_sound(const struct qs_quantizer *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
-        for (size_t row = 0; row < q->layers[i].fit->step_rows; row++)
+        for (size_t row = 0; row < q->layers[i].fit->scale_rows; row++)
             assert_true(
-                isnormal(q->layers[i].fit->steps[row] * q->sites[q->layers[i].input].grid.step) &&
-                q->layers[i].fit->steps[row] > 0);
+                isnormal(q->layers[i].fit->scales[row] * q->sites[q->layers[i].input].grid.scale) &&
+                q->layers[i].fit->scales[row] > 0);
 }
 
 static void an_all_zero_filter_keeps_its_bias(void **)
@@ -39,7 +39,7 @@ static void an_all_zero_filter_keeps_its_bias(void **)
         net_last_constant(graph, 1)[2 * k] = 0;
     net_last_constant(graph, 2)[0] = 0.7F;
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
-    assert_steps_are_sound(trial.q);
+    assert_scales_are_sound(trial.q);
     g_autoptr(qs_tensor) output = trial_run(&trial, trial.samples, true);
     assert_float_equal(qs_tensor_get(output, 0), 0.7, 1e-5);
     trial_end(&trial);
@@ -55,7 +55,7 @@ static void a_relu_that_never_fires_leaves_the_next_bias(void **)
         net_last_constant(graph, 2)[row] = -1000;
     y = net_dense(graph, "second", net_unary(graph, "Relu", y), 4, 3);
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
-    assert_steps_are_sound(trial.q);
+    assert_scales_are_sound(trial.q);
     assert_true(trial_sqnr(&trial, trial.samples) > 70);
     trial_end(&trial);
 }
@@ -73,8 +73,8 @@ static void tiny_weights_leave_room_for_the_bias(void **)
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
     const struct qs_layer *layer = trial.q->layers;
     for (size_t row = 0; row < 2; row++)
-        assert_true(fabsf(layer->fit->bias[row]) / layer->fit->steps[row] /
-                        trial.q->sites[layer->input].grid.step <
+        assert_true(fabsf(layer->fit->bias[row]) / layer->fit->scales[row] /
+                        trial.q->sites[layer->input].grid.scale <
                     0x1p30F);
     assert_true(trial_sqnr(&trial, trial.samples) > 100);
     trial_end(&trial);
@@ -206,7 +206,7 @@ static void one_outlier_does_not_spoil_the_other_samples(void **)
     }
 }
 
-static void transposed_steps_follow_the_output_channel(void **)
+static void transposed_scales_follow_the_output_channel(void **)
 {
     const size_t shapes[][3] = {
         {3, 64, 1}, {8, 8, 1}, {8, 4, 2}}; /* inputs, outputs of a group, groups */
@@ -226,8 +226,8 @@ static void transposed_steps_follow_the_output_channel(void **)
             ((float *)weight->data)[j] *= j / 9 % outputs == 1 ? 1e-3F : 1;
         fit_default(&trial, graph, y, net_samples(SHAPE(32, shapes[i][0], 5, 5), 1));
         fit = trial.q->layers[0].fit;
-        assert_int_equal(fit->step_rows, outputs);
-        assert_true(fit->steps[1] < fit->steps[0] / 100);
+        assert_int_equal(fit->scale_rows, outputs);
+        assert_true(fit->scales[1] < fit->scales[0] / 100);
         assert_true(fit->accuracy.worst_channel_db > 33);
         assert_float_equal(trial_sqnr(&trial, trial.samples), fit->accuracy.sqnr_db, 0.1);
         trial_end(&trial);
@@ -386,7 +386,7 @@ int main(void)
         cmocka_unit_test(attention_masks_are_not_taken_for_data),
         cmocka_unit_test(scores_survive_beside_boxes),
         cmocka_unit_test(one_outlier_does_not_spoil_the_other_samples),
-        cmocka_unit_test(transposed_steps_follow_the_output_channel),
+        cmocka_unit_test(transposed_scales_follow_the_output_channel),
         cmocka_unit_test(equalisation_keeps_the_function),
         cmocka_unit_test(a_wide_channel_does_not_coarsen_an_output_that_goes_on_in_float),
         cmocka_unit_test(equalisation_does_not_trust_the_peaks_of_rare_channels),

@@ -56,7 +56,7 @@ static double error_of(const struct trial *trial, size_t row, const int *codes)
 
         for (size_t k = 0; k < inputs; k++)
             error += ((float *)trial->samples->data)[n * inputs + k] *
-                     ((double)layer->fit->steps[row] * codes[k] -
+                     ((double)layer->fit->scales[row] * codes[k] -
                       ((float *)layer->weight->data)[k * layer->rows.outputs + row]);
         sum += error;
         squares += error * error;

@@ -152,7 +152,7 @@ uint64_t trial_digest(const struct trial *trial)
         const struct qs_fit *fit = q->layers[i].fit;
 
         digest = XXH64(fit->codes, fit->weight_count * sizeof *fit->codes, digest);
-        digest = XXH64(fit->steps, fit->step_rows * fit->blocks * sizeof *fit->steps, digest);
+        digest = XXH64(fit->scales, fit->scale_rows * fit->blocks * sizeof *fit->scales, digest);
         digest = XXH64(fit->bias, fit->row_count * sizeof *fit->bias, digest);
     }
     for (size_t value = 0; value < q->graph->value_count; value++)

@@ -39,7 +39,7 @@ void trial_fit(struct trial *trial);
 struct qs_tensor *trial_run(const struct trial *trial, const struct qs_tensor *input,
                             bool quantized);
 double trial_sqnr(const struct trial *trial, const struct qs_tensor *input);
-/* Of every code, step, bias and activation grid. */
+/* Of every code, scale, bias and activation grid. */
 uint64_t trial_digest(const struct trial *trial);
 
 #endif

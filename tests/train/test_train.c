@@ -219,10 +219,10 @@ static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **)
 
 static bool adds_on_one_grid(const struct qs_quantizer *q, const struct qs_layer *layer)
 {
-    float step = q->sites[layer->output].grid.step;
+    float step = q->sites[layer->output].grid.scale;
 
-    return layer->shortcut != QS_NONE && step > 0 && q->sites[layer->shortcut].grid.step == step &&
-           q->sites[qs_layer_sum(q, layer)].grid.step == step;
+    return layer->shortcut != QS_NONE && step > 0 && q->sites[layer->shortcut].grid.scale == step &&
+           q->sites[qs_layer_sum(q, layer)].grid.scale == step;
 }
 
 static size_t count_ties(const struct qs_quantizer *q)

@@ -38,7 +38,7 @@ json_t *qs_explain_site(const struct qs_quantizer *q, int value)
     const struct qs_site *site = &q->sites[value];
     const struct qs_statistics *statistics = statistics_of(q, value);
 
-    if (!site->quantized || !statistics || site->grid.step <= 0)
+    if (!site->quantized || !statistics || site->grid.scale <= 0)
         return json_null();
     struct qs_estimate estimate = qs_grid_estimate(&site->grid, statistics);
     double error = estimate.clipping + estimate.rounding;
@@ -64,7 +64,7 @@ static double damage_at(const struct qs_quantizer *q, int value)
 {
     const struct qs_statistics *statistics = statistics_of(q, value);
     struct qs_estimate estimate = qs_grid_estimate(&q->sites[value].grid, statistics);
-    double rounding = pow(q->sites[value].grid.step, 2) / 12;
+    double rounding = pow(q->sites[value].grid.scale, 2) / 12;
     double damage =
         estimate.signal > 0 ? (estimate.clipping + estimate.rounding) / estimate.signal : 0;
 
@@ -215,7 +215,7 @@ static struct qs_finding *blame_range(const struct suspect *s)
                           "the threshold %.3g (%s) clips %.2g%% of its %s; %s", threshold,
                           by_hand ? "set by hand" : calibrator, 100 * now.clipped_share, s->tensor,
                           s->cost);
-    else if (s->site->grid.step < TOO_WIDE_RATIO * grid.step)
+    else if (s->site->grid.scale < TOO_WIDE_RATIO * grid.scale)
         return nullptr;
     else if (by_hand)
         finding = qs_note(s->inquiry, "threshold", (int)s->layer,
@@ -341,11 +341,11 @@ static struct qs_finding *blame_granularity(const struct suspect *s)
         return nullptr;
     struct qs_finding *finding =
         qs_note(s->inquiry, "unequal_channels", (int)s->layer,
-                "one step serves all its weights, though filter %zu is %.0f times as large as "
+                "one scale serves all its weights, though filter %zu is %.0f times as large as "
                 "the median one; %s",
                 order[0], MIN(ratio, 1e9), s->cost);
     qs_detail(finding, "channel", (double)order[0]);
-    qs_offer(finding, "give each of the layer's channels its own step");
+    qs_offer(finding, "give each of the layer's channels its own scale");
     qs_change(s->inquiry, finding, s->layer, QS_GRANULARITY, json_string("channel"));
     return finding;
 }
@@ -360,7 +360,7 @@ static struct qs_finding *blame_weights(struct suspect *s)
     struct qs_finding *finding = narrower ? nullptr : blame_granularity(s);
     if (finding)
         return finding;
-    /* Wide inputs meet small weights, which a step made for the others rounds away. */
+    /* Wide inputs meet small weights, which a scale made for the others rounds away. */
     look_at(s, s->q->layers[s->layer].input);
     finding = narrower || !s->statistics ? nullptr : note_unevenness(s);
     if (finding)

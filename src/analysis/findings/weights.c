@@ -5,7 +5,7 @@
 #include "analysis/findings/inquiry.h"
 
 constexpr double NO_FILTER = 1e-12;     /* of the layer's largest weight */
-constexpr double CROWDED_BIAS = 0x1p27; /* steps; the fit keeps a bias below twice this */
+constexpr double CROWDED_BIAS = 0x1p27; /* scales; the fit keeps a bias below twice this */
 constexpr int32_t ACCUMULATOR = INT32_MAX;
 constexpr int32_t PAIR_ACCUMULATOR = INT16_MAX;
 
@@ -115,9 +115,9 @@ static int count_overflows(const struct qs_quantizer *q, size_t index, struct ce
     const struct qs_fit *fit = layer->fit;
     const struct qs_grid *input = &q->sites[layer->input].grid;
     size_t width = qs_rows_width(&layer->rows);
-    float bias_step = qs_layer_bias_step(q, index);
+    float bias_scale = qs_layer_bias_scale(q, index);
     /* Depthwise kernels widen their operands first. */
-    bool in_pairs = bias_step > 0 && (layer->rows.groups == 1 || layer->rows.channels > 1);
+    bool in_pairs = bias_scale > 0 && (layer->rows.groups == 1 || layer->rows.channels > 1);
     g_autofree int16_t *codes = qs_alloc(layer->params, sizeof *codes, err);
     size_t counts[TROUBLES] = {};
 
@@ -125,8 +125,8 @@ static int count_overflows(const struct qs_quantizer *q, size_t index, struct ce
         return -1;
     qs_rows_pack(&layer->rows, fit->codes, codes, sizeof *codes);
     for (size_t row = 0; row < fit->row_count; row++) {
-        size_t entry = row % fit->step_rows;
-        double bias = bias_step > 0 ? fabsf(fit->bias[row]) / bias_step / fit->steps[entry] : 0;
+        size_t entry = row % fit->scale_rows;
+        double bias = bias_scale > 0 ? fabsf(fit->bias[row]) / bias_scale / fit->scales[entry] : 0;
 
         counts[BIAS] += bias > CROWDED_BIAS;
         counts[OVERFLOW] +=
@@ -160,7 +160,7 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
         [DEAD] = {"dead_channels", "dead channel",
                   "(an all-zero filter, or a ReLU that never fires)", nullptr},
         [BIAS] = {"bias_headroom", "channel",
-                  "whose bias nearly fills int32, so that the weight step was raised", nullptr},
+                  "whose bias nearly fills int32, so that the weight scale was raised", nullptr},
         [OVERFLOW] = {"accumulator", "channel", "whose int32 sum could overflow on extreme inputs",
                       "give those layers' weights one bit fewer"},
         [PAIRS] = {"saturation", "pair",

@@ -62,7 +62,7 @@ bool qs_deployment_absorbs(const struct qs_deployment *d, int node)
 
 static int32_t code_of(const struct qs_grid *grid, float x)
 {
-    float level = nearbyintf(x / grid->step) + (float)grid->zero_point;
+    float level = nearbyintf(x / grid->scale) + (float)grid->zero_point;
 
     return (int32_t)CLAMP(level, (float)grid->lowest, (float)grid->highest);
 }
@@ -109,14 +109,14 @@ bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
         .rows = &d->quantizer->layers[layer].rows,
         .weight = qs_graph_constant(d->graph, node->inputs[1]),
         .float_weight = d->options.float_weights,
-        .input_step = integer_bias ? stage_of(d, input).grid.step : 0,
+        .input_scale = integer_bias ? stage_of(d, input).grid.scale : 0,
     };
     return parameters->fit != nullptr;
 }
 
 static bool zero_points_equal(const struct qs_fit *fit, int16_t wanted)
 {
-    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
+    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++)
         if (fit->zero_points[i] != wanted)
             return false;
     return true;
@@ -240,8 +240,8 @@ static const char *weight_violation(const struct qs_deployment *d, size_t layer)
 
     if (!fit)
         return nullptr;
-    for (size_t i = 0; i < fit->step_rows * fit->blocks; i++)
-        if (!(fit->steps[i] > 0) || isinf(fit->steps[i]))
+    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++)
+        if (!(fit->scales[i] > 0) || isinf(fit->scales[i]))
             return "scales that are positive and finite";
     if (fit->blocks > 1 && is_convolution(d, layer))
         return "matrix products with blocked weights";

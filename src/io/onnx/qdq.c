@@ -121,13 +121,13 @@ void qs_write_activation(struct qs_builder *builder, const struct qs_activation 
     const char *parameters[2];
     const char *bounds[2];
 
-    parameters[0] = qs_builder_scalar(builder, output, ".scale", grid->step);
+    parameters[0] = qs_builder_scalar(builder, output, ".scale", grid->scale);
     parameters[1] = write_code(builder, output, ".zero_point", activation->type, grid->zero_point);
     if (needs_clip(activation) && !activation->clips_codes) {
         bounds[0] = qs_builder_scalar(builder, output, ".low",
-                                      grid->step * (float)(grid->lowest - grid->zero_point));
+                                      grid->scale * (float)(grid->lowest - grid->zero_point));
         bounds[1] = qs_builder_scalar(builder, output, ".high",
-                                      grid->step * (float)(grid->highest - grid->zero_point));
+                                      grid->scale * (float)(grid->highest - grid->zero_point));
         input = write_with(builder, "Clip", input, bounds,
                            qs_builder_name(builder, output, ".clipped"));
     }
@@ -146,31 +146,31 @@ int qs_weight_opset(const struct qs_fit *fit)
 {
     if (fit->blocks > 1 || qs_code_bits(qs_weight_type(fit)) != 8)
         return WIDE_AND_BLOCKED_OPSET;
-    return fit->step_rows > 1 ? PER_AXIS_OPSET : PER_TENSOR_OPSET;
+    return fit->scale_rows > 1 ? PER_AXIS_OPSET : PER_TENSOR_OPSET;
 }
 
-/* Blocked steps have the shape of the weight matrix, with one entry for each block of inputs. */
+/* Blocked scales have the shape of the weight matrix, with one entry for each block of inputs. */
 static void write_weight_grid(struct qs_builder *builder, const struct qs_parameters *layer,
                               const char *parameters[2])
 {
     const struct qs_fit *fit = layer->fit;
-    size_t rows = fit->blocks > 1 ? fit->row_count : fit->step_rows;
+    size_t rows = fit->blocks > 1 ? fit->row_count : fit->scale_rows;
     bool rows_last = fit->blocks > 1 && layer->rows->axis == 1;
     struct qs_shape shape = {fit->blocks > 1 ? 2 : rows > 1,
                              {rows_last ? fit->blocks : rows, rows_last ? rows : fit->blocks}};
-    float *steps = qs_builder_keep(builder, g_new(float, rows * fit->blocks));
+    float *scales = qs_builder_keep(builder, g_new(float, rows * fit->blocks));
     g_autofree int16_t *zero_points = g_new0(int16_t, rows * fit->blocks);
 
     for (size_t row = 0; row < rows; row++) {
         for (size_t block = 0; block < fit->blocks; block++) {
-            size_t from = row % fit->step_rows * fit->blocks + block;
+            size_t from = row % fit->scale_rows * fit->blocks + block;
             size_t to = rows_last ? block * rows + row : row * fit->blocks + block;
 
-            steps[to] = fit->steps[from];
+            scales[to] = fit->scales[from];
             zero_points[to] = fit->zero_points[from];
         }
     }
-    parameters[0] = write_floats(builder, layer->name, ".weight.scale", &shape, steps);
+    parameters[0] = write_floats(builder, layer->name, ".weight.scale", &shape, scales);
     parameters[1] = write_codes(builder, layer->name, ".weight.zero_point", qs_weight_type(fit),
                                 &shape, zero_points);
 }
@@ -180,7 +180,7 @@ static void write_weight_axis(struct qs_builder *builder, const struct qs_parame
     if (layer->fit->blocks > 1) {
         qs_builder_int(builder, "axis", 1 - layer->rows->axis);
         qs_builder_int(builder, "block_size", (int64_t)layer->fit->block_size);
-    } else if (layer->fit->step_rows > 1) {
+    } else if (layer->fit->scale_rows > 1) {
         qs_builder_int(builder, "axis", layer->rows->axis);
     }
 }
@@ -210,9 +210,9 @@ const char *qs_write_weight(struct qs_builder *builder, const struct qs_paramete
 }
 
 /* Fused kernels ignore the bias's own scale and assume this one. */
-static float bias_step(const struct qs_parameters *layer, size_t row)
+static float bias_scale(const struct qs_parameters *layer, size_t row)
 {
-    return layer->input_step * layer->fit->steps[row % layer->fit->step_rows];
+    return layer->input_scale * layer->fit->scales[row % layer->fit->scale_rows];
 }
 
 static bool has_bias(const struct qs_fit *fit)
@@ -227,10 +227,10 @@ bool qs_bias_is_integer(const struct qs_parameters *layer)
 {
     const struct qs_fit *fit = layer->fit;
 
-    if (layer->input_step == 0 || fit->blocks > 1)
+    if (layer->input_scale == 0 || fit->blocks > 1)
         return !has_bias(fit);
     for (size_t row = 0; row < fit->row_count; row++) {
-        double level = (double)fit->bias[row] / bias_step(layer, row);
+        double level = (double)fit->bias[row] / bias_scale(layer, row);
 
         if (!(fabs(level) < INT32_MAX && fabs(level - rint(level)) <= 1e-6 * fabs(level)))
             return false;
@@ -242,7 +242,7 @@ const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters
 {
     const struct qs_fit *fit = layer->fit;
     struct qs_shape shape = {1, {fit->row_count}};
-    struct qs_shape grid_shape = {fit->step_rows > 1, {fit->row_count}};
+    struct qs_shape grid_shape = {fit->scale_rows > 1, {fit->row_count}};
     const char *parameters[2];
 
     if (!has_bias(fit))
@@ -251,20 +251,20 @@ const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters
         return write_floats(builder, layer->name, ".bias.float", &shape, fit->bias);
     int32_t *codes =
         qs_builder_keep(builder, g_new0(int32_t, 2 * fit->row_count)); /* then zero points */
-    float *steps = qs_builder_keep(builder, g_new(float, fit->row_count));
+    float *scales = qs_builder_keep(builder, g_new(float, fit->row_count));
     for (size_t row = 0; row < fit->row_count; row++) {
-        steps[row] = bias_step(layer, row);
-        codes[row] = (int32_t)rint((double)fit->bias[row] / steps[row]);
+        scales[row] = bias_scale(layer, row);
+        codes[row] = (int32_t)rint((double)fit->bias[row] / scales[row]);
     }
     const char *name = qs_builder_name(builder, layer->name, ".bias.codes");
-    parameters[0] = write_floats(builder, layer->name, ".bias.scale", &grid_shape, steps);
+    parameters[0] = write_floats(builder, layer->name, ".bias.scale", &grid_shape, scales);
     parameters[1] = qs_builder_name(builder, layer->name, ".bias.zero_point");
     qs_builder_initializer(builder, name, QS_ONNX_INT32, &shape, codes);
     qs_builder_initializer(builder, parameters[1], QS_ONNX_INT32, &grid_shape,
                            codes + fit->row_count);
     name = write_with(builder, "DequantizeLinear", name, parameters,
                       qs_builder_name(builder, layer->name, ".dequantized_bias"));
-    if (fit->step_rows > 1)
+    if (fit->scale_rows > 1)
         qs_builder_int(builder, "axis", 0);
     return name;
 }

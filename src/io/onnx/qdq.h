@@ -28,7 +28,7 @@ struct qs_parameters {
     const struct qs_rows *rows;
     const struct qs_tensor *weight; /* what the codes stand for */
     bool float_weight;              /* store that, behind a Q */
-    float input_step;               /* 0 if the bias is to stay float */
+    float input_scale;              /* 0 if the bias is to stay float */
 };
 
 int qs_weight_opset(const struct qs_fit *fit);

@@ -133,19 +133,19 @@ static int load_fit(const struct load *load, size_t index, const json_t *json)
     struct qs_fit sizes = {};
 
     qs_record_from_json(qs_fit_fields, &sizes, json);
-    size_t steps = qs_size_multiply(sizes.step_rows, sizes.blocks);
-    if (sizes.weight_count > weights || sizes.row_count > weights || steps > weights ||
+    size_t scales = qs_size_multiply(sizes.scale_rows, sizes.blocks);
+    if (sizes.weight_count > weights || sizes.row_count > weights || scales > weights ||
         sizes.trace_count > QS_MAX_TRACE)
         return qs_error_set(load->err, "the fit of '%s' does not suit the layer", layer->name);
     struct qs_fit *fit =
-        qs_fit_new(sizes.row_count, sizes.weight_count, sizes.step_rows, sizes.blocks, load->err);
+        qs_fit_new(sizes.row_count, sizes.weight_count, sizes.scale_rows, sizes.blocks, load->err);
     if (!fit)
         return -1;
     layer->fit = fit;
     qs_record_from_json(qs_fit_fields, fit, json);
     if (load_part(load, index, "codes", QS_I16, fit->weight_count, fit->codes) < 0 ||
-        load_part(load, index, "steps", QS_F32, steps, fit->steps) < 0 ||
-        load_part(load, index, "zero_points", QS_I16, steps, fit->zero_points) < 0 ||
+        load_part(load, index, "steps", QS_F32, scales, fit->scales) < 0 ||
+        load_part(load, index, "zero_points", QS_I16, scales, fit->zero_points) < 0 ||
         load_part(load, index, "bias", QS_F32, fit->row_count, fit->bias) < 0)
         return -1;
     return load_trace(load, index, fit);

@@ -7,17 +7,24 @@
 /* clang-format on */
 
 const struct qs_field qs_fit_fields[] = {
-    FIELD(qs_fit, bits, INT32),        FIELD(qs_fit, lowest, INT32),
-    FIELD(qs_fit, highest, INT32),     FIELD(qs_fit, step_rows, SIZE),
-    FIELD(qs_fit, blocks, SIZE),       FIELD(qs_fit, block_size, SIZE),
-    FIELD(qs_fit, row_count, SIZE),    FIELD(qs_fit, weight_count, SIZE),
-    FIELD(qs_fit, accuracy, ACCURACY), FIELD(qs_fit, nearest, ACCURACY),
-    FIELD(qs_fit, trained, BOOLEAN),   FIELD(qs_fit, iterations, INT32),
-    FIELD(qs_fit, trace_count, SIZE),  {},
+    FIELD(qs_fit, bits, INT32),
+    FIELD(qs_fit, lowest, INT32),
+    FIELD(qs_fit, highest, INT32),
+    {"step_rows", QS_FIELD_SIZE, offsetof(struct qs_fit, scale_rows)},
+    FIELD(qs_fit, blocks, SIZE),
+    FIELD(qs_fit, block_size, SIZE),
+    FIELD(qs_fit, row_count, SIZE),
+    FIELD(qs_fit, weight_count, SIZE),
+    FIELD(qs_fit, accuracy, ACCURACY),
+    FIELD(qs_fit, nearest, ACCURACY),
+    FIELD(qs_fit, trained, BOOLEAN),
+    FIELD(qs_fit, iterations, INT32),
+    FIELD(qs_fit, trace_count, SIZE),
+    {},
 };
 
 const struct qs_field qs_grid_fields[] = {
-    FIELD(qs_grid, step, FLOAT),
+    {"step", QS_FIELD_FLOAT, offsetof(struct qs_grid, scale)},
     FIELD(qs_grid, zero_point, INT32),
     FIELD(qs_grid, lowest, INT32),
     FIELD(qs_grid, highest, INT32),
@@ -33,7 +40,7 @@ const struct qs_field qs_statistics_fields[] = {
     FIELD(qs_statistics, whole_numbers, BOOLEAN),
     FIELD(qs_statistics, peak_sample, UINT64),
     FIELD(qs_statistics, peak_sum, DOUBLE),
-    FIELD(qs_statistics, fence, FLOAT),
+    {"fence", QS_FIELD_FLOAT, offsetof(struct qs_statistics, fence)},
     FIELD(qs_statistics, channel_count, SIZE),
     {"top", QS_FIELD_INT32, offsetof(struct qs_statistics, values.top)},
     {"zeros", QS_FIELD_UINT64, offsetof(struct qs_statistics, values.zeros)},

@@ -42,14 +42,14 @@ static void store_trace(struct qs_h5_writer *writer, size_t index, const struct 
 static json_t *store_fit(struct qs_h5_writer *writer, size_t index, const struct qs_layer *layer)
 {
     const struct qs_fit *fit = layer->fit;
-    struct qs_shape steps = {2, {fit->step_rows, fit->blocks}};
+    struct qs_shape scales = {2, {fit->scale_rows, fit->blocks}};
 
     if (fit->weight_count)
         qs_h5_put_array(writer, qs_layer_path(index, "codes").text, QS_I16, &layer->weight->shape,
                         fit->codes);
-    if (qs_shape_count(&steps)) {
-        qs_h5_put_array(writer, qs_layer_path(index, "steps").text, QS_F32, &steps, fit->steps);
-        qs_h5_put_array(writer, qs_layer_path(index, "zero_points").text, QS_I16, &steps,
+    if (qs_shape_count(&scales)) {
+        qs_h5_put_array(writer, qs_layer_path(index, "steps").text, QS_F32, &scales, fit->scales);
+        qs_h5_put_array(writer, qs_layer_path(index, "zero_points").text, QS_I16, &scales,
                         fit->zero_points);
     }
     if (fit->row_count)
@@ -70,7 +70,7 @@ static void label_layer(struct qs_h5_writer *writer, const struct qs_quantizer *
 
     qs_h5_put_group(writer, group.text);
     qs_h5_set_text(writer, group.text, "name", layer->name);
-    if (input->quantized && input->grid.step != 0)
+    if (input->quantized && input->grid.scale != 0)
         qs_h5_set_number(writer, group.text, "input_threshold", QS_F64,
                          &(double){threshold_of(&input->grid)});
 }
@@ -100,10 +100,10 @@ static json_t *activations_to_json(const struct qs_quantizer *quantizer)
         const struct qs_site *site = &quantizer->sites[i];
         json_t *json;
 
-        if (!site->statistics && site->grid.step == 0)
+        if (!site->statistics && site->grid.scale == 0)
             continue;
         json = json_pack("{ss}", "value", quantizer->graph->values[i].name);
-        if (site->grid.step != 0) {
+        if (site->grid.scale != 0) {
             json_object_set_new(json, "grid", qs_record_to_json(qs_grid_fields, &site->grid));
             json_object_set_new(json, "threshold", json_real(threshold_of(&site->grid)));
         }

@@ -291,14 +291,14 @@ int qs_cos_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return chain(reverse, cosine, 0, 0, err);
 }
 
-/* The output is step * level. With the rounding taken as the identity, its slope by the step is the
- * rounding error within the grid, and the level beyond it (Esser et al., 2020). */
+/* The output is scale * level. With the rounding taken as the identity, its slope by the scale is
+ * the rounding error within the grid, and the level beyond it (Esser et al., 2020). */
 QS_VECTORIZED static float pass_grid(const float *x, const float *from, float *restrict to,
                                      size_t count, const struct qs_grid *grid, float outside)
 {
     float low = (float)(grid->lowest - grid->zero_point);
     float high = (float)(grid->highest - grid->zero_point);
-    float inverse = 1 / grid->step;
+    float inverse = 1 / grid->scale;
     float sum = 0;
 
 #pragma omp simd reduction(+ : sum)
@@ -322,10 +322,10 @@ int qs_quantize_backward(const struct qs_reverse *reverse, struct qs_error *err)
 
     if (!to)
         return -1;
-    float by_step =
+    float by_scale =
         pass_grid(call->in[0]->data, reverse->from[0]->data, to, qs_tensor_count(call->in[0]),
                   &grid, (float)qs_attr_int(call->node, "pass_clipped", 0));
-    if (reverse->sums.step)
-        *reverse->sums.step += by_step;
+    if (reverse->sums.scale)
+        *reverse->sums.scale += by_scale;
     return 0;
 }

@@ -1,7 +1,7 @@
 /* Choosing a region's factors: products of powers of each channel's sizes, judged by the rounding
  * noise that the plan's quantizers would then add to the output of each sink, as a share of it.
  *
- * A step of least error is close to twice a p-norm mean of the weights that share it: p = 4 for
+ * A scale of least error is close to twice a p-norm mean of the weights that share it: p = 4 for
  * narrow codes, which clip much, and p = 8 for wide ones. Unlike a maximum that adds up. */
 #include "base/vector.h"
 #include "quant/balance/region.h"
@@ -17,7 +17,7 @@ constexpr int POOLED_ROWS = 32; /* of a group, at most; more are pooled */
 struct profile {
     size_t layer;
     double p;
-    bool shared_step;
+    bool shared_scale;
     double weight_noise; /* squared error of one weight, for a p-norm mean of 1 */
     double *moments;     /* means of |w|^p. Sources: [rows]. Sinks: [groups][pools][channels] */
     size_t pools;
@@ -69,7 +69,7 @@ static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
     return (struct profile){
         .layer = layer,
         .p = qs_layer_setting(q, layer, QS_WEIGHT_BITS) <= 5 ? 4 : 8,
-        .shared_step = qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR,
+        .shared_scale = qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR,
         .weight_noise = 16 * noise_of(q, layer, QS_WEIGHT_BITS) * (fitted ? FITTED_NOISE : 1),
     };
 }
@@ -108,7 +108,7 @@ static struct profile profile_source(const struct qs_quantizer *q, size_t layer,
     struct profile source = profile_of(q, layer);
 
     source.moments = g_new0(double, qs_rows_count(rows));
-    for (size_t row = 0; source.shared_step && row < qs_rows_count(rows); row++)
+    for (size_t row = 0; source.shared_scale && row < qs_rows_count(rows); row++)
         for (size_t k = 0; k < width; k++)
             source.moments[row] += raise_to(weights[row * width + k], source.p) / (double)width;
     for (size_t c = 0; c < input->channel_count; c++)
@@ -122,7 +122,7 @@ static double sink_weight_noise(const struct study *s, const struct profile *sin
     const struct qs_rows *rows = &s->q->layers[sink->layer].rows;
     const struct qs_statistics *input = input_of(s->q, sink->layer);
     const double *moments = sink->moments;
-    double own_steps = 0;
+    double own_scales = 0;
     double all_power = 0;
     double all_moments = 0;
 
@@ -138,13 +138,13 @@ static double sink_weight_noise(const struct study *s, const struct profile *sin
 
             for (size_t c = 0; c < rows->channels; c++)
                 moment += moments[c] * s->raised[first + c];
-            own_steps += pow(moment, 2 / sink->p) * power;
+            own_scales += pow(moment, 2 / sink->p) * power;
             all_moments += moment / (double)(rows->groups * sink->pools);
             all_power += power;
         }
     }
     return sink->weight_noise * (double)rows->outputs / (double)sink->pools *
-           (sink->shared_step ? pow(all_moments, 2 / sink->p) * all_power : own_steps);
+           (sink->shared_scale ? pow(all_moments, 2 / sink->p) * all_power : own_scales);
 }
 
 static struct qs_range rescaled_range(const struct qs_statistics *statistics, const float *factors,
@@ -204,7 +204,7 @@ static int own_quantizer(const struct study *s, const struct profile *source)
 }
 
 /* What the sources add alike to every rescaled channel: by rounding their outputs, and by rows that
- * share a step. */
+ * share a scale. */
 static double source_noise(const struct study *s, const float *factors)
 {
     double noise = 0;
@@ -213,7 +213,7 @@ static double source_noise(const struct study *s, const float *factors)
          source++) {
         double moment = 0;
 
-        for (size_t c = 0; source->shared_step && c < s->channels; c++)
+        for (size_t c = 0; source->shared_scale && c < s->channels; c++)
             moment += source->moments[c] / raise_to(factors[c], source->p) / (double)s->channels;
         noise += pow(moment, 2 / source->p) * source->weight_noise * source->input_power;
         if (own_quantizer(s, source) != QS_NONE)
@@ -322,7 +322,7 @@ static bool are_allowed(const double *powers)
            powers[SOURCE_WEIGHT] <= 1;
 }
 
-/* Takes the best step along any one power for as long as that gains, then does so with half steps.
+/* Takes the best move along any one power for as long as that gains, then does so with half moves.
  */
 static double search(const struct study *s, float *factors)
 {

@@ -48,7 +48,7 @@ double qs_output_factors(const struct qs_survey *survey, size_t layer, float *fa
     size_t channels = qs_rows_count(&q->layers[layer].rows);
     double logarithms = 0;
 
-    /* Rows that share a step would pay for it. */
+    /* Rows that share a scale would pay for it. */
     if (!goes_on_in_float(q, layer) || qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR)
         return 1;
     /* The peak of few values says little. */

@@ -18,7 +18,7 @@ constexpr double WARM_SHARE = 0.1;
 constexpr int FIRST_BETA = 10;
 constexpr int LAST_BETA = 2;
 constexpr float LEAN = 2.0F; /* times the move that a weight would make by itself */
-/* The first codes come from a beam search, after trials of each row's step. Both gain less, and
+/* The first codes come from a beam search, after trials of each row's scale. Both gain less, and
  * cost more, the more inputs a layer has. */
 constexpr int BEAM_INPUTS = 8192;
 constexpr int BEAM_WEIGHTS = 2000000;
@@ -33,7 +33,8 @@ struct state {
     float *alpha, *soft, *momentum, *energy;
     float *first_levels;
     double *first_losses; /* for each row */
-    float *pulls; /* for each row: the loss is in squared steps, so one penalty suits every layer */
+    float
+        *pulls; /* for each row: the loss is in squared scales, so one penalty suits every layer */
 
     int done, stop; /* iterations */
     float beta, pull, rate, energy_scale;
@@ -49,14 +50,14 @@ QS_VECTORIZED static void start_row(struct qs_problem *p, struct state *s, size_
     s->first_losses[row] = qs_problem_loss(p, row);
 #pragma omp simd reduction(+ : squares)
     for (size_t i = first; i < first + p->width; i++) {
-        float exact = p->levels[i] - LEAN * p->gradient[i] / (diagonal[i - first] * p->steps[i]);
+        float exact = p->levels[i] - LEAN * p->gradient[i] / (diagonal[i - first] * p->scales[i]);
 
         s->first_levels[i] = p->levels[i];
         s->below[i] = qs_clamp(floorf(exact), p->lowest[i], p->lowest[i] + p->span - 1);
         s->soft[i] = qs_clamp(exact - s->below[i], 0.001F, 0.999F);
         s->alpha[i] = qs_soft_rounding_inverse(s->soft[i]);
         s->momentum[i] = s->energy[i] = 0;
-        squares += p->steps[i] * p->steps[i];
+        squares += p->scales[i] * p->scales[i];
     }
     s->pulls[row] = 2 * (float)p->width / squares;
 }
@@ -95,7 +96,7 @@ QS_VECTORIZED static void soften(struct qs_problem *p, const struct state *s, st
 {
 #pragma omp simd
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = p->steps[i] * (s->below[i] + s->soft[i]) - p->target[i];
+        p->delta[i] = p->scales[i] * (s->below[i] + s->soft[i]) - p->target[i];
 }
 
 QS_VECTORIZED static void descend(struct qs_problem *p, const struct state *state,
@@ -103,7 +104,7 @@ QS_VECTORIZED static void descend(struct qs_problem *p, const struct state *stat
 {
     const struct state s = *state;
 
-    const float *steps = p->steps;
+    const float *scales = p->scales;
     const float *gradient = p->gradient;
 
     for (size_t row = span.first; row < span.end; row++) {
@@ -112,7 +113,7 @@ QS_VECTORIZED static void descend(struct qs_problem *p, const struct state *stat
 #pragma omp simd
         for (size_t i = row * p->width; i < (row + 1) * p->width; i++) {
             float slope =
-                qs_soft_rounding_gradient(s.soft[i], pull * steps[i] * gradient[i], s.beta);
+                qs_soft_rounding_gradient(s.soft[i], pull * scales[i] * gradient[i], s.beta);
 
             /* Adam, with its two corrections folded into rate and energy_scale. */
             s.momentum[i] = DECAY * s.momentum[i] + (1 - DECAY) * slope;
@@ -203,7 +204,7 @@ static int record(struct qs_problem *p, const struct state *s, struct qs_error *
     round_hard(p, s);
     for (size_t i = own.first * p->width; i < own.end * p->width; i += stride) {
         float nearest =
-            qs_clamp(rintf(p->weights[i] / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
+            qs_clamp(rintf(p->weights[i] / p->scales[i]), p->lowest[i], p->lowest[i] + p->span);
 
         counts[s->soft[i] < 1 ? (int)(s->soft[i] * QS_SOFT_BINS) : QS_SOFT_BINS - 1]++;
         counts[UNDECIDED] += (float)(s->soft[i] > 0.05F && s->soft[i] < 0.95F);
@@ -231,7 +232,7 @@ static int learn(struct qs_problem *p, struct state *s, struct qs_error *err)
     int between_points = traced ? (iterations + TRACE_POINTS - 1) / TRACE_POINTS : iterations;
     size_t trials = beam_width(p) / 4;
 
-    if ((trials >= FEWEST_CANDIDATES && qs_beam_steps(p, trials, err) < 0) ||
+    if ((trials >= FEWEST_CANDIDATES && qs_beam_scales(p, trials, err) < 0) ||
         qs_problem_each(p, start_span, s, err) < 0 || (traced && record(p, s, err) < 0))
         return -1;
     while (s->done < iterations) {

@@ -6,7 +6,7 @@
 #include "quant/rounding/problem.h"
 
 constexpr int TRIAL_BEAM = 4;
-constexpr float LEAST_FACTOR = 0.85F; /* on a step that was chosen for rounding to nearest */
+constexpr float LEAST_FACTOR = 0.85F; /* on a scale that was chosen for rounding to nearest */
 constexpr float MOST_FACTOR = 1.25F;
 
 struct candidate {
@@ -39,7 +39,7 @@ QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *f
 {
     struct candidate *list = b->trail + k * b->most;
     const struct candidate *parents = list + b->most;
-    float unit = p->steps[i] * factor[k];
+    float unit = p->scales[i] * factor[k];
     float *spent = b->passed;
     size_t count = 0;
 
@@ -59,7 +59,7 @@ QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *f
     for (size_t n = 0; n < count; n++) {
         const float *restrict from = b->passed + (size_t)list[n].parent * p->width;
         float *restrict to = b->next + n * p->width;
-        float error = p->steps[i] * list[n].level - p->target[i];
+        float error = p->scales[i] * list[n].level - p->target[i];
 
         for (size_t j = 0; j < k; j++)
             to[j] = from[j] + error * factor[j];
@@ -109,12 +109,12 @@ static int try_span(struct qs_problem *p, struct qs_span span, void *context, st
     const struct trials *t = context;
 
     for (size_t trial = 0; trial < t->count; trial++) {
-        /* The step itself comes first: weights may lie on its grid already. */
+        /* The scale itself comes first: weights may lie on its grid already. */
         float share = (float)trial / (float)t->count;
         float factor = trial ? LEAST_FACTOR * powf(MOST_FACTOR / LEAST_FACTOR, share) : 1;
 
         for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-            p->steps[i] = MAX(factor * p->fit->steps[i / p->width], p->step_floor[i / p->width]);
+            p->scales[i] = MAX(factor * p->fit->scales[i / p->width], p->scale_floor[i / p->width]);
         if (qs_beam_span(p, span, TRIAL_BEAM, err) < 0)
             return -1;
         qs_problem_evaluate(p, p->goal, span);
@@ -123,25 +123,25 @@ static int try_span(struct qs_problem *p, struct qs_span span, void *context, st
 
             if (!trial || loss < t->least[row]) {
                 t->least[row] = loss;
-                t->chosen[row] = p->steps[row * p->width];
+                t->chosen[row] = p->scales[row * p->width];
             }
         }
     }
     return 0;
 }
 
-int qs_beam_steps(struct qs_problem *p, size_t count, struct qs_error *err)
+int qs_beam_scales(struct qs_problem *p, size_t count, struct qs_error *err)
 {
     size_t rows = qs_problem_rows(p);
     g_autofree double *least = g_new(double, rows);
     g_autofree float *chosen = g_new(float, rows);
 
-    if (p->widest_steps || p->fit->step_rows != rows || p->fit->blocks != 1)
+    if (p->widest_scales || p->fit->scale_rows != rows || p->fit->blocks != 1)
         return 0;
     if (qs_problem_each(p, try_span, &(struct trials){count, least, chosen}, err) < 0 ||
         qs_cluster_gather(chosen, rows, sizeof *chosen, err) < 0)
         return -1;
-    memcpy(p->fit->steps, chosen, rows * sizeof *chosen);
-    qs_spread_steps(p);
+    memcpy(p->fit->scales, chosen, rows * sizeof *chosen);
+    qs_spread_scales(p);
     return 0;
 }

@@ -23,8 +23,8 @@ QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t f
         float error;
 
         p->levels[i] =
-            qs_clamp(nearbyintf(wanted / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
-        p->delta[row * p->width + k] = error = p->steps[i] * p->levels[i] - p->target[i];
+            qs_clamp(nearbyintf(wanted / p->scales[i]), p->lowest[i], p->lowest[i] + p->span);
+        p->delta[row * p->width + k] = error = p->scales[i] * p->levels[i] - p->target[i];
         for (size_t j = first; j < k; j++)
             passed[j] += error * factor[j];
     }

@@ -12,7 +12,7 @@ constexpr int INDEX_BITS =
 struct row {
     size_t width;
     float *levels, *gradient;
-    const float *steps, *lowest, *diagonal, *hessian;
+    const float *scales, *lowest, *diagonal, *hessian;
     float span;
 };
 
@@ -24,7 +24,7 @@ static struct row row_at(struct qs_problem *p, size_t row)
     return (struct row){p->width,
                         p->levels + first,
                         p->gradient + first,
-                        p->steps + first,
+                        p->scales + first,
                         p->lowest + first,
                         p->goal->diagonal + input,
                         p->goal->hessian + input * p->width,
@@ -43,7 +43,7 @@ QS_INLINE float direction(const struct row *r, size_t k)
 /* By how much one level that way lowers the loss. */
 QS_INLINE float gain(const struct row *r, size_t k)
 {
-    float change = direction(r, k) * r->steps[k];
+    float change = direction(r, k) * r->scales[k];
 
     return -change * (2 * r->gradient[k] + change * r->diagonal[k]);
 }
@@ -52,7 +52,7 @@ QS_INLINE void move(const struct row *r, size_t k, float levels)
 {
     const float *restrict line = r->hessian + k * r->width;
     float *restrict gradient = r->gradient;
-    float change = levels * r->steps[k];
+    float change = levels * r->scales[k];
 
     r->levels[k] += levels;
     for (size_t j = 0; j < r->width; j++)
@@ -89,7 +89,7 @@ QS_VECTORIZED static void descend(struct row r)
     for (size_t moves = 0; moves < 4 * r.width; moves++) {
         size_t k = best_move(&r);
 
-        if (!(gain(&r, k) > 1e-5F * r.steps[k] * r.steps[k] * r.diagonal[k]))
+        if (!(gain(&r, k) > 1e-5F * r.scales[k] * r.scales[k] * r.diagonal[k]))
             break;
         move(&r, k, direction(&r, k));
     }

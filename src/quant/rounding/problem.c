@@ -25,9 +25,9 @@ int qs_problem_start(struct qs_problem *p, struct qs_error *err)
 
     p->span = (float)(p->fit->highest - p->fit->lowest);
     p->levels = qs_alloc(count, sizeof(float), err);
-    p->steps = qs_alloc(count, sizeof(float), err);
+    p->scales = qs_alloc(count, sizeof(float), err);
     p->lowest = qs_alloc(count, sizeof(float), err);
-    return p->levels && p->steps && p->lowest ? 0 : -1;
+    return p->levels && p->scales && p->lowest ? 0 : -1;
 }
 
 int qs_metric_allocate(const struct qs_problem *p, struct qs_metric *metric, struct qs_error *err)
@@ -50,7 +50,7 @@ static void release_metric(struct qs_metric *metric)
 
 void qs_problem_release(struct qs_problem *p)
 {
-    void *blocks[] = {p->levels,  p->steps,  p->lowest,   p->target,      p->factor, p->order,
+    void *blocks[] = {p->levels,  p->scales, p->lowest,   p->target,      p->factor, p->order,
                       p->damping, p->mean_x, p->signal_x, p->row_moments, p->delta,  p->gradient};
 
     for (size_t i = 0; i < G_N_ELEMENTS(blocks); i++)
@@ -126,7 +126,7 @@ QS_VECTORIZED void qs_problem_set_delta(struct qs_problem *p, struct qs_span spa
 {
 #pragma omp simd
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = p->steps[i] * p->levels[i] - p->target[i];
+        p->delta[i] = p->scales[i] * p->levels[i] - p->target[i];
 }
 
 void qs_problem_evaluate(struct qs_problem *p, const struct qs_metric *metric, struct qs_span span)
@@ -211,7 +211,7 @@ QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, 
 
 #pragma omp simd reduction(+ : penalty, cross)
     for (size_t k = 0; k < p->width; k++) {
-        double change = p->steps[first + k] * p->levels[first + k] - p->weights[first + k];
+        double change = p->scales[first + k] * p->levels[first + k] - p->weights[first + k];
 
         penalty += damping[k] * change * change;
         cross += p->signal_x[first + k] * change;

@@ -38,17 +38,17 @@ struct qs_influence {
 
 struct qs_problem {
     /* Given by the caller. */
-    struct qs_fit *fit; /* its layout; it gets the steps, zero points and trace */
+    struct qs_fit *fit; /* its layout; it gets the scales, zero points and trace */
     size_t groups, outputs, width;
-    const float *weights;    /* W; this and the like are [rows][width] */
-    const float *step_floor; /* for each row, the least step that leaves its bias room */
-    bool symmetric, widest_steps, high_effort;
+    const float *weights;     /* W; this and the like are [rows][width] */
+    const float *scale_floor; /* for each row, the least scale that leaves its bias room */
+    bool symmetric, widest_scales, high_effort;
     uint64_t seed;
     const struct qs_job *job;
     struct qs_progress from, to, now;
 
-    /* A level is a code less its zero point. Each weight has a copy of its step and bound. */
-    float *levels, *steps, *lowest;
+    /* A level is a code less its zero point. Each weight has a copy of its scale and bound. */
+    float *levels, *scales, *lowest;
     float span; /* highest level less lowest */
 
     /* From the moments. */
@@ -82,7 +82,7 @@ void qs_problem_release(struct qs_problem *problem);
 size_t qs_problem_rows(const struct qs_problem *problem);
 /* How many products with H fit in a budget of multiplications, which high effort raises. */
 double qs_problem_affords(const struct qs_problem *problem, double budget);
-/* The rows of this MPI rank. Of the others it knows the target and the steps, but not the levels.
+/* The rows of this MPI rank. Of the others it knows the target and the scales, but not the levels.
  */
 struct qs_span qs_problem_own(const struct qs_problem *problem);
 /* Runs `work` on those rows, in spans that do not depend on the number of threads. */
@@ -124,14 +124,14 @@ bool qs_problem_factorise(struct qs_problem *problem, const struct qs_metric *me
 [[nodiscard]] int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
                                    struct qs_error *err);
 
-/* steps.c: chooses steps and zero points for the given weights, and rounds those to nearest.
+/* scales.c: chooses scales and zero points for the given weights, and rounds those to nearest.
  * If `weighted`, each error counts by the variance of its input. */
-[[nodiscard]] int qs_choose_steps(struct qs_problem *problem, const float *weights, bool weighted,
-                                  struct qs_error *err);
-/* Spreads the fit's steps and zero points over the weights. */
-void qs_spread_steps(struct qs_problem *problem);
-/* The steps that are best for the present levels, by least squares. */
-[[nodiscard]] int qs_refit_steps(struct qs_problem *problem, struct qs_error *err);
+[[nodiscard]] int qs_choose_scales(struct qs_problem *problem, const float *weights, bool weighted,
+                                   struct qs_error *err);
+/* Spreads the fit's scales and zero points over the weights. */
+void qs_spread_scales(struct qs_problem *problem);
+/* The scales that are best for the present levels, by least squares. */
+[[nodiscard]] int qs_refit_scales(struct qs_problem *problem, struct qs_error *err);
 
 /* polish.c: changes single levels, first at random for some sweeps at a falling temperature, then
  * for as long as that lowers the loss. */
@@ -150,7 +150,7 @@ qs_span_work qs_gptq_span;
 /* beam.c */
 [[nodiscard]] int qs_beam_span(struct qs_problem *problem, struct qs_span span, size_t candidates,
                                struct qs_error *err);
-/* Where each row has one step, moves it to the best of `count` nearby ones for such a search. */
-[[nodiscard]] int qs_beam_steps(struct qs_problem *problem, size_t count, struct qs_error *err);
+/* Where each row has one scale, moves it to the best of `count` nearby ones for such a search. */
+[[nodiscard]] int qs_beam_scales(struct qs_problem *problem, size_t count, struct qs_error *err);
 
 #endif

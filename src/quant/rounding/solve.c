@@ -22,7 +22,7 @@ const struct qs_rounding qs_roundings[] = {
     {},
 };
 
-/* Rounds on the present steps, and gives the loss. */
+/* Rounds on the present scales, and gives the loss. */
 static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, double *loss,
                    struct qs_error *err)
 {
@@ -31,7 +31,7 @@ static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, dou
 
     p->fit->trace_count = 0;
     if (rounding->solve(p, err) < 0 || qs_polish(p, 0, err) < 0 ||
-        (!p->widest_steps && qs_refit_steps(p, err) < 0) ||
+        (!p->widest_scales && qs_refit_scales(p, err) < 0) ||
         qs_polish(p, sweeps < FEWEST_SWEEPS ? 0 : sweeps, err) < 0)
         return -1;
     return qs_problem_total_loss(p, loss, err);
@@ -40,40 +40,40 @@ static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, dou
 /* The state of a problem after an attempt. */
 struct outcome {
     struct qs_fit fit; /* for its trace */
-    float *steps, *levels;
+    float *scales, *levels;
 };
 
 static void copy_outcome(const struct outcome *to, const struct outcome *from)
 {
-    memcpy(to->steps, from->steps, from->fit.step_rows * from->fit.blocks * sizeof *to->steps);
+    memcpy(to->scales, from->scales, from->fit.scale_rows * from->fit.blocks * sizeof *to->scales);
     memcpy(to->levels, from->levels, from->fit.weight_count * sizeof *to->levels);
 }
 
-/* The steps were chosen for rounding to nearest, which is only a guide to the best ones for what
+/* The scales were chosen for rounding to nearest, which is only a guide to the best ones for what
  * follows. So this rounds at multiples of them, on either side of the best so far and ever nearer.
  */
-static int try_steps(struct qs_problem *p, const struct qs_rounding *rounding, int attempts,
-                     double *least, struct qs_error *err)
+static int try_scales(struct qs_problem *p, const struct qs_rounding *rounding, int attempts,
+                      double *least, struct qs_error *err)
 {
     struct qs_fit *fit = p->fit;
-    size_t step_count = fit->step_rows * fit->blocks;
-    g_autofree float *chosen = g_memdup2(fit->steps, step_count * sizeof *chosen);
-    g_autofree float *steps = g_new(float, step_count);
+    size_t scale_count = fit->scale_rows * fit->blocks;
+    g_autofree float *chosen = g_memdup2(fit->scales, scale_count * sizeof *chosen);
+    g_autofree float *scales = g_new(float, scale_count);
     g_autofree float *levels = qs_alloc(fit->weight_count, sizeof *levels, err);
-    const struct outcome present = {*fit, fit->steps, p->levels};
-    struct outcome best = {*fit, steps, levels};
+    const struct outcome present = {*fit, fit->scales, p->levels};
+    struct outcome best = {*fit, scales, levels};
     const struct qs_progress from = p->from;
     const struct qs_progress to = p->to;
     double best_factor = 1;
 
     for (int i = 0; i < attempts; i++) {
-        double reach = i && !p->widest_steps ? 0.15 * pow(0.85, i) : 0;
+        double reach = i && !p->widest_scales ? 0.15 * pow(0.85, i) : 0;
         double factor = best_factor * exp(i % 2 ? reach : -reach);
         double loss = 0;
 
-        for (size_t j = 0; j < step_count; j++)
-            fit->steps[j] = (float)(chosen[j] * factor);
-        qs_spread_steps(p);
+        for (size_t j = 0; j < scale_count; j++)
+            fit->scales[j] = (float)(chosen[j] * factor);
+        qs_spread_scales(p);
         p->seed = qs_random_stream(p->seed, 0);
         p->from = qs_progress_between(&from, &to, (double)i / attempts);
         p->to = qs_progress_between(&from, &to, (double)(i + 1) / attempts);
@@ -88,7 +88,7 @@ static int try_steps(struct qs_problem *p, const struct qs_rounding *rounding, i
     }
     *fit = best.fit;
     copy_outcome(&present, &best);
-    qs_spread_steps(p);
+    qs_spread_scales(p);
     return 0;
 }
 
@@ -103,12 +103,12 @@ int qs_problem_solve(struct qs_problem *p, const struct qs_rounding *rounding, s
 
     if (qs_problem_accuracy(p, &fit->nearest, err) < 0 ||
         qs_problem_total_loss(p, &nearest_loss, err) < 0 ||
-        qs_choose_steps(p, p->target, true, err) < 0 ||
-        try_steps(p, rounding, attempts, &loss, err) < 0 ||
+        qs_choose_scales(p, p->target, true, err) < 0 ||
+        try_scales(p, rounding, attempts, &loss, err) < 0 ||
         qs_problem_accuracy(p, &fit->accuracy, err) < 0)
         return -1;
     if (p->goal == &p->plain ? fit->accuracy.sqnr_db >= fit->nearest.sqnr_db : loss <= nearest_loss)
         return qs_cluster_gather(p->levels, fit->row_count, p->width * sizeof *p->levels, err);
     fit->accuracy = fit->nearest;
-    return qs_choose_steps(p, p->weights, false, err);
+    return qs_choose_scales(p, p->weights, false, err);
 }

@@ -44,7 +44,7 @@ static void draw_threshold(const struct qs_screen *screen, const struct qs_bars 
 {
     struct qs_grid grid = qs_trial_grid(screen);
     struct qs_range range = qs_grid_range(&grid);
-    bool on_right = range.high + grid.step >= -range.low && bars->high > 0;
+    bool on_right = range.high + grid.scale >= -range.low && bars->high > 0;
     g_autofree char *label = g_strdup_printf("%s %s", threshold_source(screen),
                                              qs_figure(qs_trial_threshold(screen)).text);
 
@@ -195,7 +195,7 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
     write_cause(&pen, "rounding", estimate.rounding, error);
     write_cause(&pen, "clipping", estimate.clipping, error);
     qs_print(&pen, QS_FAINT, "%-12s", "mean shift");
-    qs_print(&pen, QS_PLAIN, "%.2g steps", estimate.mean_shift / grid.step);
+    qs_print(&pen, QS_PLAIN, "%.2g steps", estimate.mean_shift / grid.scale);
     qs_pen_newline(&pen);
     qs_print(&pen, QS_FAINT, "%-12s", "levels used");
     qs_print(&pen, QS_PLAIN, "%zu of %d", estimate.levels_used, grid.highest - grid.lowest + 1);

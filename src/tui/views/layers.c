@@ -172,7 +172,7 @@ static void draw_table(struct qs_screen *screen, struct qs_rect area)
          .right = true},
         {key == BY_SIZE ? "▼size" : "size", 7, .rank = key == BY_SIZE ? 0 : 2, .right = true},
         {key == BY_MACS ? "▼MACs" : "MACs", 5, .rank = key == BY_MACS ? 0 : 5, .right = true},
-        {"step per", 8, .rank = 8},
+        {"scale per", 9, .rank = 8},
         {"calibrator", 10, .rank = 6},
         {"threshold", 9, .rank = 7, .right = true},
         {"set by", 9, .rank = 3},

@@ -1,12 +1,12 @@
-/* The steps and zero points of a layer's weights. */
+/* The scales and zero points of a layer's weights. */
 #include "base/memory.h"
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-constexpr float SMALLEST_STEP = 1e-18F;
+constexpr float SMALLEST_SCALE = 1e-18F;
 constexpr int TASK_WEIGHTS = 16384;
 
-/* One step and the weights that share it: a run in every fit->step_rows-th row. */
+/* One scale and the weights that share it: a run in every fit->scale_rows-th row. */
 struct cell {
     const struct qs_problem *problem;
     const float *weights, *importance;
@@ -16,14 +16,14 @@ struct cell {
 };
 
 struct choice {
-    float step, zero_point;
+    float scale, zero_point;
 };
 
-/* In squared steps. */
+/* In squared scales. */
 QS_VECTORIZED static float run_error(const float *weights, const float *importance, size_t count,
-                                     float step, float low, float high)
+                                     float scale, float low, float high)
 {
-    float inverse = 1 / step;
+    float inverse = 1 / scale;
     float sum = 0;
 
 #pragma omp simd reduction(+ : sum)
@@ -42,16 +42,16 @@ static double cell_error(const struct cell *cell, struct choice choice)
     bool weighted = cell->weighted;
     double error = 0;
 
-    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += p->fit->step_rows) {
+    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += p->fit->scale_rows) {
         size_t group = weighted ? row / p->outputs : 0;
 
         error += (weighted ? p->goal->row_weights[row] : 1) *
                  run_error(cell->weights + row * p->width + cell->first,
                            cell->importance + group * p->width + cell->first, cell->length,
-                           choice.step, (float)p->fit->lowest - choice.zero_point,
+                           choice.scale, (float)p->fit->lowest - choice.zero_point,
                            (float)p->fit->highest - choice.zero_point);
     }
-    return error * choice.step * choice.step;
+    return error * choice.scale * choice.scale;
 }
 
 /* The grid that covers a share of the cell's range. */
@@ -60,19 +60,19 @@ static struct choice covering(const struct cell *cell, float share)
     const struct qs_fit *fit = cell->problem->fit;
     float lowest = (float)fit->lowest;
     float highest = (float)fit->highest;
-    float step = (cell->max - cell->min) / (highest - lowest);
+    float scale = (cell->max - cell->min) / (highest - lowest);
 
     if (cell->problem->symmetric)
-        step =
-            MAX(cell->max / highest, cell->min / (cell->problem->widest_steps ? -highest : lowest));
-    step = MAX(step * share, cell->floor);
+        scale = MAX(cell->max / highest,
+                    cell->min / (cell->problem->widest_scales ? -highest : lowest));
+    scale = MAX(scale * share, cell->floor);
     if (cell->problem->symmetric)
-        return (struct choice){step, 0};
+        return (struct choice){scale, 0};
     return (struct choice){
-        step, qs_clamp(nearbyintf(lowest - share * cell->min / step), lowest, highest)};
+        scale, qs_clamp(nearbyintf(lowest - share * cell->min / scale), lowest, highest)};
 }
 
-/* Steps down by 6% while the error falls, or did a little before; then looks closely. */
+/* Shrinks by 6% while the error falls, or did a little before; then looks closely. */
 static struct choice least_error(const struct cell *cell)
 {
     const float coarse = 0.94F;
@@ -111,11 +111,11 @@ static void measure_cell(struct cell *cell, size_t entry)
     cell->first = entry % fit->blocks * fit->block_size;
     cell->length = MIN(fit->block_size, p->width - cell->first);
     cell->min = cell->max = 0;
-    cell->floor = SMALLEST_STEP;
-    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += fit->step_rows) {
+    cell->floor = SMALLEST_SCALE;
+    for (size_t row = cell->first_row; row < qs_problem_rows(p); row += fit->scale_rows) {
         const float *weights = cell->weights + row * p->width + cell->first;
 
-        cell->floor = MAX(cell->floor, p->step_floor[row]);
+        cell->floor = MAX(cell->floor, p->scale_floor[row]);
         for (size_t i = 0; i < cell->length; i++) {
             cell->min = MIN(cell->min, weights[i]);
             cell->max = MAX(cell->max, weights[i]);
@@ -141,26 +141,26 @@ static int search_cells(void *context, int, size_t task, struct qs_error *)
         struct choice choice;
 
         measure_cell(&cell, entry);
-        choice = cell.problem->widest_steps ? covering(&cell, 1) : least_error(&cell);
-        fit->steps[entry] = choice.step;
+        choice = cell.problem->widest_scales ? covering(&cell, 1) : least_error(&cell);
+        fit->scales[entry] = choice.scale;
         fit->zero_points[entry] = (int16_t)choice.zero_point;
     }
     return 0;
 }
 
-void qs_spread_steps(struct qs_problem *p)
+void qs_spread_scales(struct qs_problem *p)
 {
     const struct qs_fit *fit = p->fit;
 
     for (size_t row = 0; row < qs_problem_rows(p); row++) {
         for (size_t block = 0; block < fit->blocks; block++) {
-            size_t entry = row % fit->step_rows * fit->blocks + block;
+            size_t entry = row % fit->scale_rows * fit->blocks + block;
             size_t end = row * p->width + MIN((block + 1) * fit->block_size, p->width);
-            float step = fit->steps[entry];
+            float scale = fit->scales[entry];
             float lowest = (float)(fit->lowest - fit->zero_points[entry]);
 
             for (size_t i = row * p->width + block * fit->block_size; i < end; i++) {
-                p->steps[i] = step;
+                p->scales[i] = scale;
                 p->lowest[i] = lowest;
             }
         }
@@ -172,13 +172,14 @@ QS_VECTORIZED static void round_to_nearest(struct qs_problem *p, const float *we
 #pragma omp simd
     for (size_t i = 0; i < count; i++)
         p->levels[i] =
-            qs_clamp(nearbyintf(weights[i] / p->steps[i]), p->lowest[i], p->lowest[i] + p->span);
+            qs_clamp(nearbyintf(weights[i] / p->scales[i]), p->lowest[i], p->lowest[i] + p->span);
 }
 
-int qs_choose_steps(struct qs_problem *p, const float *weights, bool weighted, struct qs_error *err)
+int qs_choose_scales(struct qs_problem *p, const float *weights, bool weighted,
+                     struct qs_error *err)
 {
     size_t count = qs_problem_rows(p) * p->width;
-    size_t entries = p->fit->step_rows * p->fit->blocks;
+    size_t entries = p->fit->scale_rows * p->fit->blocks;
     g_autofree float *ones = g_new(float, p->width);
     struct search search = {
         .cell = {.problem = p,
@@ -196,15 +197,15 @@ int qs_choose_steps(struct qs_problem *p, const float *weights, bool weighted, s
     for (size_t k = 0; k < p->width; k++)
         ones[k] = 1;
     if (qs_job_run(p->job, &tasks, err) < 0 ||
-        qs_cluster_gather(p->fit->steps, entries, sizeof *p->fit->steps, err) < 0 ||
+        qs_cluster_gather(p->fit->scales, entries, sizeof *p->fit->scales, err) < 0 ||
         qs_cluster_gather(p->fit->zero_points, entries, sizeof *p->fit->zero_points, err) < 0)
         return -1;
-    qs_spread_steps(p);
+    qs_spread_scales(p);
     round_to_nearest(p, weights, count);
     return 0;
 }
 
-/* Of the loss, as a function of a factor on one row's step. */
+/* Of the loss, as a function of a factor on one row's scale. */
 struct parabola {
     double slope, curvature;
 };
@@ -215,20 +216,20 @@ static int measure_parabolas(struct qs_problem *p, struct qs_span span, void *co
     struct parabola *parabolas = context;
 
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = p->steps[i] * p->levels[i];
+        p->delta[i] = p->scales[i] * p->levels[i];
     qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
     for (size_t row = span.first; row < span.end; row++) {
-        double scale = p->goal->row_weights[row];
+        double weight = p->goal->row_weights[row];
 
-        parabolas[row] = (struct parabola){0, scale * qs_problem_loss(p, row)};
+        parabolas[row] = (struct parabola){0, weight * qs_problem_loss(p, row)};
         for (size_t i = row * p->width; i < (row + 1) * p->width; i++)
-            parabolas[row].slope += scale * p->gradient[i] * (p->delta[i] - p->target[i]);
+            parabolas[row].slope += weight * p->gradient[i] * (p->delta[i] - p->target[i]);
     }
     return 0;
 }
 
 /* The blocks of a row are scaled together. */
-int qs_refit_steps(struct qs_problem *p, struct qs_error *err)
+int qs_refit_scales(struct qs_problem *p, struct qs_error *err)
 {
     struct qs_fit *fit = p->fit;
     g_autofree struct parabola *parabolas = g_new(struct parabola, qs_problem_rows(p));
@@ -236,20 +237,20 @@ int qs_refit_steps(struct qs_problem *p, struct qs_error *err)
     if (qs_problem_each(p, measure_parabolas, parabolas, err) < 0 ||
         qs_cluster_gather(parabolas, qs_problem_rows(p), sizeof *parabolas, err) < 0)
         return -1;
-    for (size_t first = 0; first < fit->step_rows; first++) {
+    for (size_t first = 0; first < fit->scale_rows; first++) {
         struct parabola sum = {};
-        float floor = SMALLEST_STEP;
+        float floor = SMALLEST_SCALE;
         double factor;
 
-        for (size_t row = first; row < qs_problem_rows(p); row += fit->step_rows) {
+        for (size_t row = first; row < qs_problem_rows(p); row += fit->scale_rows) {
             sum.slope += parabolas[row].slope;
             sum.curvature += parabolas[row].curvature;
-            floor = MAX(floor, p->step_floor[row]);
+            floor = MAX(floor, p->scale_floor[row]);
         }
         factor = sum.curvature > 0 ? CLAMP(1 - sum.slope / sum.curvature, 0.5, 2) : 1;
         for (size_t entry = first * fit->blocks; entry < (first + 1) * fit->blocks; entry++)
-            fit->steps[entry] = MAX((float)(fit->steps[entry] * factor), floor);
+            fit->scales[entry] = MAX((float)(fit->scales[entry] * factor), floor);
     }
-    qs_spread_steps(p);
+    qs_spread_scales(p);
     return 0;
 }
