@@ -16,7 +16,7 @@ struct qs_preprocessing {
 
 /* What is being analysed. Everything is borrowed. */
 struct qs_study {
-    const struct qs_quantizer *quantizer;
+    const struct qs_quantized *quantized;
     const struct qs_source *calibration;
     const struct qs_source *evaluation;    /* samples that the fit did not use, or nullptr */
     struct qs_preprocessing preprocessing; /* what both sources have applied */
@@ -129,7 +129,7 @@ struct qs_finding {
 /* An array that owns its qs_findings: alarms first, and the worst first among them. */
 [[nodiscard]] GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err);
 /* A new object that splits the error of a value's quantizer; JSON null if it has none. */
-json_t *qs_explain_site(const struct qs_quantizer *quantizer, int value);
+json_t *qs_explain_quantizer(const struct qs_quantized *quantized, int value);
 
 /* Choosing widths. */
 

@@ -97,7 +97,7 @@ void qs_experiment_free(struct qs_experiment *experiment);
 typedef struct qs_experiment qs_experiment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_experiment, qs_experiment_free)
 
-const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *experiment);
+const struct qs_quantized *qs_experiment_quantized(const struct qs_experiment *experiment);
 bool qs_experiment_has_data(const struct qs_experiment *experiment);
 const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment);
 /* Where `save` writes when it is given no path. Until this is set, or a snapshot is opened or

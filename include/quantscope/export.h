@@ -2,7 +2,7 @@
 #ifndef QUANTSCOPE_EXPORT_H
 #define QUANTSCOPE_EXPORT_H
 
-#include "quantscope/quantizer.h"
+#include "quantscope/quantized.h"
 
 struct qs_export_options {
     /* Store the rounded weights as floats behind Q/DQ, not as integers behind DQ alone. */
@@ -24,7 +24,7 @@ struct qs_export_report {
 
 /* Writes the simulation of a ready quantizer, replacing `path` atomically. With a nullptr path it
  * only reports. Release the report with g_free. Errors name the file. */
-[[nodiscard]] struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer,
+[[nodiscard]] struct qs_export_report *qs_export_onnx(const struct qs_quantized *quantized,
                                                       const char *path,
                                                       const struct qs_export_options *options,
                                                       struct qs_error *err);

@@ -2,7 +2,7 @@
 #ifndef QUANTSCOPE_METRICS_H
 #define QUANTSCOPE_METRICS_H
 
-#include "quantscope/quantizer.h"
+#include "quantscope/quantized.h"
 
 /* Shares are 0 to 1, and NaN where they do not apply. */
 struct qs_metrics {
@@ -22,7 +22,7 @@ struct qs_metrics {
 struct qs_metrics *qs_metrics_new(size_t output_count, size_t layer_count);
 void qs_metrics_free(struct qs_metrics *metrics);
 /* The quantizer must be ready. */
-[[nodiscard]] struct qs_metrics *qs_measure(const struct qs_quantizer *quantizer,
+[[nodiscard]] struct qs_metrics *qs_measure(const struct qs_quantized *quantized,
                                             const struct qs_source *source,
                                             const struct qs_job *job, struct qs_error *err);
 

@@ -7,7 +7,7 @@
 #include "quantscope/metrics.h"
 
 struct qs_snapshot {
-    struct qs_quantizer *quantizer; /* at any stage of its work */
+    struct qs_quantized *quantized; /* at any stage of its work */
     struct qs_metrics *metrics;     /* or nullptr */
     json_t *session; /* an object of the caller's: policy text, data, options, history... */
     /* Further arrays of the caller's, such as an optimiser's state: names (char *) to

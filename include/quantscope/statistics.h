@@ -64,7 +64,7 @@ struct qs_range {
 };
 
 /* The kind of grid that a range is wanted for. */
-struct qs_format {
+struct qs_scheme {
     int bits;
     bool symmetric;
     bool is_signed; /* codes lie around 0 rather than from 0 */
@@ -75,7 +75,7 @@ struct qs_calibrator {
     const char *name;
     const char *help;
     struct qs_range (*range)(const struct qs_statistics *statistics,
-                             const struct qs_format *format);
+                             const struct qs_scheme *scheme);
 };
 
 /* The default first; ends with a nullptr name. */
@@ -85,7 +85,7 @@ extern const struct qs_calibrator qs_calibrators[];
 struct qs_range qs_range_within(const struct qs_statistics *statistics, double threshold);
 float qs_range_threshold(struct qs_range range);
 /* The scale is finite and positive for any range. */
-struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format);
+struct qs_grid qs_grid_for(struct qs_range range, const struct qs_scheme *scheme);
 struct qs_range qs_grid_range(const struct qs_grid *grid);
 
 /* What a grid would do to the observed values. Errors and signal are means of squares. */

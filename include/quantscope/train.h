@@ -6,7 +6,7 @@
 #ifndef QUANTSCOPE_TRAIN_H
 #define QUANTSCOPE_TRAIN_H
 
-#include "quantscope/quantizer.h"
+#include "quantscope/quantized.h"
 
 enum qs_train_option {
     QS_TRAIN_EPOCHS, /* 0: chosen by their cost */
@@ -120,7 +120,7 @@ bool qs_training_finished(const struct qs_training *training);
 /* Begins or resumes a run, borrowing everything. The quantizer must be ready and calibrated, and to
  * resume, both it and the samples must be those that the run was left with. */
 [[nodiscard]] struct qs_trainer *qs_trainer_new(struct qs_training *training,
-                                                struct qs_quantizer *quantizer,
+                                                struct qs_quantized *quantized,
                                                 const struct qs_source *source,
                                                 const struct qs_job *job, struct qs_error *err);
 void qs_trainer_free(struct qs_trainer *trainer);

@@ -42,10 +42,10 @@ struct qs_weight_view {
 };
 
 /* A computed tensor and its quantizer. */
-struct qs_site_view {
+struct qs_quantizer_view {
     const struct qs_statistics *statistics; /* nullptr until observed; grows during calibration */
-    bool quantized;
-    struct qs_format format;
+    bool enabled;
+    struct qs_scheme scheme;
     struct qs_grid grid; /* provisional during calibration; the step is 0 if there is none */
     size_t range_count;  /* 0 until calibration has ended */
     struct qs_range ranges[QS_MAX_CALIBRATORS]; /* what each of qs_calibrators would choose */
@@ -90,7 +90,7 @@ struct qs_frame {
     size_t row_count;
 
     int selected; /* the row that the next three describe, or -1 if there are no rows */
-    const struct qs_site_view *input, *output;
+    const struct qs_quantizer_view *input, *output;
     const struct qs_weight_view *weights; /* nullptr if the layer has none */
 
     const struct qs_message *messages[QS_MAX_MESSAGES]; /* the latest, oldest first */

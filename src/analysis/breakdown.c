@@ -55,14 +55,14 @@ static void list_worst(struct qs_breakdown *result, const struct qs_sample_outco
 static int measure_real_fits(const struct qs_study *study, struct qs_breakdown *result,
                              struct qs_error *err)
 {
-    size_t layers = study->quantizer->layer_count;
+    size_t layers = study->quantized->layer_count;
     const struct qs_variant variants[] = {{QS_EXACT, QS_PART_BOTH, 0, layers},
                                           {QS_EXACT, QS_PART_ACTIVATIONS, 0, layers},
                                           {QS_EXACT, 0, 0, layers}};
     struct qs_outcome outcomes[G_N_ELEMENTS(variants)];
     g_autofree struct qs_sample_outcome *samples =
         g_new(struct qs_sample_outcome, result->source->count);
-    g_autoptr(qs_probe) probe = qs_probe_new(study->quantizer, nullptr, study->job, err);
+    g_autoptr(qs_probe) probe = qs_probe_new(study->quantized, nullptr, study->job, err);
 
     if (!probe || qs_probe_run(probe, result->source, variants, G_N_ELEMENTS(variants), outcomes,
                                samples, err) < 0)
@@ -73,7 +73,7 @@ static int measure_real_fits(const struct qs_study *study, struct qs_breakdown *
     return 0;
 }
 
-static bool weights_repair_activations(const struct qs_quantizer *q)
+static bool weights_repair_activations(const struct qs_quantized *q)
 {
     bool rounds_on_data = false;
     bool activations = false;
@@ -90,7 +90,7 @@ static bool weights_repair_activations(const struct qs_quantizer *q)
 static int measure_weights(const struct qs_study *study, struct qs_breakdown *result,
                            struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     struct qs_variant weights = {QS_EXACT, QS_PART_WEIGHTS, 0, q->layer_count};
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
     g_autoptr(qs_trial) trial = nullptr;

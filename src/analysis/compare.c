@@ -156,7 +156,7 @@ static int merge_task(void *context, int thread, struct qs_error *)
     return 0;
 }
 
-int qs_tally_run(const struct qs_tally *tally, const struct qs_quantizer *q,
+int qs_tally_run(const struct qs_tally *tally, const struct qs_quantized *q,
                  const struct qs_source *source, const struct qs_job *job, struct qs_error *err)
 {
     g_autofree double *task_sums = qs_alloc_zeroed((size_t)job->threads, tally->bytes, err);

@@ -41,12 +41,12 @@ struct qs_tally {
     bool heavy; /* each batch is worth a task */
 };
 
-[[nodiscard]] int qs_tally_run(const struct qs_tally *tally, const struct qs_quantizer *q,
+[[nodiscard]] int qs_tally_run(const struct qs_tally *tally, const struct qs_quantized *q,
                                const struct qs_source *source, const struct qs_job *job,
                                struct qs_error *err);
 
 /* metrics.c: qs_measure, which also gives each layer a new array with the SQNR of its channels. */
-[[nodiscard]] struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q,
+[[nodiscard]] struct qs_metrics *qs_measure_channels(const struct qs_quantized *q,
                                                      const struct qs_source *source,
                                                      double **channel_db, const struct qs_job *job,
                                                      struct qs_error *err);

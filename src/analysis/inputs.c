@@ -18,7 +18,7 @@ struct survey {
 
 int qs_input_channel_axis(const struct qs_study *study, size_t input)
 {
-    const struct qs_shape *shape = &study->quantizer->input_shapes[input];
+    const struct qs_shape *shape = &study->quantized->input_shapes[input];
     size_t given = study->preprocessing.channels;
     int last = shape->rank - 1;
 
@@ -31,7 +31,7 @@ int qs_input_channel_axis(const struct qs_study *study, size_t input)
     if (shape->dim[last] <= COLOUR_CHANNELS)
         return last;
     return shape->dim[1] <= QS_MAX_INPUT_CHANNELS &&
-                   study->quantizer->model->inputs[input].dtype == QS_FLOAT
+                   study->quantized->model->inputs[input].dtype == QS_FLOAT
                ? 1
                : QS_NONE;
 }
@@ -54,7 +54,7 @@ static int survey_batch(void *context, int thread, const struct qs_batch *batch,
                         struct qs_error *err)
 {
     const struct survey *survey = context;
-    const struct qs_graph *model = survey->study->quantizer->model;
+    const struct qs_graph *model = survey->study->quantized->model;
     struct qs_machine *machine = survey->crew.machines[thread];
 
     if (qs_machine_feed(machine, survey->source, batch, err) < 0)
@@ -82,7 +82,7 @@ static int survey_batch(void *context, int thread, const struct qs_batch *batch,
 static int survey_inputs(const struct qs_study *study, const struct qs_source *whole,
                          struct qs_statistics **totals, struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     struct qs_job job = *study->job;
     struct survey survey = {.study = study, .totals = totals};
     struct qs_pass pass = {
@@ -126,7 +126,7 @@ static char *describe_drift(const char *name, const struct qs_statistics *calibr
 
 struct qs_input_check *qs_check_inputs(const struct qs_study *study, struct qs_error *err)
 {
-    const struct qs_graph *model = study->quantizer->model;
+    const struct qs_graph *model = study->quantized->model;
     struct qs_input_check *check = g_new0(struct qs_input_check, 1);
 
     check->input_count = model->input_count;

@@ -33,11 +33,11 @@ static struct qs_plan *uniform_plan(const struct qs_ladder *ladder, const struct
 }
 
 static int use_uniform(const struct qs_ladder *ladder, const struct qs_plan *base, int choice,
-                       struct qs_quantizer *trial, struct qs_error *err)
+                       struct qs_quantized *trial, struct qs_error *err)
 {
     g_autofree struct qs_plan *plan = uniform_plan(ladder, base, choice);
 
-    return qs_quantizer_set_plan(trial, plan, err);
+    return qs_quantized_set_plan(trial, plan, err);
 }
 
 static double weight_noise(double fewest, double anchor, int choice)
@@ -50,11 +50,11 @@ static double weight_noise(double fewest, double anchor, int choice)
 }
 
 static int predict_noise(struct qs_ladder *ladder, const struct qs_study *study,
-                         struct qs_quantizer *trial, struct qs_error *err)
+                         struct qs_quantized *trial, struct qs_error *err)
 {
     static const struct qs_variant kinds[] = {{.base = QS_EXACT, .parts = QS_PART_WEIGHTS},
                                               {.base = QS_EXACT, .parts = QS_PART_ACTIVATIONS}};
-    const struct qs_plan *base = study->quantizer->plan;
+    const struct qs_plan *base = study->quantized->plan;
     size_t count = ladder->layer_count;
     struct qs_study aside = *study;
     g_autofree struct qs_source *source =
@@ -64,9 +64,9 @@ static int predict_noise(struct qs_ladder *ladder, const struct qs_study *study,
     g_auto(qs_scan) anchor = {.kinds = kinds, .kind_count = 2};
     g_auto(qs_scan) fewest = {.kinds = kinds, .kind_count = 1};
 
-    aside.quantizer = trial;
+    aside.quantized = trial;
     if (use_uniform(ladder, base, ANCHOR_CHOICE, trial, err) < 0 ||
-        qs_quantizer_calibrate(trial, study->calibration, study->job, err) < 0 ||
+        qs_quantized_calibrate(trial, study->calibration, study->job, err) < 0 ||
         qs_scan_run(&anchor, &aside, trial->plan, source, err) < 0 ||
         qs_scan_run(&fewest, &aside, narrowest, source, err) < 0)
         return -1;
@@ -142,7 +142,7 @@ static void climb(struct qs_ladder *ladder, size_t quantized)
 }
 
 /* What a policy or an option leaves float stays so. Edits may be those of an earlier search. */
-static bool is_open(const struct qs_quantizer *q, size_t layer)
+static bool is_open(const struct qs_quantized *q, size_t layer)
 {
     const struct qs_settings *settings = &q->plan->layers[layer];
 
@@ -151,9 +151,9 @@ static bool is_open(const struct qs_quantizer *q, size_t layer)
 }
 
 int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
-                    struct qs_quantizer *trial, struct qs_error *err)
+                    struct qs_quantized *trial, struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     size_t open_count = 0;
 
     *ladder = (struct qs_ladder){

@@ -33,7 +33,7 @@ struct qs_ladder {
 
 /* `trial` is left with another plan. */
 [[nodiscard]] int qs_ladder_build(struct qs_ladder *ladder, const struct qs_study *study,
-                                  struct qs_quantizer *trial, struct qs_error *err);
+                                  struct qs_quantized *trial, struct qs_error *err);
 void qs_ladder_clear(struct qs_ladder *ladder);
 /* A new array of each layer's choice after `rung` steps, and then those that fit in `spare` bytes.
  */

@@ -27,7 +27,7 @@ struct worker {
 };
 
 struct measurement {
-    const struct qs_quantizer *q;
+    const struct qs_quantized *q;
     const struct qs_source *source;
     const struct qs_simulation *simulation;
     struct qs_crew crews[MODELS];
@@ -145,7 +145,7 @@ size_t qs_layer_channels(const struct qs_layer *layer)
 
 static void start(struct measurement *m, const struct qs_job *job)
 {
-    const struct qs_quantizer *q = m->q;
+    const struct qs_quantized *q = m->q;
     const struct qs_graph *graphs[MODELS] = {q->graph, m->simulation->graph};
 
     for (int model = 0; model < MODELS; model++) {
@@ -221,7 +221,7 @@ static double *list_decibels(const struct qs_error_sums *sums, size_t count)
     return decibels;
 }
 
-struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q, const struct qs_source *source,
+struct qs_metrics *qs_measure_channels(const struct qs_quantized *q, const struct qs_source *source,
                                        double **channel_db, const struct qs_job *job,
                                        struct qs_error *err)
 {
@@ -247,7 +247,7 @@ struct qs_metrics *qs_measure_channels(const struct qs_quantizer *q, const struc
     return metrics;
 }
 
-struct qs_metrics *qs_measure(const struct qs_quantizer *q, const struct qs_source *source,
+struct qs_metrics *qs_measure(const struct qs_quantized *q, const struct qs_source *source,
                               const struct qs_job *job, struct qs_error *err)
 {
     return qs_measure_channels(q, source, nullptr, job, err);

@@ -19,7 +19,7 @@ struct worker {
 };
 
 struct qs_probe {
-    const struct qs_quantizer *q;
+    const struct qs_quantized *q;
     const struct qs_job *job;
     struct qs_simulation *simulation;
     struct qs_graph *graphs[QS_SIDES];
@@ -41,17 +41,18 @@ struct run {
 /* A Clip without bounds does nothing, and fuses wherever the quantizer would. */
 static void disable_quantizers(struct qs_probe *probe)
 {
-    const struct qs_quantizer *q = probe->q;
+    const struct qs_quantized *q = probe->q;
     struct qs_graph *graph = probe->graphs[QS_EXACT];
 
     for (size_t i = 0; i < graph->node_count; i++) {
         struct qs_node *node = &graph->nodes[i];
 
         if (node->op == &qs_op_quantize) {
-            /* Of its two values, the site is the one that the float graph has too. */
-            int site = MIN(node->inputs[0], node->outputs[0]);
+            /* Of its two values, the quantizer is the one that the float graph has too. */
+            int quantizer = MIN(node->inputs[0], node->outputs[0]);
 
-            probe->roles[i] = (struct role){(size_t)q->sites[site].layer, QS_PART_ACTIVATIONS};
+            probe->roles[i] =
+                (struct role){(size_t)q->quantizers[quantizer].layer, QS_PART_ACTIVATIONS};
             node->op = qs_op_find("Clip");
         }
     }
@@ -96,7 +97,7 @@ static void start_workers(struct qs_probe *probe)
     }
 }
 
-struct qs_probe *qs_probe_new(const struct qs_quantizer *q, const struct qs_fit *const *fits,
+struct qs_probe *qs_probe_new(const struct qs_quantized *q, const struct qs_fit *const *fits,
                               const struct qs_job *job, struct qs_error *err)
 {
     g_autoptr(qs_probe) probe = g_new0(struct qs_probe, 1);
@@ -341,12 +342,12 @@ int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
 static int give_inputs(const struct qs_probe *probe, struct worker *w, size_t index,
                        struct qs_error *err)
 {
-    const struct qs_quantizer *q = probe->q;
+    const struct qs_quantized *q = probe->q;
     const struct qs_graph *graph = probe->graphs[QS_EXACT];
     const struct qs_node *node = &graph->nodes[probe->simulation->layer_nodes[index]];
 
     for (size_t i = 0; i < node->input_count; i++) {
-        int site = qs_layer_node(q, index)->inputs[i];
+        int quantizer = qs_layer_node(q, index)->inputs[i];
         const struct qs_tensor *exact = qs_machine_value(w->trunk[QS_EXACT], node->inputs[i]);
         struct qs_tensor *copy;
 
@@ -355,8 +356,9 @@ static int give_inputs(const struct qs_probe *probe, struct worker *w, size_t in
         copy = qs_machine_define(w->branch[QS_ROUNDED], node->inputs[i], exact, err);
         if (!copy)
             return -1;
-        if (qs_reads_quantized(q, q->layers[index].node, site))
-            qs_grid_apply(&q->sites[site].grid, exact->data, copy->data, qs_tensor_count(exact));
+        if (qs_reads_quantized(q, q->layers[index].node, quantizer))
+            qs_grid_apply(&q->quantizers[quantizer].grid, exact->data, copy->data,
+                          qs_tensor_count(exact));
         else
             qs_tensor_assign(copy, exact);
     }

@@ -36,7 +36,7 @@ struct qs_sample_outcome {
 struct qs_probe;
 
 /* The quantizer gives the grids, and `fits` (nullptr: its own) the weights. */
-[[nodiscard]] struct qs_probe *qs_probe_new(const struct qs_quantizer *q,
+[[nodiscard]] struct qs_probe *qs_probe_new(const struct qs_quantized *q,
                                             const struct qs_fit *const *fits,
                                             const struct qs_job *job, struct qs_error *err);
 void qs_probe_free(struct qs_probe *probe);
@@ -73,7 +73,7 @@ struct qs_scan {
 };
 
 /* About how often a scan runs the model on each sample. */
-double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count);
+double qs_scan_passes(const struct qs_quantized *q, size_t kind_count);
 /* Scans with the solo fits of a plan. */
 [[nodiscard]] int qs_scan_run(struct qs_scan *scan, const struct qs_study *study,
                               const struct qs_plan *plan, const struct qs_source *source,

@@ -32,7 +32,7 @@ size_t *qs_order_falling(const double *values, size_t count)
     return (size_t *)(void *)g_array_free(order, false);
 }
 
-double qs_scan_passes(const struct qs_quantizer *q, size_t kind_count)
+double qs_scan_passes(const struct qs_quantized *q, size_t kind_count)
 {
     size_t variants = q->layer_count > MOST_ONE_BY_ONE ? GROUPS + SUSPECTS : q->layer_count;
 
@@ -121,13 +121,13 @@ static int try_suspects(struct scanner *s, struct qs_error *err)
 int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct qs_plan *plan,
                 const struct qs_source *source, struct qs_error *err)
 {
-    size_t count = study->quantizer->layer_count;
+    size_t count = study->quantized->layer_count;
     bool grouped = count > MOST_ONE_BY_ONE;
     g_autofree const struct qs_fit **fits = qs_solo_fits(study, plan, err);
     g_autoptr(qs_probe) probe = nullptr;
     g_autoptr(GArray) variants = g_array_new(false, false, sizeof(struct qs_variant));
     g_autofree struct qs_source *few =
-        qs_source_spread(source, study->quantizer->model, ALONE_SAMPLES);
+        qs_source_spread(source, study->quantized->model, ALONE_SAMPLES);
     struct scanner scanner = {scan, nullptr, source, count, variants};
 
     scan->alone = g_new0(struct qs_error_sums, count + 1);
@@ -136,7 +136,7 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
         scan->effects[i] = (struct qs_effect){NAN, true};
     if (!fits)
         return -1;
-    scanner.probe = probe = qs_probe_new(study->quantizer, fits, study->job, err);
+    scanner.probe = probe = qs_probe_new(study->quantized, fits, study->job, err);
     if (!probe ||
         ((grouped || scan->wants_alone) && qs_probe_alone(probe, few, scan->alone, err) < 0) ||
         try_groups(&scanner, grouped ? GROUPS : count, err) < 0)

@@ -15,7 +15,7 @@ constexpr int FRONT_POINTS = 64;
 
 struct searcher {
     struct qs_study study; /* with samples held out, if it had none */
-    struct qs_quantizer *trial;
+    struct qs_quantized *trial;
     struct qs_ladder ladder;
     struct qs_source *fitted_on, *held_out, *few;
     size_t rung_count;
@@ -80,11 +80,11 @@ static double expect(const struct searcher *s, double noise)
 static int measure(struct searcher *s, const unsigned char *choices, const struct qs_source *source,
                    double *sqnr_db, struct qs_error *err)
 {
-    g_autofree struct qs_plan *plan = qs_ladder_plan(&s->ladder, s->study.quantizer->plan, choices);
+    g_autofree struct qs_plan *plan = qs_ladder_plan(&s->ladder, s->study.quantized->plan, choices);
 
-    if (qs_quantizer_set_plan(s->trial, plan, err) < 0)
+    if (qs_quantized_set_plan(s->trial, plan, err) < 0)
         return -1;
-    s->result->fits += !qs_quantizer_ready(s->trial);
+    s->result->fits += !qs_quantized_ready(s->trial);
     if (qs_trial_fit(s->trial, s->study.calibration, s->study.job, err) < 0)
         return -1;
     struct qs_metrics *metrics = qs_measure(s->trial, source, s->study.job, err);
@@ -104,7 +104,7 @@ static int try_rung(struct searcher *s, size_t rung, struct qs_error *err)
 
 static json_t *changes_for(const struct searcher *s, const unsigned char *choices)
 {
-    const struct qs_quantizer *q = s->study.quantizer;
+    const struct qs_quantized *q = s->study.quantized;
     json_t *changes = json_object();
 
     for (size_t i = 0; i < q->layer_count; i++) {
@@ -305,7 +305,7 @@ static int draw_uniform(struct searcher *s, struct qs_error *err)
 
 static int search(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
 {
-    s->trial = qs_trial_new(s->study.quantizer, s->study.quantizer->plan, err);
+    s->trial = qs_trial_new(s->study.quantized, s->study.quantized->plan, err);
     if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0) ||
         qs_ladder_build(&s->ladder, &s->study, s->trial, err) < 0)
         return -1;
@@ -331,7 +331,7 @@ struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs
     if (search(&s, goal, err) < 0)
         g_clear_pointer(&s.result, qs_search_free);
     qs_ladder_clear(&s.ladder);
-    qs_quantizer_free(s.trial);
+    qs_quantized_free(s.trial);
     g_free(s.measured);
     g_free(s.few);
     g_free(s.held_out);

@@ -22,7 +22,7 @@ static void rank_layers(struct qs_sensitivity *result)
         result->layers[order[i]].rank = i;
 }
 
-static struct qs_sensitivity *assemble(const struct qs_quantizer *q, const struct qs_scan *scan,
+static struct qs_sensitivity *assemble(const struct qs_quantized *q, const struct qs_scan *scan,
                                        const struct qs_metrics *metrics, double **channel_db)
 {
     size_t count = q->layer_count;
@@ -59,7 +59,7 @@ struct qs_sensitivity *qs_scan_sensitivity(const struct qs_study *study, struct 
         [ONLY] = {.base = QS_EXACT, .parts = QS_PART_BOTH},
         [EXCEPT] = {.base = QS_ROUNDED, .parts = QS_PART_BOTH},
     };
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     g_autofree struct qs_source *source =
         qs_study_samples(study, qs_scan_passes(q, KINDS), MOST_SAMPLES);
     g_auto(qs_scan) scan = {.kinds = kinds, .kind_count = KINDS, .wants_alone = true};

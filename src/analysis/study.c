@@ -11,7 +11,7 @@ constexpr int POSITIONS_PER_INPUT = 2;
 constexpr int SOLO_ITERATIONS = 8;
 constexpr int BASELINE_SAMPLES = 256;
 
-size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)
+size_t qs_affordable(const struct qs_quantized *q, double passes, size_t most)
 {
     const struct qs_batching *batching = &q->private_state->batching;
     double cost = 1 + NODE_COST * (double)q->graph->node_count / (double)batching->size;
@@ -24,18 +24,18 @@ size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most)
 
 struct qs_source *qs_study_samples(const struct qs_study *study, double passes, size_t most)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
 
     return qs_source_spread(study->evaluation ? study->evaluation : study->calibration, q->model,
                             study->samples ? study->samples : qs_affordable(q, passes, most));
 }
 
-struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q, const struct qs_plan *plan,
+struct qs_quantized *qs_trial_new(const struct qs_quantized *q, const struct qs_plan *plan,
                                   struct qs_error *err)
 {
-    g_autoptr(qs_trial) trial = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
+    g_autoptr(qs_trial) trial = qs_quantized_new(qs_graph_copy(q->model), q->input_shapes, err);
 
-    if (!trial || qs_quantizer_set_plan(trial, plan, err) < 0)
+    if (!trial || qs_quantized_set_plan(trial, plan, err) < 0)
         return nullptr;
     return g_steal_pointer(&trial);
 }
@@ -49,7 +49,7 @@ static bool report_aside(void *context, const struct qs_progress *progress)
     return !job->report || job->report(job->context, &aside);
 }
 
-int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
+int qs_trial_fit(struct qs_quantized *trial, const struct qs_source *source,
                  const struct qs_job *job, struct qs_error *err)
 {
     struct qs_job aside = *job;
@@ -57,7 +57,7 @@ int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
     aside.no_metrics = true;
     aside.report = report_aside;
     aside.context = (void *)job;
-    return qs_quantizer_fit(trial, source, &aside, err);
+    return qs_quantized_fit(trial, source, &aside, err);
 }
 
 static void add_twin(struct qs_graph *graph, const struct qs_node *node)
@@ -76,7 +76,7 @@ static void add_twin(struct qs_graph *graph, const struct qs_node *node)
 
 /* Each layer with weights gets a twin, just before it, whose output goes nowhere. Only twins are
  * quantized, so each is fitted as if it were the only one. */
-static struct qs_quantizer *with_twins(const struct qs_quantizer *q, struct qs_error *err)
+static struct qs_quantized *with_twins(const struct qs_quantized *q, struct qs_error *err)
 {
     struct qs_graph *graph = qs_graph_copy(q->graph);
     g_autofree int *order = g_new(int, q->graph->node_count + q->layer_count);
@@ -92,10 +92,10 @@ static struct qs_quantizer *with_twins(const struct qs_quantizer *q, struct qs_e
         order[count++] = (int)node;
     }
     qs_graph_keep_nodes(graph, order, count);
-    return qs_quantizer_new(graph, q->input_shapes, err);
+    return qs_quantized_new(graph, q->input_shapes, err);
 }
 
-static struct qs_plan *plan_for_twins(const struct qs_quantizer *q, const struct qs_plan *plan,
+static struct qs_plan *plan_for_twins(const struct qs_quantized *q, const struct qs_plan *plan,
                                       const bool *chosen)
 {
     struct qs_plan *both = qs_plan_new(2 * q->layer_count);
@@ -120,7 +120,7 @@ static struct qs_plan *plan_for_twins(const struct qs_quantizer *q, const struct
 }
 
 /* Enough that no layer has fewer positions than inputs, and could learn them by heart. */
-static size_t solo_sample_count(const struct qs_quantizer *q, const bool *chosen)
+static size_t solo_sample_count(const struct qs_quantized *q, const bool *chosen)
 {
     size_t count = qs_affordable(q, 16, SOLO_SAMPLES);
 
@@ -131,7 +131,7 @@ static size_t solo_sample_count(const struct qs_quantizer *q, const bool *chosen
     return count;
 }
 
-size_t qs_layer_positions(const struct qs_quantizer *q, size_t index)
+size_t qs_layer_positions(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
 
@@ -145,8 +145,8 @@ size_t qs_layer_positions(const struct qs_quantizer *q, size_t index)
 static int fit_twins(const struct qs_study *study, const struct qs_plan *plan, const bool *chosen,
                      struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
-    struct qs_quantizer_private *own = q->private_state;
+    const struct qs_quantized *q = study->quantized;
+    struct qs_quantized_private *own = q->private_state;
     g_autofree struct qs_plan *both = plan_for_twins(q, plan, chosen);
     g_autofree struct qs_source *few =
         qs_source_spread(study->calibration, q->model, solo_sample_count(q, chosen));
@@ -154,9 +154,9 @@ static int fit_twins(const struct qs_study *study, const struct qs_plan *plan, c
     if (!own->twins)
         own->twins = with_twins(q, err);
     else if (own->twin_samples != few->count)
-        qs_quantizer_forget(own->twins);
+        qs_quantized_forget(own->twins);
     own->twin_samples = few->count;
-    if (!own->twins || qs_quantizer_set_plan(own->twins, both, err) < 0)
+    if (!own->twins || qs_quantized_set_plan(own->twins, both, err) < 0)
         return -1;
     return qs_trial_fit(own->twins, few, study->job, err);
 }
@@ -164,7 +164,7 @@ static int fit_twins(const struct qs_study *study, const struct qs_plan *plan, c
 const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs_plan *plan,
                                    struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     g_autofree bool *chosen = g_new0(bool, q->layer_count + 1);
     g_autofree const struct qs_fit **fits = g_new0(const struct qs_fit *, q->layer_count + 1);
     bool any = false;
@@ -186,7 +186,7 @@ const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs
 
 struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
     g_autofree struct qs_source *few =
         qs_source_spread(study->calibration, q->model, qs_affordable(q, 16, BASELINE_SAMPLES));

@@ -5,21 +5,21 @@
 #include "analysis/compare.h"
 #include "quantscope/analysis.h"
 
-typedef struct qs_quantizer qs_trial;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_trial, qs_quantizer_free)
+typedef struct qs_quantized qs_trial;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_trial, qs_quantized_free)
 
 /* How many samples can go through the model `passes` times in some seconds, up to `most`. It
  * depends on the model alone, so results do not depend on the machine. */
-size_t qs_affordable(const struct qs_quantizer *q, double passes, size_t most);
+size_t qs_affordable(const struct qs_quantized *q, double passes, size_t most);
 /* The samples to measure on, held out if there are such. Release with g_free. */
 struct qs_source *qs_study_samples(const struct qs_study *study, double passes, size_t most);
 /* A quantizer of the same model that has done no work yet. */
-[[nodiscard]] struct qs_quantizer *qs_trial_new(const struct qs_quantizer *q,
+[[nodiscard]] struct qs_quantized *qs_trial_new(const struct qs_quantized *q,
                                                 const struct qs_plan *plan, struct qs_error *err);
-[[nodiscard]] int qs_trial_fit(struct qs_quantizer *trial, const struct qs_source *source,
+[[nodiscard]] int qs_trial_fit(struct qs_quantized *trial, const struct qs_source *source,
                                const struct qs_job *job, struct qs_error *err);
 /* The output positions of a layer in one sample; at least 1. */
-size_t qs_layer_positions(const struct qs_quantizer *q, size_t index);
+size_t qs_layer_positions(const struct qs_quantized *q, size_t index);
 
 /* A new array with, for each layer, a fit on the float model's own inputs, or nullptr where the
  * weights stay float. The fits last until the next call. `plan` is the quantizer's own, or one that

@@ -98,7 +98,7 @@ int qs_witness_residuals(struct qs_witness *w, const struct qs_preprocessing *pr
                              .context = &(struct hearing){w, preprocessing}};
     double least = 0;
 
-    if (qs_tally_run(&tally, w->study->quantizer, w->samples, w->study->job, err) < 0)
+    if (qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err) < 0)
         return -1;
     for (size_t c = 0; c < w->channels; c++) {
         variances[c] = qs_tensor_get(w->variance, c);
@@ -142,7 +142,7 @@ int qs_witness_top1(struct qs_witness *w, const struct qs_preprocessing *preproc
     struct qs_tally tally = {
         "checking",   &votes, sizeof votes, count_hits, &(struct hearing){w, preprocessing},
         .heavy = true};
-    int rc = qs_tally_run(&tally, w->study->quantizer, w->samples, w->study->job, err);
+    int rc = qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err);
 
     *top1 = qs_share_of(votes.top1, votes.labelled);
     return rc;
@@ -159,7 +159,7 @@ static const struct qs_tensor *recorded(const struct qs_node *node, const char *
  * and has left its statistics there. */
 static void find_batch_norm(struct qs_witness *w)
 {
-    const struct qs_quantizer *q = w->study->quantizer;
+    const struct qs_quantized *q = w->study->quantized;
     const struct qs_graph *model = q->model;
     size_t layer = 0;
 
@@ -213,7 +213,7 @@ static int note_peaks(void *context, int thread, const struct qs_batch *batch, v
 /* One freak would pass for a wrong scale of all samples. */
 static int choose_samples(struct qs_witness *w, struct qs_error *err)
 {
-    const struct qs_quantizer *q = w->study->quantizer;
+    const struct qs_quantized *q = w->study->quantized;
     const struct qs_source *all = w->study->calibration;
     size_t count = MIN(all->count, qs_affordable(q, 6, MOST_SAMPLES));
     size_t chosen[MOST_SAMPLES];
@@ -237,7 +237,7 @@ static int choose_samples(struct qs_witness *w, struct qs_error *err)
 
 int qs_witness_start(struct qs_witness *w, const struct qs_study *study, struct qs_error *err)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     size_t float_inputs = 0;
     size_t positions = 1;
 

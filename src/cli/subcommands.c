@@ -75,7 +75,7 @@ static int export(const struct qs_request *request, struct qs_error *err)
 
     if (!experiment)
         return -1;
-    if (!qs_quantizer_ready(qs_experiment_quantizer(experiment)))
+    if (!qs_quantized_ready(qs_experiment_quantized(experiment)))
         return qs_error_set(
             err, "%s was saved before all its layers were fitted; quantize it first", path);
     json_t *arguments =

@@ -96,7 +96,7 @@ static int write_outputs(const struct qs_request *request, struct qs_experiment 
 
     for (int flag = QS_FLAG_EXPORT; flag < QS_FLAG_QUIET; flag++)
         wanted |= request->flags[flag] != nullptr;
-    if (wanted && !qs_quantizer_ready(qs_experiment_quantizer(experiment))) {
+    if (wanted && !qs_quantized_ready(qs_experiment_quantized(experiment))) {
         qs_host_say(request->host, QS_WARNING, "nothing was written: some layers are not fitted");
         return 0;
     }

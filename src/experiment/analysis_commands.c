@@ -36,7 +36,7 @@ static int open_study(struct qs_experiment *experiment, const json_t *arguments,
     if (!evaluation)
         return -1;
     *study = (struct qs_study){
-        .quantizer = experiment->quantizer,
+        .quantized = experiment->quantized,
         .calibration = calibration,
         .evaluation = evaluation != calibration ? evaluation : nullptr,
         .preprocessing = preprocessing_of(experiment),
@@ -54,9 +54,9 @@ static int open_fitted_study(struct qs_experiment *experiment, const json_t *arg
     if (open_study(experiment, arguments, study, err) < 0 || qs_experiment_fit(experiment, err) < 0)
         return -1;
     /* A fit that needed no statistics may have gathered none. */
-    if (experiment->quantizer->calibrated)
+    if (experiment->quantized->calibrated)
         return 0;
-    return qs_quantizer_calibrate(experiment->quantizer, study->calibration, study->job, err);
+    return qs_quantized_calibrate(experiment->quantized, study->calibration, study->job, err);
 }
 
 static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,
@@ -65,7 +65,7 @@ static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,
     struct qs_study study;
     struct qs_input_check *check =
         open_study(experiment, arguments, &study, err) < 0 ? nullptr : qs_check_inputs(&study, err);
-    json_t *result = check ? qs_inputs_json(experiment->quantizer, check) : nullptr;
+    json_t *result = check ? qs_inputs_json(experiment->quantized, check) : nullptr;
 
     qs_input_check_free(check);
     return result;
@@ -120,7 +120,7 @@ static json_t *sensitivity(struct qs_experiment *experiment, const json_t *argum
     struct qs_sensitivity *found = open_fitted_study(experiment, arguments, &study, err) < 0
                                        ? nullptr
                                        : qs_scan_sensitivity(&study, err);
-    json_t *result = found ? qs_sensitivity_json(experiment->quantizer, found) : nullptr;
+    json_t *result = found ? qs_sensitivity_json(experiment->quantized, found) : nullptr;
 
     qs_sensitivity_free(found);
     return result;

@@ -42,9 +42,9 @@ static json_t *samples_json(const struct qs_statistics *statistics)
     return object;
 }
 
-json_t *qs_inputs_json(const struct qs_quantizer *quantizer, const struct qs_input_check *check)
+json_t *qs_inputs_json(const struct qs_quantized *quantized, const struct qs_input_check *check)
 {
-    const struct qs_graph *model = quantizer->model;
+    const struct qs_graph *model = quantized->model;
     bool wrong = check->state == QS_INPUT_WRONG;
     json_t *inputs = json_array();
 
@@ -118,11 +118,11 @@ json_t *qs_baseline_json(const struct qs_metrics *metrics)
     return result;
 }
 
-static json_t *layer_json(const struct qs_quantizer *quantizer, size_t index,
+static json_t *layer_json(const struct qs_quantized *quantized, size_t index,
                           const struct qs_layer_sensitivity *layer)
 {
     json_t *object = json_pack("{so ss}", "index", qs_json_size(index + 1), "name",
-                               quantizer->layers[index].name);
+                               quantized->layers[index].name);
     json_t *channels = json_array();
 
     for (size_t c = 0; c < layer->channel_count; c++)
@@ -133,21 +133,21 @@ static json_t *layer_json(const struct qs_quantizer *quantizer, size_t index,
     put(object, "only_db", layer->only_db);
     put(object, "except_db", layer->except_db);
     json_object_set_new(object, "estimated", json_boolean(layer->estimated));
-    put_size(object, "bytes", qs_layer_bytes(quantizer, index));
-    put_size(object, "macs", quantizer->layers[index].macs);
+    put_size(object, "bytes", qs_layer_bytes(quantized, index));
+    put_size(object, "macs", quantized->layers[index].macs);
     json_object_set_new(object, "input",
-                        qs_explain_site(quantizer, quantizer->layers[index].input));
+                        qs_explain_quantizer(quantized, quantized->layers[index].input));
     json_object_set_new(object, "channel_db", channels);
     return object;
 }
 
-json_t *qs_sensitivity_json(const struct qs_quantizer *quantizer,
+json_t *qs_sensitivity_json(const struct qs_quantized *quantized,
                             const struct qs_sensitivity *sensitivity)
 {
     json_t *layers = json_array();
 
     for (size_t i = 0; i < sensitivity->layer_count; i++)
-        json_array_append_new(layers, layer_json(quantizer, i, &sensitivity->layers[i]));
+        json_array_append_new(layers, layer_json(quantized, i, &sensitivity->layers[i]));
     return json_pack("{so so so}", "samples", qs_json_size(sensitivity->samples), "sqnr_db",
                      qs_json_number(sensitivity->sqnr_db), "layers", layers);
 }

@@ -66,18 +66,18 @@ size_t qs_layer_argument(const json_t *number)
     return (size_t)json_integer_value(number) - 1;
 }
 
-static int refuse_layer_name(const struct qs_quantizer *quantizer, const char *name,
+static int refuse_layer_name(const struct qs_quantized *quantized, const char *name,
                              struct qs_error *err)
 {
     const char *nearest = nullptr;
     size_t least = SIZE_MAX;
 
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
-        size_t distance = qs_edit_distance(name, quantizer->layers[i].name);
+    for (size_t i = 0; i < quantized->layer_count; i++) {
+        size_t distance = qs_edit_distance(name, quantized->layers[i].name);
 
         if (distance < least) {
             least = distance;
-            nearest = quantizer->layers[i].name;
+            nearest = quantized->layers[i].name;
         }
     }
     if (!nearest)
@@ -86,51 +86,51 @@ static int refuse_layer_name(const struct qs_quantizer *quantizer, const char *n
 }
 
 /* A layer's own name is never read as a pattern. */
-static int mark_by_name(const struct qs_quantizer *quantizer, const char *name, bool *marks,
+static int mark_by_name(const struct qs_quantized *quantized, const char *name, bool *marks,
                         struct qs_error *err)
 {
     bool found = false;
 
-    for (size_t i = 0; i < quantizer->layer_count; i++)
-        if (strcmp(name, quantizer->layers[i].name) == 0) {
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        if (strcmp(name, quantized->layers[i].name) == 0) {
             marks[i] = true;
             return 0;
         }
-    for (size_t i = 0; i < quantizer->layer_count && g_utf8_validate(name, -1, nullptr); i++)
-        if (g_pattern_match_simple(name, quantizer->layers[i].name))
+    for (size_t i = 0; i < quantized->layer_count && g_utf8_validate(name, -1, nullptr); i++)
+        if (g_pattern_match_simple(name, quantized->layers[i].name))
             found = marks[i] = true;
-    return found ? 0 : refuse_layer_name(quantizer, name, err);
+    return found ? 0 : refuse_layer_name(quantized, name, err);
 }
 
-static int mark_layers(const struct qs_quantizer *quantizer, const json_t *value, bool *marks,
+static int mark_layers(const struct qs_quantized *quantized, const json_t *value, bool *marks,
                        struct qs_error *err)
 {
     double number = json_number_value(value);
 
     if (json_is_string(value))
-        return mark_by_name(quantizer, json_string_value(value), marks, err);
+        return mark_by_name(quantized, json_string_value(value), marks, err);
     if (json_is_array(value)) {
         for (size_t i = 0; i < json_array_size(value); i++)
-            if (mark_layers(quantizer, json_array_get(value, i), marks, err) < 0)
+            if (mark_layers(quantized, json_array_get(value, i), marks, err) < 0)
                 return -1;
         return 0;
     }
-    if (number < 1 || number > (double)quantizer->layer_count || number != floor(number))
+    if (number < 1 || number > (double)quantized->layer_count || number != floor(number))
         return qs_error_set(err, "expected a layer's name, or its number from 1 to %zu",
-                            quantizer->layer_count);
+                            quantized->layer_count);
     marks[(size_t)number - 1] = true;
     return 0;
 }
 
-static json_t *layer_numbers(const struct qs_quantizer *quantizer, const json_t *value, bool single,
+static json_t *layer_numbers(const struct qs_quantized *quantized, const json_t *value, bool single,
                              struct qs_error *err)
 {
-    g_autofree bool *marks = g_new0(bool, quantizer->layer_count + 1);
+    g_autofree bool *marks = g_new0(bool, quantized->layer_count + 1);
     g_autoptr(json_t) numbers = json_array();
 
-    if (mark_layers(quantizer, value, marks, err) < 0)
+    if (mark_layers(quantized, value, marks, err) < 0)
         return nullptr;
-    for (size_t i = 0; i < quantizer->layer_count; i++)
+    for (size_t i = 0; i < quantized->layer_count; i++)
         if (marks[i])
             json_array_append_new(numbers, qs_json_size(i + 1));
     if (!single)
@@ -170,7 +170,7 @@ static json_t *check_argument(const struct qs_experiment *experiment, enum qs_ar
     switch (type) {
     case QS_ARG_LAYER:
     case QS_ARG_LAYERS:
-        return layer_numbers(experiment->quantizer, value, type == QS_ARG_LAYER, err);
+        return layer_numbers(experiment->quantized, value, type == QS_ARG_LAYER, err);
     case QS_ARG_NUMBER:
         meant = qs_json_interpret(value);
         return expect(meant, json_is_number(meant), "a number", err);

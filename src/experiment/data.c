@@ -60,15 +60,15 @@ static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
 }
 
 /* Without samples, sizes that the model leaves open are tried with values that are common. */
-static struct qs_quantizer *quantizer_without_data(const struct qs_graph *model,
+static struct qs_quantized *quantizer_without_data(const struct qs_graph *model,
                                                    struct qs_error *err)
 {
     static const size_t guesses[] = {32, 224, 3, 1};
     g_autofree struct qs_shape *shapes = g_new0(struct qs_shape, model->input_count + 1);
-    struct qs_quantizer *quantizer = nullptr;
+    struct qs_quantized *quantized = nullptr;
     bool guessed = true;
 
-    for (size_t i = 0; i < G_N_ELEMENTS(guesses) && guessed && !quantizer; i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(guesses) && guessed && !quantized; i++) {
         guessed = false;
         for (size_t port = 0; port < model->input_count; port++) {
             struct qs_shape *shape = &shapes[port];
@@ -82,11 +82,11 @@ static struct qs_quantizer *quantizer_without_data(const struct qs_graph *model,
                     guessed = true;
                 }
         }
-        quantizer = qs_quantizer_new(qs_graph_copy(model), shapes, err);
+        quantized = qs_quantized_new(qs_graph_copy(model), shapes, err);
     }
-    if (!quantizer && guessed)
+    if (!quantized && guessed)
         qs_error_set(err, "the model leaves the size of its input open: give samples as well");
-    return quantizer;
+    return quantized;
 }
 
 int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, const char *path,
@@ -104,12 +104,12 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
     }
     if (open_evaluation(experiment, graph, experiment->data_options, &experiment->evaluation, err))
         return -1;
-    struct qs_quantizer *quantizer =
-        path ? qs_quantizer_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
+    struct qs_quantized *quantized =
+        path ? qs_quantized_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
              : quantizer_without_data(graph, err);
-    if (!quantizer)
+    if (!quantized)
         return qs_error_prefix(err, "%s", experiment->opened_path);
-    qs_experiment_adopt(experiment, quantizer);
+    qs_experiment_adopt(experiment, quantized);
     return 0;
 }
 
@@ -146,12 +146,12 @@ static bool same_samples(const struct qs_experiment *experiment, const struct qs
 static int start_again(struct qs_experiment *experiment, const struct qs_dataset *data,
                        struct qs_error *err)
 {
-    const struct qs_quantizer *old = experiment->quantizer;
-    struct qs_quantizer *fresh =
-        qs_quantizer_new(qs_graph_copy(old->model), data->source.shapes, err);
+    const struct qs_quantized *old = experiment->quantized;
+    struct qs_quantized *fresh =
+        qs_quantized_new(qs_graph_copy(old->model), data->source.shapes, err);
 
-    if (!fresh || qs_quantizer_set_plan(fresh, old->plan, err) < 0) {
-        qs_quantizer_free(fresh);
+    if (!fresh || qs_quantized_set_plan(fresh, old->plan, err) < 0) {
+        qs_quantized_free(fresh);
         return -1;
     }
     if (experiment->data_record)
@@ -166,7 +166,7 @@ static int start_again(struct qs_experiment *experiment, const struct qs_dataset
 int qs_data_change(struct qs_experiment *experiment, const char *path, const json_t *options,
                    struct qs_error *err)
 {
-    const struct qs_graph *model = experiment->quantizer->model;
+    const struct qs_graph *model = experiment->quantized->model;
     g_autoptr(json_t) merged = json_copy(experiment->data_options);
     g_autoptr(qs_dataset) data = nullptr;
     g_autoptr(qs_dataset) evaluation = nullptr;
@@ -206,7 +206,7 @@ void qs_data_reopen(struct qs_experiment *experiment)
 
     if (!path)
         return;
-    g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantizer->model, &choice, &err);
+    g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantized->model, &choice, &err);
     if (data && same_samples(experiment, data, experiment->data_options)) {
         keep_data(experiment, g_steal_pointer(&data));
         return;
@@ -232,7 +232,7 @@ const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, st
 const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)
 {
     if (!experiment->evaluation &&
-        open_evaluation(experiment, experiment->quantizer->model, experiment->data_options,
+        open_evaluation(experiment, experiment->quantized->model, experiment->data_options,
                         &experiment->evaluation, err) < 0)
         return nullptr;
     return experiment->evaluation ? &experiment->evaluation->source

@@ -29,11 +29,11 @@ static int plan_layer(const json_t *decisions, const json_t *common, size_t inde
 static struct qs_plan *build_plan(const struct qs_experiment *experiment, const json_t *decisions,
                                   struct qs_error *err)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     const json_t *options = json_object_get(decisions, "options");
     g_autoptr(json_t) common = json_copy((json_t *)options);
     g_autofree struct qs_plan *plan = experiment->defaults ? qs_plan_copy(experiment->defaults)
-                                                           : qs_plan_new(quantizer->layer_count);
+                                                           : qs_plan_new(quantized->layer_count);
 
     if (qs_text_at(options, "target"))
         plan->target = qs_target_find(qs_text_at(options, "target"), err);
@@ -44,7 +44,7 @@ static struct qs_plan *build_plan(const struct qs_experiment *experiment, const 
     json_object_del(common, "target");
     json_object_del(common, "seed");
     for (size_t i = 0; i < plan->layer_count; i++)
-        if (plan_layer(decisions, common, i, quantizer->layers[i].name, &plan->layers[i], err) < 0)
+        if (plan_layer(decisions, common, i, quantized->layers[i].name, &plan->layers[i], err) < 0)
             return nullptr;
     return g_steal_pointer(&plan);
 }
@@ -61,9 +61,9 @@ static bool same_values(const struct qs_plan *a, const struct qs_plan *b)
 int qs_decisions_use(struct qs_experiment *experiment, json_t *decisions, struct qs_error *err)
 {
     g_autofree struct qs_plan *plan = build_plan(experiment, decisions, err);
-    bool same = plan && same_values(plan, experiment->quantizer->plan);
+    bool same = plan && same_values(plan, experiment->quantized->plan);
 
-    if (!plan || qs_quantizer_set_plan(experiment->quantizer, plan, err) < 0)
+    if (!plan || qs_quantized_set_plan(experiment->quantized, plan, err) < 0)
         return -1;
     json_incref(decisions);
     json_decref(experiment->decisions);

@@ -24,17 +24,17 @@ static size_t float_bytes(const struct qs_layer *layer)
     return layer->params * sizeof(float);
 }
 
-struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer)
+struct qs_totals qs_totals_of(const struct qs_quantized *quantized)
 {
     size_t weights[QS_FLOAT_BITS + 1] = {};
     size_t activations[QS_FLOAT_BITS + 1] = {};
     struct qs_totals totals = {};
 
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
-        weights[qs_layer_weight_bits(quantizer, i)] += quantizer->layers[i].weight != nullptr;
-        activations[qs_layer_activation_bits(quantizer, i)]++;
-        totals.bytes += qs_layer_bytes(quantizer, i);
-        totals.float_bytes += float_bytes(&quantizer->layers[i]);
+    for (size_t i = 0; i < quantized->layer_count; i++) {
+        weights[qs_layer_weight_bits(quantized, i)] += quantized->layers[i].weight != nullptr;
+        activations[qs_layer_activation_bits(quantized, i)]++;
+        totals.bytes += qs_layer_bytes(quantized, i);
+        totals.float_bytes += float_bytes(&quantized->layers[i]);
     }
     totals.weight_bits = most_common(weights);
     totals.activation_bits = most_common(activations);
@@ -46,13 +46,13 @@ bool qs_fit_has_codes(const struct qs_fit *fit)
     return fit && fit->bits != QS_FLOAT_BITS;
 }
 
-float qs_site_threshold(const struct qs_site *site)
+float qs_quantizer_threshold(const struct qs_quantizer *quantizer)
 {
-    if (!site->quantized || site->grid.scale <= 0)
+    if (!quantizer->enabled || quantizer->grid.scale <= 0)
         return 0;
-    struct qs_range range = qs_grid_range(&site->grid);
+    struct qs_range range = qs_grid_range(&quantizer->grid);
     /* A symmetric grid has one code more below zero than its threshold asks for. */
-    return site->format.symmetric ? range.high : qs_range_threshold(range);
+    return quantizer->scheme.symmetric ? range.high : qs_range_threshold(range);
 }
 
 static json_t *describe_bits(int bits)
@@ -89,9 +89,9 @@ json_t *qs_describe_statistics(const struct qs_statistics *statistics)
         "std", qs_json_number(sqrt(fmax(square_sum / (double)statistics->count - mean * mean, 0))));
 }
 
-json_t *qs_describe_structure(const struct qs_quantizer *quantizer, size_t index)
+json_t *qs_describe_structure(const struct qs_quantized *quantized, size_t index)
 {
-    const struct qs_layer *layer = &quantizer->layers[index];
+    const struct qs_layer *layer = &quantized->layers[index];
 
     return json_pack("{so ss ss so so so so so}", "index", qs_json_size(index + 1), "name",
                      layer->name, "op", layer->op, "params", qs_json_size(layer->params), "macs",
@@ -112,18 +112,18 @@ static json_t *describe_histogram(const struct qs_statistics *statistics)
     return counts;
 }
 
-static json_t *describe_grid(const struct qs_site *site)
+static json_t *describe_grid(const struct qs_quantizer *quantizer)
 {
-    const struct qs_grid *grid = &site->grid;
+    const struct qs_grid *grid = &quantizer->grid;
     struct qs_range range = qs_grid_range(grid);
-    json_t *object =
-        json_pack("{so si so si si si so so}", "threshold", qs_json_number(qs_site_threshold(site)),
-                  "bits", site->format.bits, "step", qs_json_number(grid->scale), "zero_point",
-                  grid->zero_point, "lowest", grid->lowest, "highest", grid->highest, "low",
-                  qs_json_number(range.low), "high", qs_json_number(range.high));
+    json_t *object = json_pack(
+        "{so si so si si si so so}", "threshold", qs_json_number(qs_quantizer_threshold(quantizer)),
+        "bits", quantizer->scheme.bits, "step", qs_json_number(grid->scale), "zero_point",
+        grid->zero_point, "lowest", grid->lowest, "highest", grid->highest, "low",
+        qs_json_number(range.low), "high", qs_json_number(range.high));
 
-    if (site->statistics) {
-        struct qs_estimate estimate = qs_grid_estimate(grid, site->statistics);
+    if (quantizer->statistics) {
+        struct qs_estimate estimate = qs_grid_estimate(grid, quantizer->statistics);
 
         json_object_set_new(object, "clipped", qs_json_number(estimate.clipped_share));
         json_object_set_new(object, "levels_used", qs_json_size(estimate.levels_used));
@@ -132,30 +132,30 @@ static json_t *describe_grid(const struct qs_site *site)
 }
 
 /* For a value without a quantizer, the threshold that the layer's calibrator would give it. */
-static json_t *unused_threshold(const struct qs_quantizer *quantizer, size_t layer,
+static json_t *unused_threshold(const struct qs_quantized *quantized, size_t layer,
                                 const struct qs_statistics *statistics)
 {
-    const struct qs_site *input = &quantizer->sites[quantizer->layers[layer].input];
-    double calibrator = quantizer->plan->layers[layer].value[QS_CALIBRATOR];
+    const struct qs_quantizer *input = &quantized->quantizers[quantized->layers[layer].input];
+    double calibrator = quantized->plan->layers[layer].value[QS_CALIBRATOR];
 
-    if (!quantizer->calibrated || !statistics || !input->quantized || calibrator < 0)
+    if (!quantized->calibrated || !statistics || !input->enabled || calibrator < 0)
         return json_null();
     return qs_json_number(
-        qs_range_threshold(qs_calibrators[(size_t)calibrator].range(statistics, &input->format)));
+        qs_range_threshold(qs_calibrators[(size_t)calibrator].range(statistics, &input->scheme)));
 }
 
-static json_t *describe_site(const struct qs_quantizer *quantizer, size_t layer, int value,
-                             bool detailed)
+static json_t *describe_quantizer(const struct qs_quantized *quantized, size_t layer, int value,
+                                  bool detailed)
 {
-    const struct qs_site *site = &quantizer->sites[value];
-    const struct qs_statistics *statistics = site->statistics;
-    json_t *object = json_pack("{ss sb}", "tensor", quantizer->graph->values[value].name,
-                               "quantized", site->quantized);
+    const struct qs_quantizer *quantizer = &quantized->quantizers[value];
+    const struct qs_statistics *statistics = quantizer->statistics;
+    json_t *object = json_pack("{ss sb}", "tensor", quantized->graph->values[value].name,
+                               "quantized", quantizer->enabled);
 
-    if (qs_site_threshold(site) > 0)
-        json_object_update_new(object, describe_grid(site));
+    if (qs_quantizer_threshold(quantizer) > 0)
+        json_object_update_new(object, describe_grid(quantizer));
     else
-        json_object_set_new(object, "threshold", unused_threshold(quantizer, layer, statistics));
+        json_object_set_new(object, "threshold", unused_threshold(quantized, layer, statistics));
     json_object_update_new(object, qs_describe_statistics(statistics));
     if (detailed && statistics && statistics->max > statistics->min)
         json_object_set_new(object, "histogram", describe_histogram(statistics));
@@ -212,19 +212,19 @@ static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
 static json_t *describe_layer(const struct qs_experiment *experiment, size_t index,
                               const struct qs_export_report *verdicts, bool detailed)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
-    const struct qs_layer *layer = &quantizer->layers[index];
-    json_t *object = qs_describe_structure(quantizer, index);
-    json_t *input = describe_site(quantizer, index, layer->input, detailed);
-    json_t *output = describe_site(quantizer, index, layer->result, detailed);
+    const struct qs_quantized *quantized = experiment->quantized;
+    const struct qs_layer *layer = &quantized->layers[index];
+    json_t *object = qs_describe_structure(quantized, index);
+    json_t *input = describe_quantizer(quantized, index, layer->input, detailed);
+    json_t *output = describe_quantizer(quantized, index, layer->result, detailed);
 
     json_object_update_new(
         object,
         json_pack("{so so so so sb sO sO}", "weight_bits",
-                  layer->weight ? describe_bits(qs_layer_weight_bits(quantizer, index))
+                  layer->weight ? describe_bits(qs_layer_weight_bits(quantized, index))
                                 : json_null(),
-                  "activation_bits", describe_bits(qs_layer_activation_bits(quantizer, index)),
-                  "bytes", qs_json_size(qs_layer_bytes(quantizer, index)), "float_bytes",
+                  "activation_bits", describe_bits(qs_layer_activation_bits(quantized, index)),
+                  "bytes", qs_json_size(qs_layer_bytes(quantized, index)), "float_bytes",
                   qs_json_size(float_bytes(layer)), "fitted", layer->fresh, "input_threshold",
                   json_object_get(input, "threshold"), "output_threshold",
                   json_object_get(output, "threshold")));
@@ -242,38 +242,38 @@ static json_t *describe_layer(const struct qs_experiment *experiment, size_t ind
         json_object_update_new(object,
                                json_pack("{sb ss?}", "integer", verdicts->layers[index].integer,
                                          "why_not_integer", verdicts->layers[index].reason));
-    add_settings(object, &quantizer->plan->layers[index]);
+    add_settings(object, &quantized->plan->layers[index]);
     json_object_set_new(object, "input", input);
     if (layer->operand != QS_NONE)
         json_object_set_new(object, "second_input",
-                            describe_site(quantizer, index, layer->operand, detailed));
+                            describe_quantizer(quantized, index, layer->operand, detailed));
     json_object_set_new(object, "output", output);
     return object;
 }
 
 /* nullptr while there is nothing to export. */
-static struct qs_export_report *verdicts_of(const struct qs_quantizer *quantizer)
+static struct qs_export_report *verdicts_of(const struct qs_quantized *quantized)
 {
     struct qs_error left_to_export;
 
-    if (!qs_quantizer_ready(quantizer))
+    if (!qs_quantized_ready(quantized))
         return nullptr;
-    return qs_export_onnx(quantizer, nullptr, &(struct qs_export_options){}, &left_to_export);
+    return qs_export_onnx(quantized, nullptr, &(struct qs_export_options){}, &left_to_export);
 }
 
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index)
 {
-    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantizer);
+    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantized);
 
     return describe_layer(experiment, index, verdicts, true);
 }
 
 json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed)
 {
-    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantizer);
+    g_autofree struct qs_export_report *verdicts = verdicts_of(experiment->quantized);
     json_t *layers = json_array();
 
-    for (size_t i = 0; i < experiment->quantizer->layer_count; i++)
+    for (size_t i = 0; i < experiment->quantized->layer_count; i++)
         json_array_append_new(layers, describe_layer(experiment, i, verdicts, detailed));
     return layers;
 }
@@ -294,7 +294,7 @@ json_t *qs_describe_scores(const struct qs_metrics *metrics)
 json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 {
     const struct qs_metrics *metrics = experiment->metrics;
-    const struct qs_graph *model = experiment->quantizer->model;
+    const struct qs_graph *model = experiment->quantized->model;
 
     if (!qs_experiment_measured(experiment))
         return json_null();
@@ -315,9 +315,9 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 
 json_t *qs_describe_summary(const struct qs_experiment *experiment)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     const json_t *policy = json_object_get(experiment->decisions, "policy");
-    struct qs_totals totals = qs_totals_of(quantizer);
+    struct qs_totals totals = qs_totals_of(quantized);
     json_t *options = json_object();
     g_autofree char *name = qs_experiment_name(experiment);
 
@@ -328,12 +328,12 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment)
         "name", qs_json_raw(name), "model", qs_json_raw(experiment->opened_path), "data",
         experiment->data_record, "samples",
         qs_json_size(qs_size_at(experiment->data_record, "samples")), "target",
-        quantizer->plan->target->name, "seed", qs_json_size(quantizer->plan->seed), "options",
-        options, "layer_count", qs_json_size(quantizer->layer_count), "policy",
+        quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed), "options",
+        options, "layer_count", qs_json_size(quantized->layer_count), "policy",
         json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
         "weight_bits", describe_bits(totals.weight_bits), "activation_bits",
         describe_bits(totals.activation_bits), "bytes", qs_json_size(totals.bytes), "float_bytes",
-        qs_json_size(totals.float_bytes), "ready", qs_quantizer_ready(quantizer), "metrics",
+        qs_json_size(totals.float_bytes), "ready", qs_quantized_ready(quantized), "metrics",
         qs_describe_metrics(experiment));
 }
 
@@ -372,17 +372,17 @@ static json_t *describe_scales(const struct qs_layer *layer)
                      "thresholds", thresholds, "steps", scales, "zero_points", zero_points);
 }
 
-json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer)
+json_t *qs_describe_thresholds(const struct qs_quantized *quantized)
 {
     json_t *activations = json_object();
     json_t *weights = json_object();
 
-    for (size_t i = 0; i < quantizer->graph->value_count; i++)
-        if (qs_site_threshold(&quantizer->sites[i]) > 0)
-            json_object_set_new(activations, quantizer->graph->values[i].name,
-                                describe_grid(&quantizer->sites[i]));
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
-        const struct qs_layer *layer = &quantizer->layers[i];
+    for (size_t i = 0; i < quantized->graph->value_count; i++)
+        if (qs_quantizer_threshold(&quantized->quantizers[i]) > 0)
+            json_object_set_new(activations, quantized->graph->values[i].name,
+                                describe_grid(&quantized->quantizers[i]));
+    for (size_t i = 0; i < quantized->layer_count; i++) {
+        const struct qs_layer *layer = &quantized->layers[i];
 
         if (layer->fresh && qs_fit_has_codes(layer->fit))
             json_object_set_new(weights, layer->name, describe_scales(layer));

@@ -10,16 +10,16 @@ struct qs_totals {
     size_t bytes, float_bytes;
 };
 
-struct qs_totals qs_totals_of(const struct qs_quantizer *quantizer);
+struct qs_totals qs_totals_of(const struct qs_quantized *quantized);
 /* False for no fit (nullptr), and for that of weights that stay float. */
 bool qs_fit_has_codes(const struct qs_fit *fit);
 /* The magnitude at which a value is clipped; 0 if it has no grid. */
-float qs_site_threshold(const struct qs_site *site);
+float qs_quantizer_threshold(const struct qs_quantizer *quantizer);
 
 json_t *qs_describe_accuracy(const struct qs_accuracy *accuracy);
 json_t *qs_describe_statistics(const struct qs_statistics *statistics);
 /* What a layer is, whatever the plan. */
-json_t *qs_describe_structure(const struct qs_quantizer *quantizer, size_t index);
+json_t *qs_describe_structure(const struct qs_quantized *quantized, size_t index);
 /* All layers; `detailed` adds histograms and the course of each fit. */
 json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed);
 /* One layer in detail. */
@@ -32,7 +32,7 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment);
 /* The summary with the layers and every analysis that is up to date. */
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed);
 /* The grid of each quantized tensor, and the scales of each layer's weights. */
-json_t *qs_describe_thresholds(const struct qs_quantizer *quantizer);
+json_t *qs_describe_thresholds(const struct qs_quantized *quantized);
 /* What differs between two pieces of work, layer by layer. */
 json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_experiment *b);
 

@@ -23,7 +23,7 @@ static json_t *setting_changes(const json_t *a, const json_t *b)
 
 static const struct qs_fit *present_fit(const struct qs_experiment *experiment, const json_t *layer)
 {
-    const struct qs_layer *own = &experiment->quantizer->layers[qs_size_at(layer, "index") - 1];
+    const struct qs_layer *own = &experiment->quantized->layers[qs_size_at(layer, "index") - 1];
 
     return own->fresh ? own->fit : nullptr;
 }
@@ -59,16 +59,16 @@ static bool same_scales_and_bias(const struct qs_fit *a, const struct qs_fit *b)
            same_bytes(a->bias, b->bias, a->row_count * sizeof *a->bias);
 }
 
-static bool same_grids(const struct qs_quantizer *a, const struct qs_quantizer *b)
+static bool same_grids(const struct qs_quantized *a, const struct qs_quantized *b)
 {
     if (a->graph->value_count != b->graph->value_count)
         return false;
     for (size_t i = 0; i < a->graph->value_count; i++) {
-        const struct qs_site *first = &a->sites[i];
-        const struct qs_site *second = &b->sites[i];
+        const struct qs_quantizer *first = &a->quantizers[i];
+        const struct qs_quantizer *second = &b->quantizers[i];
 
-        if (first->quantized != second->quantized ||
-            (first->quantized && !same_bytes(&first->grid, &second->grid, sizeof first->grid)))
+        if (first->enabled != second->enabled ||
+            (first->enabled && !same_bytes(&first->grid, &second->grid, sizeof first->grid)))
             return false;
     }
     return true;
@@ -126,8 +126,8 @@ json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_ex
     const json_t *second_metrics = json_object_get(second, "metrics");
     json_t *layers = json_array();
     bool identical = json_object_size(first_layers) == json_object_size(second_layers) &&
-                     a->quantizer->plan->target == b->quantizer->plan->target &&
-                     same_grids(a->quantizer, b->quantizer);
+                     a->quantized->plan->target == b->quantized->plan->target &&
+                     same_grids(a->quantized, b->quantized);
     const char *name;
     json_t *layer;
 

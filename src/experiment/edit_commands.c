@@ -10,17 +10,17 @@ typedef json_t *layer_change(const struct qs_settings *now, const void *how);
 static json_t *edit(struct qs_experiment *experiment, const json_t *arguments, layer_change *change,
                     const void *how, struct qs_error *err)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     g_autoptr(json_t) changes = json_object();
     size_t i;
     json_t *number;
 
     json_array_foreach (json_object_get(arguments, "layers"), i, number) {
         size_t layer = qs_layer_argument(number);
-        json_t *settings = change(&quantizer->plan->layers[layer], how);
+        json_t *settings = change(&quantized->plan->layers[layer], how);
 
         if (settings)
-            json_object_set_new(changes, quantizer->layers[layer].name, settings);
+            json_object_set_new(changes, quantized->layers[layer].name, settings);
     }
     return qs_command_done(json_object_size(changes) ? qs_decisions_edit(experiment, changes, err)
                                                      : 0);
@@ -47,7 +47,7 @@ static const struct qs_settings *first_chosen(const struct qs_experiment *experi
 
     if (!number)
         qs_error_set(err, "no layer is chosen");
-    return number ? &experiment->quantizer->plan->layers[qs_layer_argument(number)] : nullptr;
+    return number ? &experiment->quantized->plan->layers[qs_layer_argument(number)] : nullptr;
 }
 
 static json_t *set(struct qs_experiment *experiment, const json_t *arguments, struct qs_error *err)
@@ -170,7 +170,7 @@ static json_t *reset(struct qs_experiment *experiment, const json_t *arguments,
     json_t *number;
 
     json_array_foreach (layers, i, number)
-        json_object_del(edits, experiment->quantizer->layers[qs_layer_argument(number)].name);
+        json_object_del(edits, experiment->quantized->layers[qs_layer_argument(number)].name);
     return qs_command_done(qs_decide(experiment, "edits", edits, err));
 }
 

@@ -77,10 +77,10 @@ void qs_experiment_free(struct qs_experiment *experiment)
     g_free(experiment);
 }
 
-void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantizer *quantizer)
+void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized)
 {
-    qs_quantizer_free(experiment->quantizer);
-    experiment->quantizer = quantizer;
+    qs_quantized_free(experiment->quantized);
+    experiment->quantized = quantized;
     g_clear_pointer(&experiment->metrics, qs_metrics_free);
     g_clear_pointer(&experiment->training, qs_training_free);
     g_clear_pointer(&experiment->score, json_decref);
@@ -171,9 +171,9 @@ struct qs_experiment *qs_experiment_open(const char *model, const char *data, co
     return qs_stretch_end(experiment != nullptr, err) < 0 ? nullptr : g_steal_pointer(&experiment);
 }
 
-const struct qs_quantizer *qs_experiment_quantizer(const struct qs_experiment *experiment)
+const struct qs_quantized *qs_experiment_quantized(const struct qs_experiment *experiment)
 {
-    return experiment->quantizer;
+    return experiment->quantized;
 }
 
 bool qs_experiment_has_data(const struct qs_experiment *experiment)

@@ -35,12 +35,12 @@ static json_t *export(struct qs_experiment *experiment, const json_t *arguments,
     if (qs_experiment_fit(experiment, err) < 0)
         return nullptr;
     g_autofree struct qs_export_report *report =
-        qs_export_onnx(experiment->quantizer, qs_writes_files() ? path : nullptr, &options, err);
+        qs_export_onnx(experiment->quantized, qs_writes_files() ? path : nullptr, &options, err);
     if (!report)
         return nullptr;
     qs_host_say(&experiment->host, QS_NOTE,
                 "exported %s (opset %d); %s runs %zu of its %zu layers in integers", path,
-                report->opset, experiment->quantizer->plan->target->name, report->integer_count,
+                report->opset, experiment->quantized->plan->target->name, report->integer_count,
                 report->layer_count);
     return json_pack("{so si so so so}", "path", qs_json_raw(path), "opset", report->opset, "bytes",
                      qs_json_size(report->bytes), "layers", qs_json_size(report->layer_count),
@@ -100,7 +100,7 @@ static json_t *write_thresholds(struct qs_experiment *experiment, const json_t *
 {
     if (qs_experiment_fit(experiment, err) < 0)
         return nullptr;
-    g_autoptr(json_t) thresholds = qs_describe_thresholds(experiment->quantizer);
+    g_autoptr(json_t) thresholds = qs_describe_thresholds(experiment->quantized);
     return write_text(experiment, arguments, qs_format_json(thresholds), err);
 }
 
@@ -109,7 +109,7 @@ static json_t *write_policy(struct qs_experiment *experiment, const json_t *argu
 {
     if (qs_policy_settle(experiment, err) < 0)
         return nullptr;
-    return write_text(experiment, arguments, qs_lua_policy(experiment->quantizer), err);
+    return write_text(experiment, arguments, qs_lua_policy(experiment->quantized), err);
 }
 
 static json_t *write_script(struct qs_experiment *experiment, const json_t *arguments,

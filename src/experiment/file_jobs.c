@@ -89,7 +89,7 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
 
     if (!experiment || (output && qs_experiment_check_output(experiment, output, false, err) < 0))
         return nullptr;
-    if (!qs_quantizer_ready(experiment->quantizer)) {
+    if (!qs_quantized_ready(experiment->quantized)) {
         qs_error_set(err, "%s was saved before all its layers were fitted; quantize it first",
                      path);
         return nullptr;
@@ -97,7 +97,7 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
     g_autoptr(json_t) merged = json_copy(experiment->data_options);
     json_object_del(merged, "samples");
     json_object_update(merged, (json_t *)options);
-    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, nullptr, err);
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantized, nullptr, err);
     if (!simulation)
         return nullptr;
     json_t *result = infer(simulation->graph, data, output, merged, host, err);

@@ -42,7 +42,7 @@ struct qs_framer {
     /* Each of these is nullptr when it has to be made again. */
     const struct header *header;
     const struct table *table;
-    const struct qs_site_view *input, *output;
+    const struct qs_quantizer_view *input, *output;
     const struct qs_weight_view *weights;
 
     struct fit_mark *marks;          /* of the table's rows */
@@ -86,18 +86,18 @@ static json_t *copy_results(const struct qs_experiment *experiment)
 
 static const struct header *header_new(const struct qs_experiment *experiment)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     struct header *header = qs_shared_new(sizeof *header, clear_header);
 
     header->model_name = qs_experiment_name(experiment);
     header->snapshot_path = g_strdup(experiment->snapshot_path);
     header->policy_path = g_strdup(qs_policy_path(experiment));
-    header->names = g_new0(char *, 2 * quantizer->layer_count + 1);
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
-        header->names[2 * i] = g_strdup(quantizer->layers[i].name);
-        header->names[2 * i + 1] = g_strdup(quantizer->layers[i].op);
+    header->names = g_new0(char *, 2 * quantized->layer_count + 1);
+    for (size_t i = 0; i < quantized->layer_count; i++) {
+        header->names[2 * i] = g_strdup(quantized->layers[i].name);
+        header->names[2 * i + 1] = g_strdup(quantized->layers[i].op);
     }
-    header->totals = qs_totals_of(quantizer);
+    header->totals = qs_totals_of(quantized);
     if (experiment->metrics) {
         header->metrics = *experiment->metrics;
         header->metrics.outputs = header->metrics.layers = nullptr;
@@ -118,7 +118,7 @@ static void clear_table(void *block)
 
 static bool fit_is_marked(const struct qs_framer *framer, size_t layer)
 {
-    const struct qs_fit *fit = framer->experiment->quantizer->layers[layer].fit;
+    const struct qs_fit *fit = framer->experiment->quantized->layers[layer].fit;
 
     return framer->table && framer->marks[layer].fit == fit &&
            (!fit || framer->marks[layer].stamp == fit->stamp);
@@ -126,22 +126,22 @@ static bool fit_is_marked(const struct qs_framer *framer, size_t layer)
 
 static struct qs_row row_of(const struct qs_framer *framer, size_t i)
 {
-    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    const struct qs_quantized *quantized = framer->experiment->quantized;
     const struct qs_metrics *metrics = framer->experiment->metrics;
-    const struct qs_layer *layer = &quantizer->layers[i];
+    const struct qs_layer *layer = &quantized->layers[i];
     struct qs_row row = {
         .name = framer->header->names[2 * i],
         .op = framer->header->names[2 * i + 1],
         .has_weights = layer->weight != nullptr,
         .params = layer->params,
         .macs = layer->macs,
-        .bytes = qs_layer_bytes(quantizer, i),
-        .settings = quantizer->plan->layers[i],
-        .weight_bits = qs_layer_weight_bits(quantizer, i),
-        .activation_bits = qs_layer_activation_bits(quantizer, i),
+        .bytes = qs_layer_bytes(quantized, i),
+        .settings = quantized->plan->layers[i],
+        .weight_bits = qs_layer_weight_bits(quantized, i),
+        .activation_bits = qs_layer_activation_bits(quantized, i),
         .fresh = layer->fresh,
 
-        .threshold = qs_site_threshold(&quantizer->sites[layer->input]),
+        .threshold = qs_quantizer_threshold(&quantized->quantizers[layer->input]),
     };
 
     if (metrics && i < metrics->layer_count)
@@ -155,37 +155,37 @@ static struct qs_row row_of(const struct qs_framer *framer, size_t i)
 
 static bool table_is_current(const struct qs_framer *framer)
 {
-    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    const struct qs_quantized *quantized = framer->experiment->quantized;
 
-    if (!framer->table || framer->calibrated != quantizer->calibrated)
+    if (!framer->table || framer->calibrated != quantized->calibrated)
         return false;
-    for (size_t i = 0; i < quantizer->layer_count; i++)
-        if (!fit_is_marked(framer, i) || framer->table->rows[i].fresh != quantizer->layers[i].fresh)
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        if (!fit_is_marked(framer, i) || framer->table->rows[i].fresh != quantized->layers[i].fresh)
             return false;
     return true;
 }
 
 static void update_table(struct qs_framer *framer)
 {
-    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
-    size_t count = quantizer->layer_count;
+    const struct qs_quantized *quantized = framer->experiment->quantized;
+    size_t count = quantized->layer_count;
     struct table *table = qs_shared_new(sizeof *table + count * sizeof *table->rows, clear_table);
 
     table->header = qs_shared_take(framer->header);
     table->count = count;
     framer->marks = g_renew(struct fit_mark, framer->marks, count);
     for (size_t i = 0; i < count; i++) {
-        const struct qs_fit *fit = quantizer->layers[i].fit;
+        const struct qs_fit *fit = quantized->layers[i].fit;
 
         table->rows[i] = row_of(framer, i);
         framer->marks[i] = (struct fit_mark){fit, fit ? fit->stamp : 0};
     }
     qs_shared_drop(framer->table);
     framer->table = table;
-    framer->calibrated = quantizer->calibrated;
+    framer->calibrated = quantized->calibrated;
 }
 
-static void forget_sites(struct qs_framer *framer)
+static void forget_quantizers(struct qs_framer *framer)
 {
     g_clear_pointer(&framer->input, qs_shared_drop);
     g_clear_pointer(&framer->output, qs_shared_drop);
@@ -205,7 +205,7 @@ static void follow_training(struct qs_framer *framer, const struct qs_course *co
     if (course->best != framer->best_point)
         qs_framer_refresh(framer);
     if (course->step != framer->trained_step)
-        forget_sites(framer);
+        forget_quantizers(framer);
     framer->best_point = course->best;
     framer->trained_step = course->step;
 }
@@ -213,12 +213,12 @@ static void follow_training(struct qs_framer *framer, const struct qs_course *co
 /* Comes before update_table, whose marks tell what has changed. */
 static void update_selection(struct qs_framer *framer, int selected)
 {
-    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
-    const struct qs_layer *layer = &quantizer->layers[selected];
+    const struct qs_quantized *quantized = framer->experiment->quantized;
+    const struct qs_layer *layer = &quantized->layers[selected];
     bool moved = selected != framer->selected;
 
-    if (moved || !quantizer->calibrated || !framer->calibrated)
-        forget_sites(framer);
+    if (moved || !quantized->calibrated || !framer->calibrated)
+        forget_quantizers(framer);
     if (moved || !fit_is_marked(framer, (size_t)selected)) {
         qs_shared_drop(framer->weights);
         framer->weights = qs_weight_view_new(layer);
@@ -227,8 +227,8 @@ static void update_selection(struct qs_framer *framer, int selected)
         const struct qs_training *training = running_training(framer);
         const struct qs_grid *grids = training ? training->grids : nullptr;
 
-        framer->input = qs_site_view_new(quantizer, layer->input, grids);
-        framer->output = qs_site_view_new(quantizer, layer->result, grids);
+        framer->input = qs_quantizer_view_new(quantized, layer->input, grids);
+        framer->output = qs_quantizer_view_new(quantized, layer->result, grids);
     }
     framer->selected = selected;
 }
@@ -246,7 +246,7 @@ void qs_framer_refresh(struct qs_framer *framer)
     g_clear_pointer(&framer->header, qs_shared_drop);
     g_clear_pointer(&framer->table, qs_shared_drop);
     g_clear_pointer(&framer->weights, qs_shared_drop);
-    forget_sites(framer);
+    forget_quantizers(framer);
 }
 
 void qs_framer_free(struct qs_framer *framer)
@@ -291,10 +291,10 @@ static void clear_frame(void *block)
 static void fill_header(struct qs_frame *frame, const struct qs_experiment *experiment,
                         const struct header *header)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
 
     frame->model_name = header->model_name;
-    frame->target = quantizer->plan->target->name;
+    frame->target = quantized->plan->target->name;
     frame->snapshot_path = header->snapshot_path;
     frame->policy_path = header->policy_path;
     frame->samples = experiment->data ? experiment->data->source.count : 0;
@@ -302,10 +302,10 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->activation_bits = header->totals.activation_bits;
     frame->bytes = header->totals.bytes;
     frame->float_bytes = header->totals.float_bytes;
-    frame->calibrated = quantizer->calibrated;
-    frame->ready = qs_quantizer_ready(quantizer);
-    for (size_t i = 0; i < quantizer->layer_count; i++)
-        frame->trained |= quantizer->layers[i].fresh && quantizer->layers[i].fit->trained;
+    frame->calibrated = quantized->calibrated;
+    frame->ready = qs_quantized_ready(quantized);
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        frame->trained |= quantized->layers[i].fresh && quantized->layers[i].fit->trained;
     frame->unsaved = experiment->changes != experiment->saved_changes;
     frame->can_undo = json_array_size(experiment->undo) > 0;
     frame->can_redo = json_array_size(experiment->redo) > 0;
@@ -317,7 +317,7 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
 const struct qs_frame *qs_framer_make(struct qs_framer *framer,
                                       const struct qs_frame_status *status)
 {
-    const struct qs_quantizer *quantizer = framer->experiment->quantizer;
+    const struct qs_quantized *quantized = framer->experiment->quantized;
     struct frame *whole = qs_shared_new(sizeof *whole, clear_frame);
     struct qs_frame *frame = &whole->public;
     const struct qs_training *training = running_training(framer);
@@ -328,7 +328,7 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     }
     if (!framer->header)
         framer->header = header_new(framer->experiment);
-    frame->selected = MIN(MAX(status->selected, 0), (int)quantizer->layer_count - 1);
+    frame->selected = MIN(MAX(status->selected, 0), (int)quantized->layer_count - 1);
     if (frame->selected >= 0)
         update_selection(framer, frame->selected);
     if (!table_is_current(framer))
@@ -342,8 +342,8 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     frame->paused = status->paused;
     frame->progress = status->progress;
     frame->seconds_left = status->seconds_left;
-    if (quantizer->fitting && status->progress.layer >= 0)
-        frame->fitting = qs_trace_new(quantizer->fitting);
+    if (quantized->fitting && status->progress.layer >= 0)
+        frame->fitting = qs_trace_new(quantized->fitting);
     frame->rows = framer->table->rows;
     frame->row_count = framer->table->count;
     frame->input = qs_shared_take(framer->input);

@@ -299,14 +299,14 @@ static void put_layers(GString *out, const json_t *layers)
     put_table(out, layers, columns);
 }
 
-static void put_histogram(GString *out, const json_t *site)
+static void put_histogram(GString *out, const json_t *quantizer)
 {
-    const json_t *counts = json_object_get(site, "histogram");
+    const json_t *counts = json_object_get(quantizer, "histogram");
     size_t bins = json_array_size(counts);
     g_autofree double *x = g_new(double, 2 * bins + 1);
-    double low = qs_number_at(site, "min");
-    double span = qs_number_at(site, "max") - low;
-    double ends[] = {qs_number_at(site, "low"), qs_number_at(site, "high")};
+    double low = qs_number_at(quantizer, "min");
+    double span = qs_number_at(quantizer, "max") - low;
+    double ends[] = {qs_number_at(quantizer, "low"), qs_number_at(quantizer, "high")};
     const struct qs_series series[] = {
         {"input values", bins, x, x + bins, nullptr, QS_BARS},
         {"ends of the grid", G_N_ELEMENTS(ends), ends, nullptr, nullptr, QS_MARKS},

@@ -143,14 +143,14 @@ static ptrdiff_t typical_layer(const struct qs_plan *plan, enum qs_setting setti
     return best;
 }
 
-char *qs_lua_policy(const struct qs_quantizer *quantizer)
+char *qs_lua_policy(const struct qs_quantized *quantized)
 {
-    const struct qs_plan *plan = quantizer->plan;
+    const struct qs_plan *plan = quantized->plan;
     g_autoptr(json_t) common = json_object();
     g_autoptr(json_t) by_name = json_object();
 
     for (size_t i = 0; i < plan->layer_count; i++)
-        json_object_set_new(by_name, quantizer->layers[i].name, json_object());
+        json_object_set_new(by_name, quantized->layers[i].name, json_object());
     for (int setting = 0; setting < QS_SETTING_COUNT; setting++) {
         const char *key = qs_setting_table[setting].name;
         ptrdiff_t typical = typical_layer(plan, setting);
@@ -160,7 +160,7 @@ char *qs_lua_policy(const struct qs_quantizer *quantizer)
         json_object_set_new(common, key, qs_settings_get(&plan->layers[typical], setting));
         for (size_t i = 0; i < plan->layer_count; i++)
             if (plan->layers[i].value[setting] != plan->layers[typical].value[setting])
-                json_object_set_new(json_object_get(by_name, quantizer->layers[i].name), key,
+                json_object_set_new(json_object_get(by_name, quantized->layers[i].name), key,
                                     qs_settings_get(&plan->layers[i], setting));
     }
     g_autofree char *rules = qs_lua_rules(common, by_name);

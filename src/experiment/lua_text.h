@@ -12,7 +12,7 @@ char *qs_lua_literal(const json_t *value);
  */
 char *qs_lua_rules(const json_t *common, const json_t *by_name);
 /* A policy that gives the present plan. */
-char *qs_lua_policy(const struct qs_quantizer *quantizer);
+char *qs_lua_policy(const struct qs_quantized *quantized);
 /* A batch script that repeats the history. */
 char *qs_lua_script(const struct qs_experiment *experiment);
 

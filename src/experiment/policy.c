@@ -17,16 +17,16 @@ static void add_statistics(json_t *facts, const char *side, const struct qs_stat
     }
 }
 
-static json_t *layer_facts(const struct qs_quantizer *quantizer, size_t index)
+static json_t *layer_facts(const struct qs_quantized *quantized, size_t index)
 {
-    const struct qs_layer *layer = &quantizer->layers[index];
-    json_t *facts = qs_describe_structure(quantizer, index);
+    const struct qs_layer *layer = &quantized->layers[index];
+    json_t *facts = qs_describe_structure(quantized, index);
 
     json_object_set_new(facts, "first", json_boolean(index == 0));
-    json_object_set_new(facts, "last", json_boolean(index + 1 == quantizer->layer_count));
-    if (quantizer->calibrated) {
-        add_statistics(facts, "input", quantizer->sites[layer->input].statistics);
-        add_statistics(facts, "output", quantizer->sites[layer->result].statistics);
+    json_object_set_new(facts, "last", json_boolean(index + 1 == quantized->layer_count));
+    if (quantized->calibrated) {
+        add_statistics(facts, "input", quantized->quantizers[layer->input].statistics);
+        add_statistics(facts, "output", quantized->quantizers[layer->result].statistics);
     }
     if (layer->fit)
         json_object_update_new(facts, qs_describe_accuracy(&layer->fit->accuracy));
@@ -62,17 +62,17 @@ static int check_unused(const char *name, json_t *answer, struct qs_error *err)
 }
 
 /* The answers as a policy of their own. */
-static char *answers_as_text(const struct qs_quantizer *quantizer, const json_t *answer)
+static char *answers_as_text(const struct qs_quantized *quantized, const json_t *answer)
 {
     g_autoptr(json_t) by_name = json_object();
 
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
+    for (size_t i = 0; i < quantized->layer_count; i++) {
         const json_t *ruling = json_array_get(json_object_get(answer, "layers"), i);
         json_t *settings = json_object();
 
         json_object_update(settings, json_object_get(ruling, "type"));
         json_object_update(settings, json_object_get(ruling, "name"));
-        json_object_set_new(by_name, quantizer->layers[i].name, settings);
+        json_object_set_new(by_name, quantized->layers[i].name, settings);
     }
     return qs_lua_rules(nullptr, by_name);
 }
@@ -82,21 +82,21 @@ static char *answers_as_text(const struct qs_quantizer *quantizer, const json_t 
 static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const char *path,
                struct qs_error *err)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     g_autoptr(json_t) layers = json_array();
     g_autoptr(json_t) answer = nullptr;
     g_autofree char *replayed = nullptr;
 
-    for (size_t i = 0; i < quantizer->layer_count; i++)
-        json_array_append_new(layers, layer_facts(quantizer, i));
-    answer = policy->decide(policy, layers, quantizer->calibrated, err);
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        json_array_append_new(layers, layer_facts(quantized, i));
+    answer = policy->decide(policy, layers, quantized->calibrated, err);
     if (!answer || check_unused(policy->name, answer, err) < 0)
         return -1;
     relay(&experiment->host, policy->name, answer);
     if (policy->text && (qs_flag_at(answer, "waits") || !qs_flag_at(answer, "consults")))
         replayed = g_strdup(policy->text);
     else
-        replayed = answers_as_text(quantizer, answer);
+        replayed = answers_as_text(quantized, answer);
     json_object_update_new(answer,
                            json_pack("{so so so}", "name", qs_json_raw(policy->name), "text",
                                      qs_json_raw(policy->text ? policy->text : replayed), "path",
@@ -186,7 +186,7 @@ int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
                             "since the Lua in a snapshot is never run",
                             qs_text_at(record, "name"));
     const struct qs_source *source = qs_data_calibration(experiment, err);
-    if (!source || qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) < 0)
+    if (!source || qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) < 0)
         return -1;
     return ask(experiment, experiment->waiting->pdata[number - 1], qs_text_at(record, "path"), err);
 }

@@ -24,7 +24,7 @@ static json_t *codes(struct qs_experiment *experiment, const json_t *arguments,
 
     if (qs_experiment_fit(experiment, err) < 0)
         return nullptr;
-    const struct qs_fit *fit = experiment->quantizer->layers[index].fit;
+    const struct qs_fit *fit = experiment->quantized->layers[index].fit;
     if (!qs_fit_has_codes(fit))
         return json_null();
     json_t *list = json_array();

@@ -148,7 +148,7 @@ static int score_chunks(struct scoring *scoring, const struct qs_graph *model,
 json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *quantized,
                        const struct qs_source *source, struct qs_error *err)
 {
-    const struct qs_graph *model = experiment->quantizer->model;
+    const struct qs_graph *model = experiment->quantized->model;
     struct scoring scoring = {experiment->scorer, source, .output_count = model->output_count};
 
     scoring.float_outputs = g_new0(struct qs_tensor *, CHUNK_SAMPLES * model->output_count);
@@ -163,7 +163,7 @@ json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *
 json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
                  struct qs_error *err)
 {
-    struct qs_simulation *simulation = qs_simulation_new(experiment->quantizer, nullptr, err);
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantized, nullptr, err);
     json_t *score =
         simulation ? qs_score_graph(experiment, simulation->graph, source, err) : nullptr;
 

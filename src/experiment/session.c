@@ -29,7 +29,7 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
-        .quantizer = experiment->quantizer,
+        .quantized = experiment->quantized,
         .metrics = measured ? experiment->metrics : nullptr,
         .session = valid,
         .tensors = tensors,
@@ -97,7 +97,7 @@ static void restore_decisions(struct qs_experiment *experiment, const json_t *se
     replace(&experiment->start, member(session, "start", JSON_OBJECT));
     g_free(experiment->defaults);
     experiment->defaults =
-        defaults_of(experiment->quantizer->plan, json_object_get(session, "options") != nullptr);
+        defaults_of(experiment->quantized->plan, json_object_get(session, "options") != nullptr);
     qs_undo_clear(experiment);
 }
 
@@ -128,7 +128,7 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     if (!options || !data_options || qs_training_load(snapshot, &training, err) < 0)
         return qs_error_prefix(err, "%s", path);
 
-    qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantizer));
+    qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantized));
     restore_decisions(experiment, session, options);
     restore_results(experiment, snapshot);
     experiment->training = training;

@@ -12,7 +12,7 @@
 struct qs_experiment {
     struct qs_host host;
     struct qs_job job;
-    struct qs_quantizer *quantizer;
+    struct qs_quantized *quantized;
 
     char *opened_path;   /* absolute: the model or snapshot that was opened */
     char *snapshot_path; /* where `save` writes, or nullptr */
@@ -63,7 +63,7 @@ struct qs_job qs_options_job(const json_t *options, const struct qs_host *host);
 /* experiment.c */
 
 /* Takes over the quantizer, which the caller must give its plan; results so far are dropped. */
-void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantizer *quantizer);
+void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized);
 /* The model's file name without folder and extension, to be freed. */
 char *qs_experiment_name(const struct qs_experiment *experiment);
 /* Notes a file (or nullptr) as an input, which no command may then write. */

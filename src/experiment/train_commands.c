@@ -121,8 +121,8 @@ static int run(struct qs_experiment *experiment, const struct errand *errand, st
     struct qs_error unsaved;
     int rc = 0;
 
-    if (source && qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) == 0)
-        trainer = qs_trainer_new(training, experiment->quantizer, source, &experiment->job, err);
+    if (source && qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) == 0)
+        trainer = qs_trainer_new(training, experiment->quantized, source, &experiment->job, err);
     if (!trainer)
         return -1;
     while (rc == 0 && has_work(training, errand))
@@ -160,7 +160,7 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
         qs_train_options_update(&checked, options, err) < 0)
         return -1;
     const struct qs_source *source = qs_data_calibration(experiment, err);
-    return source ? qs_train_check(&checked, experiment->quantizer->model, source, err) : -1;
+    return source ? qs_train_check(&checked, experiment->quantized->model, source, err) : -1;
 }
 
 static json_t *train(struct qs_experiment *experiment, const json_t *arguments,

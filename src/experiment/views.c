@@ -22,44 +22,44 @@ const struct qs_trace *qs_trace_new(const struct qs_fit *fit)
     return trace;
 }
 
-static void clear_site_view(void *block)
+static void clear_quantizer_view(void *block)
 {
-    qs_shared_drop(((struct qs_site_view *)block)->statistics);
+    qs_shared_drop(((struct qs_quantizer_view *)block)->statistics);
 }
 
-static struct qs_grid provisional_grid(const struct qs_quantizer *quantizer,
-                                       const struct qs_site *site)
+static struct qs_grid provisional_grid(const struct qs_quantized *quantized,
+                                       const struct qs_quantizer *quantizer)
 {
-    const double *settings = quantizer->plan->layers[site->layer].value;
+    const double *settings = quantized->plan->layers[quantizer->layer].value;
     const struct qs_calibrator *calibrator = &qs_calibrators[(int)MAX(settings[QS_CALIBRATOR], 0)];
 
     return qs_grid_for(settings[QS_THRESHOLD] > 0
-                           ? qs_range_within(site->statistics, settings[QS_THRESHOLD])
-                           : calibrator->range(site->statistics, &site->format),
-                       &site->format);
+                           ? qs_range_within(quantizer->statistics, settings[QS_THRESHOLD])
+                           : calibrator->range(quantizer->statistics, &quantizer->scheme),
+                       &quantizer->scheme);
 }
 
-const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value,
-                                            const struct qs_grid *grids)
+const struct qs_quantizer_view *qs_quantizer_view_new(const struct qs_quantized *quantized,
+                                                      int value, const struct qs_grid *grids)
 {
-    const struct qs_site *site = &quantizer->sites[value];
-    const struct qs_statistics *statistics = site->statistics;
-    struct qs_site_view *view = qs_shared_new(sizeof *view, clear_site_view);
+    const struct qs_quantizer *quantizer = &quantized->quantizers[value];
+    const struct qs_statistics *statistics = quantizer->statistics;
+    struct qs_quantizer_view *view = qs_shared_new(sizeof *view, clear_quantizer_view);
 
-    view->quantized = site->quantized;
-    view->format = site->format;
-    view->grid = grids ? grids[value] : site->grid;
+    view->enabled = quantizer->enabled;
+    view->scheme = quantizer->scheme;
+    view->grid = grids ? grids[value] : quantizer->grid;
     if (!statistics || statistics->count == 0)
         return view;
     view->statistics = qs_shared_copy(statistics, qs_statistics_size(statistics));
-    if (!site->quantized)
+    if (!quantizer->enabled)
         return view;
-    if (!quantizer->calibrated) {
-        view->grid = provisional_grid(quantizer, site);
+    if (!quantized->calibrated) {
+        view->grid = provisional_grid(quantized, quantizer);
         return view;
     }
     for (size_t i = 0; i < QS_MAX_CALIBRATORS && qs_calibrators[i].name; i++)
-        view->ranges[view->range_count++] = qs_calibrators[i].range(statistics, &site->format);
+        view->ranges[view->range_count++] = qs_calibrators[i].range(statistics, &quantizer->scheme);
     return view;
 }
 

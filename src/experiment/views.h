@@ -6,8 +6,8 @@
 
 const struct qs_trace *qs_trace_new(const struct qs_fit *fit);
 /* `grids`, one for each value, stand in for the quantizer's own unless nullptr. */
-const struct qs_site_view *qs_site_view_new(const struct qs_quantizer *quantizer, int value,
-                                            const struct qs_grid *grids);
+const struct qs_quantizer_view *qs_quantizer_view_new(const struct qs_quantized *quantized,
+                                                      int value, const struct qs_grid *grids);
 /* nullptr for a layer without weights. */
 const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer);
 

@@ -4,11 +4,11 @@
 
 static void warn_of_lost_training(const struct qs_experiment *experiment)
 {
-    const struct qs_quantizer *quantizer = experiment->quantizer;
+    const struct qs_quantized *quantized = experiment->quantized;
     size_t lost = 0;
 
-    for (const struct qs_layer *layer = quantizer->layers;
-         layer < quantizer->layers + quantizer->layer_count; layer++)
+    for (const struct qs_layer *layer = quantized->layers;
+         layer < quantized->layers + quantized->layer_count; layer++)
         lost += layer->fit && layer->fit->trained && !layer->fresh;
     if (lost)
         qs_host_say(
@@ -21,31 +21,31 @@ static int fit(struct qs_experiment *experiment, struct qs_error *err)
 {
     if (qs_policy_settle(experiment, err) < 0)
         return -1;
-    if (qs_quantizer_ready(experiment->quantizer))
+    if (qs_quantized_ready(experiment->quantized))
         return 0;
     const struct qs_source *source = qs_data_calibration(experiment, err);
     if (!source)
         return -1;
     warn_of_lost_training(experiment);
-    return qs_quantizer_fit(experiment->quantizer, source, &experiment->job, err);
+    return qs_quantized_fit(experiment->quantized, source, &experiment->job, err);
 }
 
 /* Rises with each finished piece of work. */
-static size_t work_done(const struct qs_quantizer *quantizer)
+static size_t work_done(const struct qs_quantized *quantized)
 {
-    size_t done = quantizer->calibrated;
+    size_t done = quantized->calibrated;
 
-    for (size_t i = 0; i < quantizer->layer_count; i++)
-        done += quantizer->layers[i].fresh;
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        done += quantized->layers[i].fresh;
     return done;
 }
 
 int qs_experiment_fit(struct qs_experiment *experiment, struct qs_error *err)
 {
-    size_t done = work_done(experiment->quantizer);
+    size_t done = work_done(experiment->quantized);
     int rc = fit(experiment, err);
 
-    experiment->changes += work_done(experiment->quantizer) != done;
+    experiment->changes += work_done(experiment->quantized) != done;
     return rc;
 }
 
@@ -65,7 +65,7 @@ int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err
         return -1;
     if (!qs_experiment_measured(experiment)) {
         struct qs_metrics *metrics =
-            qs_measure(experiment->quantizer, source, &experiment->job, err);
+            qs_measure(experiment->quantized, source, &experiment->job, err);
 
         if (!metrics)
             return -1;
@@ -90,11 +90,11 @@ static json_t *quantize(struct qs_experiment *experiment, const json_t *, struct
 
 static json_t *calibrate(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    if (!experiment->quantizer->calibrated) {
+    if (!experiment->quantized->calibrated) {
         const struct qs_source *source = qs_data_calibration(experiment, err);
 
         if (!source ||
-            qs_quantizer_calibrate(experiment->quantizer, source, &experiment->job, err) < 0)
+            qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) < 0)
             return nullptr;
     }
     return qs_command_done(qs_policy_settle(experiment, err));

@@ -353,7 +353,7 @@ struct qs_worker *qs_worker_start(struct qs_experiment *experiment, struct qs_er
     pthread_condattr_destroy(&attributes);
     worker->framer = qs_framer_new(experiment);
     worker->keep_cost =
-        (double)qs_totals_of(experiment->quantizer).float_bytes / KEEP_BYTES_PER_SECOND;
+        (double)qs_totals_of(experiment->quantized).float_bytes / KEEP_BYTES_PER_SECOND;
     worker->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     int problem = worker->descriptor < 0 ? errno : 0;
     if (!problem) {

@@ -11,28 +11,28 @@ static struct qs_range observed(const struct qs_statistics *statistics)
     return (struct qs_range){MIN(statistics->min, 0), MAX(statistics->max, 0)};
 }
 
-static struct qs_range minmax(const struct qs_statistics *statistics, const struct qs_format *)
+static struct qs_range minmax(const struct qs_statistics *statistics, const struct qs_scheme *)
 {
     return observed(statistics);
 }
 
-static struct qs_range absmax(const struct qs_statistics *statistics, const struct qs_format *)
+static struct qs_range absmax(const struct qs_statistics *statistics, const struct qs_scheme *)
 {
     float peak = qs_statistics_peak(statistics);
 
     return (struct qs_range){statistics->min < 0 ? -peak : 0, peak};
 }
 
-static struct qs_range average(const struct qs_statistics *statistics, const struct qs_format *)
+static struct qs_range average(const struct qs_statistics *statistics, const struct qs_scheme *)
 {
     return qs_range_within(statistics, statistics->peak_sum / (double)MAX(statistics->samples, 1));
 }
 
 static struct qs_range percentile(const struct qs_statistics *statistics,
-                                  const struct qs_format *format)
+                                  const struct qs_scheme *scheme)
 {
     const struct qs_histogram *histogram = &statistics->values;
-    double to_clip = (double)statistics->count * (1 - format->percentile / 100);
+    double to_clip = (double)statistics->count * (1 - scheme->percentile / 100);
 
     for (size_t bin = QS_BINS; bin-- > 0;) {
         double count = (double)(histogram->counts[0][bin] + histogram->counts[1][bin]);
@@ -55,20 +55,20 @@ struct tail_sums {
 
 struct error_model {
     const struct qs_histogram *histogram;
-    const struct qs_format *format;
+    const struct qs_scheme *scheme;
     struct tail_sums sides[2];
 };
 
 /* Leaves out what lies beyond the fence. */
 static struct error_model *error_model_new(const struct qs_statistics *statistics,
-                                           const struct qs_format *format)
+                                           const struct qs_scheme *scheme)
 {
     struct error_model *model = g_new0(struct error_model, 1);
     const struct qs_histogram *histogram = &statistics->values;
     size_t last = qs_histogram_bin(histogram, statistics->fence);
 
     model->histogram = histogram;
-    model->format = format;
+    model->scheme = scheme;
     for (size_t bin = 0; bin < QS_BINS; bin++) {
         double x = (qs_histogram_edge(histogram, bin) + qs_histogram_edge(histogram, bin + 1)) / 2;
 
@@ -87,7 +87,7 @@ static struct error_model *error_model_new(const struct qs_statistics *statistic
 /* Values under half a scale become zero, those past the range its end, and the rest err evenly. */
 static double squared_error(const struct error_model *model, struct qs_range range)
 {
-    struct qs_grid grid = qs_grid_for(range, model->format);
+    struct qs_grid grid = qs_grid_for(range, model->scheme);
     struct qs_range reach = qs_grid_range(&grid);
     double scale = grid.scale;
     double error = 0;
@@ -129,10 +129,10 @@ static void search_end(const struct error_model *model, struct qs_range whole, b
 
 /* A grid with a scale of 1 holds small integers, such as pixels, exactly. */
 static bool fits_whole_numbers(const struct qs_statistics *statistics,
-                               const struct qs_format *format, struct qs_range *range)
+                               const struct qs_scheme *scheme, struct qs_range *range)
 {
-    float codes = (float)((1 << (format->bits - format->symmetric)) - 1);
-    struct qs_range exact = {format->symmetric ? 0 : range->low, 0};
+    float codes = (float)((1 << (scheme->bits - scheme->symmetric)) - 1);
+    struct qs_range exact = {scheme->symmetric ? 0 : range->low, 0};
 
     exact.high = exact.low + codes;
     if (!statistics->whole_numbers || qs_statistics_peak(statistics) == 0 ||
@@ -143,25 +143,25 @@ static bool fits_whole_numbers(const struct qs_statistics *statistics,
 }
 
 static struct qs_range least_squares(const struct qs_statistics *statistics,
-                                     const struct qs_format *format)
+                                     const struct qs_scheme *scheme)
 {
-    g_autofree struct error_model *model = error_model_new(statistics, format);
+    g_autofree struct error_model *model = error_model_new(statistics, scheme);
     struct qs_range whole =
         qs_range_within(statistics, MIN(qs_statistics_peak(statistics), statistics->fence));
     struct qs_range best = whole;
     /* Clipping must gain clearly: data that already lies on a grid gains nothing by it. */
     double least = 0.95 * squared_error(model, whole);
 
-    if (fits_whole_numbers(statistics, format, &whole))
+    if (fits_whole_numbers(statistics, scheme, &whole))
         return whole;
     search_end(model, whole, true, true, &best, &least);
-    for (int round = 0; !format->symmetric && whole.low < 0 && round < 4; round++)
+    for (int round = 0; !scheme->symmetric && whole.low < 0 && round < 4; round++)
         search_end(model, whole, round % 2 == 0, round % 2 == 1, &best, &least);
     return best;
 }
 
 static struct qs_range powers_of_two(const struct qs_statistics *statistics,
-                                     const struct qs_format *format)
+                                     const struct qs_scheme *scheme)
 {
     struct qs_range best = observed(statistics);
     double least = INFINITY;
@@ -169,7 +169,7 @@ static struct qs_range powers_of_two(const struct qs_statistics *statistics,
     for (int shift = 3; shift >= 0; shift--) {
         struct qs_range range =
             qs_range_within(statistics, ldexp(qs_statistics_peak(statistics), -shift));
-        struct qs_grid grid = qs_grid_for(range, format);
+        struct qs_grid grid = qs_grid_for(range, scheme);
         struct qs_estimate estimate = qs_grid_estimate(&grid, statistics);
 
         if (estimate.rounding + estimate.clipping < least) {
@@ -211,7 +211,7 @@ static double moment_distance(const struct qs_histogram *histogram, const struct
 }
 
 static struct qs_range matched_moments(const struct qs_statistics *statistics,
-                                       const struct qs_format *format)
+                                       const struct qs_scheme *scheme)
 {
     struct qs_range best = observed(statistics);
     double least = INFINITY;
@@ -219,7 +219,7 @@ static struct qs_range matched_moments(const struct qs_statistics *statistics,
     for (int percent = 30; percent <= 100 && statistics->count; percent += 2) {
         struct qs_range range =
             qs_range_within(statistics, qs_statistics_peak(statistics) * percent / 100);
-        struct qs_grid grid = qs_grid_for(range, format);
+        struct qs_grid grid = qs_grid_for(range, scheme);
         double distance = moment_distance(&statistics->values, &grid, (double)statistics->count);
 
         if (distance <= least) {
@@ -265,10 +265,10 @@ static double divergence(const struct kl_sums *sums, size_t kept, size_t levels)
 
 /* Exact zeros are left out: every grid holds them, and their spike would swamp the first group. */
 static struct qs_range least_divergence(const struct qs_statistics *statistics,
-                                        const struct qs_format *format)
+                                        const struct qs_scheme *scheme)
 {
-    bool two_sided = format->symmetric || (statistics->min < 0 && statistics->max > 0);
-    size_t levels = (size_t)1 << (format->bits - two_sided);
+    bool two_sided = scheme->symmetric || (statistics->min < 0 && statistics->max > 0);
+    size_t levels = (size_t)1 << (scheme->bits - two_sided);
     g_autofree struct kl_sums *sums = g_new0(struct kl_sums, 1);
     g_autofree double *bins = g_new(double, 2 * (size_t)KL_BINS);
     double peak = qs_statistics_peak(statistics);

@@ -25,17 +25,17 @@ float qs_range_threshold(struct qs_range range)
     return MAX(-range.low, range.high);
 }
 
-struct qs_grid qs_grid_for(struct qs_range range, const struct qs_format *format)
+struct qs_grid qs_grid_for(struct qs_range range, const struct qs_scheme *scheme)
 {
-    int32_t half = 1 << (format->bits - 1);
-    struct qs_grid grid = {.lowest = format->is_signed ? -half : 0};
-    double scale = format->symmetric ? qs_range_threshold(range) / (half - 1.0)
+    int32_t half = 1 << (scheme->bits - 1);
+    struct qs_grid grid = {.lowest = scheme->is_signed ? -half : 0};
+    double scale = scheme->symmetric ? qs_range_threshold(range) / (half - 1.0)
                                      : ((double)range.high - range.low) / (2.0 * half - 1);
 
     grid.highest = grid.lowest + 2 * half - 1;
     grid.scale = scale > 0 ? MAX((float)scale, SMALLEST_SCALE) : DEAD_SCALE;
     grid.zero_point =
-        grid.lowest + (format->symmetric ? half : (int32_t)lrintf(-range.low / grid.scale));
+        grid.lowest + (scheme->symmetric ? half : (int32_t)lrintf(-range.low / grid.scale));
     return grid;
 }
 

@@ -21,7 +21,7 @@ struct worker {
 };
 
 struct study {
-    const struct qs_quantizer *q;
+    const struct qs_quantized *q;
     const struct qs_source *source;
     struct qs_influence *influences;
     float **means; /* for each layer, of its inputs: bias correction takes away their part */
@@ -120,7 +120,7 @@ static int fill_jacobians(const struct study *s, struct worker *worker,
             add_tile(s, index, &call, first, MIN(TILE, end - first), patches, jacobian);
         if (qs_peak_bits(jacobian, layer->params) >= qs_float_bits(1e12F) ||
             qs_sample_peak(&input, sample, samples) >
-                1.001F * s->q->sites[layer->input].statistics->fence)
+                1.001F * s->q->quantizers[layer->input].statistics->fence)
             memset(jacobian, 0, layer->params * sizeof *jacobian);
     }
     return 0;
@@ -249,7 +249,7 @@ static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
     return rc;
 }
 
-struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
+struct qs_influence *qs_influences_measure(const struct qs_quantized *q,
                                            const struct qs_source *source, const struct qs_job *job,
                                            struct qs_error *err)
 {

@@ -12,7 +12,7 @@
 #include "quant/state.h"
 
 /* One for each layer, filled for those that are to be fitted with high effort. Needs statistics. */
-[[nodiscard]] struct qs_influence *qs_influences_measure(const struct qs_quantizer *q,
+[[nodiscard]] struct qs_influence *qs_influences_measure(const struct qs_quantized *q,
                                                          const struct qs_source *source,
                                                          const struct qs_job *job,
                                                          struct qs_error *err);

@@ -10,14 +10,14 @@ constexpr int FEWEST_FOR_A_MEAN = 8;
 /* A bias of at most this many scales leaves an int32 room to be corrected, and for the products. */
 constexpr float BIAS_SCALES = 0x1p28F;
 
-static float bias_of(const struct qs_quantizer *q, size_t layer, size_t row)
+static float bias_of(const struct qs_quantized *q, size_t layer, size_t row)
 {
     const float *bias = qs_layer_bias(q, layer);
 
     return bias ? bias[row] : 0;
 }
 
-static float *scale_floors(const struct qs_quantizer *q, const struct qs_fit_request *request)
+static float *scale_floors(const struct qs_quantized *q, const struct qs_fit_request *request)
 {
     const struct qs_moments *moments = request->moments;
     size_t rows = qs_rows_count(&q->layers[request->layer].rows);
@@ -34,7 +34,7 @@ static float *scale_floors(const struct qs_quantizer *q, const struct qs_fit_req
 }
 
 /* Moves the bias by the mean error, then onto the integer grid that the target will use. */
-static void set_bias(const struct qs_quantizer *q, size_t layer, const struct qs_problem *p)
+static void set_bias(const struct qs_quantized *q, size_t layer, const struct qs_problem *p)
 {
     struct qs_fit *fit = p->fit;
     float input_scale = qs_layer_bias_scale(q, layer);
@@ -65,9 +65,9 @@ static int set_codes(const struct qs_problem *p, const struct qs_rows *rows, str
 }
 
 /* A mean of n positions removes the error's mean, but adds 1/n of its variance. */
-static bool corrects_bias(const struct qs_quantizer *q, const struct qs_fit_request *request)
+static bool corrects_bias(const struct qs_quantized *q, const struct qs_fit_request *request)
 {
-    const struct qs_statistics *input = q->sites[q->layers[request->layer].input].statistics;
+    const struct qs_statistics *input = q->quantizers[q->layers[request->layer].input].statistics;
 
     if (qs_layer_setting(q, request->layer, QS_BIAS_CORRECTION) == 0)
         return false;
@@ -75,7 +75,7 @@ static bool corrects_bias(const struct qs_quantizer *q, const struct qs_fit_requ
                             : input->count >= FEWEST_FOR_A_MEAN * input->channel_count;
 }
 
-static int solve(const struct qs_quantizer *q, const struct qs_fit_request *request,
+static int solve(const struct qs_quantized *q, const struct qs_fit_request *request,
                  struct qs_problem *p, struct qs_error *err)
 {
     size_t layer = request->layer;
@@ -97,7 +97,7 @@ static int solve(const struct qs_quantizer *q, const struct qs_fit_request *requ
     return set_codes(p, &q->layers[layer].rows, err);
 }
 
-static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *request,
+static int fit_weights(struct qs_quantized *q, const struct qs_fit_request *request,
                        struct qs_fit *fit, const struct qs_job *job, struct qs_error *err)
 {
     size_t layer = request->layer;
@@ -129,7 +129,7 @@ static int fit_weights(struct qs_quantizer *q, const struct qs_fit_request *requ
     return rc;
 }
 
-int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
+int qs_fit_layer(struct qs_quantized *q, const struct qs_fit_request *request,
                  const struct qs_job *job, struct qs_error *err)
 {
     struct qs_layer *layer = &q->layers[request->layer];

@@ -14,7 +14,7 @@ struct qs_fit_request {
 };
 
 /* On success the layer has a new fit, and is fresh. */
-[[nodiscard]] int qs_fit_layer(struct qs_quantizer *q, const struct qs_fit_request *request,
+[[nodiscard]] int qs_fit_layer(struct qs_quantized *q, const struct qs_fit_request *request,
                                const struct qs_job *job, struct qs_error *err);
 
 #endif

@@ -6,12 +6,12 @@
 
 constexpr int MEAN_POSITIONS = 512;
 
-const struct qs_node *qs_layer_node(const struct qs_quantizer *q, size_t layer)
+const struct qs_node *qs_layer_node(const struct qs_quantized *q, size_t layer)
 {
     return &q->graph->nodes[q->layers[layer].node];
 }
 
-const float *qs_layer_bias(const struct qs_quantizer *q, size_t layer)
+const float *qs_layer_bias(const struct qs_quantized *q, size_t layer)
 {
     const struct qs_tensor *bias =
         qs_graph_constant(q->graph, qs_node_input(qs_layer_node(q, layer), 2));
@@ -24,7 +24,7 @@ static bool is_layer(const struct qs_node *node)
     return node->op->linear && node->outputs[0] != QS_NONE;
 }
 
-static int find_result(const struct qs_quantizer *q, int output)
+static int find_result(const struct qs_quantized *q, int output)
 {
     int reader = qs_link_sole_reader(&q->private_state->links[output]);
     const struct qs_node *node = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
@@ -36,9 +36,9 @@ static int find_result(const struct qs_quantizer *q, int output)
     return output;
 }
 
-static int find_shortcut(const struct qs_quantizer *q, const struct qs_layer *layer)
+static int find_shortcut(const struct qs_quantized *q, const struct qs_layer *layer)
 {
-    const struct qs_quantizer_private *own = q->private_state;
+    const struct qs_quantized_private *own = q->private_state;
     int reader = qs_link_sole_reader(&own->links[layer->output]);
     const struct qs_node *sum = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
 
@@ -51,7 +51,7 @@ static int find_shortcut(const struct qs_quantizer *q, const struct qs_layer *la
     return other;
 }
 
-int qs_layer_sum(const struct qs_quantizer *q, const struct qs_layer *layer)
+int qs_layer_sum(const struct qs_quantized *q, const struct qs_layer *layer)
 {
     int sum = qs_link_sole_reader(&q->private_state->links[layer->output]);
 
@@ -70,16 +70,16 @@ static bool has_weights(const struct qs_graph *graph, const struct qs_node *node
              qs_tensor_count(qs_graph_constant(graph, bias)) == qs_rows_count(rows)));
 }
 
-static const struct qs_tensor *describe(const struct qs_quantizer *q, int value)
+static const struct qs_tensor *describe(const struct qs_quantized *q, int value)
 {
     const struct qs_tensor *constant = qs_graph_constant(q->graph, value);
 
     return constant ? constant : &q->private_state->tensors[value];
 }
 
-static void describe_layer(struct qs_quantizer *q, size_t index, int node_index)
+static void describe_layer(struct qs_quantized *q, size_t index, int node_index)
 {
-    struct qs_quantizer_private *own = q->private_state;
+    struct qs_quantized_private *own = q->private_state;
     const struct qs_node *node = &q->graph->nodes[node_index];
     struct qs_layer *layer = &q->layers[index];
     struct qs_tensor *output = &own->tensors[node->outputs[0]];
@@ -113,7 +113,7 @@ static void describe_layer(struct qs_quantizer *q, size_t index, int node_index)
 }
 
 /* The first layer to ask decides along which axis the channels lie. */
-static void watch(struct qs_quantizer *q, size_t layer, int value)
+static void watch(struct qs_quantized *q, size_t layer, int value)
 {
     if (value == QS_NONE || q->private_state->watches[value].observed ||
         qs_graph_constant(q->graph, value))
@@ -129,7 +129,7 @@ static void watch(struct qs_quantizer *q, size_t layer, int value)
     }
 }
 
-static void choose_watches(struct qs_quantizer *q)
+static void choose_watches(struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         if (q->layers[i].weight)
@@ -144,25 +144,25 @@ static void choose_watches(struct qs_quantizer *q)
     }
 }
 
-void qs_release_graph(struct qs_quantizer *q)
+void qs_release_graph(struct qs_quantized *q)
 {
-    struct qs_quantizer_private *own = q->private_state;
+    struct qs_quantized_private *own = q->private_state;
 
     for (size_t value = 0; q->graph && value < q->graph->value_count; value++)
-        g_free(q->sites[value].statistics);
-    g_clear_pointer(&q->sites, g_free);
+        g_free(q->quantizers[value].statistics);
+    g_clear_pointer(&q->quantizers, g_free);
     g_clear_pointer(&q->graph, qs_graph_free);
     g_clear_pointer(&own->links, g_free);
     g_clear_pointer(&own->tensors, g_free);
     g_clear_pointer(&own->watches, g_free);
     g_clear_pointer(&own->node_layers, g_free);
     g_clear_pointer(&own->weight_digests, g_free);
-    g_clear_pointer(&own->twins, qs_quantizer_free);
+    g_clear_pointer(&own->twins, qs_quantized_free);
     q->calibrated = false;
 }
 
 /* Layers take their names from the model, which outlives each graph. */
-static void name_layers(struct qs_quantizer *q)
+static void name_layers(struct qs_quantized *q)
 {
     const struct qs_graph *model = q->model;
 
@@ -175,7 +175,7 @@ static void name_layers(struct qs_quantizer *q)
                 (struct qs_layer){.name = model->nodes[i].name, .op = model->nodes[i].op->name};
 }
 
-static bool has_the_layers(const struct qs_quantizer *q, const struct qs_graph *graph)
+static bool has_the_layers(const struct qs_quantized *q, const struct qs_graph *graph)
 {
     size_t count = 0;
 
@@ -186,9 +186,9 @@ static bool has_the_layers(const struct qs_quantizer *q, const struct qs_graph *
            graph->output_count == q->model->output_count;
 }
 
-int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_error *err)
+int qs_adopt_graph(struct qs_quantized *q, struct qs_graph *graph, struct qs_error *err)
 {
-    struct qs_quantizer_private *own = q->private_state;
+    struct qs_quantized_private *own = q->private_state;
     g_autoptr(qs_graph) owned = graph;
     g_autofree struct qs_tensor *tensors = g_new0(struct qs_tensor, graph->value_count);
     struct qs_batching batching;
@@ -205,7 +205,7 @@ int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_err
 
     qs_release_graph(q);
     q->graph = g_steal_pointer(&owned);
-    q->sites = g_new0(struct qs_site, graph->value_count);
+    q->quantizers = g_new0(struct qs_quantizer, graph->value_count);
     own->tensors = g_steal_pointer(&tensors);
     own->links = qs_graph_links(graph);
     own->watches = g_new0(struct qs_watch, graph->value_count);
@@ -220,12 +220,12 @@ int qs_adopt_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_err
     return 0;
 }
 
-double qs_layer_setting(const struct qs_quantizer *q, size_t layer, enum qs_setting setting)
+double qs_layer_setting(const struct qs_quantized *q, size_t layer, enum qs_setting setting)
 {
     return q->plan->layers[layer].value[setting];
 }
 
-static int allowed_bits(const struct qs_quantizer *q, size_t layer, enum qs_setting setting)
+static int allowed_bits(const struct qs_quantized *q, size_t layer, enum qs_setting setting)
 {
     int bits = (int)qs_layer_setting(q, layer, setting);
 
@@ -234,48 +234,49 @@ static int allowed_bits(const struct qs_quantizer *q, size_t layer, enum qs_sett
                : bits;
 }
 
-int qs_layer_weight_bits(const struct qs_quantizer *q, size_t layer)
+int qs_layer_weight_bits(const struct qs_quantized *q, size_t layer)
 {
     return q->layers[layer].weight ? allowed_bits(q, layer, QS_WEIGHT_BITS) : QS_FLOAT_BITS;
 }
 
-int qs_layer_wanted_bits(const struct qs_quantizer *q, size_t layer)
+int qs_layer_wanted_bits(const struct qs_quantized *q, size_t layer)
 {
     return allowed_bits(q, layer, QS_ACTIVATION_BITS);
 }
 
-int qs_layer_activation_bits(const struct qs_quantizer *q, size_t layer)
+int qs_layer_activation_bits(const struct qs_quantized *q, size_t layer)
 {
     const struct qs_layer *entry = &q->layers[layer];
 
-    return qs_reads_quantized(q, entry->node, entry->input) ? q->sites[entry->input].format.bits
-                                                            : QS_FLOAT_BITS;
+    return qs_reads_quantized(q, entry->node, entry->input)
+               ? q->quantizers[entry->input].scheme.bits
+               : QS_FLOAT_BITS;
 }
 
-bool qs_layer_is_symmetric(const struct qs_quantizer *q, size_t layer)
+bool qs_layer_is_symmetric(const struct qs_quantized *q, size_t layer)
 {
     return qs_layer_setting(q, layer, QS_SYMMETRIC) != 0;
 }
 
-const struct qs_rounding *qs_layer_rounding(const struct qs_quantizer *q, size_t layer)
+const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t layer)
 {
     return &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)];
 }
 
-bool qs_layer_needs_moments(const struct qs_quantizer *q, size_t layer)
+bool qs_layer_needs_moments(const struct qs_quantized *q, size_t layer)
 {
     return qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS && qs_layer_rounding(q, layer)->solve;
 }
 
 /* The smallest block that the target has a kernel for. */
-static size_t block_size(const struct qs_quantizer *q, size_t layer)
+static size_t block_size(const struct qs_quantized *q, size_t layer)
 {
     double size = qs_layer_setting(q, layer, QS_BLOCK_SIZE);
 
     return size != QS_AUTO ? (size_t)size : q->plan->target->symmetric_only ? 64 : 32;
 }
 
-struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t index)
+struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
     double granularity = qs_layer_setting(q, index, QS_GRANULARITY);
@@ -301,7 +302,7 @@ struct qs_fit qs_layer_layout(const struct qs_quantizer *q, size_t index)
     return fit;
 }
 
-size_t qs_layer_bytes(const struct qs_quantizer *q, size_t index)
+size_t qs_layer_bytes(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
     struct qs_fit fit = qs_layer_layout(q, index);
@@ -312,17 +313,17 @@ size_t qs_layer_bytes(const struct qs_quantizer *q, size_t index)
                            qs_rows_count(&layer->rows), !qs_layer_is_symmetric(q, index));
 }
 
-float qs_layer_bias_scale(const struct qs_quantizer *q, size_t layer)
+float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer)
 {
     /* Runtimes round a float bias to this grid themselves. No integer kernel takes wider operands,
      * and their product would leave the bias no room. */
     bool integer = qs_layer_activation_bits(q, layer) <= 8 && qs_layer_weight_bits(q, layer) <= 8 &&
                    qs_layer_layout(q, layer).blocks == 1;
 
-    return integer ? q->sites[q->layers[layer].input].grid.scale : 0;
+    return integer ? q->quantizers[q->layers[layer].input].grid.scale : 0;
 }
 
-bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer)
+bool qs_layer_needs_influence(const struct qs_quantized *q, size_t layer)
 {
     return qs_layer_needs_moments(q, layer) &&
            qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH;
@@ -330,12 +331,12 @@ bool qs_layer_needs_influence(const struct qs_quantizer *q, size_t layer)
 
 /* The mean of each of a layer's inputs, from the means of its channels: windows near an edge see
  * padding, so the patches of an image made of those means are averaged. */
-int qs_layer_mean_inputs(const struct qs_quantizer *q, size_t index, double *means,
+int qs_layer_mean_inputs(const struct qs_quantized *q, size_t index, double *means,
                          struct qs_error *err)
 {
     const struct qs_layer *layer = &q->layers[index];
     const struct qs_node *node = qs_layer_node(q, index);
-    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
+    const struct qs_statistics *statistics = q->quantizers[layer->input].statistics;
     size_t width = layer->rows.groups * qs_rows_width(&layer->rows);
     size_t positions = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
     size_t count = MIN(positions, MEAN_POSITIONS);

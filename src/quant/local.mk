@@ -1,7 +1,7 @@
 pkginclude_HEADERS += \
 	include/quantscope/fit.h \
 	include/quantscope/plan.h \
-	include/quantscope/quantizer.h \
+	include/quantscope/quantized.h \
 	include/quantscope/statistics.h
 
 libquantscope_a_SOURCES += \

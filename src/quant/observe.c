@@ -18,7 +18,7 @@ struct worker {
 };
 
 struct observation {
-    struct qs_quantizer *q;
+    struct qs_quantized *q;
     const struct qs_source *source;
     struct qs_crew crew;
     struct worker *workers;
@@ -30,7 +30,7 @@ struct observation {
     float *freaks;                 /* for each sample, 1 or 0 */
 };
 
-static struct qs_statistics **statistics_new(const struct qs_quantizer *q)
+static struct qs_statistics **statistics_new(const struct qs_quantized *q)
 {
     struct qs_statistics **all = g_new0(struct qs_statistics *, q->graph->value_count);
 
@@ -40,7 +40,7 @@ static struct qs_statistics **statistics_new(const struct qs_quantizer *q)
     return all;
 }
 
-static void statistics_free(const struct qs_quantizer *q, struct qs_statistics **all)
+static void statistics_free(const struct qs_quantized *q, struct qs_statistics **all)
 {
     for (size_t value = 0; all && value < q->graph->value_count; value++)
         g_free(all[value]);
@@ -123,7 +123,7 @@ static int join_ranks(const struct observation *pass, struct qs_error *err)
 static int run(struct observation *observation, const char *stage, const struct qs_job *job,
                struct qs_error *err)
 {
-    const struct qs_quantizer *q = observation->q;
+    const struct qs_quantized *q = observation->q;
     g_autofree struct worker *workers = g_new0(struct worker, job->threads);
     g_autofree bool *watched = g_new(bool, q->graph->value_count);
     struct qs_pass pass = {.source = observation->source,
@@ -183,7 +183,7 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
 
 /* A freak stands out in some tensors but only swells others, so it is left out of all of them. This
  * takes two more passes, but only when there is one. */
-static int set_fences(struct qs_quantizer *q, const struct qs_source *source, const float *gaps,
+static int set_fences(struct qs_quantized *q, const struct qs_source *source, const float *gaps,
                       const char *stage, const struct qs_job *job, struct qs_error *err)
 {
     g_autofree float *freaks = g_new0(float, source->count);
@@ -206,12 +206,12 @@ static int set_fences(struct qs_quantizer *q, const struct qs_source *source, co
     int rc = run(&again, stage, job, err);
     for (size_t value = 0; rc == 0 && value < q->graph->value_count; value++)
         if (again.totals[value])
-            take_ordinary(q->sites[value].statistics, again.totals[value]);
+            take_ordinary(q->quantizers[value].statistics, again.totals[value]);
     statistics_free(q, again.totals);
     return rc;
 }
 
-int qs_observe(struct qs_quantizer *q, const struct qs_source *source, const char *stage,
+int qs_observe(struct qs_quantized *q, const struct qs_source *source, const char *stage,
                const struct qs_job *job, struct qs_error *err)
 {
     g_autofree struct qs_statistics **totals = statistics_new(q);
@@ -220,8 +220,8 @@ int qs_observe(struct qs_quantizer *q, const struct qs_source *source, const cha
     bool any_gap = false;
 
     for (size_t value = 0; value < q->graph->value_count; value++) {
-        g_free(q->sites[value].statistics);
-        q->sites[value].statistics = totals[value];
+        g_free(q->quantizers[value].statistics);
+        q->quantizers[value].statistics = totals[value];
     }
     if (run(&pass, stage, job, err) < 0)
         return -1;

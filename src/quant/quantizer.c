@@ -4,13 +4,13 @@
 #include "quant/histogram.h"
 #include "quant/state.h"
 
-static void refresh(struct qs_quantizer *q)
+static void refresh(struct qs_quantized *q)
 {
     qs_place(q);
     qs_stamp_layers(q);
 }
 
-static void take_plan(struct qs_quantizer *q, struct qs_plan *plan)
+static void take_plan(struct qs_quantized *q, struct qs_plan *plan)
 {
     g_free(q->plan);
     q->plan = plan;
@@ -20,7 +20,7 @@ static void take_plan(struct qs_quantizer *q, struct qs_plan *plan)
     refresh(q);
 }
 
-static int check_weights(const struct qs_quantizer *q, struct qs_error *err)
+static int check_weights(const struct qs_quantized *q, struct qs_error *err)
 {
     for (size_t i = 0; i < q->layer_count; i++) {
         const struct qs_layer *layer = &q->layers[i];
@@ -34,23 +34,23 @@ static int check_weights(const struct qs_quantizer *q, struct qs_error *err)
     return 0;
 }
 
-struct qs_quantizer *qs_quantizer_new(struct qs_graph *model, const struct qs_shape *input_shapes,
+struct qs_quantized *qs_quantized_new(struct qs_graph *model, const struct qs_shape *input_shapes,
                                       struct qs_error *err)
 {
-    struct qs_quantizer *q = g_new0(struct qs_quantizer, 1);
+    struct qs_quantized *q = g_new0(struct qs_quantized, 1);
 
-    q->private_state = g_new0(struct qs_quantizer_private, 1);
+    q->private_state = g_new0(struct qs_quantized_private, 1);
     q->model = model;
     q->input_shapes = g_memdup2(input_shapes, model->input_count * sizeof *input_shapes);
     if (qs_adopt_graph(q, qs_graph_copy(model), err) < 0 || check_weights(q, err) < 0) {
-        qs_quantizer_free(q);
+        qs_quantized_free(q);
         return nullptr;
     }
     take_plan(q, qs_plan_new(q->layer_count));
     return q;
 }
 
-void qs_quantizer_free(struct qs_quantizer *q)
+void qs_quantized_free(struct qs_quantized *q)
 {
     if (!q)
         return;
@@ -66,7 +66,7 @@ void qs_quantizer_free(struct qs_quantizer *q)
     g_free(q);
 }
 
-int qs_quantizer_set_plan(struct qs_quantizer *q, const struct qs_plan *plan, struct qs_error *err)
+int qs_quantized_set_plan(struct qs_quantized *q, const struct qs_plan *plan, struct qs_error *err)
 {
     if (plan->layer_count != q->layer_count)
         return qs_error_set(err, "the plan has %zu layers, but the model has %zu",
@@ -79,7 +79,7 @@ int qs_quantizer_set_plan(struct qs_quantizer *q, const struct qs_plan *plan, st
     return 0;
 }
 
-static int rebalance(struct qs_quantizer *q, const struct qs_source *source,
+static int rebalance(struct qs_quantized *q, const struct qs_source *source,
                      const struct qs_job *job, struct qs_error *err)
 {
     uint64_t key = qs_balance_key(q);
@@ -93,7 +93,7 @@ static int rebalance(struct qs_quantizer *q, const struct qs_source *source,
     return 0;
 }
 
-int qs_quantizer_calibrate(struct qs_quantizer *q, const struct qs_source *source,
+int qs_quantized_calibrate(struct qs_quantized *q, const struct qs_source *source,
                            const struct qs_job *job, struct qs_error *err)
 {
     if (rebalance(q, source, job, err) < 0)
@@ -107,16 +107,16 @@ int qs_quantizer_calibrate(struct qs_quantizer *q, const struct qs_source *sourc
     return 0;
 }
 
-static bool has_quantizers(const struct qs_quantizer *q)
+static bool has_quantizers(const struct qs_quantized *q)
 {
     for (size_t value = 0; value < q->graph->value_count; value++)
-        if (q->sites[value].quantized)
+        if (q->quantizers[value].enabled)
             return true;
     return false;
 }
 
 /* Moments need them to leave out freaks, and bias correction for the means of the inputs. */
-static bool needs_statistics(const struct qs_quantizer *q)
+static bool needs_statistics(const struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         if (qs_layer_needs_moments(q, i) || (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS &&
@@ -125,17 +125,17 @@ static bool needs_statistics(const struct qs_quantizer *q)
     return has_quantizers(q);
 }
 
-int qs_quantizer_fit(struct qs_quantizer *q, const struct qs_source *source,
+int qs_quantized_fit(struct qs_quantized *q, const struct qs_source *source,
                      const struct qs_job *job, struct qs_error *err)
 {
     bool calibrate = !job->no_metrics || needs_statistics(q);
 
-    if ((calibrate ? qs_quantizer_calibrate : rebalance)(q, source, job, err) < 0)
+    if ((calibrate ? qs_quantized_calibrate : rebalance)(q, source, job, err) < 0)
         return -1;
     return qs_sweep(q, source, job, err);
 }
 
-bool qs_quantizer_ready(const struct qs_quantizer *q)
+bool qs_quantized_ready(const struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         if (!q->layers[i].fresh)
@@ -144,20 +144,20 @@ bool qs_quantizer_ready(const struct qs_quantizer *q)
            qs_balance_key(q) == q->private_state->balanced_for;
 }
 
-void qs_quantizer_forget(struct qs_quantizer *q)
+void qs_quantized_forget(struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         g_clear_pointer(&q->layers[i].fit, qs_fit_free);
     for (size_t value = 0; value < q->graph->value_count; value++)
-        g_clear_pointer(&q->sites[value].statistics, g_free);
+        g_clear_pointer(&q->quantizers[value].statistics, g_free);
     g_clear_pointer(&q->private_state->survey, qs_survey_free);
-    g_clear_pointer(&q->private_state->twins, qs_quantizer_free);
+    g_clear_pointer(&q->private_state->twins, qs_quantized_free);
     q->private_state->balanced_for = QS_BALANCE_UNKNOWN;
     q->calibrated = false;
     refresh(q);
 }
 
-int qs_quantizer_restore_graph(struct qs_quantizer *q, struct qs_graph *graph, struct qs_error *err)
+int qs_quantized_restore_graph(struct qs_quantized *q, struct qs_graph *graph, struct qs_error *err)
 {
     if (qs_adopt_graph(q, graph, err) < 0)
         return -1;
@@ -178,7 +178,7 @@ static bool codes_are_valid(const struct qs_fit *fit)
     return true;
 }
 
-static bool fit_is_valid(const struct qs_quantizer *q, size_t index)
+static bool fit_is_valid(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
     const struct qs_fit *fit = layer->fit;
@@ -200,10 +200,11 @@ static bool fit_is_valid(const struct qs_quantizer *q, size_t index)
            codes_are_valid(fit);
 }
 
-static bool site_is_valid(const struct qs_quantizer *q, size_t value, const struct qs_grid *grid)
+static bool quantizer_is_valid(const struct qs_quantized *q, size_t value,
+                               const struct qs_grid *grid)
 {
     const struct qs_watch *watch = &q->private_state->watches[value];
-    const struct qs_statistics *statistics = q->sites[value].statistics;
+    const struct qs_statistics *statistics = q->quantizers[value].statistics;
 
     if (grid->scale != 0 && (!(grid->scale > 0) || isinf(grid->scale) || grid->lowest < INT16_MIN ||
                              grid->highest > UINT16_MAX || grid->zero_point < grid->lowest ||
@@ -216,16 +217,16 @@ static bool site_is_valid(const struct qs_quantizer *q, size_t value, const stru
            isfinite(statistics->min) && isfinite(statistics->max) && statistics->fence >= 0;
 }
 
-int qs_quantizer_resume(struct qs_quantizer *q, const struct qs_grid *grids, struct qs_error *err)
+int qs_quantized_resume(struct qs_quantized *q, const struct qs_grid *grids, struct qs_error *err)
 {
     g_autofree bool *fresh = g_new(bool, q->layer_count + 1);
     bool all_fresh = true;
 
     for (size_t value = 0; value < q->graph->value_count; value++) {
-        if (!site_is_valid(q, value, &grids[value]))
+        if (!quantizer_is_valid(q, value, &grids[value]))
             return qs_error_set(err, "the saved statistics or grid of '%s' do not fit the model",
                                 q->graph->values[value].name);
-        q->sites[value].grid = grids[value];
+        q->quantizers[value].grid = grids[value];
     }
     for (size_t i = 0; i < q->layer_count; i++) {
         if (!fit_is_valid(q, i))

@@ -16,12 +16,12 @@ static void replace(int *values, size_t count, int old, int new)
 }
 
 /* Where all readers see the quantized value it takes the place, and the name, of the float one. */
-static void add_quantizer(const struct qs_quantizer *q, struct qs_graph *graph, int value)
+static void add_quantizer(const struct qs_quantized *q, struct qs_graph *graph, int value)
 {
     const struct qs_link *link = &q->private_state->links[value];
     const char *name = q->graph->values[value].name;
     g_autofree char *node_name = g_strconcat(name, ".quantizer", nullptr);
-    bool in_place = q->sites[value].for_all && link->producer != QS_NONE;
+    bool in_place = q->quantizers[value].for_all && link->producer != QS_NONE;
     int other = qs_graph_add_derived(graph, name, in_place ? ".float" : ".quantized", nullptr);
 
     if (in_place)
@@ -36,22 +36,22 @@ static void add_quantizer(const struct qs_quantizer *q, struct qs_graph *graph, 
     qs_quantize_node_set_grid(qs_graph_add_node(graph, node_name, &qs_op_quantize,
                                                 in_place ? &other : &value, 1,
                                                 in_place ? &value : &other, 1),
-                              &q->sites[value].grid);
+                              &q->quantizers[value].grid);
 }
 
-static void follow_with_quantizer(const struct qs_quantizer *q, const unsigned char *parts,
+static void follow_with_quantizer(const struct qs_quantized *q, const unsigned char *parts,
                                   struct qs_graph *graph, int value, GArray *order)
 {
     int node = (int)graph->node_count;
 
-    if (value == QS_NONE || !q->sites[value].quantized ||
-        !includes(parts, q->sites[value].layer, QS_PART_ACTIVATIONS))
+    if (value == QS_NONE || !q->quantizers[value].enabled ||
+        !includes(parts, q->quantizers[value].layer, QS_PART_ACTIVATIONS))
         return;
     add_quantizer(q, graph, value);
     g_array_append_val(order, node);
 }
 
-int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quantizer *q,
+int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quantized *q,
                          size_t index, struct qs_error *err)
 {
     const struct qs_layer *layer = &q->layers[index];
@@ -69,7 +69,7 @@ int qs_simulation_update(struct qs_simulation *simulation, const struct qs_quant
 }
 
 /* Weights may be shared between layers, but their codes are not. */
-static int give_own_constants(struct qs_simulation *simulation, const struct qs_quantizer *q,
+static int give_own_constants(struct qs_simulation *simulation, const struct qs_quantized *q,
                               size_t index, struct qs_error *err)
 {
     const struct qs_layer *layer = &q->layers[index];
@@ -81,7 +81,7 @@ static int give_own_constants(struct qs_simulation *simulation, const struct qs_
     return layer->fresh ? qs_simulation_update(simulation, q, index, err) : 0;
 }
 
-struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const unsigned char *parts,
+struct qs_simulation *qs_simulation_draft(const struct qs_quantized *q, const unsigned char *parts,
                                           struct qs_error *err)
 {
     struct qs_simulation *simulation = g_new(struct qs_simulation, 1);
@@ -110,10 +110,10 @@ struct qs_simulation *qs_simulation_draft(const struct qs_quantizer *q, const un
     return simulation;
 }
 
-struct qs_simulation *qs_simulation_new(const struct qs_quantizer *q, const unsigned char *parts,
+struct qs_simulation *qs_simulation_new(const struct qs_quantized *q, const unsigned char *parts,
                                         struct qs_error *err)
 {
-    if (!qs_quantizer_ready(q)) {
+    if (!qs_quantized_ready(q)) {
         qs_error_set(err, "the model is not yet quantized under its present settings");
         return nullptr;
     }

@@ -16,18 +16,18 @@ uint64_t qs_mix(uint64_t hash, double value)
 }
 
 /* The digest of a value as a node sees it. */
-static uint64_t as_read(const struct qs_quantizer *q, const uint64_t *digests, int node, int value)
+static uint64_t as_read(const struct qs_quantized *q, const uint64_t *digests, int node, int value)
 {
     uint64_t digest = value == QS_NONE ? 0 : digests[value];
 
     if (!qs_reads_quantized(q, node, value))
         return digest;
-    const struct qs_grid *grid = &q->sites[value].grid;
+    const struct qs_grid *grid = &q->quantizers[value].grid;
     return qs_mix(qs_mix(qs_mix(digest, grid->scale), grid->lowest - grid->zero_point),
                   grid->highest - grid->zero_point);
 }
 
-static uint64_t stamp_of(const struct qs_quantizer *q, size_t index, const uint64_t *digests)
+static uint64_t stamp_of(const struct qs_quantized *q, size_t index, const uint64_t *digests)
 {
     const struct qs_layer *layer = &q->layers[index];
     struct qs_fit layout = qs_layer_layout(q, index);
@@ -50,7 +50,7 @@ static uint64_t stamp_of(const struct qs_quantizer *q, size_t index, const uint6
     return qs_random_stream(stamp, as_read(q, digests, layer->node, layer->shortcut));
 }
 
-void qs_stamp_layers(struct qs_quantizer *q)
+void qs_stamp_layers(struct qs_quantized *q)
 {
     g_autofree uint64_t *digests = g_new0(uint64_t, q->graph->value_count);
 

@@ -40,7 +40,7 @@ struct worker {
 };
 
 struct sweep {
-    struct qs_quantizer *q;
+    struct qs_quantized *q;
     const struct qs_source *source;
     const struct qs_job *job;
     struct qs_influence *influences;
@@ -63,19 +63,21 @@ struct sweep {
 /* A freak sample would decide the moments all by itself. */
 static void find_freaks(const struct worker *worker, bool *freaks)
 {
-    const struct qs_quantizer *q = worker->sweep->q;
+    const struct qs_quantized *q = worker->sweep->q;
     const struct qs_layer *layer = &q->layers[worker->sweep->layer];
     const int values[] = {layer->input, layer->shortcut};
 
     memset(freaks, false, worker->batch->rows);
     for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
-        const struct qs_site *site = values[i] == QS_NONE ? nullptr : &q->sites[values[i]];
+        const struct qs_quantizer *quantizer =
+            values[i] == QS_NONE ? nullptr : &q->quantizers[values[i]];
 
-        if (!site || isinf(site->statistics->fence))
+        if (!quantizer || isinf(quantizer->statistics->fence))
             continue;
         for (size_t row = 0; row < worker->batch->rows; row++)
-            freaks[row] |= qs_sample_peak(qs_machine_value(worker->machines[FLOAT], values[i]), row,
-                                          worker->batch->rows) > 1.001F * site->statistics->fence;
+            freaks[row] |=
+                qs_sample_peak(qs_machine_value(worker->machines[FLOAT], values[i]), row,
+                               worker->batch->rows) > 1.001F * quantizer->statistics->fence;
     }
 }
 
@@ -209,7 +211,7 @@ static int merge_task(void *context, int thread, struct qs_error *)
 
 static int start_models(struct sweep *sweep, struct qs_error *err)
 {
-    const struct qs_quantizer *q = sweep->q;
+    const struct qs_quantized *q = sweep->q;
 
     sweep->simulation = qs_simulation_draft(q, nullptr, err);
     if (!sweep->simulation)
@@ -229,7 +231,7 @@ static int start_models(struct sweep *sweep, struct qs_error *err)
 /* Decides how far the models go, how many positions are used, and how they are cut into tasks. */
 static struct qs_batching plan_gathering(struct sweep *sweep)
 {
-    const struct qs_quantizer *q = sweep->q;
+    const struct qs_quantized *q = sweep->q;
     const struct qs_layer *layer = &q->layers[sweep->layer];
     struct qs_batching batching = q->private_state->batching;
     double width = (double)qs_rows_width(&layer->rows);
@@ -292,7 +294,7 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
 static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
                      const struct qs_progress *to, struct qs_error *err)
 {
-    struct qs_quantizer *q = sweep->q;
+    struct qs_quantized *q = sweep->q;
     const struct qs_layer *layer = &q->layers[sweep->layer];
     struct qs_fit_request request = {.layer = sweep->layer,
                                      .influence = &sweep->influences[sweep->layer],
@@ -322,7 +324,7 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
 }
 
 /* Roughly in multiplications, so that the time left can be told. */
-static double cost_of(const struct qs_quantizer *q, size_t index, size_t samples)
+static double cost_of(const struct qs_quantized *q, size_t index, size_t samples)
 {
     const struct qs_layer *layer = &q->layers[index];
     double width = (double)qs_rows_width(&layer->rows);
@@ -336,7 +338,7 @@ static double cost_of(const struct qs_quantizer *q, size_t index, size_t samples
            width * (150 * (double)layer->params + 50 * width * MIN(width, (double)samples));
 }
 
-int qs_sweep(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
+int qs_sweep(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job,
              struct qs_error *err)
 {
     g_autofree struct worker *workers = g_new0(struct worker, job->threads);

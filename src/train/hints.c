@@ -7,13 +7,13 @@ constexpr int DEPTH_POWER = 4;
 
 static double mean_square(const struct qs_trainer *t, int value)
 {
-    return qs_mean_square(t->q->sites[value].statistics);
+    return qs_mean_square(t->q->quantizers[value].statistics);
 }
 
 /* Deep values count for far more: the early ones need only serve them, in whatever way is best. */
 void qs_hints_choose(struct qs_trainer *t)
 {
-    const struct qs_quantizer *q = t->q;
+    const struct qs_quantized *q = t->q;
     double total = 0;
 
     t->hinted = g_new0(bool, q->graph->value_count);
@@ -47,7 +47,7 @@ static int seed_hint(void *context, int value, const struct qs_tensor *exact, st
     struct qs_hand *hand = context;
     const struct qs_trainer *t = hand->trainer;
     const struct qs_hint *hint = &t->hints[value];
-    const struct qs_statistics *statistics = t->q->sites[value].statistics;
+    const struct qs_statistics *statistics = t->q->quantizers[value].statistics;
     const struct qs_tensor *actual = qs_machine_value(hand->recorder, hint->as_read);
     double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
     struct qs_tensor seed = *actual;

@@ -7,7 +7,7 @@
 
 constexpr double LEAST_PROBABILITY = 1e-30;
 
-bool qs_gives_probabilities(const struct qs_quantizer *q)
+bool qs_gives_probabilities(const struct qs_quantized *q)
 {
     int producer = q->private_state->links[q->graph->outputs[0].value].producer;
 

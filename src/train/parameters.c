@@ -34,9 +34,9 @@ double qs_mean_square(const struct qs_statistics *statistics)
 }
 
 /* A transposed convolution's output sees only a share of its taps. */
-static float *input_means(const struct qs_quantizer *q, const struct qs_layer *layer)
+static float *input_means(const struct qs_quantized *q, const struct qs_layer *layer)
 {
-    const struct qs_statistics *statistics = q->sites[layer->input].statistics;
+    const struct qs_statistics *statistics = q->quantizers[layer->input].statistics;
     const struct qs_rows *rows = &layer->rows;
     size_t width = qs_rows_width(rows);
     float *means = g_new0(float, rows->groups *width);
@@ -79,7 +79,7 @@ static int measure_rows(const struct qs_layer *layer, float *sizes, struct qs_er
 
 int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
 {
-    const struct qs_quantizer *q = t->q;
+    const struct qs_quantized *q = t->q;
     enum qs_weight_scales mode =
         (enum qs_weight_scales)qs_trainer_option(t, QS_TRAIN_WEIGHT_SCALES);
     size_t largest = 0;
@@ -100,7 +100,7 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
             .mode = widest && mode == QS_SCALES_LEARNED ? QS_SCALES_ABSMAX : mode,
             .sizes = g_new(float, fit->row_count),
             .means = input_means(q, &q->layers[i]),
-            .input_size = (float)sqrt(qs_mean_square(q->sites[q->layers[i].input].statistics)),
+            .input_size = (float)sqrt(qs_mean_square(q->quantizers[q->layers[i].input].statistics)),
         };
         t->layer_count++;
         t->parameter_count = layer->scales + fit->scale_rows * fit->blocks;
@@ -172,7 +172,8 @@ void qs_parameters_take(struct qs_trainer *t)
     for (size_t i = 0; i < t->layer_count; i++)
         take_layer(t, &t->layers[i]);
     for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
-        qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale] = t->q->sites[grid->value].grid.scale;
+        qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale] =
+            t->q->quantizers[grid->value].grid.scale;
 }
 
 /* Input 1 or 2 of a layer in the simulation, which has these constants to itself. */
@@ -232,5 +233,5 @@ int qs_parameters_install(struct qs_trainer *t, struct qs_error *err)
 {
     for (size_t i = 0; i < t->layer_count; i++)
         install_layer(t, &t->layers[i]);
-    return qs_quantizer_resume(t->q, t->present, err);
+    return qs_quantized_resume(t->q, t->present, err);
 }

@@ -11,32 +11,34 @@ static bool is_observed(enum qs_ranges mode)
 }
 
 /* The user's own threshold stands, and so does a grid that may hold whole numbers exactly. */
-static enum qs_ranges mode_of(const struct qs_trainer *t, const struct qs_site *site)
+static enum qs_ranges mode_of(const struct qs_trainer *t, const struct qs_quantizer *quantizer)
 {
-    const struct qs_statistics *statistics = t->q->sites[site->leader].statistics;
-    size_t layer = (size_t)site->layer;
+    const struct qs_statistics *statistics = t->q->quantizers[quantizer->leader].statistics;
+    size_t layer = (size_t)quantizer->layer;
 
-    if ((t->q->layers[layer].input == site->leader &&
+    if ((t->q->layers[layer].input == quantizer->leader &&
          qs_layer_setting(t->q, layer, QS_THRESHOLD) != QS_AUTO) ||
-        (statistics->whole_numbers && fmodf(1, site->grid.scale) == 0))
+        (statistics->whole_numbers && fmodf(1, quantizer->grid.scale) == 0))
         return QS_RANGES_FIXED;
     return (enum qs_ranges)qs_trainer_option(t, QS_TRAIN_RANGES);
 }
 
 static void join_grid(struct qs_trainer *t, int value, struct qs_node *node)
 {
-    const struct qs_site *site = &t->q->sites[value];
+    const struct qs_quantizer *quantizer = &t->q->quantizers[value];
     struct qs_trained_grid *grid = t->grids;
 
-    while (grid < t->grids + t->grid_count && (t->q->sites[grid->value].leader != site->leader ||
-                                               t->q->sites[grid->value].layer != site->layer))
+    while (grid < t->grids + t->grid_count &&
+           (t->q->quantizers[grid->value].leader != quantizer->leader ||
+            t->q->quantizers[grid->value].layer != quantizer->layer))
         grid++;
     bool is_new = grid == t->grids + t->grid_count;
     if (is_new) {
-        *grid = (struct qs_trained_grid){
-            .scale = t->parameter_count++, .lead = (int)t->grid_count++, .mode = mode_of(t, site)};
+        *grid = (struct qs_trained_grid){.scale = t->parameter_count++,
+                                         .lead = (int)t->grid_count++,
+                                         .mode = mode_of(t, quantizer)};
     }
-    if (is_new || value == site->leader) {
+    if (is_new || value == quantizer->leader) {
         grid->value = value;
         grid->observed = node->inputs[0];
     }
@@ -56,7 +58,7 @@ void qs_ranges_lay_out(struct qs_trainer *t)
     t->present = g_new(struct qs_grid, values);
     for (size_t value = 0; value < values; value++) {
         t->grid_of[value] = QS_NONE;
-        t->present[value] = t->q->sites[value].grid;
+        t->present[value] = t->q->quantizers[value].grid;
     }
     for (size_t i = 0; i < graph->node_count; i++) {
         struct qs_node *node = &graph->nodes[i];
@@ -144,7 +146,7 @@ void qs_ranges_apply(struct qs_trainer *t)
         t->present[grid->value].scale = qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale];
         if (is_observed(grid->mode) && t->training->course.step > 0)
             t->present[grid->value] =
-                qs_grid_for(observed_range(t, i), &t->q->sites[grid->value].format);
+                qs_grid_for(observed_range(t, i), &t->q->quantizers[grid->value].scheme);
     }
     for (size_t value = 0; value < t->q->graph->value_count; value++) {
         if (t->grid_of[value] == QS_NONE)

@@ -21,10 +21,11 @@ struct member {
 /* The choice rests on the statistics alone, so a run that is resumed makes it again. */
 static struct qs_grid calibrated(const struct qs_trainer *t, int grid)
 {
-    const struct qs_site *site = &t->q->sites[t->grids[grid].value];
+    const struct qs_quantizer *quantizer = &t->q->quantizers[t->grids[grid].value];
 
-    return qs_grid_for(qs_calibrators[0].range(t->q->sites[site->leader].statistics, &site->format),
-                       &site->format);
+    return qs_grid_for(
+        qs_calibrators[0].range(t->q->quantizers[quantizer->leader].statistics, &quantizer->scheme),
+        &quantizer->scheme);
 }
 
 /* With the members' own scales if `scale` is 0. */
@@ -47,13 +48,14 @@ static double error_of(const struct member *members, float scale)
 static bool find_members(const struct qs_trainer *t, const int *values, struct member *members)
 {
     for (int role = 0; role < ROLES; role++) {
-        const struct qs_site *site = &t->q->sites[values[role]];
+        const struct qs_quantizer *quantizer = &t->q->quantizers[values[role]];
         int grid = t->grid_of[values[role]];
 
-        if (!site->for_all || grid == QS_NONE || t->grids[grid].mode != QS_RANGES_LEARNED)
+        if (!quantizer->for_all || grid == QS_NONE || t->grids[grid].mode != QS_RANGES_LEARNED)
             return false;
-        members[role] = (struct member){t->grids[grid].lead, t->q->sites[site->leader].statistics,
-                                        calibrated(t, grid), 1};
+        members[role] =
+            (struct member){t->grids[grid].lead, t->q->quantizers[quantizer->leader].statistics,
+                            calibrated(t, grid), 1};
         members[role].grid.scale = calibrated(t, members[role].lead).scale;
     }
     /* A ReLU after the Add drops the branch's error wherever it gives zero. */
@@ -90,7 +92,7 @@ static void consider(struct qs_trainer *t, const int *values, bool *leads)
 
 void qs_ties_choose(struct qs_trainer *t)
 {
-    const struct qs_quantizer *q = t->q;
+    const struct qs_quantized *q = t->q;
     g_autofree bool *leads = g_new0(bool, t->grid_count + 1);
 
     for (const struct qs_layer *layer = q->layers; layer < q->layers + q->layer_count; layer++)

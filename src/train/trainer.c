@@ -206,13 +206,13 @@ static int start(struct qs_trainer *t, struct qs_error *err)
     return 0;
 }
 
-struct qs_trainer *qs_trainer_new(struct qs_training *training, struct qs_quantizer *quantizer,
+struct qs_trainer *qs_trainer_new(struct qs_training *training, struct qs_quantized *quantized,
                                   const struct qs_source *source, const struct qs_job *job,
                                   struct qs_error *err)
 {
     struct qs_trainer *t = g_new(struct qs_trainer, 1);
 
-    *t = (struct qs_trainer){.training = training, .q = quantizer, .source = source, .job = job};
+    *t = (struct qs_trainer){.training = training, .q = quantized, .source = source, .job = job};
     if (start(t, err) < 0)
         g_clear_pointer(&t, qs_trainer_free);
     return t;

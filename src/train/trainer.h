@@ -58,7 +58,7 @@ struct qs_hand {
 
 struct qs_trainer {
     struct qs_training *training;
-    struct qs_quantizer *q;
+    struct qs_quantized *q;
     const struct qs_source *source;
     const struct qs_job *job;
 
@@ -166,7 +166,7 @@ struct qs_observer qs_hints_observer(struct qs_hand *hand);
 
 /* loss.c */
 
-bool qs_gives_probabilities(const struct qs_quantizer *q);
+bool qs_gives_probabilities(const struct qs_quantized *q);
 /* Adds a finished run to the hand's tally. It is compared with the teacher's run if there was one,
  * and seeds the tape if the machine is the recorder. */
 [[nodiscard]] int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand,

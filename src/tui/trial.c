@@ -7,21 +7,23 @@
 constexpr int REST_MICROSECONDS = 600000;
 constexpr double SMALLEST_SHARE = 1e-6; /* of the largest magnitude */
 
-const struct qs_site_view *qs_trial_site(const struct qs_screen *screen)
+const struct qs_quantizer_view *qs_trial_quantizer(const struct qs_screen *screen)
 {
-    const struct qs_site_view *site = screen->frame->input;
+    const struct qs_quantizer_view *quantizer = screen->frame->input;
 
-    return site && site->statistics && site->quantized && site->grid.scale > 0 ? site : nullptr;
+    return quantizer && quantizer->statistics && quantizer->enabled && quantizer->grid.scale > 0
+               ? quantizer
+               : nullptr;
 }
 
 struct qs_grid qs_trial_grid(const struct qs_screen *screen)
 {
-    const struct qs_site_view *site = screen->frame->input;
+    const struct qs_quantizer_view *quantizer = screen->frame->input;
 
     if (screen->trial.threshold > 0)
-        return qs_grid_for(qs_range_within(site->statistics, screen->trial.threshold),
-                           &site->format);
-    return site->grid;
+        return qs_grid_for(qs_range_within(quantizer->statistics, screen->trial.threshold),
+                           &quantizer->scheme);
+    return quantizer->grid;
 }
 
 double qs_trial_threshold(const struct qs_screen *screen)

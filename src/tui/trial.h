@@ -5,7 +5,7 @@
 #include "tui/screen.h"
 
 /* The input that the frame describes, if it has been observed and has a grid; or nullptr. */
-const struct qs_site_view *qs_trial_site(const struct qs_screen *screen);
+const struct qs_quantizer_view *qs_trial_quantizer(const struct qs_screen *screen);
 /* The grid of that input, under the moved threshold if there is one. */
 struct qs_grid qs_trial_grid(const struct qs_screen *screen);
 double qs_trial_threshold(const struct qs_screen *screen);

@@ -114,13 +114,13 @@ static void the_baseline_is_nearest_rounding_and_changes_nothing(void **)
     g_autoptr(json_t) baseline = run(experiment, "baseline", "{}");
 
     assert_float_equal(qs_number_at(baseline, "sqnr_db"), metric(nearest, "sqnr_db"), 1e-3);
-    assert_false(qs_experiment_quantizer(experiment)->calibrated);
+    assert_false(qs_experiment_quantized(experiment)->calibrated);
 }
 
 static void a_search_edits_the_plan_only_if_it_succeeds(void **)
 {
     g_autoptr(qs_experiment) experiment = open_demo("{'rounding': 'nearest', 'samples': 16}");
-    const struct qs_quantizer *q = qs_experiment_quantizer(experiment);
+    const struct qs_quantized *q = qs_experiment_quantized(experiment);
     g_autoptr(json_t) failed = run(experiment, "search", "{'goal': {'max_size': '1 kB'}}");
     g_autoptr(json_t) met = nullptr;
     size_t limit = 3 * qs_size_at(failed, "bytes") / 2;

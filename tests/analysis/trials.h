@@ -8,7 +8,7 @@
 static inline struct qs_study study_of(const struct trial *trial)
 {
     return (struct qs_study){
-        .quantizer = trial->q, .calibration = &trial->storage.source, .job = &trial->job};
+        .quantized = trial->q, .calibration = &trial->storage.source, .job = &trial->job};
 }
 
 static inline void apply_changes(struct trial *trial, const json_t *changes)

@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "quantscope/exec.h"
 #include "quantscope/model.h"
-#include "quantscope/quantizer.h"
+#include "quantscope/quantized.h"
 
 constexpr size_t LARGEST_BLOCK = (size_t)1 << 20;
 constexpr int OPEN_SIZE = 2; /* of a dynamic axis */
@@ -111,7 +111,7 @@ void fuzz_model(void)
     for (size_t i = 0; i < graph->input_count; i++)
         shapes[i] = sample_shape(&graph->inputs[i]);
     fuzz_run_zeros(graph, shapes);
-    qs_quantizer_free(qs_quantizer_new(graph, shapes, &err));
+    qs_quantized_free(qs_quantized_new(graph, shapes, &err));
 }
 
 size_t fuzz_below(uint64_t *random, size_t bound)

@@ -179,13 +179,13 @@ static void try_snapshot(void)
 
     if (!snapshot)
         fuzz_check_refusal(&err);
-    if (!snapshot || !qs_quantizer_ready(snapshot->quantizer))
+    if (!snapshot || !qs_quantized_ready(snapshot->quantized))
         return;
-    struct qs_simulation *simulation = qs_simulation_new(snapshot->quantizer, nullptr, &err);
+    struct qs_simulation *simulation = qs_simulation_new(snapshot->quantized, nullptr, &err);
     if (simulation)
-        fuzz_run_zeros(simulation->graph, snapshot->quantizer->input_shapes);
+        fuzz_run_zeros(simulation->graph, snapshot->quantized->input_shapes);
     qs_simulation_free(simulation);
-    g_free(qs_export_onnx(snapshot->quantizer, "/dev/null", &(struct qs_export_options){}, &err));
+    g_free(qs_export_onnx(snapshot->quantized, "/dev/null", &(struct qs_export_options){}, &err));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -19,7 +19,7 @@ char *test_fixture(const char *name);
 struct qs_graph *test_small_model(void);
 struct qs_tensor *test_small_samples(void);
 struct qs_tensor *test_run(const struct qs_graph *graph, const struct qs_tensor *input);
-struct qs_tensor *test_simulate(const struct qs_quantizer *quantizer,
+struct qs_tensor *test_simulate(const struct qs_quantized *quantized,
                                 const struct qs_tensor *input);
 /* Two snapshots hold the same work if these are equal. */
 json_t *test_snapshot_checksums(const struct qs_snapshot *snapshot);

@@ -30,19 +30,19 @@ static struct qs_statistics *statistics_of(const struct qs_tensor *tensor)
 }
 
 static struct qs_range calibrate(const char *name, const struct qs_statistics *statistics,
-                                 const struct qs_format *format)
+                                 const struct qs_scheme *scheme)
 {
     const struct qs_calibrator *calibrator = qs_calibrators;
 
     while (strcmp(calibrator->name, name) != 0)
         calibrator++;
-    return calibrator->range(statistics, format);
+    return calibrator->range(statistics, scheme);
 }
 
 static double true_error(const struct qs_tensor *tensor, struct qs_range range,
-                         const struct qs_format *format)
+                         const struct qs_scheme *scheme)
 {
-    struct qs_grid grid = qs_grid_for(range, format);
+    struct qs_grid grid = qs_grid_for(range, scheme);
     size_t count = qs_tensor_count(tensor);
     g_autofree float *rounded = g_new(float, count);
     double sum = 0;
@@ -109,14 +109,14 @@ static void estimates_match_the_true_error(void **)
     for (int i = 0; i < 12; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
         g_autofree struct qs_statistics *statistics = statistics_of(tensor);
-        struct qs_format format = {.bits = 4 + 2 * (i % 3), .symmetric = i % 4 > 1};
+        struct qs_scheme scheme = {.bits = 4 + 2 * (i % 3), .symmetric = i % 4 > 1};
         struct qs_range range = qs_range_within(statistics, 2 + i);
-        struct qs_grid grid = qs_grid_for(range, &format);
+        struct qs_grid grid = qs_grid_for(range, &scheme);
         struct qs_estimate estimate = qs_grid_estimate(&grid, statistics);
 
         assert_float_equal(
-            (estimate.rounding + estimate.clipping) / true_error(tensor, range, &format), 1, 0.02);
-        assert_true(estimate.levels_used > 2 && estimate.levels_used <= 1U << format.bits);
+            (estimate.rounding + estimate.clipping) / true_error(tensor, range, &scheme), 1, 0.02);
+        assert_true(estimate.levels_used > 2 && estimate.levels_used <= 1U << scheme.bits);
     }
 }
 
@@ -125,15 +125,15 @@ static void mse_is_as_good_as_trying_every_threshold(void **)
     for (int i = 0; i < 4; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
         g_autofree struct qs_statistics *statistics = statistics_of(tensor);
-        struct qs_format format = {.bits = i < 2 ? 4 : 6, .symmetric = i == 2};
+        struct qs_scheme scheme = {.bits = i < 2 ? 4 : 6, .symmetric = i == 2};
         double least = INFINITY;
 
         for (int percent = 10; percent <= 100; percent += 3)
             least = fmin(least,
                          true_error(tensor,
                                     qs_range_within(statistics, statistics->max * percent / 100.0),
-                                    &format));
-        assert_true(true_error(tensor, calibrate("mse", statistics, &format), &format) <
+                                    &scheme));
+        assert_true(true_error(tensor, calibrate("mse", statistics, &scheme), &scheme) <
                     1.06 * least);
     }
 }
@@ -150,7 +150,7 @@ static void simple_calibrators_follow_their_definitions(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(7, false);
     g_autofree struct qs_statistics *statistics = statistics_of(tensor);
-    struct qs_format format = {.bits = 8, .percentile = 99.5};
+    struct qs_scheme scheme = {.bits = 8, .percentile = 99.5};
     size_t count = qs_tensor_count(tensor);
     float *values = tensor->data;
     double peaks = 0;
@@ -161,25 +161,25 @@ static void simple_calibrators_follow_their_definitions(void **)
     }
     qsort(values, count, sizeof *values, by_magnitude);
     float peak = values[count - 1];
-    assert_true(calibrate("minmax", statistics, &format).high == peak);
-    assert_true(calibrate("minmax", statistics, &format).low > -peak / 2);
-    assert_true(calibrate("absmax", statistics, &format).low == -peak);
-    assert_float_equal(calibrate("avg", statistics, &format).high, peaks / SAMPLES, 1e-4);
-    assert_float_equal(calibrate("percentile", statistics, &format).high,
+    assert_true(calibrate("minmax", statistics, &scheme).high == peak);
+    assert_true(calibrate("minmax", statistics, &scheme).low > -peak / 2);
+    assert_true(calibrate("absmax", statistics, &scheme).low == -peak);
+    assert_float_equal(calibrate("avg", statistics, &scheme).high, peaks / SAMPLES, 1e-4);
+    assert_float_equal(calibrate("percentile", statistics, &scheme).high,
                        fabsf(values[count * 995 / 1000]), 0.02);
-    format.bits = 4;
-    assert_true(calibrate("ptf", statistics, &format).high == peak / 2);
+    scheme.bits = 4;
+    assert_true(calibrate("ptf", statistics, &scheme).high == peak / 2);
 }
 
 static void searching_calibrators_cut_off_a_far_tail(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(3, true);
-    struct qs_format format = {.bits = 4};
+    struct qs_scheme scheme = {.bits = 4};
 
     ((float *)tensor->data)[11] = 60;
     g_autofree struct qs_statistics *statistics = statistics_of(tensor);
-    assert_in_range(calibrate("kl", statistics, &format).high, 4, 20);
-    assert_in_range(calibrate("emd", statistics, &format).high, 17, 30);
+    assert_in_range(calibrate("kl", statistics, &scheme).high, 4, 20);
+    assert_in_range(calibrate("emd", statistics, &scheme).high, 17, 30);
 }
 
 static void every_calibrator_survives_degenerate_tensors(void **)
@@ -189,7 +189,7 @@ static void every_calibrator_survives_degenerate_tensors(void **)
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(fillings); i++) {
         g_autoptr(qs_tensor) tensor = qs_tensor_new(QS_FLOAT, SHAPE(2, CHANNELS, 3), &test_error);
         g_autofree struct qs_statistics *statistics = nullptr;
-        struct qs_format format = {
+        struct qs_scheme scheme = {
             .bits = i % 3 ? 8 : 16, .symmetric = i % 2, .percentile = 99.999};
 
         for (size_t j = 0; j < qs_tensor_count(tensor); j++)
@@ -197,7 +197,7 @@ static void every_calibrator_survives_degenerate_tensors(void **)
         statistics = statistics_of(tensor);
         for (const struct qs_calibrator *calibrator = qs_calibrators; calibrator->name;
              calibrator++) {
-            struct qs_grid grid = qs_grid_for(calibrator->range(statistics, &format), &format);
+            struct qs_grid grid = qs_grid_for(calibrator->range(statistics, &scheme), &scheme);
 
             assert_true(isnormal(grid.scale) && grid.scale > 0);
             assert_true(grid.zero_point >= grid.lowest && grid.zero_point <= grid.highest);
@@ -208,12 +208,12 @@ static void every_calibrator_survives_degenerate_tensors(void **)
 static void pixels_are_held_exactly(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(3, true);
-    struct qs_format format = {.bits = 8};
+    struct qs_scheme scheme = {.bits = 8};
 
     for (size_t i = 0; i < qs_tensor_count(tensor); i++)
         ((float *)tensor->data)[i] = fminf(floorf(20 * ((float *)tensor->data)[i]), 241);
     g_autofree struct qs_statistics *statistics = statistics_of(tensor);
-    assert_true(true_error(tensor, calibrate("mse", statistics, &format), &format) == 0);
+    assert_true(true_error(tensor, calibrate("mse", statistics, &scheme), &scheme) == 0);
 }
 
 int main(void)

@@ -20,13 +20,13 @@ static void fit_default(struct trial *trial, struct qs_graph *graph, int output,
     trial_fit(trial);
 }
 
-static void assert_scales_are_sound(const struct qs_quantizer *q)
+static void assert_scales_are_sound(const struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         for (size_t row = 0; row < q->layers[i].fit->scale_rows; row++)
-            assert_true(
-                isnormal(q->layers[i].fit->scales[row] * q->sites[q->layers[i].input].grid.scale) &&
-                q->layers[i].fit->scales[row] > 0);
+            assert_true(isnormal(q->layers[i].fit->scales[row] *
+                                 q->quantizers[q->layers[i].input].grid.scale) &&
+                        q->layers[i].fit->scales[row] > 0);
 }
 
 static void an_all_zero_filter_keeps_its_bias(void **)
@@ -74,7 +74,7 @@ static void tiny_weights_leave_room_for_the_bias(void **)
     const struct qs_layer *layer = trial.q->layers;
     for (size_t row = 0; row < 2; row++)
         assert_true(fabsf(layer->fit->bias[row]) / layer->fit->scales[row] /
-                        trial.q->sites[layer->input].grid.scale <
+                        trial.q->quantizers[layer->input].grid.scale <
                     0x1p30F);
     assert_true(trial_sqnr(&trial, trial.samples) > 100);
     trial_end(&trial);
@@ -95,9 +95,9 @@ static void discarded_nan_is_counted_and_in_no_range(void **)
     for (size_t i = 0; i < qs_tensor_count(samples); i++)
         ((float *)samples->data)[i] = i % 16 == 9 ? -1 : fabsf(((float *)samples->data)[i]);
     fit_default(&trial, graph, y, samples);
-    const struct qs_site *site = &trial.q->sites[trial.q->layers[0].input];
-    assert_int_equal(site->statistics->non_finite, 128);
-    assert_true(qs_grid_range(&site->grid).high < 3);
+    const struct qs_quantizer *quantizer = &trial.q->quantizers[trial.q->layers[0].input];
+    assert_int_equal(quantizer->statistics->non_finite, 128);
+    assert_true(qs_grid_range(&quantizer->grid).high < 3);
     assert_true(trial_sqnr(&trial, samples) > 40);
     trial_end(&trial);
 }
@@ -199,7 +199,7 @@ static void one_outlier_does_not_spoil_the_other_samples(void **)
             trial_fit(&trial);
             decibels[spoilt] = trial_sqnr(&trial, unseen);
             if (spoilt)
-                assert_int_equal(trial.q->sites[0].statistics->peak_sample, 37);
+                assert_int_equal(trial.q->quantizers[0].statistics->peak_sample, 37);
             trial_end(&trial);
         }
         assert_true(decibels[0] > 35 && decibels[1] > decibels[0] - 1.5);

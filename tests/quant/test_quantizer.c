@@ -78,7 +78,7 @@ static void an_edit_makes_stale_only_what_it_reaches(void **)
     trial_set(&trial, CONV2, "{'threshold': 'auto'}");
     assert_fresh_below(&trial, LAYERS);
     trial_set(&trial, CONV2, "{'weight_bits': 2}");
-    assert_false(qs_quantizer_ready(trial.q));
+    assert_false(qs_quantized_ready(trial.q));
     trial_fit(&trial);
     assert_ptr_equal(trial.q->layers[CONV].fit, kept);
 
@@ -106,7 +106,7 @@ static void cancelled_work_goes_on_to_the_same_result(void **)
     trial.job.report = count_down;
     trial.job.context = &reports;
     for (reports = 1;
-         qs_quantizer_fit(trial.q, &trial.storage.source, &trial.job, &test_error) < 0;) {
+         qs_quantized_fit(trial.q, &trial.storage.source, &trial.job, &test_error) < 0;) {
         assert_ok(test_error.cancelled);
         reports = 1 + 7 * ++cancellations;
     }
@@ -115,9 +115,9 @@ static void cancelled_work_goes_on_to_the_same_result(void **)
     trial_end(&trial);
 }
 
-static const struct qs_site *site(const struct trial *trial, int value)
+static const struct qs_quantizer *quantizer(const struct trial *trial, int value)
 {
-    return &trial->q->sites[value];
+    return &trial->q->quantizers[value];
 }
 
 static void quantizers_sit_where_the_target_needs_them(void **)
@@ -128,24 +128,24 @@ static void quantizers_sit_where_the_target_needs_them(void **)
     trial_set(&trial, QS_NONE, "{'rounding': 'nearest', 'smooth': false}");
     trial_fit(&trial);
     const struct qs_layer *layers = trial.q->layers;
-    assert_true(site(&trial, layers[STEM].result)->for_all);
-    assert_false(site(&trial, layers[STEM].output)->quantized);
-    assert_int_equal(site(&trial, layers[STEM].result)->grid.zero_point, 0);
-    assert_true(site(&trial, layers[CONV].output)->for_all);
-    assert_true(site(&trial, layers[CONV1].input)->for_all);
-    assert_false(site(&trial, layers[HEAD].output)->quantized);
+    assert_true(quantizer(&trial, layers[STEM].result)->for_all);
+    assert_false(quantizer(&trial, layers[STEM].output)->quantized);
+    assert_int_equal(quantizer(&trial, layers[STEM].result)->grid.zero_point, 0);
+    assert_true(quantizer(&trial, layers[CONV].output)->for_all);
+    assert_true(quantizer(&trial, layers[CONV1].input)->for_all);
+    assert_false(quantizer(&trial, layers[HEAD].output)->quantized);
 
     g_autofree struct qs_plan *plan = qs_plan_copy(trial.q->plan);
     plan->target = qs_target_find("tensorrt", &test_error);
-    assert_ok(qs_quantizer_set_plan(trial.q, plan, &test_error) == 0);
+    assert_ok(qs_quantized_set_plan(trial.q, plan, &test_error) == 0);
     trial_fit(&trial);
-    assert_false(site(&trial, layers[CONV].output)->quantized);
-    assert_true(site(&trial, layers[CONV].shortcut)->for_all);
-    assert_int_equal(site(&trial, layers[CONV].input)->grid.lowest, -128);
-    assert_int_equal(site(&trial, layers[CONV].input)->grid.zero_point, 0);
+    assert_false(quantizer(&trial, layers[CONV].output)->quantized);
+    assert_true(quantizer(&trial, layers[CONV].shortcut)->for_all);
+    assert_int_equal(quantizer(&trial, layers[CONV].input)->grid.lowest, -128);
+    assert_int_equal(quantizer(&trial, layers[CONV].input)->grid.zero_point, 0);
 
     plan->layers[CONV].value[QS_SYMMETRIC] = 0;
-    assert_int_equal(qs_quantizer_set_plan(trial.q, plan, &test_error), -1);
+    assert_int_equal(qs_quantized_set_plan(trial.q, plan, &test_error), -1);
     assert_mentions(test_error.message, "'one.conv'");
     trial_end(&trial);
 }

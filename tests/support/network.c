@@ -90,13 +90,13 @@ struct qs_tensor *net_samples(const struct qs_shape *shape, uint64_t seed)
 void trial_start(struct trial *trial, struct qs_graph *graph, struct qs_tensor *samples)
 {
     *trial = (struct trial){.samples = samples, .job = {.threads = 1, .memory = (size_t)1 << 30}};
-    trial->q = qs_quantizer_new(graph, test_source(&trial->storage, samples)->shapes, &test_error);
+    trial->q = qs_quantized_new(graph, test_source(&trial->storage, samples)->shapes, &test_error);
     assert_ok(trial->q != nullptr);
 }
 
 void trial_end(struct trial *trial)
 {
-    qs_quantizer_free(trial->q);
+    qs_quantized_free(trial->q);
     qs_tensor_free(trial->samples);
 }
 
@@ -112,13 +112,13 @@ void trial_set(struct trial *trial, int layer, const char *settings)
             assert_ok(qs_settings_update(&plan->layers[i], object,
                                          layer == QS_NONE ? QS_FROM_OPTION : QS_FROM_EDIT,
                                          &test_error) == 0);
-    assert_ok(qs_quantizer_set_plan(trial->q, plan, &test_error) == 0);
+    assert_ok(qs_quantized_set_plan(trial->q, plan, &test_error) == 0);
 }
 
 void trial_fit(struct trial *trial)
 {
-    assert_ok(qs_quantizer_fit(trial->q, &trial->storage.source, &trial->job, &test_error) == 0);
-    assert_true(qs_quantizer_ready(trial->q));
+    assert_ok(qs_quantized_fit(trial->q, &trial->storage.source, &trial->job, &test_error) == 0);
+    assert_true(qs_quantized_ready(trial->q));
 }
 
 struct qs_tensor *trial_run(const struct trial *trial, const struct qs_tensor *input,
@@ -145,7 +145,7 @@ double trial_sqnr(const struct trial *trial, const struct qs_tensor *input)
 
 uint64_t trial_digest(const struct trial *trial)
 {
-    const struct qs_quantizer *q = trial->q;
+    const struct qs_quantized *q = trial->q;
     uint64_t digest = 0;
 
     for (size_t i = 0; i < q->layer_count; i++) {
@@ -156,6 +156,6 @@ uint64_t trial_digest(const struct trial *trial)
         digest = XXH64(fit->bias, fit->row_count * sizeof *fit->bias, digest);
     }
     for (size_t value = 0; value < q->graph->value_count; value++)
-        digest = XXH64(&q->sites[value].grid, sizeof q->sites[value].grid, digest);
+        digest = XXH64(&q->quantizers[value].grid, sizeof q->quantizers[value].grid, digest);
     return digest;
 }

@@ -2,7 +2,7 @@
 #ifndef QS_TESTS_NETWORK_H
 #define QS_TESTS_NETWORK_H
 
-#include "quantscope/quantizer.h"
+#include "quantscope/quantized.h"
 #include "support/support.h"
 
 /* Layers with random weights that keep the size of their input, and small random biases. */
@@ -23,7 +23,7 @@ struct qs_tensor *net_samples(const struct qs_shape *shape, uint64_t seed);
 
 /* A quantizer with its samples. */
 struct trial {
-    struct qs_quantizer *q;
+    struct qs_quantized *q;
     struct qs_tensor *samples;
     struct test_source storage;
     struct qs_job job;

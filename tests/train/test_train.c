@@ -50,7 +50,7 @@ static struct qs_course train(struct trial *trial, const char *options)
     assert_ok(advance(trial, training, SIZE_MAX) == 0);
     struct qs_course course = training->course;
     qs_training_free(training);
-    assert_true(qs_quantizer_ready(trial->q));
+    assert_true(qs_quantized_ready(trial->q));
     return course;
 }
 
@@ -139,8 +139,8 @@ static void reopen(struct trial *trial, struct qs_training **training)
     assert_ok((loaded = qs_snapshot_load(path, &test_error)) != nullptr);
     g_unlink(path);
     qs_training_free(*training);
-    qs_quantizer_free(trial->q);
-    trial->q = g_steal_pointer(&loaded->quantizer);
+    qs_quantized_free(trial->q);
+    trial->q = g_steal_pointer(&loaded->quantized);
     assert_ok(qs_training_load(loaded, training, &test_error) == 0);
 }
 
@@ -206,9 +206,10 @@ static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **)
     trial_set(&trial, 0, "{'threshold':2.5}");
     trial_set(&trial, 2, "{'skip':true}");
     trial_fit(&trial);
-    struct qs_grid chosen = trial.q->sites[trial.q->layers[0].input].grid;
+    struct qs_grid chosen = trial.q->quantizers[trial.q->layers[0].input].grid;
     assert_true(train(&trial, "{}").best > 0);
-    assert_memory_equal(&trial.q->sites[trial.q->layers[0].input].grid, &chosen, sizeof chosen);
+    assert_memory_equal(&trial.q->quantizers[trial.q->layers[0].input].grid, &chosen,
+                        sizeof chosen);
     assert_int_equal(trial.q->layers[2].fit->bits, QS_FLOAT_BITS);
     uint64_t trained = trial_digest(&trial);
     trial_set(&trial, 2, "{'skip':true}");
@@ -217,15 +218,16 @@ static void the_plan_is_obeyed_and_the_result_outlasts_a_refit(void **)
     trial_end(&trial);
 }
 
-static bool adds_on_one_grid(const struct qs_quantizer *q, const struct qs_layer *layer)
+static bool adds_on_one_grid(const struct qs_quantized *q, const struct qs_layer *layer)
 {
-    float step = q->sites[layer->output].grid.scale;
+    float step = q->quantizers[layer->output].grid.scale;
 
-    return layer->shortcut != QS_NONE && step > 0 && q->sites[layer->shortcut].grid.scale == step &&
-           q->sites[qs_layer_sum(q, layer)].grid.scale == step;
+    return layer->shortcut != QS_NONE && step > 0 &&
+           q->quantizers[layer->shortcut].grid.scale == step &&
+           q->quantizers[qs_layer_sum(q, layer)].grid.scale == step;
 }
 
-static size_t count_ties(const struct qs_quantizer *q)
+static size_t count_ties(const struct qs_quantized *q)
 {
     size_t count = 0;
 

@@ -41,26 +41,26 @@ struct fixture {
     char names[ROWS][16];
     struct qs_trace trace;
     struct qs_metrics metrics;
-    struct qs_site_view site;
+    struct qs_quantizer_view quantizer;
     struct qs_statistics *statistics;
     struct qs_weight_view *weights;
     json_t *results;
     struct qs_screen *screen;
 };
 
-static void make_site(struct fixture *f)
+static void make_quantizer(struct fixture *f)
 {
     g_autoptr(qs_tensor) values = test_random(SHAPE(64, 8, 16), 1, 1);
 
     ((float *)values->data)[5 * 8 * 16 + 3 * 16] = 12;
     f->statistics = qs_statistics_new(8);
     qs_statistics_add(f->statistics, values, 1, nullptr, 64);
-    f->site = (struct qs_site_view){.statistics = f->statistics, .quantized = true};
-    f->site.format = (struct qs_format){.bits = 4, .percentile = 99.9};
+    f->quantizer = (struct qs_quantizer_view){.statistics = f->statistics, .quantized = true};
+    f->quantizer.format = (struct qs_scheme){.bits = 4, .percentile = 99.9};
     for (size_t i = 0; qs_calibrators[i].name; i++)
-        f->site.ranges[f->site.range_count++] =
-            qs_calibrators[i].range(f->statistics, &f->site.format);
-    f->site.grid = qs_grid_for(f->site.ranges[0], &f->site.format);
+        f->quantizer.ranges[f->quantizer.range_count++] =
+            qs_calibrators[i].range(f->statistics, &f->quantizer.format);
+    f->quantizer.grid = qs_grid_for(f->quantizer.ranges[0], &f->quantizer.format);
 }
 
 static void make_fit(struct fixture *f)
@@ -83,7 +83,7 @@ static int set_up(void **state)
     struct fixture *f = g_new0(struct fixture, 1);
     g_autofree char *json = g_strdelimit(g_strdup(results_text), "'", '"');
 
-    make_site(f);
+    make_quantizer(f);
     make_fit(f);
     for (size_t i = 0; i < ROWS; i++) {
         g_snprintf(f->names[i], sizeof f->names[i], "conv%zu", i);
@@ -117,8 +117,8 @@ static int set_up(void **state)
                                  .progress.layer = -1,
                                  .rows = f->rows,
                                  .row_count = ROWS,
-                                 .input = &f->site,
-                                 .output = &f->site,
+                                 .input = &f->quantizer,
+                                 .output = &f->quantizer,
                                  .weights = f->weights,
                                  .results = f->results};
     f->screen = qs_screen_new(nullptr, nullptr, &f->frame, false);
@@ -204,7 +204,7 @@ static void sorting_puts_the_worst_first(void **state)
 static void range_estimates_a_moved_threshold_at_once(void **state)
 {
     struct fixture *f = *state;
-    struct qs_grid grid = qs_grid_for(qs_range_within(f->statistics, 1), &f->site.format);
+    struct qs_grid grid = qs_grid_for(qs_range_within(f->statistics, 1), &f->quantizer.format);
     struct qs_estimate estimate = qs_grid_estimate(&grid, f->statistics);
     g_autofree char *expected =
         g_strdup_printf("estimated +%.1f dB",
@@ -309,7 +309,7 @@ static void views_do_without_whatever_is_not_known(void **state)
     f->frame.metrics = nullptr;
     f->frame.results = nullptr;
     f->frame.weights = nullptr;
-    f->site = (struct qs_site_view){};
+    f->quantizer = (struct qs_quantizer_view){};
     f->rows[0] = (struct qs_row){"first", "MatMul", .settings = qs_settings_default()};
     check_every_view(f, 2);
     f->frame.row_count = 0;

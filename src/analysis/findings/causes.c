@@ -13,19 +13,19 @@ constexpr int WIDE_BITS = 16;
 
 struct suspect {
     const struct qs_inquiry *inquiry;
-    const struct qs_quantizer *q;
+    const struct qs_quantized *q;
     size_t layer;
     char *cost; /* ends each text */
 
     int value; /* the quantized tensor in question, or QS_NONE */
-    const struct qs_site *site;
+    const struct qs_quantizer *quantizer;
     const struct qs_statistics *statistics;
     const char *tensor; /* how the text calls it */
 };
 
-static const struct qs_statistics *statistics_of(const struct qs_quantizer *q, int value)
+static const struct qs_statistics *statistics_of(const struct qs_quantized *q, int value)
 {
-    return q->sites[q->sites[value].leader].statistics;
+    return q->quantizers[q->quantizers[value].leader].statistics;
 }
 
 static json_t *real_or_null(double value)
@@ -33,14 +33,14 @@ static json_t *real_or_null(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-json_t *qs_explain_site(const struct qs_quantizer *q, int value)
+json_t *qs_explain_quantizer(const struct qs_quantized *q, int value)
 {
-    const struct qs_site *site = &q->sites[value];
+    const struct qs_quantizer *quantizer = &q->quantizers[value];
     const struct qs_statistics *statistics = statistics_of(q, value);
 
-    if (!site->quantized || !statistics || site->grid.scale <= 0)
+    if (!quantizer->enabled || !statistics || quantizer->grid.scale <= 0)
         return json_null();
-    struct qs_estimate estimate = qs_grid_estimate(&site->grid, statistics);
+    struct qs_estimate estimate = qs_grid_estimate(&quantizer->grid, statistics);
     double error = estimate.clipping + estimate.rounding;
     /* The shift of the mean is part of both other errors, and is taken out of each in proportion.
      */
@@ -53,18 +53,18 @@ json_t *qs_explain_site(const struct qs_quantizer *q, int value)
                      real_or_null(error > 0 ? shift : NAN), "clipped_share",
                      real_or_null(estimate.clipped_share), "levels_used",
                      (json_int_t)estimate.levels_used, "levels",
-                     (json_int_t)site->grid.highest - site->grid.lowest + 1, "threshold",
-                     real_or_null(qs_range_threshold(qs_grid_range(&site->grid))), "peak",
+                     (json_int_t)quantizer->grid.highest - quantizer->grid.lowest + 1, "threshold",
+                     real_or_null(qs_range_threshold(qs_grid_range(&quantizer->grid))), "peak",
                      real_or_null(qs_statistics_peak(statistics)), "peak_sample",
                      (json_int_t)statistics->peak_sample);
 }
 
 /* Noise over signal, with each channel counting the same: a narrow one may matter as much. */
-static double damage_at(const struct qs_quantizer *q, int value)
+static double damage_at(const struct qs_quantized *q, int value)
 {
     const struct qs_statistics *statistics = statistics_of(q, value);
-    struct qs_estimate estimate = qs_grid_estimate(&q->sites[value].grid, statistics);
-    double rounding = pow(q->sites[value].grid.scale, 2) / 12;
+    struct qs_estimate estimate = qs_grid_estimate(&q->quantizers[value].grid, statistics);
+    double rounding = pow(q->quantizers[value].grid.scale, 2) / 12;
     double damage =
         estimate.signal > 0 ? (estimate.clipping + estimate.rounding) / estimate.signal : 0;
 
@@ -81,20 +81,20 @@ static void look_at(struct suspect *s, int value)
 {
     const struct qs_layer *layer = &s->q->layers[s->layer];
 
-    s->value = s->q->sites[value].leader;
-    s->site = &s->q->sites[s->value];
-    s->statistics = s->site->statistics;
+    s->value = s->q->quantizers[value].leader;
+    s->quantizer = &s->q->quantizers[s->value];
+    s->statistics = s->quantizer->statistics;
     s->tensor = s->value == layer->result || s->value == layer->output ? "output" : "input";
 }
 
-static void choose_site(struct suspect *s)
+static void choose_quantizer(struct suspect *s)
 {
     double worst = -1;
 
     for (int value = 0; value < (int)s->q->graph->value_count; value++) {
-        const struct qs_site *site = &s->q->sites[value];
+        const struct qs_quantizer *quantizer = &s->q->quantizers[value];
         double damage =
-            site->quantized && site->layer == (int)s->layer ? damage_at(s->q, value) : -1;
+            quantizer->enabled && quantizer->layer == (int)s->layer ? damage_at(s->q, value) : -1;
 
         if (damage > worst) {
             worst = damage;
@@ -109,9 +109,9 @@ static void change_readers(const struct suspect *s, struct qs_finding *finding,
 {
     for (size_t i = 0; i < s->q->layer_count; i++) {
         const struct qs_layer *layer = &s->q->layers[i];
-        const struct qs_site *input = &s->q->sites[layer->input];
+        const struct qs_quantizer *input = &s->q->quantizers[layer->input];
 
-        if (i == s->layer || (input->quantized && input->leader == s->value))
+        if (i == s->layer || (input->enabled && input->leader == s->value))
             qs_change(s->inquiry, finding, i, setting, json_incref(value));
     }
     json_decref(value);
@@ -126,9 +126,9 @@ static struct qs_finding *leave_float(const struct suspect *s, struct qs_finding
 
 static struct qs_finding *widen_activations(const struct suspect *s, struct qs_finding *finding)
 {
-    int bits = s->site->format.bits < USUAL_BITS ? USUAL_BITS : WIDE_BITS;
+    int bits = s->quantizer->scheme.bits < USUAL_BITS ? USUAL_BITS : WIDE_BITS;
 
-    if (bits <= s->site->format.bits || bits > s->q->plan->target->widest_bits)
+    if (bits <= s->quantizer->scheme.bits || bits > s->q->plan->target->widest_bits)
         return leave_float(s, finding);
     qs_offer(finding, "give the layer %d-bit activations", bits);
     change_readers(s, finding, QS_ACTIVATION_BITS, json_integer(bits));
@@ -169,7 +169,7 @@ static bool offer_rescaling(const struct suspect *s, struct qs_finding *finding)
 
 static struct qs_finding *even_out(const struct suspect *s, struct qs_finding *finding)
 {
-    bool is_input = s->value == s->q->sites[s->q->layers[s->layer].input].leader;
+    bool is_input = s->value == s->q->quantizers[s->q->layers[s->layer].input].leader;
 
     return is_input && offer_rescaling(s, finding) ? finding : widen_activations(s, finding);
 }
@@ -202,11 +202,11 @@ static struct qs_finding *blame_range(const struct suspect *s)
                    qs_layer_setting(s->q, s->layer, QS_THRESHOLD) != QS_AUTO;
     const char *calibrator =
         qs_calibrators[(size_t)qs_layer_setting(s->q, s->layer, QS_CALIBRATOR)].name;
-    struct qs_range range = qs_calibrators[0].range(s->statistics, &s->site->format);
-    struct qs_grid grid = qs_grid_for(range, &s->site->format);
-    struct qs_estimate now = qs_grid_estimate(&s->site->grid, s->statistics);
+    struct qs_range range = qs_calibrators[0].range(s->statistics, &s->quantizer->scheme);
+    struct qs_grid grid = qs_grid_for(range, &s->quantizer->scheme);
+    struct qs_estimate now = qs_grid_estimate(&s->quantizer->grid, s->statistics);
     struct qs_estimate best = qs_grid_estimate(&grid, s->statistics);
-    double threshold = qs_range_threshold(qs_grid_range(&s->site->grid));
+    double threshold = qs_range_threshold(qs_grid_range(&s->quantizer->grid));
     double usual = qs_range_threshold(range);
     struct qs_finding *finding;
 
@@ -215,7 +215,7 @@ static struct qs_finding *blame_range(const struct suspect *s)
                           "the threshold %.3g (%s) clips %.2g%% of its %s; %s", threshold,
                           by_hand ? "set by hand" : calibrator, 100 * now.clipped_share, s->tensor,
                           s->cost);
-    else if (s->site->grid.scale < TOO_WIDE_RATIO * grid.scale)
+    else if (s->quantizer->grid.scale < TOO_WIDE_RATIO * grid.scale)
         return nullptr;
     else if (by_hand)
         finding = qs_note(s->inquiry, "threshold", (int)s->layer,
@@ -270,8 +270,8 @@ static struct qs_finding *note_unevenness(const struct suspect *s)
 static struct qs_finding *blame_width(const struct suspect *s)
 {
     double peak = qs_statistics_peak(s->statistics);
-    double typical = sqrt(qs_grid_estimate(&s->site->grid, s->statistics).signal);
-    int bits = s->site->format.bits;
+    double typical = sqrt(qs_grid_estimate(&s->quantizer->grid, s->statistics).signal);
+    int bits = s->quantizer->scheme.bits;
 
     /* A freak that stretched the range would have been blamed already. */
     if (bits >= USUAL_BITS && peak > 64 * typical && isinf(s->statistics->fence))
@@ -285,7 +285,7 @@ static struct qs_finding *blame_width(const struct suspect *s)
 
 static struct qs_finding *blame_activations(struct suspect *s)
 {
-    choose_site(s);
+    choose_quantizer(s);
     if (s->value == QS_NONE)
         return nullptr;
     struct qs_finding *finding = blame_sentinel(s);
@@ -295,12 +295,12 @@ static struct qs_finding *blame_activations(struct suspect *s)
         finding = note_unevenness(s);
         finding = finding ? even_out(s, finding) : widen_activations(s, blame_width(s));
     }
-    json_object_set_new(finding->details, "site", qs_explain_site(s->q, s->value));
+    json_object_set_new(finding->details, "site", qs_explain_quantizer(s->q, s->value));
     return finding;
 }
 
 /* The width of most other layers. */
-static int common_weight_bits(const struct qs_quantizer *q, size_t except)
+static int common_weight_bits(const struct qs_quantized *q, size_t except)
 {
     size_t counts[QS_FLOAT_BITS + 1] = {};
     int common = USUAL_BITS;

@@ -204,7 +204,7 @@ static struct qs_finding *blame_rank(const struct qs_inquiry *inquiry, const str
 static void offer_broad_fix(const struct qs_inquiry *inquiry, const struct ranking *r,
                             bool mostly_weights, struct qs_finding *finding)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     double covered = 0;
 
     for (size_t i = 0; mostly_weights && i < q->layer_count; i++)
@@ -280,7 +280,7 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
 /* A freak among the samples would be clipped, as it should be, and drown every other error. */
 static struct qs_source *ordinary_samples(const struct qs_study *study)
 {
-    const struct qs_quantizer *q = study->quantizer;
+    const struct qs_quantized *q = study->quantized;
     g_autofree struct qs_source *spread =
         qs_study_samples(study, qs_scan_passes(q, G_N_ELEMENTS(parts)), SCAN_SAMPLES);
     const struct qs_source *all = study->evaluation ? study->evaluation : study->calibration;
@@ -291,7 +291,7 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
         bool freak = false;
 
         for (size_t value = 0; !study->evaluation && value < q->graph->value_count; value++) {
-            const struct qs_statistics *statistics = q->sites[value].statistics;
+            const struct qs_statistics *statistics = q->quantizers[value].statistics;
 
             freak = freak || (statistics && statistics->peak_sample == spread->numbers[i] &&
                               qs_statistics_peak(statistics) > statistics->fence);
@@ -326,7 +326,7 @@ static int alarms_first(gconstpointer a, gconstpointer b)
 GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err)
 {
     g_autoptr(GPtrArray) findings = g_ptr_array_new_with_free_func(free_finding);
-    struct qs_inquiry inquiry = {.study = study, .q = study->quantizer, .findings = findings};
+    struct qs_inquiry inquiry = {.study = study, .q = study->quantized, .findings = findings};
     int rc = -1;
 
     if (check_inputs(&inquiry, err) == 0 && qs_inspect(&inquiry, err) == 0 &&

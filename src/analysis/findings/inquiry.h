@@ -14,7 +14,7 @@ struct qs_sighting {
 
 struct qs_inquiry {
     const struct qs_study *study;
-    const struct qs_quantizer *q;
+    const struct qs_quantized *q;
     size_t inspected; /* samples */
     /* For each value of the quantizer's graph, and of the model before its channels were rescaled.
      */
@@ -58,7 +58,7 @@ struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
 /* The largest range of a tensor's channels over the median one, and that channel. */
 double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *widest);
 /* The first layer at or after a node of the quantizer's graph, or the last, or QS_NONE. */
-int qs_layer_near(const struct qs_quantizer *q, int node);
+int qs_layer_near(const struct qs_quantized *q, int node);
 
 /* causes.c: a new finding that says why a part of a layer costs what it does, with its fix. */
 struct qs_finding *qs_blame(const struct qs_inquiry *inquiry, size_t layer, enum qs_part part,

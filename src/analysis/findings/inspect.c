@@ -96,7 +96,7 @@ static bool has_joins(const struct qs_graph *graph)
 
 int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     g_autofree struct qs_source *source =
         qs_source_spread(inquiry->study->calibration, q->model, qs_affordable(q, 16, MOST_SAMPLES));
 
@@ -138,7 +138,7 @@ struct qs_mixture qs_mixture_at(const struct qs_graph *graph, const struct qs_si
 
 struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     const struct qs_link *links = q->private_state->links;
 
     while (links[value].producer != QS_NONE) {
@@ -166,7 +166,7 @@ double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *wide
     return alive ? peaks[order[0]] / peaks[order[alive / 2]] : 1;
 }
 
-int qs_layer_near(const struct qs_quantizer *q, int node)
+int qs_layer_near(const struct qs_quantized *q, int node)
 {
     for (size_t i = 0; i < q->layer_count; i++)
         if (q->layers[i].node >= node)

@@ -7,12 +7,12 @@ constexpr int RESCALED_RATIO = 16;
 constexpr int FEW_SAMPLES = 32;
 constexpr int FAR_TOO_FEW_SAMPLES = 8;
 
-static int producer_of(const struct qs_quantizer *q, int value)
+static int producer_of(const struct qs_quantized *q, int value)
 {
     return q->private_state->links[value].producer;
 }
 
-static int layer_of_value(const struct qs_quantizer *q, int value)
+static int layer_of_value(const struct qs_quantized *q, int value)
 {
     int producer = producer_of(q, value);
 
@@ -22,7 +22,7 @@ static int layer_of_value(const struct qs_quantizer *q, int value)
 /* Calibration sees more samples than the inspection, but fewer tensors. */
 static double non_finite_in(const struct qs_inquiry *inquiry, int value)
 {
-    const struct qs_statistics *statistics = inquiry->q->sites[value].statistics;
+    const struct qs_statistics *statistics = inquiry->q->quantizers[value].statistics;
 
     return statistics ? (double)statistics->non_finite : inquiry->sightings[value].non_finite;
 }
@@ -55,7 +55,7 @@ static bool is_non_finite(const struct qs_inquiry *inquiry, int value)
 
 static void note_non_finite(const struct qs_inquiry *inquiry)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     size_t tensors;
     int value = first_value(inquiry, is_non_finite, &tensors);
     bool reaches_output = false;
@@ -69,7 +69,7 @@ static void note_non_finite(const struct qs_inquiry *inquiry)
         "the float model makes %.0f NaN or infinite values in '%s' over %zu samples, and has some "
         "in %zu tensor%s; %s",
         non_finite_in(inquiry, value), q->graph->values[value].name,
-        q->sites[value].statistics ? inquiry->study->calibration->count : inquiry->inspected,
+        q->quantizers[value].statistics ? inquiry->study->calibration->count : inquiry->inspected,
         tensors, qs_plural(tensors),
         reaches_output ? "they reach its output" : "they are in no range and reach no output");
     finding->alarm = reaches_output;
@@ -79,7 +79,7 @@ static void note_non_finite(const struct qs_inquiry *inquiry)
 
 static bool is_float_sentinel(const struct qs_inquiry *inquiry, int value)
 {
-    return qs_holds_sentinel(&inquiry->sightings[value]) && !inquiry->q->sites[value].quantized;
+    return qs_holds_sentinel(&inquiry->sightings[value]) && !inquiry->q->quantizers[value].enabled;
 }
 
 static void note_sentinel(const struct qs_inquiry *inquiry)
@@ -98,9 +98,9 @@ static void note_sentinel(const struct qs_inquiry *inquiry)
               "tensors", (double)tensors);
 }
 
-static double freak_ratio(const struct qs_quantizer *q, int value)
+static double freak_ratio(const struct qs_quantized *q, int value)
 {
-    const struct qs_statistics *statistics = q->sites[value].statistics;
+    const struct qs_statistics *statistics = q->quantizers[value].statistics;
 
     return statistics && statistics->fence > 0 ? qs_statistics_peak(statistics) / statistics->fence
                                                : 0;
@@ -113,15 +113,15 @@ static bool has_freak(const struct qs_inquiry *inquiry, int value)
 
 static void note_freak(const struct qs_inquiry *inquiry)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     size_t tensors;
     int value = first_value(inquiry, has_freak, &tensors);
 
     if (value == QS_NONE || qs_was_found(inquiry, "outliers"))
         return;
-    const struct qs_statistics *statistics = q->sites[value].statistics;
+    const struct qs_statistics *statistics = q->quantizers[value].statistics;
     bool left_out =
-        qs_range_threshold(qs_grid_range(&q->sites[value].grid)) < 2 * statistics->fence;
+        qs_range_threshold(qs_grid_range(&q->quantizers[value].grid)) < 2 * statistics->fence;
     qs_detail(qs_note(inquiry, "outliers", layer_of_value(q, value),
                       "sample %" G_GUINT64_FORMAT
                       " reaches %.3g in '%s', where ordinary samples stay within %.3g%s",
@@ -133,7 +133,7 @@ static void note_freak(const struct qs_inquiry *inquiry)
 
 static const char *fate_of_mixture(const struct qs_inquiry *inquiry, const char *concat)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     bool mixed = false;
 
     for (int value = 0; value < (int)q->graph->value_count; value++) {
@@ -141,7 +141,7 @@ static const char *fate_of_mixture(const struct qs_inquiry *inquiry, const char 
 
         if (!mixture.node || !g_str_equal(mixture.node->name, concat))
             continue;
-        if (q->sites[value].quantized)
+        if (q->quantizers[value].enabled)
             return "they share one grid";
         mixed = true;
     }
@@ -150,7 +150,7 @@ static const char *fate_of_mixture(const struct qs_inquiry *inquiry, const char 
 
 static void note_mixtures(const struct qs_inquiry *inquiry)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     const struct qs_graph *graph = inquiry->unbalanced ? q->model : q->graph;
     const struct qs_sighting *sightings =
         inquiry->unbalanced ? inquiry->unbalanced : inquiry->sightings;
@@ -175,8 +175,8 @@ static void note_mixtures(const struct qs_inquiry *inquiry)
 /* The survey holds the statistics of the model as it came. */
 static void note_rescaling(const struct qs_inquiry *inquiry)
 {
-    const struct qs_quantizer *q = inquiry->q;
-    const struct qs_quantizer *survey =
+    const struct qs_quantized *q = inquiry->q;
+    const struct qs_quantized *survey =
         q->private_state->survey ? q->private_state->survey->first : nullptr;
     double worst = RESCALED_RATIO;
     size_t layers = 0;
@@ -184,8 +184,8 @@ static void note_rescaling(const struct qs_inquiry *inquiry)
     int layer = QS_NONE;
 
     for (size_t i = 0; survey && q->balanced && i < q->layer_count; i++) {
-        const struct qs_statistics *before = survey->sites[survey->layers[i].input].statistics;
-        const struct qs_statistics *after = q->sites[q->layers[i].input].statistics;
+        const struct qs_statistics *before = survey->quantizers[survey->layers[i].input].statistics;
+        const struct qs_statistics *after = q->quantizers[q->layers[i].input].statistics;
         size_t widest;
         double now = after ? qs_channel_imbalance(after, &widest) : INFINITY;
         double ratio = before ? qs_channel_imbalance(before, &widest) : 0;
@@ -209,7 +209,7 @@ static void note_rescaling(const struct qs_inquiry *inquiry)
 
 static void note_sample_count(const struct qs_inquiry *inquiry)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     size_t samples = inquiry->study->calibration->count;
     size_t needed = FEW_SAMPLES;
     int layer = QS_NONE;

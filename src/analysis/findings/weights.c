@@ -57,10 +57,10 @@ double *qs_row_peaks(const struct qs_layer *layer)
     return peaks;
 }
 
-static void count_dead(const struct qs_quantizer *q, size_t index, struct census *census)
+static void count_dead(const struct qs_quantized *q, size_t index, struct census *census)
 {
     const struct qs_layer *layer = &q->layers[index];
-    const struct qs_statistics *result = q->sites[layer->result].statistics;
+    const struct qs_statistics *result = q->quantizers[layer->result].statistics;
     size_t rows = qs_layer_channels(layer);
     g_autofree double *peaks = qs_row_peaks(layer);
     json_t *filters = json_array();
@@ -108,12 +108,12 @@ static double worst_sum(const int16_t *codes, size_t width, int zero_point,
     return MAX(positive * above + negative * below, positive * below + negative * above);
 }
 
-static int count_overflows(const struct qs_quantizer *q, size_t index, struct census *censuses,
+static int count_overflows(const struct qs_quantized *q, size_t index, struct census *censuses,
                            struct qs_error *err)
 {
     const struct qs_layer *layer = &q->layers[index];
     const struct qs_fit *fit = layer->fit;
-    const struct qs_grid *input = &q->sites[layer->input].grid;
+    const struct qs_grid *input = &q->quantizers[layer->input].grid;
     size_t width = qs_rows_width(&layer->rows);
     float bias_scale = qs_layer_bias_scale(q, index);
     /* Depthwise kernels widen their operands first. */
@@ -185,7 +185,7 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
 
 int qs_note_weights(const struct qs_inquiry *inquiry, struct qs_error *err)
 {
-    const struct qs_quantizer *q = inquiry->q;
+    const struct qs_quantized *q = inquiry->q;
     struct census censuses[TROUBLES];
     int rc = 0;
 

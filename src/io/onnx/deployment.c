@@ -8,7 +8,7 @@
 /* ONNX Runtime's way: a kernel is integer if it lies between DQ and Q. TensorRT looks at inputs. */
 static bool fuses_outputs(const struct qs_deployment *d)
 {
-    return d->quantizer->plan->target->quantizes_outputs;
+    return d->quantized->plan->target->quantizes_outputs;
 }
 
 static int if_quantizer(const struct qs_deployment *d, int node)
@@ -91,9 +91,9 @@ static const struct qs_node *node_of(const struct qs_deployment *d, size_t layer
 
 static const struct qs_fit *fit_of(const struct qs_deployment *d, size_t layer)
 {
-    const struct qs_fit *fit = d->quantizer->layers[layer].fit;
+    const struct qs_fit *fit = d->quantized->layers[layer].fit;
 
-    return fit && qs_layer_weight_bits(d->quantizer, layer) != QS_FLOAT_BITS ? fit : nullptr;
+    return fit && qs_layer_weight_bits(d->quantized, layer) != QS_FLOAT_BITS ? fit : nullptr;
 }
 
 bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
@@ -101,12 +101,12 @@ bool qs_deployment_parameters(const struct qs_deployment *d, size_t layer,
 {
     const struct qs_node *node = node_of(d, layer);
     int input = quantizer_before(d, node->inputs[0]);
-    bool integer_bias = d->quantizer->plan->target->integer_bias && input != QS_NONE;
+    bool integer_bias = d->quantized->plan->target->integer_bias && input != QS_NONE;
 
     *parameters = (struct qs_parameters){
         .name = node->name,
         .fit = fit_of(d, layer),
-        .rows = &d->quantizer->layers[layer].rows,
+        .rows = &d->quantized->layers[layer].rows,
         .weight = qs_graph_constant(d->graph, node->inputs[1]),
         .float_weight = d->options.float_weights,
         .input_scale = integer_bias ? stage_of(d, input).grid.scale : 0,
@@ -235,7 +235,7 @@ struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t la
 
 static const char *weight_violation(const struct qs_deployment *d, size_t layer)
 {
-    const struct qs_target *target = d->quantizer->plan->target;
+    const struct qs_target *target = d->quantized->plan->target;
     const struct qs_fit *fit = fit_of(d, layer);
 
     if (!fit)
@@ -251,16 +251,16 @@ static const char *weight_violation(const struct qs_deployment *d, size_t layer)
         return "signed weights of at most 8 bits, with zero points of 0";
     if (fit->blocks > 1 &&
         (qs_weight_type(fit) != QS_ONNX_INT4 || (fit->block_size != 64 && fit->block_size != 128) ||
-         qs_rows_width(&d->quantizer->layers[layer].rows) % fit->block_size != 0))
+         qs_rows_width(&d->quantized->layers[layer].rows) % fit->block_size != 0))
         return "blocks of 64 or 128 4-bit weights that divide the inputs evenly";
     return nullptr;
 }
 
 static int check_rules(const struct qs_deployment *d, struct qs_error *err)
 {
-    const struct qs_target *target = d->quantizer->plan->target;
+    const struct qs_target *target = d->quantized->plan->target;
 
-    for (size_t layer = 0; layer < d->quantizer->layer_count; layer++) {
+    for (size_t layer = 0; layer < d->quantized->layer_count; layer++) {
         const char *rule = weight_violation(d, layer);
 
         if (rule)
@@ -275,18 +275,18 @@ static int check_rules(const struct qs_deployment *d, struct qs_error *err)
     return 0;
 }
 
-struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
+struct qs_deployment *qs_deployment_new(const struct qs_quantized *quantized,
                                         const struct qs_export_options *options, bool with_weights,
                                         struct qs_error *err)
 {
     g_autoptr(qs_deployment) d = g_new0(struct qs_deployment, 1);
-    g_autofree unsigned char *parts = g_malloc(quantizer->layer_count + 1);
+    g_autofree unsigned char *parts = g_malloc(quantized->layer_count + 1);
 
-    memset(parts, with_weights ? QS_PART_BOTH : QS_PART_ACTIVATIONS, quantizer->layer_count);
-    d->quantizer = quantizer;
+    memset(parts, with_weights ? QS_PART_BOTH : QS_PART_ACTIVATIONS, quantized->layer_count);
+    d->quantized = quantized;
     if (options)
         d->options = *options;
-    d->simulation = qs_simulation_new(quantizer, parts, err);
+    d->simulation = qs_simulation_new(quantized, parts, err);
     if (!d->simulation)
         return nullptr;
     d->graph = d->simulation->graph;

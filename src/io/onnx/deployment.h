@@ -6,7 +6,7 @@
 #include "quantscope/export.h"
 
 struct qs_deployment {
-    const struct qs_quantizer *quantizer;
+    const struct qs_quantized *quantized;
     struct qs_export_options options;
     struct qs_simulation *simulation;
     const struct qs_graph *graph; /* the simulation's */
@@ -15,7 +15,7 @@ struct qs_deployment {
 
 /* Fails if the plan breaks a rule of its target. Verdicts need no weights, which take time to make.
  */
-[[nodiscard]] struct qs_deployment *qs_deployment_new(const struct qs_quantizer *quantizer,
+[[nodiscard]] struct qs_deployment *qs_deployment_new(const struct qs_quantized *quantized,
                                                       const struct qs_export_options *options,
                                                       bool with_weights, struct qs_error *err);
 void qs_deployment_free(struct qs_deployment *deployment);

@@ -33,7 +33,7 @@ static int lowest_opset(const struct qs_deployment *deployment)
         }
         opset = MAX(opset, needed);
     }
-    for (size_t layer = 0; layer < deployment->quantizer->layer_count; layer++) {
+    for (size_t layer = 0; layer < deployment->quantized->layer_count; layer++) {
         struct qs_parameters parameters;
 
         if (qs_deployment_parameters(deployment, layer, &parameters))
@@ -133,7 +133,7 @@ static void write_nodes(struct writer *writer)
     for (int index = 0; index < (int)writer->graph->node_count; index++) {
         const struct qs_node *node = &writer->graph->nodes[index];
 
-        if (layer < deployment->quantizer->layer_count &&
+        if (layer < deployment->quantized->layer_count &&
             deployment->simulation->layer_nodes[layer] == index)
             write_layer(writer, node, layer++);
         else if (node->op == &qs_op_quantize)
@@ -178,7 +178,7 @@ static void write_inputs(struct writer *writer)
         const struct qs_port *port = &writer->graph->inputs[i];
         const char *declared = writer->declared[port->value];
 
-        declare_port(writer, true, *port, writer->deployment->quantizer->input_shapes[i].rank);
+        declare_port(writer, true, *port, writer->deployment->quantized->input_shapes[i].rank);
         if (is_converted(port)) {
             writer->names[port->value] = qs_builder_name(writer->builder, declared, ".converted");
             write_cast(writer, declared, writer->names[port->value], (int)qs_type_of(port->dtype));
@@ -187,15 +187,15 @@ static void write_inputs(struct writer *writer)
 }
 
 /* Runs one sample of zeros to learn the outputs' ranks. */
-static int find_ranks(const struct qs_quantizer *quantizer, int *ranks, struct qs_error *err)
+static int find_ranks(const struct qs_quantized *quantized, int *ranks, struct qs_error *err)
 {
-    const struct qs_graph *graph = quantizer->graph;
+    const struct qs_graph *graph = quantized->graph;
     g_autoptr(GPtrArray) inputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
     g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
 
     for (size_t i = 0; i < graph->input_count; i++) {
         g_ptr_array_add(inputs,
-                        qs_tensor_new(graph->inputs[i].dtype, &quantizer->input_shapes[i], err));
+                        qs_tensor_new(graph->inputs[i].dtype, &quantized->input_shapes[i], err));
         if (!inputs->pdata[i])
             return -1;
     }
@@ -227,7 +227,7 @@ static int write_graph(struct writer *writer, struct qs_error *err)
             give_name(writer, value,
                       qs_builder_name(writer->builder, writer->declared[value], ".computed"));
     }
-    if (!ranks_known && find_ranks(writer->deployment->quantizer, ranks, err) < 0)
+    if (!ranks_known && find_ranks(writer->deployment->quantized, ranks, err) < 0)
         return -1;
     write_nodes(writer);
     for (size_t i = 0; i < graph->output_count; i++) {
@@ -255,12 +255,12 @@ static int write_file(const struct qs_deployment *deployment, const char *path,
                : qs_builder_save(builder, graph->name, path, &report->bytes, err);
 }
 
-struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, const char *path,
+struct qs_export_report *qs_export_onnx(const struct qs_quantized *quantized, const char *path,
                                         const struct qs_export_options *options,
                                         struct qs_error *err)
 {
     g_autoptr(qs_deployment) deployment =
-        qs_deployment_new(quantizer, options, path != nullptr, err);
+        qs_deployment_new(quantized, options, path != nullptr, err);
     g_autofree struct qs_export_report *report = nullptr;
 
     if (!deployment) {
@@ -268,10 +268,10 @@ struct qs_export_report *qs_export_onnx(const struct qs_quantizer *quantizer, co
             qs_error_prefix(err, "%s", path);
         return nullptr;
     }
-    report = g_malloc0(sizeof *report + quantizer->layer_count * sizeof *report->layers);
+    report = g_malloc0(sizeof *report + quantized->layer_count * sizeof *report->layers);
     report->opset = lowest_opset(deployment);
-    report->layer_count = quantizer->layer_count;
-    for (size_t layer = 0; layer < quantizer->layer_count; layer++) {
+    report->layer_count = quantized->layer_count;
+    for (size_t layer = 0; layer < quantized->layer_count; layer++) {
         report->layers[layer] = qs_deployment_verdict(deployment, layer);
         report->integer_count += report->layers[layer].integer;
     }

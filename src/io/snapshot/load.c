@@ -39,13 +39,13 @@ static int load_quantizer(const struct load *load)
         if (qs_json_to_shape(json_array_get(list, i), &shapes[i], load->err) < 0 ||
             qs_shape_check(&shapes[i], load->err) < 0)
             return -1;
-    load->snapshot->quantizer = qs_quantizer_new(g_steal_pointer(&model), shapes, load->err);
-    if (!load->snapshot->quantizer)
+    load->snapshot->quantized = qs_quantized_new(g_steal_pointer(&model), shapes, load->err);
+    if (!load->snapshot->quantized)
         return -1;
     if (!json_is_true(json_object_get(load->state, "balanced")))
         return 0;
     struct qs_graph *balanced = load_graph(load, QS_H5_BALANCED);
-    return balanced ? qs_quantizer_restore_graph(load->snapshot->quantizer, balanced, load->err)
+    return balanced ? qs_quantized_restore_graph(load->snapshot->quantized, balanced, load->err)
                     : -1;
 }
 
@@ -78,27 +78,27 @@ static int load_settings(struct qs_settings *settings, json_t *json, struct qs_e
 
 static int load_plan(const struct load *load)
 {
-    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    struct qs_quantized *quantized = load->snapshot->quantized;
     const json_t *layers = json_object_get(load->state, "layers");
-    g_autofree struct qs_plan *plan = qs_plan_new(quantizer->layer_count);
+    g_autofree struct qs_plan *plan = qs_plan_new(quantized->layer_count);
 
-    if (json_array_size(layers) != quantizer->layer_count)
+    if (json_array_size(layers) != quantized->layer_count)
         return qs_error_set(load->err, "it lists %zu layers, but its model has %zu",
-                            json_array_size(layers), quantizer->layer_count);
+                            json_array_size(layers), quantized->layer_count);
     qs_record_from_json(qs_plan_fields, plan, load->state);
     plan->target = qs_target_find(qs_json_get_text(load->state, "target", ""), load->err);
     if (!plan->target)
         return qs_error_prefix(load->err, "it may come from a newer quantscope");
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
+    for (size_t i = 0; i < quantized->layer_count; i++) {
         const json_t *layer = json_array_get(layers, i);
 
-        if (strcmp(qs_json_get_text(layer, "name", ""), quantizer->layers[i].name) != 0)
+        if (strcmp(qs_json_get_text(layer, "name", ""), quantized->layers[i].name) != 0)
             return qs_error_set(load->err, "its layer %zu is not the model's '%s'", i,
-                                quantizer->layers[i].name);
+                                quantized->layers[i].name);
         if (load_settings(&plan->layers[i], json_object_get(layer, "settings"), load->err) < 0)
             return -1;
     }
-    return qs_quantizer_set_plan(quantizer, plan, load->err);
+    return qs_quantized_set_plan(quantized, plan, load->err);
 }
 
 static int load_part(const struct load *load, size_t layer, const char *part,
@@ -128,7 +128,7 @@ static int load_trace(const struct load *load, size_t index, struct qs_fit *fit)
 
 static int load_fit(const struct load *load, size_t index, const json_t *json)
 {
-    struct qs_layer *layer = &load->snapshot->quantizer->layers[index];
+    struct qs_layer *layer = &load->snapshot->quantized->layers[index];
     size_t weights = layer->weight ? qs_tensor_count(layer->weight) : 0;
     struct qs_fit sizes = {};
 
@@ -153,15 +153,15 @@ static int load_fit(const struct load *load, size_t index, const json_t *json)
 
 static int load_fits(const struct load *load)
 {
-    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    struct qs_quantized *quantized = load->snapshot->quantized;
 
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
+    for (size_t i = 0; i < quantized->layer_count; i++) {
         const json_t *layer = json_array_get(json_object_get(load->state, "layers"), i);
         const json_t *fit = json_object_get(layer, "fit");
 
         if (json_is_object(fit) && load_fit(load, i, fit) < 0)
             return -1;
-        quantizer->layers[i].fresh = json_is_true(json_object_get(layer, "fresh"));
+        quantized->layers[i].fresh = json_is_true(json_object_get(layer, "fresh"));
     }
     return 0;
 }
@@ -198,7 +198,7 @@ static int load_stacks(const struct load *load, const GPtrArray *all, size_t cha
 
 static int load_activations(const struct load *load, struct qs_grid *grids)
 {
-    struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    struct qs_quantized *quantized = load->snapshot->quantized;
     const json_t *list = json_object_get(load->state, "activations");
     g_autoptr(GPtrArray) all = g_ptr_array_new();
     size_t channel_total = 0;
@@ -208,32 +208,33 @@ static int load_activations(const struct load *load, struct qs_grid *grids)
         const json_t *statistics = json_object_get(json, "statistics");
         const char *name = qs_json_get_text(json, "value", "");
         size_t channels = (size_t)json_integer_value(json_object_get(statistics, "channel_count"));
-        int value = qs_graph_find_value(quantizer->graph, name);
+        int value = qs_graph_find_value(quantized->graph, name);
 
-        if (value == QS_NONE || quantizer->sites[value].statistics ||
+        if (value == QS_NONE || quantized->quantizers[value].statistics ||
             channels > MAX_CHANNELS - channel_total)
             return qs_error_set(load->err, "the activation '%s' does not suit the model", name);
         qs_record_from_json(qs_grid_fields, &grids[value], json_object_get(json, "grid"));
         if (!statistics)
             continue;
-        quantizer->sites[value].statistics = qs_statistics_new(channels);
-        qs_record_from_json(qs_statistics_fields, quantizer->sites[value].statistics, statistics);
-        g_ptr_array_add(all, quantizer->sites[value].statistics);
+        quantized->quantizers[value].statistics = qs_statistics_new(channels);
+        qs_record_from_json(qs_statistics_fields, quantized->quantizers[value].statistics,
+                            statistics);
+        g_ptr_array_add(all, quantized->quantizers[value].statistics);
         channel_total += channels;
     }
-    quantizer->calibrated = json_is_true(json_object_get(load->state, "calibrated"));
+    quantized->calibrated = json_is_true(json_object_get(load->state, "calibrated"));
     return load_stacks(load, all, channel_total);
 }
 
 static void load_metrics(const struct load *load)
 {
-    const struct qs_quantizer *quantizer = load->snapshot->quantizer;
+    const struct qs_quantized *quantized = load->snapshot->quantized;
     const json_t *json = json_object_get(load->state, "metrics");
 
     if (!json_is_object(json))
         return;
     struct qs_metrics *metrics =
-        qs_metrics_new(quantizer->model->output_count, quantizer->layer_count);
+        qs_metrics_new(quantized->model->output_count, quantized->layer_count);
     qs_record_from_json(qs_metrics_fields, metrics, json);
     for (size_t i = 0; i < metrics->output_count; i++)
         qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i],
@@ -268,9 +269,9 @@ static int load_work(const struct load *load)
     if (load_quantizer(load) < 0 || load_plan(load) < 0 || load_fits(load) < 0)
         return -1;
     g_autofree struct qs_grid *grids =
-        g_new0(struct qs_grid, load->snapshot->quantizer->graph->value_count);
+        g_new0(struct qs_grid, load->snapshot->quantized->graph->value_count);
     if (load_activations(load, grids) < 0 ||
-        qs_quantizer_resume(load->snapshot->quantizer, grids, load->err) < 0)
+        qs_quantized_resume(load->snapshot->quantized, grids, load->err) < 0)
         return -1;
     load_metrics(load);
     return load_tensors(load);
@@ -310,7 +311,7 @@ void qs_snapshot_free(struct qs_snapshot *snapshot)
 {
     if (!snapshot)
         return;
-    qs_quantizer_free(snapshot->quantizer);
+    qs_quantized_free(snapshot->quantized);
     qs_metrics_free(snapshot->metrics);
     json_decref(snapshot->session);
     g_clear_pointer(&snapshot->tensors, g_hash_table_unref);

@@ -61,71 +61,71 @@ static json_t *store_fit(struct qs_h5_writer *writer, size_t index, const struct
 }
 
 /* The group's attributes repeat `state` for people who browse the file, and are never read. */
-static void label_layer(struct qs_h5_writer *writer, const struct qs_quantizer *quantizer,
+static void label_layer(struct qs_h5_writer *writer, const struct qs_quantized *quantized,
                         size_t index)
 {
-    const struct qs_layer *layer = &quantizer->layers[index];
-    const struct qs_site *input = &quantizer->sites[layer->input];
+    const struct qs_layer *layer = &quantized->layers[index];
+    const struct qs_quantizer *input = &quantized->quantizers[layer->input];
     struct qs_layer_path group = qs_layer_path(index, "");
 
     qs_h5_put_group(writer, group.text);
     qs_h5_set_text(writer, group.text, "name", layer->name);
-    if (input->quantized && input->grid.scale != 0)
+    if (input->enabled && input->grid.scale != 0)
         qs_h5_set_number(writer, group.text, "input_threshold", QS_F64,
                          &(double){threshold_of(&input->grid)});
 }
 
-static json_t *store_layers(struct qs_h5_writer *writer, const struct qs_quantizer *quantizer)
+static json_t *store_layers(struct qs_h5_writer *writer, const struct qs_quantized *quantized)
 {
     json_t *list = json_array();
 
-    for (size_t i = 0; i < quantizer->layer_count; i++) {
-        const struct qs_layer *layer = &quantizer->layers[i];
+    for (size_t i = 0; i < quantized->layer_count; i++) {
+        const struct qs_layer *layer = &quantized->layers[i];
 
-        label_layer(writer, quantizer, i);
+        label_layer(writer, quantized, i);
         json_array_append_new(
             list, json_pack("{ss ss so sb so?}", "name", layer->name, "input",
-                            quantizer->graph->values[layer->input].name, "settings",
-                            settings_to_json(&quantizer->plan->layers[i]), "fresh", layer->fresh,
+                            quantized->graph->values[layer->input].name, "settings",
+                            settings_to_json(&quantized->plan->layers[i]), "fresh", layer->fresh,
                             "fit", layer->fit ? store_fit(writer, i, layer) : nullptr));
     }
     return list;
 }
 
-static json_t *activations_to_json(const struct qs_quantizer *quantizer)
+static json_t *activations_to_json(const struct qs_quantized *quantized)
 {
     json_t *list = json_array();
 
-    for (size_t i = 0; i < quantizer->graph->value_count; i++) {
-        const struct qs_site *site = &quantizer->sites[i];
+    for (size_t i = 0; i < quantized->graph->value_count; i++) {
+        const struct qs_quantizer *quantizer = &quantized->quantizers[i];
         json_t *json;
 
-        if (!site->statistics && site->grid.scale == 0)
+        if (!quantizer->statistics && quantizer->grid.scale == 0)
             continue;
-        json = json_pack("{ss}", "value", quantizer->graph->values[i].name);
-        if (site->grid.scale != 0) {
-            json_object_set_new(json, "grid", qs_record_to_json(qs_grid_fields, &site->grid));
-            json_object_set_new(json, "threshold", json_real(threshold_of(&site->grid)));
+        json = json_pack("{ss}", "value", quantized->graph->values[i].name);
+        if (quantizer->grid.scale != 0) {
+            json_object_set_new(json, "grid", qs_record_to_json(qs_grid_fields, &quantizer->grid));
+            json_object_set_new(json, "threshold", json_real(threshold_of(&quantizer->grid)));
         }
-        if (site->statistics)
+        if (quantizer->statistics)
             json_object_set_new(json, "statistics",
-                                qs_record_to_json(qs_statistics_fields, site->statistics));
+                                qs_record_to_json(qs_statistics_fields, quantizer->statistics));
         json_array_append_new(list, json);
     }
     return list;
 }
 
 /* Those of all values are stacked, as a few large datasets are much quicker than many small. */
-static int store_statistics(struct qs_h5_writer *writer, const struct qs_quantizer *quantizer,
+static int store_statistics(struct qs_h5_writer *writer, const struct qs_quantized *quantized,
                             struct qs_error *err)
 {
     g_autoptr(GPtrArray) all = g_ptr_array_new();
     size_t channel_count = 0;
 
-    for (size_t i = 0; i < quantizer->graph->value_count; i++) {
-        if (quantizer->sites[i].statistics) {
-            g_ptr_array_add(all, quantizer->sites[i].statistics);
-            channel_count += quantizer->sites[i].statistics->channel_count;
+    for (size_t i = 0; i < quantized->graph->value_count; i++) {
+        if (quantized->quantizers[i].statistics) {
+            g_ptr_array_add(all, quantized->quantizers[i].statistics);
+            channel_count += quantized->quantizers[i].statistics->channel_count;
         }
     }
 
@@ -195,19 +195,19 @@ static json_t *store_tensors(struct qs_h5_writer *writer, GHashTable *tensors)
 
 static json_t *store_state(struct qs_h5_writer *writer, const struct qs_snapshot *snapshot)
 {
-    const struct qs_quantizer *quantizer = snapshot->quantizer;
-    json_t *state = qs_record_to_json(qs_plan_fields, quantizer->plan);
+    const struct qs_quantized *quantized = snapshot->quantized;
+    json_t *state = qs_record_to_json(qs_plan_fields, quantized->plan);
     json_t *shapes = json_array();
 
-    for (size_t i = 0; i < quantizer->model->input_count; i++)
-        json_array_append_new(shapes, qs_json_from_shape(&quantizer->input_shapes[i]));
+    for (size_t i = 0; i < quantized->model->input_count; i++)
+        json_array_append_new(shapes, qs_json_from_shape(&quantized->input_shapes[i]));
     json_object_set_new(state, "release", json_string(PACKAGE_VERSION));
-    json_object_set_new(state, "target", json_string(quantizer->plan->target->name));
+    json_object_set_new(state, "target", json_string(quantized->plan->target->name));
     json_object_set_new(state, "input_shapes", shapes);
-    json_object_set_new(state, "balanced", json_boolean(quantizer->balanced));
-    json_object_set_new(state, "calibrated", json_boolean(quantizer->calibrated));
-    json_object_set_new(state, "layers", store_layers(writer, quantizer));
-    json_object_set_new(state, "activations", activations_to_json(quantizer));
+    json_object_set_new(state, "balanced", json_boolean(quantized->balanced));
+    json_object_set_new(state, "calibrated", json_boolean(quantized->calibrated));
+    json_object_set_new(state, "layers", store_layers(writer, quantized));
+    json_object_set_new(state, "activations", activations_to_json(quantized));
     json_object_set_new(state, "metrics",
                         snapshot->metrics ? metrics_to_json(snapshot->metrics) : json_null());
     json_object_set_new(state, "tensors", store_tensors(writer, snapshot->tensors));
@@ -216,7 +216,7 @@ static json_t *store_state(struct qs_h5_writer *writer, const struct qs_snapshot
 
 int qs_snapshot_save(const struct qs_snapshot *snapshot, const char *path, struct qs_error *err)
 {
-    const struct qs_quantizer *quantizer = snapshot->quantizer;
+    const struct qs_quantized *quantized = snapshot->quantized;
     g_autoptr(qs_h5_writer) writer = qs_h5_create(path, err);
     g_autoptr(GHashTable) stored = qs_stored_tensors_new();
     json_auto_t *session = snapshot->session ? json_incref(snapshot->session) : json_object();
@@ -224,10 +224,10 @@ int qs_snapshot_save(const struct qs_snapshot *snapshot, const char *path, struc
     if (!writer)
         return -1;
     qs_format_mark(writer, QS_FORMAT_SNAPSHOT);
-    qs_graph_store(writer, QS_H5_GRAPH, quantizer->model, stored);
-    if (quantizer->balanced)
-        qs_graph_store(writer, QS_H5_BALANCED, quantizer->graph, stored);
-    if (store_statistics(writer, quantizer, err) < 0)
+    qs_graph_store(writer, QS_H5_GRAPH, quantized->model, stored);
+    if (quantized->balanced)
+        qs_graph_store(writer, QS_H5_BALANCED, quantized->graph, stored);
+    if (store_statistics(writer, quantized, err) < 0)
         return qs_error_prefix(err, "cannot write %s", path);
     json_auto_t *state = store_state(writer, snapshot);
     qs_h5_put_json(writer, QS_H5_STATE, state);

@@ -12,7 +12,7 @@ constexpr int LEAST_FIDELITY_DB = 60;
 constexpr double WORTH_FOLDING = 1.6;
 constexpr int WORTH_A_MUL = 2;
 
-uint64_t qs_balance_key(const struct qs_quantizer *q)
+uint64_t qs_balance_key(const struct qs_quantized *q)
 {
     static const enum qs_setting settings[] = {QS_EQUALIZE,    QS_SMOOTH,          QS_SKIP,
                                                QS_WEIGHT_BITS, QS_ACTIVATION_BITS, QS_GRANULARITY,
@@ -36,7 +36,7 @@ void qs_survey_free(struct qs_survey *survey)
         return;
     for (size_t value = 0; survey->first && value < survey->first->graph->value_count; value++)
         g_free(survey->second[value]);
-    qs_quantizer_free(survey->first);
+    qs_quantized_free(survey->first);
     g_free(survey->second);
     g_free(survey);
 }
@@ -56,25 +56,25 @@ static int observe_set(struct qs_survey *survey, size_t set, const struct qs_sou
     return qs_observe(survey->first, few, "surveying", job, err);
 }
 
-static struct qs_survey *survey_new(const struct qs_quantizer *q, const struct qs_source *source,
+static struct qs_survey *survey_new(const struct qs_quantized *q, const struct qs_source *source,
                                     const struct qs_job *job, struct qs_error *err)
 {
     struct qs_survey *survey = g_new(struct qs_survey, 1);
 
-    survey->first = qs_quantizer_new(qs_graph_copy(q->model), q->input_shapes, err);
+    survey->first = qs_quantized_new(qs_graph_copy(q->model), q->input_shapes, err);
     survey->second = g_new0(struct qs_statistics *, q->model->value_count);
     int rc = survey->first ? observe_set(survey, 1, source, job, err) : -1;
     for (size_t value = 0; rc == 0 && value < q->model->value_count; value++)
-        survey->second[value] = g_steal_pointer(&survey->first->sites[value].statistics);
+        survey->second[value] = g_steal_pointer(&survey->first->quantizers[value].statistics);
     if (rc < 0 || observe_set(survey, 0, source, job, err) < 0)
         g_clear_pointer(&survey, qs_survey_free);
     return survey;
 }
 
-static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source,
+static int prepare_survey(struct qs_quantized *q, const struct qs_source *source,
                           const struct qs_job *job, struct qs_error *err)
 {
-    struct qs_quantizer_private *own = q->private_state;
+    struct qs_quantized_private *own = q->private_state;
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
 
     if (!own->survey)
@@ -89,7 +89,7 @@ static int prepare_survey(struct qs_quantizer *q, const struct qs_source *source
         if (plan->target->symmetric_only)
             plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
     }
-    return qs_quantizer_set_plan(own->survey->first, plan, err);
+    return qs_quantized_set_plan(own->survey->first, plan, err);
 }
 
 /* New nodes to go beside a layer, or 0. */
@@ -99,7 +99,7 @@ struct muls {
 
 struct rescaling {
     const struct qs_survey *survey;
-    const struct qs_quantizer *q; /* the survey's */
+    const struct qs_quantized *q; /* the survey's */
     struct qs_scaled_layer *layers;
     struct qs_graph *graph;
     struct muls *muls; /* for each layer */
@@ -265,7 +265,7 @@ static void order_nodes(struct rescaling *r)
 /* Leaves *graph nullptr if nothing is worth changing. */
 static int build(const struct qs_survey *survey, struct qs_graph **graph, struct qs_error *err)
 {
-    const struct qs_quantizer *q = survey->first;
+    const struct qs_quantized *q = survey->first;
     g_autoptr(GPtrArray) regions = qs_regions_find(q);
     g_autoptr(qs_graph) copy = qs_graph_copy(q->graph);
     g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, q->layer_count);
@@ -323,7 +323,7 @@ static int compare_outputs(void *context, size_t, size_t, const struct qs_tensor
 }
 
 /* Drops a rescaled graph that does not compute what the model does. */
-static int verify(const struct qs_quantizer *q, struct qs_graph **graph,
+static int verify(const struct qs_quantized *q, struct qs_graph **graph,
                   const struct qs_source *source, struct qs_error *err)
 {
     g_autofree struct qs_source *few = qs_source_spread(source, q->model, 2);
@@ -354,7 +354,7 @@ static bool same_constants(const struct qs_graph *a, const struct qs_graph *b)
     return a->value_count == b->value_count;
 }
 
-int qs_balance(struct qs_quantizer *q, const struct qs_source *source, const struct qs_job *job,
+int qs_balance(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job,
                struct qs_error *err)
 {
     g_autoptr(qs_graph) graph = nullptr;

@@ -28,7 +28,7 @@ struct profile {
 
 struct study {
     const struct qs_survey *survey;
-    const struct qs_quantizer *q; /* the survey's */
+    const struct qs_quantized *q; /* the survey's */
     size_t channels;
     struct profile *sinks, *sources;
     size_t sink_count, source_count;
@@ -37,16 +37,16 @@ struct study {
 
 /* The widths are those that the layer has when it is not skipped, so that skipping moves nothing.
  */
-static double noise_of(const struct qs_quantizer *q, size_t layer, enum qs_setting setting)
+static double noise_of(const struct qs_quantized *q, size_t layer, enum qs_setting setting)
 {
     double bits = qs_layer_setting(q, layer, setting);
 
     return bits > q->plan->target->widest_bits ? 0 : exp2(-2 * bits) / 12;
 }
 
-static const struct qs_statistics *input_of(const struct qs_quantizer *q, size_t layer)
+static const struct qs_statistics *input_of(const struct qs_quantized *q, size_t layer)
 {
-    return q->sites[q->layers[layer].input].statistics;
+    return q->quantizers[q->layers[layer].input].statistics;
 }
 
 /* What the mean of an input does to the error goes into the bias. */
@@ -62,7 +62,7 @@ QS_INLINE double raise_to(double x, double p)
     return p == 4 ? fourth : fourth * fourth;
 }
 
-static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
+static struct profile profile_of(const struct qs_quantized *q, size_t layer)
 {
     bool fitted = qs_layer_rounding(q, layer)->solve != nullptr;
 
@@ -74,7 +74,7 @@ static struct profile profile_of(const struct qs_quantizer *q, size_t layer)
     };
 }
 
-QS_VECTORIZED static struct profile profile_sink(const struct qs_quantizer *q, size_t layer,
+QS_VECTORIZED static struct profile profile_sink(const struct qs_quantized *q, size_t layer,
                                                  const float *weights)
 {
     const struct qs_rows *rows = &q->layers[layer].rows;
@@ -99,7 +99,7 @@ QS_VECTORIZED static struct profile profile_sink(const struct qs_quantizer *q, s
     return sink;
 }
 
-static struct profile profile_source(const struct qs_quantizer *q, size_t layer,
+static struct profile profile_source(const struct qs_quantized *q, size_t layer,
                                      const float *weights)
 {
     const struct qs_rows *rows = &q->layers[layer].rows;
@@ -163,7 +163,7 @@ static double rounding_noise(const struct study *s, size_t layer, int value, con
     bool symmetric =
         s->q->plan->target->symmetric_only || qs_layer_setting(s->q, layer, QS_SYMMETRIC) == 1;
     struct qs_range range =
-        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){});
+        rescaled_range(s->q->quantizers[value].statistics, factors, (struct qs_range){});
 
     range = rescaled_range(s->survey->second[value], factors, range);
     return pow(symmetric ? 2 * qs_range_threshold(range) : range.high - range.low, 2) *
@@ -178,13 +178,13 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
     int value = s->q->layers[sink->layer].input;
     const struct qs_statistics *unseen = s->survey->second[value];
     struct qs_range range =
-        rescaled_range(s->q->sites[value].statistics, factors, (struct qs_range){});
+        rescaled_range(s->q->quantizers[value].statistics, factors, (struct qs_range){});
     double positions = (double)MAX(unseen->count, 1) / (double)s->channels;
     /* The search would go right up to the second set's peaks, so leave room for a third set's. */
     double room = 1 + 1 / sqrt((double)MAX(unseen->samples, 1));
     double sum = 0;
 
-    for (size_t c = 0; s->q->sites[value].quantized && c < s->channels; c++)
+    for (size_t c = 0; s->q->quantizers[value].enabled && c < s->channels; c++)
         sum += sink->gains[c] *
                (pow(MAX(room * unseen->channels[c].max - range.high * factors[c], 0), 2) +
                 pow(MIN(room * unseen->channels[c].min - range.low * factors[c], 0), 2));
@@ -195,10 +195,10 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
 static int own_quantizer(const struct study *s, const struct profile *source)
 {
     int value = s->q->layers[source->layer].result;
-    const struct qs_site *site = &s->q->sites[value];
+    const struct qs_quantizer *quantizer = &s->q->quantizers[value];
 
-    return site->quantized && site->layer == (int)source->layer &&
-                   site->statistics->channel_count == s->channels
+    return quantizer->enabled && quantizer->layer == (int)source->layer &&
+                   quantizer->statistics->channel_count == s->channels
                ? value
                : QS_NONE;
 }

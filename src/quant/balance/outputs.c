@@ -7,18 +7,18 @@
 constexpr double HEADROOM = 1.5; /* above a channel's peak in the survey */
 constexpr double SMALLEST_FACTOR = 1.0 / 64;
 
-static bool goes_on_in_float(const struct qs_quantizer *q, size_t index)
+static bool goes_on_in_float(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
-    const struct qs_site *site = &q->sites[layer->output];
+    const struct qs_quantizer *quantizer = &q->quantizers[layer->output];
     const struct qs_link *link = &q->private_state->links[layer->output];
 
     for (size_t i = 0; i < link->reader_count; i++)
         if (q->graph->nodes[link->readers[i]].op->traits & QS_OP_SUMS)
             return false;
-    return layer->weight && site->quantized && site->layer == (int)index &&
-           site->leader == layer->output &&
-           site->statistics->channel_count == qs_rows_count(&layer->rows);
+    return layer->weight && quantizer->enabled && quantizer->layer == (int)index &&
+           quantizer->leader == layer->output &&
+           quantizer->statistics->channel_count == qs_rows_count(&layer->rows);
 }
 
 /* How much of the tensor's range each channel needs, at most 1. */
@@ -43,8 +43,8 @@ static void add_needs(const struct qs_statistics *statistics, bool symmetric, fl
 
 double qs_output_factors(const struct qs_survey *survey, size_t layer, float *factors)
 {
-    const struct qs_quantizer *q = survey->first;
-    const struct qs_site *site = &q->sites[q->layers[layer].output];
+    const struct qs_quantized *q = survey->first;
+    const struct qs_quantizer *quantizer = &q->quantizers[q->layers[layer].output];
     size_t channels = qs_rows_count(&q->layers[layer].rows);
     double logarithms = 0;
 
@@ -52,11 +52,12 @@ double qs_output_factors(const struct qs_survey *survey, size_t layer, float *fa
     if (!goes_on_in_float(q, layer) || qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR)
         return 1;
     /* The peak of few values says little. */
-    double headroom = HEADROOM * (1 + 8 / sqrt((double)MAX(site->statistics->count / channels, 1)));
+    double headroom =
+        HEADROOM * (1 + 8 / sqrt((double)MAX(quantizer->statistics->count / channels, 1)));
     for (size_t c = 0; c < channels; c++)
         factors[c] = 0;
-    add_needs(site->statistics, site->format.symmetric, factors);
-    add_needs(survey->second[q->layers[layer].output], site->format.symmetric, factors);
+    add_needs(quantizer->statistics, quantizer->scheme.symmetric, factors);
+    add_needs(survey->second[q->layers[layer].output], quantizer->scheme.symmetric, factors);
     for (size_t c = 0; c < channels; c++) {
         factors[c] = (float)CLAMP(headroom * factors[c], SMALLEST_FACTOR, 1);
         logarithms += logf(factors[c]);

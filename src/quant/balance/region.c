@@ -2,13 +2,13 @@
 #include "quant/balance/region.h"
 
 struct finder {
-    const struct qs_quantizer *q;
-    const struct qs_quantizer_private *own;
+    const struct qs_quantized *q;
+    const struct qs_quantized_private *own;
     bool *visited; /* for each value */
     bool *taken;   /* for each layer: it is a sink already */
 };
 
-static int channel_axis(const struct qs_quantizer *q, size_t layer)
+static int channel_axis(const struct qs_quantized *q, size_t layer)
 {
     return qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST
                ? 1
@@ -116,7 +116,7 @@ static void take_readers(const struct finder *f, size_t layer, struct qs_region 
 
     g_array_set_size(region->sources, 0);
     g_array_set_size(region->sinks, 0);
-    for (size_t i = 0; !f->q->sites[value].for_all && i < link->reader_count; i++) {
+    for (size_t i = 0; !f->q->quantizers[value].for_all && i < link->reader_count; i++) {
         size_t reader = (size_t)f->own->node_layers[link->readers[i]];
 
         if (is_sink(f, link->readers[i], value, channel_axis(f->q, layer)) &&
@@ -125,7 +125,7 @@ static void take_readers(const struct finder *f, size_t layer, struct qs_region 
     }
 }
 
-static bool all_allow_folding(const struct qs_quantizer *q, const GArray *sinks)
+static bool all_allow_folding(const struct qs_quantized *q, const GArray *sinks)
 {
     for (guint i = 0; i < sinks->len; i++)
         if (qs_layer_setting(q, qs_layer_at(sinks, i), QS_EQUALIZE) == 0)
@@ -142,7 +142,7 @@ static void free_region(gpointer pointer)
     g_free(region);
 }
 
-GPtrArray *qs_regions_find(const struct qs_quantizer *survey)
+GPtrArray *qs_regions_find(const struct qs_quantized *survey)
 {
     g_autofree bool *visited = g_new0(bool, survey->graph->value_count);
     g_autofree bool *taken = g_new0(bool, survey->layer_count);

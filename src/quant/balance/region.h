@@ -14,7 +14,7 @@ struct qs_region {
 };
 
 /* The regions of a calibrated quantizer's graph, in the order of their first sinks. */
-GPtrArray *qs_regions_find(const struct qs_quantizer *survey);
+GPtrArray *qs_regions_find(const struct qs_quantized *survey);
 
 /* A layer's weights while they are being rescaled. */
 struct qs_scaled_layer {

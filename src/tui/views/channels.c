@@ -53,13 +53,13 @@ static void draw_peaks(struct qs_box *box, double *peaks, size_t count)
                 qs_figure(peaks[count / 2]).text);
 }
 
-static void draw_site(struct qs_box box, const struct qs_site_view *site)
+static void draw_quantizer(struct qs_box box, const struct qs_quantizer_view *quantizer)
 {
-    size_t count = site && site->statistics ? site->statistics->channel_count : 0;
+    size_t count = quantizer && quantizer->statistics ? quantizer->statistics->channel_count : 0;
     g_autofree double *peaks = g_new(double, count + 1);
 
     for (size_t i = 0; i < count; i++) {
-        const struct qs_channel *channel = &site->statistics->channels[i];
+        const struct qs_channel *channel = &quantizer->statistics->channels[i];
 
         peaks[i] = fmaxf(fmaxf(-channel->min, channel->max), 0);
     }
@@ -101,13 +101,14 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 
     if (qs_draw_if_no_layers(screen, area))
         return;
-    draw_site(qs_layer_box(screen, qs_cut_top(&area, area.height - (panels - 1) * height),
-                           "input range", row),
-              frame->input);
+    draw_quantizer(qs_layer_box(screen, qs_cut_top(&area, area.height - (panels - 1) * height),
+                                "input range", row),
+                   frame->input);
     if (frame->weights)
         draw_weights(qs_box(screen->canvas, qs_cut_top(&area, height), "weight range"),
                      frame->weights);
-    draw_site(qs_box(screen->canvas, qs_cut_top(&area, height), "output range"), frame->output);
+    draw_quantizer(qs_box(screen->canvas, qs_cut_top(&area, height), "output range"),
+                   frame->output);
     if (json_array_size(errors) > 0)
         draw_errors(qs_box(screen->canvas, area, "relative error of the output"), errors,
                     qs_result_is_stale(frame, "sensitivity"));

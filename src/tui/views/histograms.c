@@ -57,19 +57,19 @@ static void draw_threshold(const struct qs_screen *screen, const struct qs_bars 
 
 bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
 {
-    const struct qs_site_view *site = screen->frame->input;
+    const struct qs_quantizer_view *quantizer = screen->frame->input;
 
-    if (!site || !site->statistics || site->statistics->count == 0) {
+    if (!quantizer || !quantizer->statistics || quantizer->statistics->count == 0) {
         qs_write_centred(screen->canvas, box->inside, QS_FAINT, "not calibrated yet");
         return false;
     }
     struct qs_bars bars = qs_input_bars(screen, box->inside, zoom);
-    const struct qs_statistics *statistics = site->statistics;
+    const struct qs_statistics *statistics = quantizer->statistics;
 
     draw_values(&bars, &statistics->values);
     qs_print(&box->bottom, QS_FAINT, " %s ",
              qs_figure(fmax(bars.low, fminf(statistics->min, 0))).text);
-    if (qs_trial_site(screen)) {
+    if (qs_trial_quantizer(screen)) {
         struct qs_grid grid = qs_trial_grid(screen);
 
         draw_threshold(screen, &bars);
@@ -77,14 +77,14 @@ bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
         qs_print(&box->bottom, QS_PLAIN, " clipped %s at %s ",
                  qs_figure_share(qs_grid_estimate(&grid, statistics).clipped_share).text,
                  qs_figure(qs_trial_threshold(screen)).text);
-    } else if (!site->quantized) {
+    } else if (!quantizer->enabled) {
         box->bottom.x += 2;
         qs_write(&box->bottom, QS_PLAIN, " stays float ");
     }
     qs_box_note(&box->bottom, QS_FAINT, "%s",
                 qs_figure(fmin(bars.high, fmaxf(statistics->max, 0))).text);
     qs_box_note(&box->top, QS_FAINT, "%s", screen->linear ? "linear" : "log");
-    return qs_trial_site(screen) != nullptr;
+    return qs_trial_quantizer(screen) != nullptr;
 }
 
 /* Shares each bin among the columns that it overlaps, so that no ripple appears. */
@@ -176,16 +176,16 @@ static void write_measured(const struct qs_screen *screen, struct qs_pen *pen)
 
 void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
 {
-    const struct qs_site_view *site = qs_trial_site(screen);
+    const struct qs_quantizer_view *quantizer = qs_trial_quantizer(screen);
     struct qs_box box = qs_layer_box(screen, area, "input error", qs_described_row(screen));
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(box.inside, 1, 0));
 
-    if (!site) {
+    if (!quantizer) {
         qs_write_centred(screen->canvas, box.inside, QS_FAINT, "the input has no grid");
         return;
     }
     struct qs_grid grid = qs_trial_grid(screen);
-    struct qs_estimate estimate = qs_grid_estimate(&grid, site->statistics);
+    struct qs_estimate estimate = qs_grid_estimate(&grid, quantizer->statistics);
     double error = estimate.rounding + estimate.clipping;
 
     qs_print(&pen, QS_FAINT, "%-12s", "estimated");
@@ -202,5 +202,6 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
     qs_pen_newline(&pen);
     qs_print(&pen, QS_FAINT, "%-12s", "largest");
     qs_print(&pen, QS_PLAIN, "%s in sample %" G_GUINT64_FORMAT,
-             qs_figure(qs_statistics_peak(site->statistics)).text, site->statistics->peak_sample);
+             qs_figure(qs_statistics_peak(quantizer->statistics)).text,
+             quantizer->statistics->peak_sample);
 }

@@ -10,9 +10,9 @@ constexpr int DETAIL_HEIGHT = 9;
 
 static bool can_move(struct qs_screen *screen)
 {
-    if (!qs_trial_site(screen))
+    if (!qs_trial_quantizer(screen))
         qs_screen_say(screen, QS_NOTE, "This input has no grid, so it has no threshold to move.");
-    return qs_trial_site(screen) != nullptr;
+    return qs_trial_quantizer(screen) != nullptr;
 }
 
 static void move_threshold(struct qs_screen *screen, int direction)
@@ -52,11 +52,11 @@ static void draw_histogram(struct qs_screen *screen, struct qs_rect area)
         qs_print(&box.top, QS_FAINT, "zoom %d× ", 1 << screen->zoom);
     if (!qs_draw_input(screen, &box, screen->zoom))
         return;
-    const struct qs_site_view *site = screen->frame->input;
+    const struct qs_quantizer_view *quantizer = screen->frame->input;
     struct qs_bars bars = qs_input_bars(screen, box.inside, screen->zoom);
 
-    for (size_t i = 0; i < site->range_count; i++) {
-        struct qs_range range = site->ranges[i];
+    for (size_t i = 0; i < quantizer->range_count; i++) {
+        struct qs_range range = quantizer->ranges[i];
 
         if (!is_in_use(screen, i))
             qs_bars_mark(&bars, range.high >= -range.low ? range.high : range.low, U'┊', QS_OTHER,
@@ -74,17 +74,17 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         {"dB", 5, .right = true},
         {nullptr},
     };
-    const struct qs_site_view *site = qs_trial_site(screen);
+    const struct qs_quantizer_view *quantizer = qs_trial_quantizer(screen);
 
-    if (!site)
+    if (!quantizer)
         return;
     struct qs_table table =
-        qs_table_begin(screen->canvas, area, columns, nullptr, site->range_count);
+        qs_table_begin(screen->canvas, area, columns, nullptr, quantizer->range_count);
 
     while (qs_table_next(&table)) {
-        struct qs_range range = site->ranges[table.row];
-        struct qs_grid grid = qs_grid_for(range, &site->format);
-        struct qs_estimate estimate = qs_grid_estimate(&grid, site->statistics);
+        struct qs_range range = quantizer->ranges[table.row];
+        struct qs_grid grid = qs_grid_for(range, &quantizer->scheme);
+        struct qs_estimate estimate = qs_grid_estimate(&grid, quantizer->statistics);
         bool in_use = is_in_use(screen, table.row);
 
         qs_table_text(&table, in_use ? QS_ACCENT : QS_PLAIN, qs_calibrators[table.row].name);

@@ -43,20 +43,20 @@ static struct qs_export_report *export_with(const char *settings, bool float_wei
     g_autoptr(qs_tensor) samples = test_random(SHAPE(8, 2, 6, 8), 1, 1);
     struct test_source storage;
     const struct qs_source *source = test_source(&storage, samples);
-    struct qs_quantizer *quantizer = qs_quantizer_new(new_model(), source->shapes, &test_error);
-    g_autofree struct qs_plan *plan = qs_plan_copy(quantizer->plan);
+    struct qs_quantized *quantized = qs_quantized_new(new_model(), source->shapes, &test_error);
+    g_autofree struct qs_plan *plan = qs_plan_copy(quantized->plan);
     json_t *object = json_loads(settings, 0, nullptr);
     struct qs_job job = {.threads = 1, .memory = SIZE_MAX};
 
     for (size_t i = 0; i < plan->layer_count; i++)
         assert_ok(qs_settings_update(&plan->layers[i], object, QS_FROM_OPTION, &test_error) == 0);
-    assert_ok(qs_quantizer_set_plan(quantizer, plan, &test_error) == 0);
-    assert_ok(qs_quantizer_fit(quantizer, source, &job, &test_error) == 0);
+    assert_ok(qs_quantized_set_plan(quantized, plan, &test_error) == 0);
+    assert_ok(qs_quantized_fit(quantized, source, &job, &test_error) == 0);
     struct qs_export_report *report =
-        qs_export_onnx(quantizer, path, &(struct qs_export_options){float_weights}, &test_error);
+        qs_export_onnx(quantized, path, &(struct qs_export_options){float_weights}, &test_error);
     assert_ok(report != nullptr);
     json_decref(object);
-    qs_quantizer_free(quantizer);
+    qs_quantized_free(quantized);
     return report;
 }
 
