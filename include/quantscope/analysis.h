@@ -66,7 +66,7 @@ struct qs_mode {
 };
 
 /* Labels and classes are -1 where there are none. */
-struct qs_sufferer {
+struct qs_worst_sample {
     size_t sample; /* as numbered in its file */
     double sqnr_db;
     int64_t label, float_class, quantized_class;
@@ -75,7 +75,7 @@ struct qs_sufferer {
 struct qs_breakdown {
     struct qs_source *source;               /* the samples that were used; it borrows the study's */
     struct qs_mode modes[QS_PART_BOTH + 1]; /* by the parts that are quantized */
-    struct qs_sufferer worst[QS_WORST_SAMPLES];
+    struct qs_worst_sample worst[QS_WORST_SAMPLES];
     size_t worst_count;
 };
 
@@ -156,8 +156,9 @@ struct qs_search {
 };
 
 /* The quantizer need not be calibrated. A goal that cannot be met is no failure. */
-[[nodiscard]] struct qs_search *qs_search_widths(const struct qs_study *study,
-                                                 const struct qs_goal *goal, struct qs_error *err);
+[[nodiscard]] struct qs_search *qs_search_mixed_precision(const struct qs_study *study,
+                                                          const struct qs_goal *goal,
+                                                          struct qs_error *err);
 void qs_search_free(struct qs_search *search);
 
 #endif

@@ -46,7 +46,7 @@ struct qs_quantized {
     /* The same function and the same layers, with channels rescaled as the plan's `equalize` and
      * `smooth` ask. It may be replaced by any call below. */
     struct qs_graph *graph;
-    bool balanced; /* graph differs from model */
+    bool rescaled; /* graph differs from model */
     struct qs_plan *plan;
     struct qs_layer *layers;
     size_t layer_count;
@@ -66,7 +66,7 @@ void qs_quantized_free(struct qs_quantized *quantized);
 
 /* Moments grow with the square of a layer's inputs. A layer with more than this many gets nearest
  * rounding in the quantizer's copy of any plan. */
-constexpr int QS_WIDEST_MOMENTS = 12288;
+constexpr int QS_WIDEST_HESSIAN = 12288;
 
 /* Copies the plan, places the quantizers, chooses their grids if calibrated, and marks which fits
  * are fresh. Quick, and needs no data. Refuses what the target or a layer cannot do. */
@@ -92,7 +92,7 @@ int qs_layer_activation_bits(const struct qs_quantized *quantized, size_t layer)
 size_t qs_layer_bytes(const struct qs_quantized *quantized, size_t index);
 
 /* Reopening saved work, in this order: qs_quantized_new; qs_quantized_restore_graph if the saved
- * one was balanced (it takes over `graph`); qs_quantized_set_plan; store quantizers[].statistics,
+ * one was rescaled (it takes over `graph`); qs_quantized_set_plan; store quantizers[].statistics,
  * each layer's fit and `fresh`, and `calibrated`; then qs_quantized_resume with a saved grid for
  * each value (scale 0 where there is none). That checks the parts against each other and makes them
  * stand as saved, even if this release would have computed others. */

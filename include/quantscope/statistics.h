@@ -37,9 +37,10 @@ struct qs_statistics {
     double peak_sum;      /* of each sample's largest magnitude */
     struct qs_histogram values;
     uint64_t peaks[256]; /* samples, by the biased float exponent of their largest magnitude */
-    /* A freak is a rare sample that somewhere in the model is many times larger than all others. If
-     * there are any, this is the largest magnitude of the ordinary samples; otherwise infinity. */
-    float fence;
+    /* An outlier sample is a rare sample that somewhere in the model is many times larger than all
+     * others. If there are any, this is the largest magnitude of the ordinary samples; otherwise
+     * infinity. */
+    float inlier_max;
     size_t channel_count;
     /* Along the axis that the layer beside the tensor sees, as if all samples were ordinary. */
     struct qs_channel channels[];

@@ -17,7 +17,7 @@ enum qs_train_option {
     QS_TRAIN_OPTIMIZER,
     QS_TRAIN_SCHEDULE,
     QS_TRAIN_LOSS,
-    QS_TRAIN_HINTS,
+    QS_TRAIN_FEATURE_WEIGHT,
     QS_TRAIN_JITTER,
     QS_TRAIN_SHIFT,
     QS_TRAIN_RANGES,
@@ -39,7 +39,7 @@ enum qs_schedule {
 };
 
 enum qs_loss {
-    QS_LOSS_MATCH,
+    QS_LOSS_DISTILL,
     QS_LOSS_LABELS,
 };
 
@@ -76,21 +76,21 @@ json_t *qs_train_options_json(const struct qs_train_options *options);
                                  struct qs_error *err);
 
 /* One check on the held-out samples. */
-struct qs_course_point {
+struct qs_training_point {
     size_t step;
     double loss; /* the mean of the steps since the point before; NaN at step 0 */
     double held_out_loss, cosine_error, sqnr_db;
 };
 
-constexpr int QS_MAX_COURSE = 64;
+constexpr int QS_MAX_CHECKS = 64;
 
 /* How a run has gone. Plain data, for showing. */
-struct qs_course {
+struct qs_training_history {
     size_t step, steps; /* updates made, and planned */
     size_t samples, held_out;
     size_t best; /* the point whose state the quantizer holds */
     size_t count;
-    struct qs_course_point points[QS_MAX_COURSE];
+    struct qs_training_point points[QS_MAX_CHECKS];
 };
 
 enum qs_train_array {
@@ -103,7 +103,7 @@ enum qs_train_array {
 
 struct qs_training {
     struct qs_train_options options;
-    struct qs_course course;
+    struct qs_training_history history;
     double loss_sum;      /* of the steps since the last point */
     double signal;        /* the float model's squared outputs, for an average sample */
     double gradient_size; /* of the first step, to which SGD's rate refers */

@@ -6,7 +6,7 @@
 #include "quantscope/command.h"
 #include "quantscope/train.h"
 
-/* The course of one fit, finished or under way. */
+/* The history of one fit, finished or under way. */
 struct qs_trace {
     struct qs_accuracy accuracy, nearest;
     int32_t iterations; /* planned */
@@ -84,7 +84,7 @@ struct qs_frame {
     struct qs_progress progress;    /* the stage is nullptr and the layer -1 if there is none */
     double seconds_left;            /* of the stage; negative if unknown */
     const struct qs_trace *fitting; /* of progress.layer, or nullptr */
-    const struct qs_course *course; /* of the training that is running, or nullptr */
+    const struct qs_training_history *history; /* of the training that is running, or nullptr */
 
     const struct qs_row *rows;
     size_t row_count;

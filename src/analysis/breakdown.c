@@ -42,7 +42,7 @@ static void list_worst(struct qs_breakdown *result, const struct qs_sample_outco
     for (size_t i = 0; i < result->worst_count; i++) {
         size_t sample = order[i];
 
-        result->worst[i] = (struct qs_sufferer){
+        result->worst[i] = (struct qs_worst_sample){
             .sample = source->numbers[sample],
             .sqnr_db = qs_decibels(1, harm[sample]),
             .label = source->labels ? source->labels[sample] : -1,
@@ -79,7 +79,7 @@ static bool weights_repair_activations(const struct qs_quantized *q)
     bool activations = false;
 
     for (size_t i = 0; i < q->layer_count; i++) {
-        rounds_on_data = rounds_on_data || qs_layer_needs_moments(q, i);
+        rounds_on_data = rounds_on_data || qs_layer_needs_hessian(q, i);
         activations = activations || qs_layer_activation_bits(q, i) != QS_FLOAT_BITS;
     }
     return rounds_on_data && activations;

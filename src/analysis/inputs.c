@@ -9,10 +9,10 @@ constexpr int COLOUR_CHANNELS = 4;
 constexpr int FEWEST_TO_COMPARE = 16;
 constexpr double DRIFT_RATIO = 2.5;
 
-struct survey {
+struct input_pass {
     const struct qs_study *study;
     const struct qs_source *source;
-    struct qs_crew crew;
+    struct qs_machines machines;
     struct qs_statistics **totals;
 };
 
@@ -50,14 +50,14 @@ struct qs_spread qs_spread_of(const struct qs_statistics *statistics, int channe
     return (struct qs_spread){mean, sqrt(MAX(square - mean * mean, 0))};
 }
 
-static int survey_batch(void *context, int thread, const struct qs_batch *batch,
-                        struct qs_error *err)
+static int observe_batch(void *context, int thread, const struct qs_batch *batch,
+                         struct qs_error *err)
 {
-    const struct survey *survey = context;
-    const struct qs_graph *model = survey->study->quantized->model;
-    struct qs_machine *machine = survey->crew.machines[thread];
+    const struct input_pass *gathering = context;
+    const struct qs_graph *model = gathering->study->quantized->model;
+    struct qs_machine *machine = gathering->machines.of[thread];
 
-    if (qs_machine_feed(machine, survey->source, batch, err) < 0)
+    if (qs_machine_feed(machine, gathering->source, batch, err) < 0)
         return -1;
     for (size_t i = 0; i < model->input_count; i++) {
         struct qs_tensor input = *qs_machine_value(machine, model->inputs[i].value);
@@ -71,22 +71,22 @@ static int survey_batch(void *context, int thread, const struct qs_batch *batch,
             for (size_t j = 0, count = qs_tensor_count(&input); j < count; j++)
                 ((float *)converted->data)[j] = (float)qs_tensor_get(&input, j);
         }
-        qs_statistics_add(survey->totals[i], converted ? converted : &input,
-                          qs_input_channel_axis(survey->study, i),
-                          survey->source->numbers + batch->first, batch->count);
+        qs_statistics_add(gathering->totals[i], converted ? converted : &input,
+                          qs_input_channel_axis(gathering->study, i),
+                          gathering->source->numbers + batch->first, batch->count);
     }
     return 0;
 }
 
 /* Reading is all the work there is, so one thread does it. */
-static int survey_inputs(const struct qs_study *study, const struct qs_source *whole,
-                         struct qs_statistics **totals, struct qs_error *err)
+static int observe_inputs(const struct qs_study *study, const struct qs_source *whole,
+                          struct qs_statistics **totals, struct qs_error *err)
 {
     const struct qs_quantized *q = study->quantized;
     struct qs_job job = *study->job;
-    struct survey survey = {.study = study, .totals = totals};
+    struct input_pass gathering = {.study = study, .totals = totals};
     struct qs_pass pass = {
-        .batching = q->private_state->batching, .batch = survey_batch, .context = &survey};
+        .batching = q->private_state->batching, .batch = observe_batch, .context = &gathering};
     size_t elements = 1;
 
     for (size_t i = 0; i < q->model->input_count; i++) {
@@ -97,16 +97,16 @@ static int survey_inputs(const struct qs_study *study, const struct qs_source *w
     }
     g_autofree struct qs_source *source = qs_source_spread(
         whole, q->model, CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
-    pass.source = survey.source = source;
+    pass.source = gathering.source = source;
     job.threads = 1;
-    survey.crew = qs_crew_start(q->model, &job);
+    gathering.machines = qs_machines_start(q->model, &job);
     qs_pass_name(&pass, "checking");
     int rc = qs_pass_run(&pass, &job, err);
-    qs_crew_stop(&survey.crew);
+    qs_machines_stop(&gathering.machines);
     return rc;
 }
 
-/* The mean of the samples' peaks is asked too, since one freak can swell a deviation. */
+/* The mean of the samples' peaks is asked too, since one outlier sample can swell a deviation. */
 static char *describe_drift(const char *name, const struct qs_statistics *calibration,
                             const struct qs_statistics *evaluation)
 {
@@ -132,9 +132,9 @@ struct qs_input_check *qs_check_inputs(const struct qs_study *study, struct qs_e
     check->input_count = model->input_count;
     check->calibration = g_new0(struct qs_statistics *, model->input_count);
     check->evaluation = g_new0(struct qs_statistics *, model->input_count);
-    if (survey_inputs(study, study->calibration, check->calibration, err) < 0 ||
+    if (observe_inputs(study, study->calibration, check->calibration, err) < 0 ||
         (study->evaluation &&
-         survey_inputs(study, study->evaluation, check->evaluation, err) < 0) ||
+         observe_inputs(study, study->evaluation, check->evaluation, err) < 0) ||
         qs_judge_preprocessing(study, check, err) < 0) {
         qs_input_check_free(check);
         return nullptr;

@@ -13,8 +13,8 @@ libquantscope_a_SOURCES += \
 	src/analysis/findings/notes.c \
 	src/analysis/findings/weights.c \
 	src/analysis/inputs.c \
-	src/analysis/ladder.c \
-	src/analysis/ladder.h \
+	src/analysis/allocation.c \
+	src/analysis/allocation.h \
 	src/analysis/metrics.c \
 	src/analysis/preprocessing.c \
 	src/analysis/preprocessing.h \
@@ -25,7 +25,7 @@ libquantscope_a_SOURCES += \
 	src/analysis/sensitivity.c \
 	src/analysis/study.c \
 	src/analysis/study.h \
-	src/analysis/witness.c
+	src/analysis/reference.c
 
 check_PROGRAMS += \
 	tests/analysis/test_commands \

@@ -30,7 +30,7 @@ struct measurement {
     const struct qs_quantized *q;
     const struct qs_source *source;
     const struct qs_simulation *simulation;
-    struct qs_crew crews[MODELS];
+    struct qs_machines machines[MODELS];
     int *layer_of[MODELS]; /* for each value, the layer whose output it is */
     bool *watched[MODELS];
     struct worker *workers;
@@ -57,7 +57,7 @@ static int see_float(void *context, int value, const struct qs_tensor *output, s
     const struct measurement *m = worker->all;
     size_t layer = (size_t)m->layer_of[FLOAT][value];
     const struct qs_tensor *shortcut =
-        qs_machine_value(m->crews[FLOAT].machines[worker->thread], m->q->layers[layer].shortcut);
+        qs_machine_value(m->machines[FLOAT].of[worker->thread], m->q->layers[layer].shortcut);
 
     if (shortcut && keep_copy(worker, 2 * layer + 1, shortcut, output->channels_last, err) < 0)
         return -1;
@@ -77,8 +77,8 @@ static int see_quantized(void *context, int value, const struct qs_tensor *outpu
     struct worker *worker = context;
     const struct measurement *m = worker->all;
     size_t layer = (size_t)m->layer_of[QUANTIZED][value];
-    const struct qs_tensor *shortcut = qs_machine_value(
-        m->crews[QUANTIZED].machines[worker->thread], m->q->layers[layer].shortcut);
+    const struct qs_tensor *shortcut =
+        qs_machine_value(m->machines[QUANTIZED].of[worker->thread], m->q->layers[layer].shortcut);
     struct qs_tensor *target = &worker->copies[2 * layer];
     struct qs_tensor view;
 
@@ -104,7 +104,7 @@ static int compare_outputs(struct worker *worker, const struct qs_batch *batch,
         struct qs_tensor outputs[MODELS];
 
         for (int model = 0; model < MODELS; model++)
-            if (qs_machine_output(m->crews[model].machines[worker->thread], i, batch,
+            if (qs_machine_output(m->machines[model].of[worker->thread], i, batch,
                                   &worker->scratch[model], &outputs[model], err) < 0)
                 return -1;
         if (!qs_comparable(&outputs[FLOAT], &outputs[QUANTIZED]))
@@ -123,8 +123,8 @@ static int measure_batch(void *context, int thread, const struct qs_batch *batch
 {
     struct measurement *m = context;
     struct worker *worker = &m->workers[thread];
-    struct qs_machine *exact = m->crews[FLOAT].machines[thread];
-    struct qs_machine *quantized = m->crews[QUANTIZED].machines[thread];
+    struct qs_machine *exact = m->machines[FLOAT].of[thread];
+    struct qs_machine *quantized = m->machines[QUANTIZED].of[thread];
 
     worker->task = sums;
     if (qs_machine_feed(exact, m->source, batch, err) < 0 ||
@@ -149,7 +149,7 @@ static void start(struct measurement *m, const struct qs_job *job)
     const struct qs_graph *graphs[MODELS] = {q->graph, m->simulation->graph};
 
     for (int model = 0; model < MODELS; model++) {
-        m->crews[model] = qs_crew_start(graphs[model], job);
+        m->machines[model] = qs_machines_start(graphs[model], job);
         m->layer_of[model] = g_new(int, graphs[model]->value_count);
         m->watched[model] = g_new0(bool, graphs[model]->value_count);
         for (size_t i = 0; i < q->layer_count; i++) {
@@ -182,7 +182,7 @@ static void stop(struct measurement *m, const struct qs_job *job)
         g_free(worker->copies);
     }
     for (int model = 0; model < MODELS; model++) {
-        qs_crew_stop(&m->crews[model]);
+        qs_machines_stop(&m->machines[model]);
         g_free(m->layer_of[model]);
         g_free(m->watched[model]);
     }

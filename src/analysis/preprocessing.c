@@ -65,18 +65,18 @@ static double mismatch_of(const double *residuals, size_t channels)
 }
 
 /* By the labels, the mismatch is the share of samples that the float model gets wrong. */
-static int weigh(struct qs_witness *w, struct candidate *candidate, struct qs_error *err)
+static int weigh(struct qs_reference *w, struct candidate *candidate, struct qs_error *err)
 {
     g_autofree double *residuals = g_new(double, 2 * w->channels + 1);
     double top1;
 
     if (w->value == QS_NONE) {
-        if (qs_witness_top1(w, &candidate->preprocessing, &top1, err) < 0)
+        if (qs_reference_top1(w, &candidate->preprocessing, &top1, err) < 0)
             return -1;
         candidate->mismatch = 1 - top1;
         return 0;
     }
-    if (qs_witness_residuals(w, &candidate->preprocessing, residuals, err) < 0)
+    if (qs_reference_residuals(w, &candidate->preprocessing, residuals, err) < 0)
         return -1;
     candidate->mismatch = mismatch_of(residuals, w->channels);
     return 0;
@@ -90,7 +90,7 @@ static double stored_value(const struct qs_study *study, size_t channel, double 
 }
 
 /* What the stored values must be multiplied by to run from 0 to 255; 0 if they are no pixels. */
-static double pixel_scale(const struct qs_witness *w, const struct qs_statistics *input)
+static double pixel_scale(const struct qs_reference *w, const struct qs_statistics *input)
 {
     double low = INFINITY;
     double high = 0;
@@ -102,7 +102,7 @@ static double pixel_scale(const struct qs_witness *w, const struct qs_statistics
     return low < -0.01 || high > 255.5 ? 0 : high < 1.01 ? 255 : 1;
 }
 
-static int try_conventions(struct qs_witness *w, const struct qs_statistics *input,
+static int try_conventions(struct qs_reference *w, const struct qs_statistics *input,
                            struct candidate *best, struct qs_error *err)
 {
     double scale = pixel_scale(w, input);
@@ -127,7 +127,7 @@ static int try_conventions(struct qs_witness *w, const struct qs_statistics *inp
 /* Unknown 2c is the log of the deviation that channel c is to have, and 2c + 1 its mean in units of
  * that deviation. */
 struct solver {
-    struct qs_witness *witness;
+    struct qs_reference *reference;
     size_t channels;
     struct qs_spread stored[QS_MAX_INPUT_CHANNELS];
     double unknowns[2 * QS_MAX_INPUT_CHANNELS];
@@ -148,7 +148,7 @@ static int residuals_at(const struct solver *s, double *residuals, struct qs_err
 {
     struct qs_preprocessing p = solution_of(s);
 
-    return qs_witness_residuals(s->witness, &p, residuals, err);
+    return qs_reference_residuals(s->reference, &p, residuals, err);
 }
 
 /* Damped least squares by coordinate descent; `slopes` is [unknowns][count]. */
@@ -178,7 +178,7 @@ static void take_step(struct solver *s, const double *slopes, double *residuals,
 static int improve(struct solver *s, struct qs_error *err)
 {
     const double nudge = 0.02;
-    size_t count = 2 * s->witness->channels;
+    size_t count = 2 * s->reference->channels;
     g_autofree double *residuals = g_new(double, count);
     g_autofree double *slopes = g_new(double, 2 * s->channels * count);
 
@@ -202,7 +202,7 @@ static int improve(struct solver *s, struct qs_error *err)
 static int start_solver(struct solver *s, const struct qs_statistics *input, bool each,
                         struct qs_error *err)
 {
-    const struct qs_witness *w = s->witness;
+    const struct qs_reference *w = s->reference;
     g_autofree double *residuals = g_new(double, 2 * w->channels);
     double excess = 0;
     size_t speaking = 0;
@@ -225,10 +225,10 @@ static int start_solver(struct solver *s, const struct qs_statistics *input, boo
     return 0;
 }
 
-static int solve_for(struct qs_witness *w, const struct qs_statistics *input, bool each,
+static int solve_for(struct qs_reference *w, const struct qs_statistics *input, bool each,
                      struct candidate *solved, struct qs_error *err)
 {
-    struct solver solver = {.witness = w};
+    struct solver solver = {.reference = w};
 
     if (start_solver(&solver, input, each, err) < 0)
         return -1;
@@ -249,8 +249,8 @@ static bool is_lopsided(const struct qs_preprocessing *p)
 
 /* Channels that are nearly alike, as in grey pictures, can stand in for each other. A solution for
  * each is then arbitrary, and one for all of them is sought instead. */
-static int solve(struct qs_witness *w, const struct qs_statistics *input, struct candidate *solved,
-                 struct qs_error *err)
+static int solve(struct qs_reference *w, const struct qs_statistics *input,
+                 struct candidate *solved, struct qs_error *err)
 {
     bool each = w->input_channels <= COLOUR_CHANNELS || w->input_channels == w->channels ||
                 w->study->preprocessing.channels > 1;
@@ -278,7 +278,7 @@ static void accuse(struct qs_input_check *check, const struct candidate *remedy,
         g_strdup_printf("The preprocessing looks wrong: %s with %s", evidence, options);
 }
 
-static int ask_batch_norm(struct qs_witness *w, const struct candidate *present,
+static int ask_batch_norm(struct qs_reference *w, const struct candidate *present,
                           struct qs_input_check *check, struct qs_error *err)
 {
     const struct qs_statistics *input = check->calibration[w->input];
@@ -308,7 +308,7 @@ static int ask_batch_norm(struct qs_witness *w, const struct candidate *present,
     return 0;
 }
 
-static int ask_labels(struct qs_witness *w, const struct candidate *present,
+static int ask_labels(struct qs_reference *w, const struct candidate *present,
                       struct qs_input_check *check, struct qs_error *err)
 {
     struct candidate best = *present;
@@ -334,16 +334,16 @@ int qs_judge_preprocessing(const struct qs_study *study, struct qs_input_check *
                            struct qs_error *err)
 {
     struct candidate present = {study->preprocessing, 0};
-    struct qs_witness witness;
-    int rc = qs_witness_start(&witness, study, err);
+    struct qs_reference reference;
+    int rc = qs_reference_start(&reference, study, err);
 
-    check->layer = witness.layer;
+    check->layer = reference.layer;
     if (rc > 0) {
-        rc = weigh(&witness, &present, err);
+        rc = weigh(&reference, &present, err);
         if (rc == 0)
-            rc = (witness.value == QS_NONE ? ask_labels : ask_batch_norm)(&witness, &present, check,
-                                                                          err);
-        qs_witness_stop(&witness);
+            rc = (reference.value == QS_NONE ? ask_labels : ask_batch_norm)(&reference, &present,
+                                                                            check, err);
+        qs_reference_stop(&reference);
     }
     if (!check->verdict)
         check->verdict =

@@ -11,8 +11,8 @@ int qs_input_channel_axis(const struct qs_study *study, size_t input);
 [[nodiscard]] int qs_judge_preprocessing(const struct qs_study *study, struct qs_input_check *check,
                                          struct qs_error *err);
 
-/* witness.c: the first batch norm, or failing that the labels. */
-struct qs_witness {
+/* reference.c: the first batch norm, or failing that the labels. */
+struct qs_reference {
     const struct qs_study *study;
     size_t input; /* the model's only float input */
     int axis;
@@ -26,22 +26,22 @@ struct qs_witness {
     const struct qs_tensor *mean, *variance;
     size_t channels;
 
-    struct qs_crew crew;
+    struct qs_machines machines;
 };
 
-/* 1 if there is a witness, which must then be stopped; 0 if there is none. */
-[[nodiscard]] int qs_witness_start(struct qs_witness *witness, const struct qs_study *study,
-                                   struct qs_error *err);
-void qs_witness_stop(struct qs_witness *witness);
+/* 1 if there is a reference, which must then be stopped; 0 if there is none. */
+[[nodiscard]] int qs_reference_start(struct qs_reference *reference, const struct qs_study *study,
+                                     struct qs_error *err);
+void qs_reference_stop(struct qs_reference *reference);
 /* For each channel of the batch norm, two numbers that are 0 if the samples, preprocessed that way,
  * match it: the shift of the mean in deviations, and the log of the ratio of the deviations. */
-[[nodiscard]] int qs_witness_residuals(struct qs_witness *witness,
-                                       const struct qs_preprocessing *preprocessing,
-                                       double *residuals, struct qs_error *err);
+[[nodiscard]] int qs_reference_residuals(struct qs_reference *reference,
+                                         const struct qs_preprocessing *preprocessing,
+                                         double *residuals, struct qs_error *err);
 /* The float model's top-1 with that preprocessing; NaN if its output is no class scores. */
-[[nodiscard]] int qs_witness_top1(struct qs_witness *witness,
-                                  const struct qs_preprocessing *preprocessing, double *top1,
-                                  struct qs_error *err);
+[[nodiscard]] int qs_reference_top1(struct qs_reference *reference,
+                                    const struct qs_preprocessing *preprocessing, double *top1,
+                                    struct qs_error *err);
 
 /* x * gain + offset */
 struct qs_affine {

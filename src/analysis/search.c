@@ -1,9 +1,9 @@
-/* Finding the rung of the ladder that meets a goal, with few real fits. Each fit corrects the
- * ladder's predictions, which then say where to try next. */
+/* Finding the point of the allocation that meets a goal, with few real fits. Each fit corrects the
+ * allocation's predictions, which then say where to try next. */
 #include <math.h>
 #include <string.h>
 
-#include "analysis/ladder.h"
+#include "analysis/allocation.h"
 
 constexpr int MOST_FITS = 8;
 constexpr double NEAR_ENOUGH_DB = 0.25;
@@ -16,10 +16,10 @@ constexpr int FRONT_POINTS = 64;
 struct searcher {
     struct qs_study study; /* with samples held out, if it had none */
     struct qs_quantized *trial;
-    struct qs_ladder ladder;
+    struct qs_allocation allocation;
     struct qs_source *fitted_on, *held_out, *few;
-    size_t rung_count;
-    double *measured; /* for each rung, on the few samples; or NaN */
+    size_t point_count;
+    double *measured; /* for each point, on the few samples; or NaN */
     struct qs_search *result;
 };
 
@@ -48,9 +48,9 @@ static int hold_out(struct searcher *s, struct qs_error *err)
     return 0;
 }
 
-static struct qs_cost rung_at(const struct searcher *s, size_t rung)
+static struct qs_cost point_at(const struct searcher *s, size_t point)
 {
-    return g_array_index(s->ladder.rungs, struct qs_cost, rung);
+    return g_array_index(s->allocation.points, struct qs_cost, point);
 }
 
 /* A predicted noise as the SQNR to expect, corrected as the fits on either side of it were. */
@@ -60,19 +60,19 @@ static double expect(const struct searcher *s, double noise)
     double below = NAN;
     double correction = 0;
 
-    for (size_t rung = 0; rung < s->rung_count; rung++) {
+    for (size_t point = 0; point < s->point_count; point++) {
         double at;
 
-        if (isnan(s->measured[rung]))
+        if (isnan(s->measured[point]))
             continue;
-        at = qs_decibels(1, rung_at(s, rung).noise);
+        at = qs_decibels(1, point_at(s, point).noise);
         if (at >= predicted) {
             double share = at > below ? (predicted - below) / (at - below) : 1;
 
-            return predicted + correction + share * (s->measured[rung] - at - correction);
+            return predicted + correction + share * (s->measured[point] - at - correction);
         }
         below = at;
-        correction = s->measured[rung] - at;
+        correction = s->measured[point] - at;
     }
     return predicted + correction;
 }
@@ -80,7 +80,8 @@ static double expect(const struct searcher *s, double noise)
 static int measure(struct searcher *s, const unsigned char *choices, const struct qs_source *source,
                    double *sqnr_db, struct qs_error *err)
 {
-    g_autofree struct qs_plan *plan = qs_ladder_plan(&s->ladder, s->study.quantized->plan, choices);
+    g_autofree struct qs_plan *plan =
+        qs_allocation_plan(&s->allocation, s->study.quantized->plan, choices);
 
     if (qs_quantized_set_plan(s->trial, plan, err) < 0)
         return -1;
@@ -95,11 +96,11 @@ static int measure(struct searcher *s, const unsigned char *choices, const struc
     return 0;
 }
 
-static int try_rung(struct searcher *s, size_t rung, struct qs_error *err)
+static int try_point(struct searcher *s, size_t point, struct qs_error *err)
 {
-    g_autofree unsigned char *choices = qs_ladder_choices(&s->ladder, rung, 0);
+    g_autofree unsigned char *choices = qs_allocation_choices(&s->allocation, point, 0);
 
-    return isnan(s->measured[rung]) ? measure(s, choices, s->few, &s->measured[rung], err) : 0;
+    return isnan(s->measured[point]) ? measure(s, choices, s->few, &s->measured[point], err) : 0;
 }
 
 static json_t *changes_for(const struct searcher *s, const unsigned char *choices)
@@ -111,7 +112,7 @@ static json_t *changes_for(const struct searcher *s, const unsigned char *choice
         bool skip = choices[i] == QS_SKIP_CHOICE;
         json_t *settings;
 
-        if (!s->ladder.open[i])
+        if (!s->allocation.open[i])
             continue;
         settings =
             skip ? json_object() : json_pack("{si}", "weight_bits", QS_FEWEST_BITS + choices[i]);
@@ -124,32 +125,34 @@ static json_t *changes_for(const struct searcher *s, const unsigned char *choice
 
 static void take(struct searcher *s, const unsigned char *choices, double sqnr_db)
 {
-    s->result->result = (struct qs_tradeoff){
-        .bytes = qs_ladder_cost(&s->ladder, choices).bytes, .sqnr_db = sqnr_db, .measured = true};
+    s->result->result =
+        (struct qs_tradeoff){.bytes = qs_allocation_cost(&s->allocation, choices).bytes,
+                             .sqnr_db = sqnr_db,
+                             .measured = true};
     json_decref(s->result->changes);
     s->result->changes = changes_for(s, choices);
 }
 
-/* Makes a rung the result, as all the held-out samples judge it. */
-static int check(struct searcher *s, size_t rung, size_t spare, struct qs_error *err)
+/* Makes a point the result, as all the held-out samples judge it. */
+static int check(struct searcher *s, size_t point, size_t spare, struct qs_error *err)
 {
-    g_autofree unsigned char *choices = qs_ladder_choices(&s->ladder, rung, spare);
-    double sqnr_db = s->measured[rung];
+    g_autofree unsigned char *choices = qs_allocation_choices(&s->allocation, point, spare);
+    double sqnr_db = s->measured[point];
     bool known = !spare && !isnan(sqnr_db) && s->few->count == s->study.evaluation->count;
 
     if (!known && measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
         return -1;
-    if (isnan(s->measured[rung]))
-        s->measured[rung] = sqnr_db;
+    if (isnan(s->measured[point]))
+        s->measured[point] = sqnr_db;
     take(s, choices, sqnr_db);
     return 0;
 }
 
-/* Sets *rung to the lowest from there that was seen to reach the SQNR, or else to `last`. */
-static int home_in(struct searcher *s, double wanted, size_t *rung, size_t last,
+/* Sets *point to the lowest from there that was seen to reach the SQNR, or else to `last`. */
+static int home_in(struct searcher *s, double wanted, size_t *point, size_t last,
                    struct qs_error *err)
 {
-    size_t low = *rung;
+    size_t low = *point;
     size_t high = last;
 
     for (int fits = 0; low < high; fits++) {
@@ -160,32 +163,32 @@ static int home_in(struct searcher *s, double wanted, size_t *rung, size_t last,
 
         if (high < last && (fits >= MOST_FITS || s->measured[high] < wanted + NEAR_ENOUGH_DB))
             break;
-        while (next < high && expect(s, rung_at(s, next).noise) < aim)
+        while (next < high && expect(s, point_at(s, next).noise) < aim)
             next++;
         if (next == high && !isnan(s->measured[high]))
             next--;
-        if (try_rung(s, next, err) < 0)
+        if (try_point(s, next, err) < 0)
             return -1;
         if (s->measured[next] >= wanted)
             high = next;
         else
             low = next + 1;
     }
-    *rung = high;
+    *point = high;
     return 0;
 }
 
 /* If the last step was much more than was needed, smaller ones from higher up may do instead. */
-static int trim(struct searcher *s, double wanted, size_t rung, struct qs_error *err)
+static int trim(struct searcher *s, double wanted, size_t point, struct qs_error *err)
 {
     struct qs_search *found = s->result;
-    size_t step = rung_at(s, rung).bytes - rung_at(s, rung - 1).bytes;
-    double kindness = s->measured[rung] - found->result.sqnr_db;
+    size_t step = point_at(s, point).bytes - point_at(s, point - 1).bytes;
+    double kindness = s->measured[point] - found->result.sqnr_db;
 
     for (size_t part = 1; part < TRIM_PARTS; part++) {
         g_autofree unsigned char *choices =
-            qs_ladder_choices(&s->ladder, rung - 1, step * part / TRIM_PARTS);
-        struct qs_cost cost = qs_ladder_cost(&s->ladder, choices);
+            qs_allocation_choices(&s->allocation, point - 1, step * part / TRIM_PARTS);
+        struct qs_cost cost = qs_allocation_cost(&s->allocation, choices);
         double sqnr_db;
 
         if (expect(s, cost.noise) - kindness < wanted + NEAR_ENOUGH_DB / 3)
@@ -203,30 +206,32 @@ static int reach(struct searcher *s, const struct qs_goal *goal, size_t last, st
 {
     double wanted = goal->min_sqnr_db;
 
-    for (size_t rung = 0; rung <= last; rung++) {
-        if (home_in(s, wanted, &rung, last, err) < 0 || check(s, rung, 0, err) < 0)
+    for (size_t point = 0; point <= last; point++) {
+        if (home_in(s, wanted, &point, last, err) < 0 || check(s, point, 0, err) < 0)
             return -1;
         if (s->result->result.sqnr_db >= goal->min_sqnr_db)
-            return rung > 0 && s->result->result.sqnr_db > goal->min_sqnr_db + NEAR_ENOUGH_DB
-                       ? trim(s, goal->min_sqnr_db, rung, err)
+            return point > 0 && s->result->result.sqnr_db > goal->min_sqnr_db + NEAR_ENOUGH_DB
+                       ? trim(s, goal->min_sqnr_db, point, err)
                        : 0;
         /* The few samples were kinder than all of them are. */
-        wanted = goal->min_sqnr_db + s->measured[rung] - s->result->result.sqnr_db;
+        wanted = goal->min_sqnr_db + s->measured[point] - s->result->result.sqnr_db;
     }
     return 0;
 }
 
-/* The ladder rests on predictions, so a uniform width may beat it. Then that is the place to start.
+/* The allocation rests on predictions, so a uniform width may beat it. Then that is the place to
+ * start.
  */
 static int challenge(struct searcher *s, double wanted, struct qs_error *err)
 {
     const struct qs_tradeoff *result = &s->result->result;
-    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
+    g_autofree unsigned char *choices = g_malloc(s->allocation.layer_count);
     struct qs_cost cost = {.bytes = SIZE_MAX};
     double sqnr_db;
 
     for (int choice = QS_SKIP_CHOICE - 1; choice >= 0 && cost.bytes > result->bytes; choice--)
-        cost = qs_ladder_cost(&s->ladder, memset(choices, choice, s->ladder.layer_count));
+        cost =
+            qs_allocation_cost(&s->allocation, memset(choices, choice, s->allocation.layer_count));
     if (cost.bytes > result->bytes || expect(s, cost.noise) < wanted - MISJUDGED_DB)
         return 0;
     if (measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
@@ -234,8 +239,9 @@ static int challenge(struct searcher *s, double wanted, struct qs_error *err)
     if (sqnr_db < wanted)
         return 0;
     take(s, choices, sqnr_db);
-    qs_ladder_shave(&s->ladder, choices, 0.7 * cost.noise * (pow(10, (sqnr_db - wanted) / 10) - 1));
-    if (qs_ladder_cost(&s->ladder, choices).bytes == cost.bytes)
+    qs_allocation_shave(&s->allocation, choices,
+                        0.7 * cost.noise * (pow(10, (sqnr_db - wanted) / 10) - 1));
+    if (qs_allocation_cost(&s->allocation, choices).bytes == cost.bytes)
         return 0;
     if (measure(s, choices, s->study.evaluation, &sqnr_db, err) < 0)
         return -1;
@@ -248,11 +254,11 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
 {
     const struct qs_tradeoff *result = &s->result->result;
     size_t limit = goal->max_bytes ? goal->max_bytes : SIZE_MAX;
-    size_t last = s->rung_count - 1;
+    size_t last = s->point_count - 1;
 
-    while (last > 0 && rung_at(s, last).bytes > limit)
+    while (last > 0 && point_at(s, last).bytes > limit)
         last--;
-    size_t spare = goal->max_bytes - MIN(rung_at(s, last).bytes, goal->max_bytes);
+    size_t spare = goal->max_bytes - MIN(point_at(s, last).bytes, goal->max_bytes);
     if (!isnan(goal->min_sqnr_db) &&
         (reach(s, goal, last, err) < 0 || challenge(s, goal->min_sqnr_db, err) < 0))
         return -1;
@@ -265,15 +271,15 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
 
 static void draw_front(const struct searcher *s)
 {
-    size_t stride = qs_divide_up(s->rung_count, FRONT_POINTS);
+    size_t stride = qs_divide_up(s->point_count, FRONT_POINTS);
 
-    for (size_t rung = 0; rung < s->rung_count; rung++) {
-        struct qs_cost cost = rung_at(s, rung);
-        struct qs_tradeoff point = {cost.bytes, expect(s, cost.noise), !isnan(s->measured[rung]),
+    for (size_t point = 0; point < s->point_count; point++) {
+        struct qs_cost cost = point_at(s, point);
+        struct qs_tradeoff entry = {cost.bytes, expect(s, cost.noise), !isnan(s->measured[point]),
                                     0};
 
-        if (point.measured || rung % stride == 0)
-            g_array_append_val(s->result->front, point);
+        if (entry.measured || point % stride == 0)
+            g_array_append_val(s->result->front, entry);
     }
 }
 
@@ -281,14 +287,14 @@ static void draw_front(const struct searcher *s)
  */
 static int draw_uniform(struct searcher *s, struct qs_error *err)
 {
-    g_autofree unsigned char *choices = g_malloc(s->ladder.layer_count);
+    g_autofree unsigned char *choices = g_malloc(s->allocation.layer_count);
     struct qs_tradeoff points[QS_SKIP_CHOICE];
     double bytes = (double)s->result->result.bytes;
     int nearest = 0;
 
     for (int choice = 0; choice < QS_SKIP_CHOICE; choice++) {
         struct qs_cost cost =
-            qs_ladder_cost(&s->ladder, memset(choices, choice, s->ladder.layer_count));
+            qs_allocation_cost(&s->allocation, memset(choices, choice, s->allocation.layer_count));
 
         points[choice] =
             (struct qs_tradeoff){cost.bytes, expect(s, cost.noise), false, QS_FEWEST_BITS + choice};
@@ -296,7 +302,7 @@ static int draw_uniform(struct searcher *s, struct qs_error *err)
             nearest = choice;
     }
     points[nearest].measured = true;
-    if (measure(s, memset(choices, nearest, s->ladder.layer_count), s->few,
+    if (measure(s, memset(choices, nearest, s->allocation.layer_count), s->few,
                 &points[nearest].sqnr_db, err) < 0)
         return -1;
     g_array_append_vals(s->result->uniform, points, QS_SKIP_CHOICE);
@@ -307,13 +313,13 @@ static int search(struct searcher *s, const struct qs_goal *goal, struct qs_erro
 {
     s->trial = qs_trial_new(s->study.quantized, s->study.quantized->plan, err);
     if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0) ||
-        qs_ladder_build(&s->ladder, &s->study, s->trial, err) < 0)
+        qs_allocation_build(&s->allocation, &s->study, s->trial, err) < 0)
         return -1;
     s->few = qs_study_samples(&s->study, 2, TRIAL_SAMPLES);
     s->result->samples = s->study.evaluation->count;
-    s->rung_count = s->ladder.rungs->len;
-    s->measured = g_new(double, s->rung_count);
-    for (size_t i = 0; i < s->rung_count; i++)
+    s->point_count = s->allocation.points->len;
+    s->measured = g_new(double, s->point_count);
+    for (size_t i = 0; i < s->point_count; i++)
         s->measured[i] = NAN;
     if (pursue(s, goal, err) < 0)
         return -1;
@@ -321,8 +327,8 @@ static int search(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     return draw_uniform(s, err);
 }
 
-struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs_goal *goal,
-                                   struct qs_error *err)
+struct qs_search *qs_search_mixed_precision(const struct qs_study *study,
+                                            const struct qs_goal *goal, struct qs_error *err)
 {
     struct searcher s = {.study = *study, .result = g_new0(struct qs_search, 1)};
 
@@ -330,7 +336,7 @@ struct qs_search *qs_search_widths(const struct qs_study *study, const struct qs
     s.result->uniform = g_array_new(false, false, sizeof(struct qs_tradeoff));
     if (search(&s, goal, err) < 0)
         g_clear_pointer(&s.result, qs_search_free);
-    qs_ladder_clear(&s.ladder);
+    qs_allocation_clear(&s.allocation);
     qs_quantized_free(s.trial);
     g_free(s.measured);
     g_free(s.few);

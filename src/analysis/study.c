@@ -7,7 +7,7 @@ constexpr int OUTPUT_COST = 100;     /* of writing one element, in the same unit
 constexpr int NODE_COST = 50000;
 constexpr int FEWEST_SAMPLES = 8;
 constexpr int SOLO_SAMPLES = 128;
-constexpr int POSITIONS_PER_INPUT = 2;
+constexpr int TOKENS_PER_INPUT = 2;
 constexpr int SOLO_ITERATIONS = 8;
 constexpr int BASELINE_SAMPLES = 256;
 
@@ -119,19 +119,19 @@ static struct qs_plan *plan_for_twins(const struct qs_quantized *q, const struct
     return both;
 }
 
-/* Enough that no layer has fewer positions than inputs, and could learn them by heart. */
+/* Enough that no layer has fewer tokens than inputs, and could learn them by heart. */
 static size_t solo_sample_count(const struct qs_quantized *q, const bool *chosen)
 {
     size_t count = qs_affordable(q, 16, SOLO_SAMPLES);
 
     for (size_t i = 0; i < q->layer_count; i++)
         if (chosen[i])
-            count = MAX(count, qs_divide_up(POSITIONS_PER_INPUT * qs_rows_width(&q->layers[i].rows),
-                                            qs_layer_positions(q, i)));
+            count = MAX(count, qs_divide_up(TOKENS_PER_INPUT * qs_rows_width(&q->layers[i].rows),
+                                            qs_layer_tokens(q, i)));
     return count;
 }
 
-size_t qs_layer_positions(const struct qs_quantized *q, size_t index)
+size_t qs_layer_tokens(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
 
@@ -170,7 +170,7 @@ const struct qs_fit **qs_solo_fits(const struct qs_study *study, const struct qs
     bool any = false;
 
     for (size_t i = 0; i < q->layer_count; i++) {
-        if (plan == q->plan && q->layers[i].fresh && !qs_layer_needs_moments(q, i))
+        if (plan == q->plan && q->layers[i].fresh && !qs_layer_needs_hessian(q, i))
             fits[i] = q->layers[i].fit;
         else
             chosen[i] = q->layers[i].weight && plan->layers[i].value[QS_SKIP] == 0;

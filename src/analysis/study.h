@@ -18,8 +18,8 @@ struct qs_source *qs_study_samples(const struct qs_study *study, double passes, 
                                                 const struct qs_plan *plan, struct qs_error *err);
 [[nodiscard]] int qs_trial_fit(struct qs_quantized *trial, const struct qs_source *source,
                                const struct qs_job *job, struct qs_error *err);
-/* The output positions of a layer in one sample; at least 1. */
-size_t qs_layer_positions(const struct qs_quantized *q, size_t index);
+/* The output tokens of a layer in one sample; at least 1. */
+size_t qs_layer_tokens(const struct qs_quantized *q, size_t index);
 
 /* A new array with, for each layer, a fit on the float model's own inputs, or nullptr where the
  * weights stay float. The fits last until the next call. `plan` is the quantizer's own, or one that

@@ -26,7 +26,7 @@ struct qs_share {
 
 struct qs_share qs_cluster_share(size_t count);
 
-/* Ends a stretch of work: 0 if `rc` was 0 on every rank, or else -1 with the first failed rank's
+/* Ends a section of work: 0 if `rc` was 0 on every rank, or else -1 with the first failed rank's
  * error. The outermost caller (a command) must call it; it does not nest. */
 [[nodiscard]] int qs_cluster_agree(int rc, struct qs_error *err);
 /* The last agreement, before qs_cluster_stop. Whatever other ranks still ask of this one fails. */

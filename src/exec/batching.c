@@ -37,8 +37,8 @@ static int run_zeros(const struct qs_graph *graph, const struct qs_shape *shapes
 {
     struct qs_source zeros = {
         .count = rows, .shapes = shapes, .read = read_zeros, .context = (void *)graph};
-    struct qs_crew crew = qs_crew_start(graph, &(struct qs_job){.threads = 1});
-    struct qs_machine *machine = crew.machines[0];
+    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
+    struct qs_machine *machine = machines.of[0];
     g_autofree bool *all = g_new(bool, graph->value_count + 1);
     struct qs_observer observer = {memset(all, true, graph->value_count), note_tensor, probe};
     int rc = qs_machine_feed(machine, &zeros, &(struct qs_batch){.count = rows, .rows = rows}, err);
@@ -46,7 +46,7 @@ static int run_zeros(const struct qs_graph *graph, const struct qs_shape *shapes
     qs_machine_skip_products(machine);
     if (rc == 0)
         rc = qs_machine_run(machine, 0, graph->node_count, &observer, err);
-    qs_crew_stop(&crew);
+    qs_machines_stop(&machines);
     return rc;
 }
 

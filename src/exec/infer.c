@@ -27,10 +27,10 @@ static int evaluate(struct qs_machine *machine, const struct qs_tensor *const *i
 int qs_graph_evaluate(const struct qs_graph *graph, const struct qs_tensor *const *inputs,
                       struct qs_tensor **outputs, struct qs_error *err)
 {
-    struct qs_crew crew = qs_crew_start(graph, &(struct qs_job){.threads = 1});
-    int rc = evaluate(crew.machines[0], inputs, outputs, err);
+    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
+    int rc = evaluate(machines.of[0], inputs, outputs, err);
 
-    qs_crew_stop(&crew);
+    qs_machines_stop(&machines);
     return rc;
 }
 
@@ -64,7 +64,7 @@ int qs_node_evaluate(const struct qs_node *node, const struct qs_tensor *const *
 struct inference {
     const struct qs_graph *graph;
     const struct qs_source *source;
-    struct qs_crew crew;
+    struct qs_machines machines;
     struct qs_batch *batches; /* the one that each thread holds */
     struct qs_scratch *scratch;
     struct qs_tensor *views;
@@ -77,7 +77,7 @@ static int infer_batch(void *context, int thread, const struct qs_batch *batch,
                        struct qs_error *err)
 {
     struct inference *run = context;
-    struct qs_machine *machine = run->crew.machines[thread];
+    struct qs_machine *machine = run->machines.of[thread];
 
     run->batches[thread] = *batch;
     if (qs_machine_feed(machine, run->source, batch, err) < 0)
@@ -91,8 +91,8 @@ static int deliver(void *context, int thread, struct qs_error *err)
     const struct qs_batch *batch = &run->batches[thread];
 
     for (size_t i = 0; i < run->graph->output_count; i++) {
-        if (qs_machine_output(run->crew.machines[thread], i, batch, &run->scratch[i],
-                              &run->views[i], err) < 0)
+        if (qs_machine_output(run->machines.of[thread], i, batch, &run->scratch[i], &run->views[i],
+                              err) < 0)
             return -1;
         run->outputs[i] = &run->views[i];
     }
@@ -105,7 +105,7 @@ int qs_infer(const struct qs_graph *graph, const struct qs_source *source, qs_si
     struct inference run = {
         .graph = graph,
         .source = source,
-        .crew = qs_crew_start(graph, job),
+        .machines = qs_machines_start(graph, job),
         .batches = g_new(struct qs_batch, job->threads),
         .scratch = g_new0(struct qs_scratch, graph->output_count),
         .views = g_new(struct qs_tensor, graph->output_count),
@@ -123,7 +123,7 @@ int qs_infer(const struct qs_graph *graph, const struct qs_source *source, qs_si
         rc = qs_pass_run(&pass, job, err);
     for (size_t i = 0; i < graph->output_count; i++)
         g_free(run.scratch[i].data);
-    qs_crew_stop(&run.crew);
+    qs_machines_stop(&run.machines);
     g_free(run.batches);
     g_free(run.scratch);
     g_free(run.views);

@@ -86,23 +86,23 @@ int qs_machine_output(const struct qs_machine *machine, size_t output, const str
     return 0;
 }
 
-struct qs_crew qs_crew_start(const struct qs_graph *graph, const struct qs_job *job)
+struct qs_machines qs_machines_start(const struct qs_graph *graph, const struct qs_job *job)
 {
-    struct qs_crew crew = {qs_program_new(graph), g_new(struct qs_machine *, job->threads),
-                           job->threads};
+    struct qs_machines machines = {qs_program_new(graph), g_new(struct qs_machine *, job->threads),
+                                   job->threads};
 
-    for (int i = 0; i < crew.count; i++)
-        crew.machines[i] = qs_machine_new(crew.program);
-    return crew;
+    for (int i = 0; i < machines.count; i++)
+        machines.of[i] = qs_machine_new(machines.program);
+    return machines;
 }
 
-void qs_crew_stop(struct qs_crew *crew)
+void qs_machines_stop(struct qs_machines *machines)
 {
-    for (int i = 0; i < crew->count; i++)
-        qs_machine_free(crew->machines[i]);
-    g_free(crew->machines);
-    qs_program_free(crew->program);
-    *crew = (struct qs_crew){};
+    for (int i = 0; i < machines->count; i++)
+        qs_machine_free(machines->of[i]);
+    g_free(machines->of);
+    qs_program_free(machines->program);
+    *machines = (struct qs_machines){};
 }
 
 struct schedule {

@@ -54,14 +54,14 @@ struct qs_source *qs_source_spread(const struct qs_source *source, const struct 
                                     struct qs_tensor *view, struct qs_error *err);
 
 /* A program with a machine for each thread of a job. */
-struct qs_crew {
+struct qs_machines {
     struct qs_program *program;
-    struct qs_machine **machines;
+    struct qs_machine **of; /* for each thread */
     int count;
 };
 
-struct qs_crew qs_crew_start(const struct qs_graph *graph, const struct qs_job *job);
-void qs_crew_stop(struct qs_crew *crew);
+struct qs_machines qs_machines_start(const struct qs_graph *graph, const struct qs_job *job);
+void qs_machines_stop(struct qs_machines *machines);
 
 /* Tasks of up to batching.per_task batches: `batch` for each of them, then `merge` as qs_tasks has
  * it. */

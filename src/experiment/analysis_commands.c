@@ -237,7 +237,7 @@ static json_t *search(struct qs_experiment *experiment, const json_t *arguments,
     if (parse_goal(json_object_get(arguments, "goal"), &goal, err) < 0 ||
         qs_policy_settle(experiment, err) < 0 || open_study(experiment, arguments, &study, err) < 0)
         return nullptr;
-    struct qs_search *found = qs_search_widths(&study, &goal, err);
+    struct qs_search *found = qs_search_mixed_precision(&study, &goal, err);
     if (found && (!found->met || edit(experiment, found->changes, err) == 0))
         result = qs_search_json(found, &goal);
     qs_search_free(found);

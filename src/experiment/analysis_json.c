@@ -84,7 +84,7 @@ json_t *qs_breakdown_json(const struct qs_breakdown *breakdown, bool held_out)
         json_array_append_new(modes, object);
     }
     for (size_t i = 0; i < breakdown->worst_count; i++) {
-        const struct qs_sufferer *sample = &breakdown->worst[i];
+        const struct qs_worst_sample *sample = &breakdown->worst[i];
 
         json_array_append_new(
             worst, json_pack("{so so so so so}", "sample", qs_json_size(sample->sample), "sqnr_db",

@@ -263,21 +263,21 @@ static json_t *run(struct qs_experiment *experiment, const char *name, json_t *a
 
 static thread_local int stretch_depth;
 
-void qs_stretch_begin(void)
+void qs_section_begin(void)
 {
     stretch_depth++;
 }
 
-int qs_stretch_end(bool succeeded, struct qs_error *err)
+int qs_section_end(bool succeeded, struct qs_error *err)
 {
     int rc = succeeded ? 0 : -1;
 
     return --stretch_depth ? rc : qs_cluster_agree(rc, err);
 }
 
-json_t *qs_stretch_result(json_t *result, struct qs_error *err)
+json_t *qs_section_result(json_t *result, struct qs_error *err)
 {
-    if (qs_stretch_end(result != nullptr, err) == 0)
+    if (qs_section_end(result != nullptr, err) == 0)
         return result;
     json_decref(result);
     return nullptr;
@@ -291,6 +291,6 @@ bool qs_writes_files(void)
 json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,
                        struct qs_error *err)
 {
-    qs_stretch_begin();
-    return qs_stretch_result(run(experiment, name, arguments, err), err);
+    qs_section_begin();
+    return qs_section_result(run(experiment, name, arguments, err), err);
 }

@@ -166,9 +166,9 @@ static struct qs_experiment *open_any(const char *model, const char *data, const
 struct qs_experiment *qs_experiment_open(const char *model, const char *data, const json_t *options,
                                          const struct qs_host *host, struct qs_error *err)
 {
-    qs_stretch_begin();
+    qs_section_begin();
     g_autoptr(qs_experiment) experiment = open_any(model, data, options, host, err);
-    return qs_stretch_end(experiment != nullptr, err) < 0 ? nullptr : g_steal_pointer(&experiment);
+    return qs_section_end(experiment != nullptr, err) < 0 ? nullptr : g_steal_pointer(&experiment);
 }
 
 const struct qs_quantized *qs_experiment_quantized(const struct qs_experiment *experiment)

@@ -122,8 +122,8 @@ static json_t *infer_file(const char *model, const char *data, const char *outpu
 json_t *qs_infer_file(const char *model, const char *data, const char *output,
                       const json_t *options, const struct qs_host *host, struct qs_error *err)
 {
-    qs_stretch_begin();
-    return qs_stretch_result(
+    qs_section_begin();
+    return qs_section_result(
         infer_file(model, data, qs_writes_files() ? output : nullptr, options, host, err), err);
 }
 
@@ -154,7 +154,7 @@ static json_t *import_file(const char *source, const char *output, const json_t 
 json_t *qs_import_file(const char *source, const char *output, const json_t *options,
                        const struct qs_host *host, struct qs_error *err)
 {
-    qs_stretch_begin();
-    return qs_stretch_result(
+    qs_section_begin();
+    return qs_section_result(
         qs_writes_files() ? import_file(source, output, options, host, err) : json_null(), err);
 }

@@ -200,14 +200,14 @@ static const struct qs_training *running_training(const struct qs_framer *framer
 }
 
 /* Each update moves the grids, and each better state rewrites the fits in place. */
-static void follow_training(struct qs_framer *framer, const struct qs_course *course)
+static void follow_training(struct qs_framer *framer, const struct qs_training_history *history)
 {
-    if (course->best != framer->best_point)
+    if (history->best != framer->best_point)
         qs_framer_refresh(framer);
-    if (course->step != framer->trained_step)
+    if (history->step != framer->trained_step)
         forget_quantizers(framer);
-    framer->best_point = course->best;
-    framer->trained_step = course->step;
+    framer->best_point = history->best;
+    framer->trained_step = history->step;
 }
 
 /* Comes before update_table, whose marks tell what has changed. */
@@ -280,7 +280,7 @@ static void clear_frame(void *block)
 
     qs_shared_drop(frame->table);
     qs_shared_drop(frame->public.fitting);
-    qs_shared_drop(frame->public.course);
+    qs_shared_drop(frame->public.history);
     qs_shared_drop(frame->public.input);
     qs_shared_drop(frame->public.output);
     qs_shared_drop(frame->public.weights);
@@ -323,8 +323,8 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     const struct qs_training *training = running_training(framer);
 
     if (training) {
-        follow_training(framer, &training->course);
-        frame->course = qs_shared_copy(&training->course, sizeof training->course);
+        follow_training(framer, &training->history);
+        frame->history = qs_shared_copy(&training->history, sizeof training->history);
     }
     if (!framer->header)
         framer->header = header_new(framer->experiment);

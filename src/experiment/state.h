@@ -164,10 +164,10 @@ void qs_recovery_drop(struct qs_experiment *experiment);
 
 /* Around whatever a front end calls. They nest; the outermost end gives the outcome on which all
  * the ranks of an MPI job agree. */
-void qs_stretch_begin(void);
-[[nodiscard]] int qs_stretch_end(bool succeeded, struct qs_error *err);
+void qs_section_begin(void);
+[[nodiscard]] int qs_section_end(bool succeeded, struct qs_error *err);
 /* The same end for work that gives a value, which is taken over. */
-[[nodiscard]] json_t *qs_stretch_result(json_t *result, struct qs_error *err);
+[[nodiscard]] json_t *qs_section_result(json_t *result, struct qs_error *err);
 /* Of an MPI job, one rank alone writes files. */
 bool qs_writes_files(void);
 

@@ -47,7 +47,7 @@ static int choose_run(struct qs_experiment *experiment, const json_t *given, str
         same = options.value[i] == before->options.value[i];
     if (same)
         return 0;
-    if (before && before->course.step > 0)
+    if (before && before->history.step > 0)
         qs_host_say(&experiment->host, QS_NOTE,
                     "the options differ from those of the unfinished training, so a new run begins "
                     "from its best state");
@@ -59,11 +59,11 @@ static int choose_run(struct qs_experiment *experiment, const json_t *given, str
 
 static json_t *describe(const struct qs_training *training)
 {
-    const struct qs_course *course = &training->course;
+    const struct qs_training_history *history = &training->history;
     json_t *curve = json_array();
 
-    for (const struct qs_course_point *point = course->points;
-         point < course->points + course->count; point++)
+    for (const struct qs_training_point *point = history->points;
+         point < history->points + history->count; point++)
         json_array_append_new(curve,
                               json_pack("{so so so so so}", "step", qs_json_size(point->step),
                                         "loss", qs_json_number(point->loss), "held_out_loss",
@@ -72,12 +72,12 @@ static json_t *describe(const struct qs_training *training)
                                         qs_json_number(point->sqnr_db)));
     return json_pack("{so sb so so so so so so so so}", "options",
                      qs_train_options_json(&training->options), "finished",
-                     qs_training_finished(training), "step", qs_json_size(course->step), "steps",
-                     qs_json_size(course->steps), "samples", qs_json_size(course->samples),
-                     "held_out", qs_json_size(course->held_out), "best_step",
-                     qs_json_size(course->points[course->best].step), "start_db",
-                     qs_json_number(course->points[0].sqnr_db), "best_db",
-                     qs_json_number(course->points[course->best].sqnr_db), "curve", curve);
+                     qs_training_finished(training), "step", qs_json_size(history->step), "steps",
+                     qs_json_size(history->steps), "samples", qs_json_size(history->samples),
+                     "held_out", qs_json_size(history->held_out), "best_step",
+                     qs_json_size(history->points[history->best].step), "start_db",
+                     qs_json_number(history->points[0].sqnr_db), "best_db",
+                     qs_json_number(history->points[history->best].sqnr_db), "curve", curve);
 }
 
 static int save_checkpoint(struct qs_experiment *experiment, const struct errand *errand,
@@ -91,26 +91,27 @@ static int save_checkpoint(struct qs_experiment *experiment, const struct errand
 static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
                    const struct errand *errand, struct qs_error *err)
 {
-    const struct qs_course *course = &experiment->training->course;
-    size_t checks = course->count;
-    size_t best = course->best;
+    const struct qs_training_history *history = &experiment->training->history;
+    size_t checks = history->count;
+    size_t best = history->best;
 
     if (qs_trainer_advance(trainer, err) < 0)
         return -1;
     experiment->changes++;
-    if (course->best != best) {
+    if (history->best != best) {
         experiment->training_version = ++experiment->version;
         qs_undo_clear(experiment);
     }
-    return course->count == checks ? 0 : save_checkpoint(experiment, errand, err);
+    return history->count == checks ? 0 : save_checkpoint(experiment, errand, err);
 }
 
 static bool has_work(const struct qs_training *training, const struct errand *errand)
 {
-    const struct qs_course *course = &training->course;
+    const struct qs_training_history *history = &training->history;
 
     return !qs_training_finished(training) &&
-           (course->count == 0 || course->step < errand->stop_at || course->step == course->steps);
+           (history->count == 0 || history->step < errand->stop_at ||
+            history->step == history->steps);
 }
 
 static int run(struct qs_experiment *experiment, const struct errand *errand, struct qs_error *err)
@@ -142,7 +143,7 @@ static void record(struct qs_experiment *experiment)
     json_t *options = qs_train_options_json(&training->options);
 
     if (!qs_training_finished(training))
-        json_object_set_new(options, "stop_at", qs_json_size(training->course.step));
+        json_object_set_new(options, "stop_at", qs_json_size(training->history.step));
     qs_history_add(experiment, "train", json_pack("{so}", "options", options));
 }
 
@@ -175,7 +176,7 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
         return nullptr;
     if (!qs_training_finished(experiment->training) && run(experiment, &errand, err) < 0) {
         /* The options of a run that never began must not pass to the next. */
-        if (experiment->training->course.count == 0 && !err->cancelled)
+        if (experiment->training->history.count == 0 && !err->cancelled)
             g_clear_pointer(&experiment->training, qs_training_free);
         return nullptr;
     }

@@ -59,13 +59,13 @@ struct error_model {
     struct tail_sums sides[2];
 };
 
-/* Leaves out what lies beyond the fence. */
+/* Leaves out what lies beyond the inlier_max. */
 static struct error_model *error_model_new(const struct qs_statistics *statistics,
                                            const struct qs_scheme *scheme)
 {
     struct error_model *model = g_new0(struct error_model, 1);
     const struct qs_histogram *histogram = &statistics->values;
-    size_t last = qs_histogram_bin(histogram, statistics->fence);
+    size_t last = qs_histogram_bin(histogram, statistics->inlier_max);
 
     model->histogram = histogram;
     model->scheme = scheme;
@@ -147,7 +147,7 @@ static struct qs_range least_squares(const struct qs_statistics *statistics,
 {
     g_autofree struct error_model *model = error_model_new(statistics, scheme);
     struct qs_range whole =
-        qs_range_within(statistics, MIN(qs_statistics_peak(statistics), statistics->fence));
+        qs_range_within(statistics, MIN(qs_statistics_peak(statistics), statistics->inlier_max));
     struct qs_range best = whole;
     /* Clipping must gain clearly: data that already lies on a grid gains nothing by it. */
     double least = 0.95 * squared_error(model, whole);
@@ -301,7 +301,7 @@ static struct qs_range least_divergence(const struct qs_statistics *statistics,
 }
 
 const struct qs_calibrator qs_calibrators[] = {
-    {"mse", "Least squared error, leaving out freak samples", least_squares},
+    {"mse", "Least squared error, leaving out outlier samples", least_squares},
     {"minmax", "From the smallest value to the largest", minmax},
     {"absmax", "Out to the largest magnitude on both sides", absmax},
     {"avg", "The mean of each sample's largest magnitude", average},

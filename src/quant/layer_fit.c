@@ -19,13 +19,13 @@ static float bias_of(const struct qs_quantized *q, size_t layer, size_t row)
 
 static float *scale_floors(const struct qs_quantized *q, const struct qs_fit_request *request)
 {
-    const struct qs_moments *moments = request->moments;
+    const struct qs_hessian_sums *sums = request->sums;
     size_t rows = qs_rows_count(&q->layers[request->layer].rows);
     float input_scale = qs_layer_bias_scale(q, request->layer);
     float *floors = g_new0(float, rows);
 
     for (size_t row = 0; input_scale > 0 && row < rows; row++) {
-        double correction = moments ? moments->r[row] / MAX(*moments->count, 1) : 0;
+        double correction = sums ? sums->r[row] / MAX(*sums->count, 1) : 0;
 
         floors[row] = (float)((fabsf(bias_of(q, request->layer, row)) + fabs(correction)) /
                               input_scale / BIAS_SCALES);
@@ -41,7 +41,7 @@ static void set_bias(const struct qs_quantized *q, size_t layer, const struct qs
 
     for (size_t row = 0; row < fit->row_count; row++) {
         const double *means = p->mean_x + row / p->outputs * p->width;
-        double bias = bias_of(q, layer, row) + (p->row_moments ? p->row_moments[row].mean_r : 0);
+        double bias = bias_of(q, layer, row) + (p->row_errors ? p->row_errors[row].mean_r : 0);
         float scale = input_scale * fit->scales[row % fit->scale_rows * fit->blocks];
 
         for (size_t k = 0, i = row * p->width; k < p->width; k++, i++)
@@ -64,15 +64,15 @@ static int set_codes(const struct qs_problem *p, const struct qs_rows *rows, str
     return 0;
 }
 
-/* A mean of n positions removes the error's mean, but adds 1/n of its variance. */
+/* A mean of n tokens removes the error's mean, but adds 1/n of its variance. */
 static bool corrects_bias(const struct qs_quantized *q, const struct qs_fit_request *request)
 {
     const struct qs_statistics *input = q->quantizers[q->layers[request->layer].input].statistics;
 
     if (qs_layer_setting(q, request->layer, QS_BIAS_CORRECTION) == 0)
         return false;
-    return request->moments ? *request->moments->count >= FEWEST_FOR_A_MEAN
-                            : input->count >= FEWEST_FOR_A_MEAN * input->channel_count;
+    return request->sums ? *request->sums->count >= FEWEST_FOR_A_MEAN
+                         : input->count >= FEWEST_FOR_A_MEAN * input->channel_count;
 }
 
 static int solve(const struct qs_quantized *q, const struct qs_fit_request *request,
@@ -83,9 +83,9 @@ static int solve(const struct qs_quantized *q, const struct qs_fit_request *requ
 
     if (qs_problem_start(p, err) < 0 || qs_choose_scales(p, p->weights, false, err) < 0)
         return -1;
-    if (request->moments) {
-        if (qs_problem_take_moments(p, request->moments, free_bias, err) < 0 ||
-            (request->influence->inputs && qs_problem_steer(p, request->influence, err) < 0) ||
+    if (request->sums) {
+        if (qs_problem_take_sums(p, request->sums, free_bias, err) < 0 ||
+            (request->fisher->inputs && qs_problem_weigh(p, request->fisher, err) < 0) ||
             qs_problem_solve(p, qs_layer_rounding(q, layer), err) < 0)
             return -1;
     } else {
@@ -120,7 +120,7 @@ static int fit_weights(struct qs_quantized *q, const struct qs_fit_request *requ
         .now = request->from,
     };
 
-    if (request->moments)
+    if (request->sums)
         fit->iterations = (int32_t)MAX(qs_layer_setting(q, layer, QS_ITERATIONS), 0);
     q->fitting = fit;
     int rc = solve(q, request, &problem, err);

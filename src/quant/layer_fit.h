@@ -7,9 +7,9 @@
 
 struct qs_fit_request {
     size_t layer;
-    const float *weights;             /* as [rows][width]; nullptr if they stay float */
-    const struct qs_moments *moments; /* nullptr if the rounding needs none */
-    const struct qs_influence *influence;
+    const float *weights;               /* as [rows][width]; nullptr if they stay float */
+    const struct qs_hessian_sums *sums; /* nullptr if the rounding needs none */
+    const struct qs_fisher *fisher;
     struct qs_progress from, to;
 };
 

@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "quant/state.h"
 
-constexpr int MEAN_POSITIONS = 512;
+constexpr int MEAN_TOKENS = 512;
 
 const struct qs_node *qs_layer_node(const struct qs_quantized *q, size_t layer)
 {
@@ -263,7 +263,7 @@ const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t
     return &qs_roundings[(size_t)qs_layer_setting(q, layer, QS_ROUNDING)];
 }
 
-bool qs_layer_needs_moments(const struct qs_quantized *q, size_t layer)
+bool qs_layer_needs_hessian(const struct qs_quantized *q, size_t layer)
 {
     return qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS && qs_layer_rounding(q, layer)->solve;
 }
@@ -323,9 +323,9 @@ float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer)
     return integer ? q->quantizers[q->layers[layer].input].grid.scale : 0;
 }
 
-bool qs_layer_needs_influence(const struct qs_quantized *q, size_t layer)
+bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer)
 {
-    return qs_layer_needs_moments(q, layer) &&
+    return qs_layer_needs_hessian(q, layer) &&
            qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH;
 }
 
@@ -338,8 +338,8 @@ int qs_layer_mean_inputs(const struct qs_quantized *q, size_t index, double *mea
     const struct qs_node *node = qs_layer_node(q, index);
     const struct qs_statistics *statistics = q->quantizers[layer->input].statistics;
     size_t width = layer->rows.groups * qs_rows_width(&layer->rows);
-    size_t positions = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
-    size_t count = MIN(positions, MEAN_POSITIONS);
+    size_t tokens = qs_shape_count(&layer->output_shape) / qs_rows_count(&layer->rows);
+    size_t count = MIN(tokens, MEAN_TOKENS);
     g_autoptr(qs_tensor) input = qs_tensor_new(QS_FLOAT, &layer->input_shape, err);
     g_autofree float *patch = g_new(float, width);
     struct qs_tensor output = {.shape = layer->output_shape};
@@ -355,11 +355,11 @@ int qs_layer_mean_inputs(const struct qs_quantized *q, size_t index, double *mea
                                         ? (float)qs_channel_mean(statistics, i)
                                         : ((float *)input->data)[i - statistics->channel_count];
     for (size_t i = 0; i < count; i++) {
-        size_t position = qs_stratified(i, count, positions, &random);
+        size_t token = qs_stratified(i, count, tokens, &random);
 
         node->op->linear->gather(
             &(struct qs_call){.node = node, .in = in, .out = (struct qs_tensor *[]){&output}},
-            &position, 1, patch);
+            &token, 1, patch);
         for (size_t k = 0; k < width; k++)
             means[k] += patch[k] / (double)count;
     }

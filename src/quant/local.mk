@@ -5,15 +5,15 @@ pkginclude_HEADERS += \
 	include/quantscope/statistics.h
 
 libquantscope_a_SOURCES += \
-	src/quant/balance/balance.c \
-	src/quant/balance/factors.c \
-	src/quant/balance/outputs.c \
-	src/quant/balance/region.c src/quant/balance/region.h \
+	src/quant/rescale/rescale.c \
+	src/quant/rescale/factors.c \
+	src/quant/rescale/outputs.c \
+	src/quant/rescale/region.c src/quant/rescale/region.h \
 	src/quant/calibrators.c \
 	src/quant/fit.c \
 	src/quant/grid.c \
 	src/quant/histogram.c src/quant/histogram.h \
-	src/quant/influence.c src/quant/influence.h \
+	src/quant/fisher.c src/quant/fisher.h \
 	src/quant/layer_fit.c src/quant/layer_fit.h \
 	src/quant/layers.c \
 	src/quant/observe.c \
@@ -24,11 +24,11 @@ libquantscope_a_SOURCES += \
 	src/quant/rounding/beam.c \
 	src/quant/rounding/gptq.c \
 	src/quant/rounding/hessian.c \
-	src/quant/rounding/moments.c src/quant/rounding/moments.h \
+	src/quant/rounding/sums.c src/quant/rounding/sums.h \
 	src/quant/rounding/polish.c \
 	src/quant/rounding/problem.c src/quant/rounding/problem.h \
 	src/quant/rounding/solve.c \
-	src/quant/rounding/steering.c \
+	src/quant/rounding/weighting.c \
 	src/quant/rounding/scales.c \
 	src/quant/simulation.c \
 	src/quant/stamps.c \

@@ -5,7 +5,8 @@
 #include "quant/histogram.h"
 #include "quant/state.h"
 
-constexpr int FREAK_GAP = 4; /* empty octaves between a freak's peak and all ordinary samples' */
+constexpr int OUTLIER_GAP =
+    4; /* empty octaves between an outlier sample's peak and all ordinary samples' */
 constexpr int FEWEST_TO_JUDGE = 8;
 
 struct observation;
@@ -20,14 +21,14 @@ struct worker {
 struct observation {
     struct qs_quantized *q;
     const struct qs_source *source;
-    struct qs_crew crew;
+    struct qs_machines machines;
     struct worker *workers;
     bool *watched;
     int (*see)(void *worker, int value, const struct qs_tensor *tensor, struct qs_error *err);
 
     struct qs_statistics **totals; /* when gathering */
-    const float *gaps;             /* when looking for freaks */
-    float *freaks;                 /* for each sample, 1 or 0 */
+    const float *gaps;             /* when looking for outliers */
+    float *outliers;               /* for each sample, 1 or 0 */
 };
 
 static struct qs_statistics **statistics_new(const struct qs_quantized *q)
@@ -57,7 +58,8 @@ static int gather(void *context, int value, const struct qs_tensor *tensor, stru
     return 0;
 }
 
-static int find_freaks(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
+static int find_outliers(void *context, int value, const struct qs_tensor *tensor,
+                         struct qs_error *)
 {
     const struct worker *worker = context;
     const struct qs_batch *batch = worker->batch;
@@ -66,7 +68,7 @@ static int find_freaks(void *context, int value, const struct qs_tensor *tensor,
         float peak = qs_sample_peak(tensor, row, batch->rows);
 
         if (isfinite(peak) && peak > worker->pass->gaps[value])
-            worker->pass->freaks[batch->first + row] = 1;
+            worker->pass->outliers[batch->first + row] = 1;
     }
     return 0;
 }
@@ -76,7 +78,7 @@ static int observe_batch(void *context, int thread, const struct qs_batch *batch
 {
     struct observation *pass = context;
     struct worker *worker = &pass->workers[thread];
-    struct qs_machine *machine = pass->crew.machines[thread];
+    struct qs_machine *machine = pass->machines.of[thread];
 
     worker->pass = pass;
     worker->batch = batch;
@@ -110,8 +112,8 @@ static void merge_block(void *into, const void *from)
 
 static int join_ranks(const struct observation *pass, struct qs_error *err)
 {
-    if (pass->freaks)
-        return qs_cluster_max_floats(pass->freaks, pass->source->count, err);
+    if (pass->outliers)
+        return qs_cluster_max_floats(pass->outliers, pass->source->count, err);
     for (size_t value = 0; value < pass->q->graph->value_count; value++)
         if (pass->totals[value] &&
             qs_cluster_merge(pass->totals[value], qs_statistics_size(pass->totals[value]),
@@ -137,10 +139,10 @@ static int run(struct observation *observation, const char *stage, const struct 
         watched[value] = q->private_state->watches[value].observed;
     observation->watched = watched;
     observation->workers = workers;
-    observation->crew = qs_crew_start(q->graph, job);
+    observation->machines = qs_machines_start(q->graph, job);
     qs_pass_name(&pass, stage);
     int rc = qs_pass_run(&pass, job, err);
-    qs_crew_stop(&observation->crew);
+    qs_machines_stop(&observation->machines);
     for (int i = 0; i < job->threads; i++)
         statistics_free(q, workers[i].task);
     return rc < 0 ? -1 : join_ranks(observation, err);
@@ -159,7 +161,7 @@ static float find_gap(const struct qs_statistics *statistics)
             empty++;
             continue;
         }
-        if (above && empty >= FREAK_GAP)
+        if (above && empty >= OUTLIER_GAP)
             gap = ldexpf(1, exponent - 127 + 2);
         above += statistics->peaks[exponent];
         empty = 0;
@@ -173,7 +175,7 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
 {
     double scale = (double)all->samples / (double)MAX(ordinary->samples, 1);
 
-    all->fence = qs_statistics_peak(ordinary);
+    all->inlier_max = qs_statistics_peak(ordinary);
     for (size_t i = 0; i < all->channel_count; i++) {
         all->channels[i] = ordinary->channels[i];
         all->channels[i].sum *= scale;
@@ -181,23 +183,24 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
     }
 }
 
-/* A freak stands out in some tensors but only swells others, so it is left out of all of them. This
- * takes two more passes, but only when there is one. */
-static int set_fences(struct qs_quantized *q, const struct qs_source *source, const float *gaps,
-                      const char *stage, const struct qs_job *job, struct qs_error *err)
+/* An outlier sample stands out in some tensors but only swells others, so it is left out of all of
+ * them. This takes two more passes, but only when there is one. */
+static int set_inlier_maxima(struct qs_quantized *q, const struct qs_source *source,
+                             const float *gaps, const char *stage, const struct qs_job *job,
+                             struct qs_error *err)
 {
-    g_autofree float *freaks = g_new0(float, source->count);
+    g_autofree float *outliers = g_new0(float, source->count);
     g_autofree size_t *samples = g_new(size_t, source->count);
     g_autofree struct qs_source *ordinary = nullptr;
     struct observation search = {
-        .q = q, .source = source, .see = find_freaks, .gaps = gaps, .freaks = freaks};
+        .q = q, .source = source, .see = find_outliers, .gaps = gaps, .outliers = outliers};
     struct observation again = {.q = q, .see = gather};
     size_t count = 0;
 
     if (run(&search, stage, job, err) < 0)
         return -1;
     for (size_t i = 0; i < source->count; i++)
-        if (freaks[i] == 0)
+        if (outliers[i] == 0)
             samples[count++] = i;
     if (count <= source->count / 2)
         return 0;
@@ -229,5 +232,5 @@ int qs_observe(struct qs_quantized *q, const struct qs_source *source, const cha
         gaps[value] = totals[value] ? find_gap(totals[value]) : INFINITY;
         any_gap = any_gap || isfinite(gaps[value]);
     }
-    return any_gap ? set_fences(q, source, gaps, stage, job, err) : 0;
+    return any_gap ? set_inlier_maxima(q, source, gaps, stage, job, err) : 0;
 }

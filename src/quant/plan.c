@@ -81,9 +81,11 @@ const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
                    .choice = effort_name},
     [QS_BIAS_CORRECTION] = {"bias_correction", "Move the bias to cancel the mean error",
                             QS_KIND_BOOLEAN, .fallback = 1},
-    [QS_EQUALIZE] = {"equalize", "Even out the input's channels by rescaling the layer before",
+    [QS_EQUALIZE] = {"equalize",
+                     "Cross-layer equalization: rescale the input's channels in the layer before",
                      QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
-    [QS_SMOOTH] = {"smooth", "Even out channels with a Mul where no layer can take the factors",
+    [QS_SMOOTH] = {"smooth",
+                   "SmoothQuant: rescale channels with a Mul where no layer can take the factors",
                    QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
 };
 

@@ -15,7 +15,7 @@ static void take_plan(struct qs_quantized *q, struct qs_plan *plan)
     g_free(q->plan);
     q->plan = plan;
     for (size_t i = 0; i < q->layer_count; i++)
-        if (qs_rows_width(&q->layers[i].rows) > QS_WIDEST_MOMENTS)
+        if (qs_rows_width(&q->layers[i].rows) > QS_WIDEST_HESSIAN)
             plan->layers[i].value[QS_ROUNDING] = QS_NEAREST;
     refresh(q);
 }
@@ -57,7 +57,7 @@ void qs_quantized_free(struct qs_quantized *q)
     for (size_t i = 0; i < q->layer_count; i++)
         qs_fit_free(q->layers[i].fit);
     qs_release_graph(q);
-    qs_survey_free(q->private_state->survey);
+    qs_channel_statistics_free(q->private_state->original);
     qs_graph_free(q->model);
     g_free(q->private_state);
     g_free(q->input_shapes);
@@ -79,16 +79,16 @@ int qs_quantized_set_plan(struct qs_quantized *q, const struct qs_plan *plan, st
     return 0;
 }
 
-static int rebalance(struct qs_quantized *q, const struct qs_source *source,
-                     const struct qs_job *job, struct qs_error *err)
+static int update_rescaling(struct qs_quantized *q, const struct qs_source *source,
+                            const struct qs_job *job, struct qs_error *err)
 {
-    uint64_t key = qs_balance_key(q);
+    uint64_t key = qs_rescale_key(q);
 
-    if (key == q->private_state->balanced_for)
+    if (key == q->private_state->rescaled_for)
         return 0;
-    if (qs_balance(q, source, job, err) < 0)
+    if (qs_rescale(q, source, job, err) < 0)
         return -1;
-    q->private_state->balanced_for = key;
+    q->private_state->rescaled_for = key;
     refresh(q);
     return 0;
 }
@@ -96,7 +96,7 @@ static int rebalance(struct qs_quantized *q, const struct qs_source *source,
 int qs_quantized_calibrate(struct qs_quantized *q, const struct qs_source *source,
                            const struct qs_job *job, struct qs_error *err)
 {
-    if (rebalance(q, source, job, err) < 0)
+    if (update_rescaling(q, source, job, err) < 0)
         return -1;
     if (q->calibrated)
         return 0;
@@ -115,11 +115,11 @@ static bool has_quantizers(const struct qs_quantized *q)
     return false;
 }
 
-/* Moments need them to leave out freaks, and bias correction for the means of the inputs. */
+/* Moments need them to leave out outliers, and bias correction for the means of the inputs. */
 static bool needs_statistics(const struct qs_quantized *q)
 {
     for (size_t i = 0; i < q->layer_count; i++)
-        if (qs_layer_needs_moments(q, i) || (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS &&
+        if (qs_layer_needs_hessian(q, i) || (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS &&
                                              qs_layer_setting(q, i, QS_BIAS_CORRECTION) != 0))
             return true;
     return has_quantizers(q);
@@ -130,7 +130,7 @@ int qs_quantized_fit(struct qs_quantized *q, const struct qs_source *source,
 {
     bool calibrate = !job->no_metrics || needs_statistics(q);
 
-    if ((calibrate ? qs_quantized_calibrate : rebalance)(q, source, job, err) < 0)
+    if ((calibrate ? qs_quantized_calibrate : update_rescaling)(q, source, job, err) < 0)
         return -1;
     return qs_sweep(q, source, job, err);
 }
@@ -141,7 +141,7 @@ bool qs_quantized_ready(const struct qs_quantized *q)
         if (!q->layers[i].fresh)
             return false;
     return (q->calibrated || !has_quantizers(q)) &&
-           qs_balance_key(q) == q->private_state->balanced_for;
+           qs_rescale_key(q) == q->private_state->rescaled_for;
 }
 
 void qs_quantized_forget(struct qs_quantized *q)
@@ -150,9 +150,9 @@ void qs_quantized_forget(struct qs_quantized *q)
         g_clear_pointer(&q->layers[i].fit, qs_fit_free);
     for (size_t value = 0; value < q->graph->value_count; value++)
         g_clear_pointer(&q->quantizers[value].statistics, g_free);
-    g_clear_pointer(&q->private_state->survey, qs_survey_free);
+    g_clear_pointer(&q->private_state->original, qs_channel_statistics_free);
     g_clear_pointer(&q->private_state->twins, qs_quantized_free);
-    q->private_state->balanced_for = QS_BALANCE_UNKNOWN;
+    q->private_state->rescaled_for = QS_RESCALE_UNKNOWN;
     q->calibrated = false;
     refresh(q);
 }
@@ -161,7 +161,7 @@ int qs_quantized_restore_graph(struct qs_quantized *q, struct qs_graph *graph, s
 {
     if (qs_adopt_graph(q, graph, err) < 0)
         return -1;
-    q->balanced = true;
+    q->rescaled = true;
     refresh(q);
     return check_weights(q, err);
 }
@@ -214,7 +214,7 @@ static bool quantizer_is_valid(const struct qs_quantized *q, size_t value,
         return !(watch->observed && q->calibrated);
     return (!watch->observed || statistics->channel_count == watch->channel_count) &&
            statistics->values.top >= QS_LOWEST_TOP && statistics->values.top <= 128 &&
-           isfinite(statistics->min) && isfinite(statistics->max) && statistics->fence >= 0;
+           isfinite(statistics->min) && isfinite(statistics->max) && statistics->inlier_max >= 0;
 }
 
 int qs_quantized_resume(struct qs_quantized *q, const struct qs_grid *grids, struct qs_error *err)
@@ -242,7 +242,7 @@ int qs_quantized_resume(struct qs_quantized *q, const struct qs_grid *grids, str
         if (q->layers[i].fit)
             q->layers[i].fit->stamp = fresh[i] ? q->layers[i].stamp : 0;
     }
-    /* Work that was saved half-way may not have been balanced for its plan yet. */
-    q->private_state->balanced_for = all_fresh ? qs_balance_key(q) : QS_BALANCE_UNKNOWN;
+    /* Work that was saved half-way may not have been rescaled for its plan yet. */
+    q->private_state->rescaled_for = all_fresh ? qs_rescale_key(q) : QS_RESCALE_UNKNOWN;
     return 0;
 }

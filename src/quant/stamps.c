@@ -39,12 +39,12 @@ static uint64_t stamp_of(const struct qs_quantized *q, size_t index, const uint6
     stamp = qs_mix(qs_mix(stamp, qs_layer_is_symmetric(q, index)), qs_layer_bias_scale(q, index));
     for (size_t i = 0; i < G_N_ELEMENTS(weight_settings); i++)
         stamp = qs_mix(stamp, qs_layer_setting(q, index, weight_settings[i]));
-    if (!qs_layer_needs_moments(q, index))
+    if (!qs_layer_needs_hessian(q, index))
         return stamp;
     stamp = qs_mix(stamp, qs_layer_setting(q, index, QS_ITERATIONS));
     stamp = qs_mix(stamp, qs_layer_setting(q, index, QS_EFFORT));
     stamp = qs_random_stream(stamp, q->plan->seed);
-    for (size_t i = index; qs_layer_needs_influence(q, index) && i < q->layer_count; i++)
+    for (size_t i = index; qs_layer_needs_fisher(q, index) && i < q->layer_count; i++)
         stamp = qs_random_stream(stamp, q->private_state->weight_digests[i]);
     stamp = qs_random_stream(stamp, as_read(q, digests, layer->node, layer->input));
     return qs_random_stream(stamp, as_read(q, digests, layer->node, layer->shortcut));

@@ -15,13 +15,13 @@ struct qs_watch {
 
 /* The model as it came, observed on two sets of samples. Factors are made from the first and judged
  * on both, since a channel's peak in a few samples can be far below its peak in others. */
-struct qs_survey {
+struct qs_channel_statistics {
     struct qs_quantized *first;
     struct qs_statistics **second; /* for each value */
     double share;                  /* of all samples that each set is */
 };
 
-constexpr uint64_t QS_BALANCE_UNKNOWN = UINT64_MAX;
+constexpr uint64_t QS_RESCALE_UNKNOWN = UINT64_MAX;
 
 struct qs_quantized_private {
     /* Of the present graph. */
@@ -32,8 +32,8 @@ struct qs_quantized_private {
     uint64_t *weight_digests; /* of each layer's weight and bias */
     struct qs_batching batching;
 
-    uint64_t balanced_for; /* the qs_balance_key that the graph answers */
-    struct qs_survey *survey;
+    uint64_t rescaled_for; /* the qs_rescale_key that the graph answers */
+    struct qs_channel_statistics *original;
 
     /* Kept for the analyses while the graph and the samples last (see analysis/study.c). */
     struct qs_quantized *twins;
@@ -57,8 +57,8 @@ int qs_layer_wanted_bits(const struct qs_quantized *q, size_t layer);
 struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index);
 bool qs_layer_is_symmetric(const struct qs_quantized *q, size_t layer);
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t layer);
-bool qs_layer_needs_moments(const struct qs_quantized *q, size_t layer);
-bool qs_layer_needs_influence(const struct qs_quantized *q, size_t layer);
+bool qs_layer_needs_hessian(const struct qs_quantized *q, size_t layer);
+bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
 [[nodiscard]] int qs_layer_mean_inputs(const struct qs_quantized *q, size_t index, double *means,
                                        struct qs_error *err);
@@ -84,13 +84,13 @@ uint64_t qs_mix(uint64_t hash, double value);
 [[nodiscard]] int qs_observe(struct qs_quantized *q, const struct qs_source *source,
                              const char *stage, const struct qs_job *job, struct qs_error *err);
 
-/* balance/balance.c: of the settings that decide the balance; 0 if they ask for none. */
-uint64_t qs_balance_key(const struct qs_quantized *q);
+/* rescale/rescale.c: of the settings that decide the rescaling; 0 if they ask for none. */
+uint64_t qs_rescale_key(const struct qs_quantized *q);
 /* Replaces the graph if the plan now asks for another. */
-[[nodiscard]] int qs_balance(struct qs_quantized *q, const struct qs_source *source,
+[[nodiscard]] int qs_rescale(struct qs_quantized *q, const struct qs_source *source,
                              const struct qs_job *job, struct qs_error *err);
 
-void qs_survey_free(struct qs_survey *survey);
+void qs_channel_statistics_free(struct qs_channel_statistics *original);
 
 /* simulation.c: like qs_simulation_new, but a layer that is not fresh cannot run until updated. */
 [[nodiscard]] struct qs_simulation *

@@ -35,7 +35,7 @@ void qs_statistics_clear(struct qs_statistics *statistics)
     memset(statistics, 0, size_for(channel_count));
     statistics->whole_numbers = true;
     statistics->values.top = QS_LOWEST_TOP;
-    statistics->fence = INFINITY;
+    statistics->inlier_max = INFINITY;
     statistics->channel_count = channel_count;
 }
 

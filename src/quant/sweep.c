@@ -7,13 +7,13 @@
 #include "base/random.h"
 #include "cluster/cluster.h"
 #include "exec/cache.h"
+#include "quant/fisher.h"
 #include "quant/histogram.h"
-#include "quant/influence.h"
 #include "quant/layer_fit.h"
 
-constexpr int POSITIONS_PER_INPUT = 96;
-constexpr int FEWEST_POSITIONS = 32768;
-constexpr int CHUNK = 256;           /* positions gathered at a time */
+constexpr int TOKENS_PER_INPUT = 96;
+constexpr int FEWEST_TOKENS = 32768;
+constexpr int CHUNK = 256;           /* tokens gathered at a time */
 constexpr double GATHER_SHARE = 0.5; /* of a layer's progress */
 
 enum model {
@@ -43,9 +43,9 @@ struct sweep {
     struct qs_quantized *q;
     const struct qs_source *source;
     const struct qs_job *job;
-    struct qs_influence *influences;
+    struct qs_fisher *fishers;
     struct qs_simulation *simulation;
-    struct qs_crew crews[MODELS];
+    struct qs_machines machines[MODELS];
     struct worker *workers;
     struct qs_cache *cache;
     size_t reached[MODELS]; /* the next node of each; the cache is empty while the float one is 0 */
@@ -55,29 +55,29 @@ struct sweep {
     size_t layer;
     size_t stops[MODELS];
     bool more_to_come;
-    double share; /* of the positions that are used */
+    double share; /* of the tokens that are used */
     const float *weights;
-    struct qs_moments *moments;
+    struct qs_hessian_sums *sums;
 };
 
-/* A freak sample would decide the moments all by itself. */
-static void find_freaks(const struct worker *worker, bool *freaks)
+/* An outlier sample would decide the moments all by itself. */
+static void find_outliers(const struct worker *worker, bool *outliers)
 {
     const struct qs_quantized *q = worker->sweep->q;
     const struct qs_layer *layer = &q->layers[worker->sweep->layer];
     const int values[] = {layer->input, layer->shortcut};
 
-    memset(freaks, false, worker->batch->rows);
+    memset(outliers, false, worker->batch->rows);
     for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
         const struct qs_quantizer *quantizer =
             values[i] == QS_NONE ? nullptr : &q->quantizers[values[i]];
 
-        if (!quantizer || isinf(quantizer->statistics->fence))
+        if (!quantizer || isinf(quantizer->statistics->inlier_max))
             continue;
         for (size_t row = 0; row < worker->batch->rows; row++)
-            freaks[row] |=
+            outliers[row] |=
                 qs_sample_peak(qs_machine_value(worker->machines[FLOAT], values[i]), row,
-                               worker->batch->rows) > 1.001F * quantizer->statistics->fence;
+                               worker->batch->rows) > 1.001F * quantizer->statistics->inlier_max;
     }
 }
 
@@ -107,13 +107,13 @@ static int view_values(struct worker *worker, const struct qs_tensor *output,
 
 /* The layer is to repair the error of its shortcut too. */
 static void gather_targets(const struct qs_tensor *output, const struct qs_tensor *views,
-                           size_t rows, const size_t *positions, size_t count, float *to)
+                           size_t rows, const size_t *tokens, size_t count, float *to)
 {
     const float *exact = views[FLOAT_SHORTCUT].data;
     const float *quantized = views[QUANTIZED_SHORTCUT].data;
 
     for (size_t i = 0; i < count; i++, to += rows) {
-        size_t first = positions[i] * rows;
+        size_t first = tokens[i] * rows;
 
         memcpy(to, (const float *)output->data + first, rows * sizeof *to);
         for (size_t row = 0; exact && quantized && row < rows; row++)
@@ -137,22 +137,22 @@ static int gather(void *context, int, const struct qs_tensor *output, struct qs_
                            .in =
                                (const struct qs_tensor *[]){&views[INPUT], layer->weight, nullptr},
                            .out = (struct qs_tensor *[]){(struct qs_tensor *)output}};
-    bool freaks[QS_MAX_BATCH];
+    bool outliers[QS_MAX_BATCH];
 
     if (view_values(worker, output, views, err) < 0)
         return -1;
-    find_freaks(worker, freaks);
+    find_outliers(worker, outliers);
     for (size_t next = 0; views[INPUT].data && next < wanted;) {
-        struct qs_positions room = qs_collector_room(worker->collector);
-        size_t positions[CHUNK];
+        struct qs_tokens room = qs_collector_room(worker->collector);
+        size_t tokens[CHUNK];
         size_t count = 0;
 
         for (; next < wanted && count < MIN(room.count, CHUNK); next++) {
-            positions[count] = qs_stratified(next, wanted, total, &random);
-            count += !freaks[positions[count] * worker->batch->rows / total];
+            tokens[count] = qs_stratified(next, wanted, total, &random);
+            count += !outliers[tokens[count] * worker->batch->rows / total];
         }
-        node->op->linear->gather(&call, positions, count, room.inputs);
-        gather_targets(output, views, rows, positions, count, room.targets);
+        node->op->linear->gather(&call, tokens, count, room.inputs);
+        gather_targets(output, views, rows, tokens, count, room.targets);
         qs_collector_add(worker->collector, count);
     }
     return 0;
@@ -205,7 +205,7 @@ static int merge_task(void *context, int thread, struct qs_error *)
 {
     struct sweep *sweep = context;
 
-    qs_collector_merge(sweep->workers[thread].collector, sweep->moments);
+    qs_collector_merge(sweep->workers[thread].collector, sweep->sums);
     return 0;
 }
 
@@ -216,19 +216,18 @@ static int start_models(struct sweep *sweep, struct qs_error *err)
     sweep->simulation = qs_simulation_draft(q, nullptr, err);
     if (!sweep->simulation)
         return -1;
-    sweep->crews[FLOAT] = qs_crew_start(q->graph, sweep->job);
-    sweep->crews[QUANTIZED] = qs_crew_start(sweep->simulation->graph, sweep->job);
+    sweep->machines[FLOAT] = qs_machines_start(q->graph, sweep->job);
+    sweep->machines[QUANTIZED] = qs_machines_start(sweep->simulation->graph, sweep->job);
     /* The rest of the budget is for weights, moments and the batches under way. */
     sweep->cache = qs_cache_new(MODELS * qs_batch_count(&q->private_state->batching, sweep->source),
                                 sweep->job->memory / 2);
     for (int i = 0; i < sweep->job->threads; i++)
-        sweep->workers[i] =
-            (struct worker){sweep, .machines = {sweep->crews[FLOAT].machines[i],
-                                                sweep->crews[QUANTIZED].machines[i]}};
+        sweep->workers[i] = (struct worker){
+            sweep, .machines = {sweep->machines[FLOAT].of[i], sweep->machines[QUANTIZED].of[i]}};
     return 0;
 }
 
-/* Decides how far the models go, how many positions are used, and how they are cut into tasks. */
+/* Decides how far the models go, how many tokens are used, and how they are cut into tasks. */
 static struct qs_batching plan_gathering(struct sweep *sweep)
 {
     const struct qs_quantized *q = sweep->q;
@@ -237,10 +236,10 @@ static struct qs_batching plan_gathering(struct sweep *sweep)
     double width = (double)qs_rows_width(&layer->rows);
     double per_sample = (double)qs_shape_count(&layer->output_shape) /
                         (double)(qs_rows_count(&layer->rows) * batching.smallest);
-    double wanted = MAX(POSITIONS_PER_INPUT * width, FEWEST_POSITIONS);
+    double wanted = MAX(TOKENS_PER_INPUT * width, FEWEST_TOKENS);
     size_t next = sweep->layer + 1;
 
-    while (next < q->layer_count && (q->layers[next].fresh || !qs_layer_needs_moments(q, next)))
+    while (next < q->layer_count && (q->layers[next].fresh || !qs_layer_needs_hessian(q, next)))
         next++;
     sweep->more_to_come = next < q->layer_count;
     sweep->stops[FLOAT] = (size_t)(sweep->more_to_come ? q->layers[next].node : layer->node + 1);
@@ -249,15 +248,15 @@ static struct qs_batching plan_gathering(struct sweep *sweep)
     if (qs_layer_setting(q, sweep->layer, QS_EFFORT) == QS_EFFORT_HIGH)
         wanted *= 8;
     sweep->share = MIN(wanted / MAX(per_sample * (double)sweep->source->count, 1), 1);
-    /* Merging a task costs about as much as summing a hundred positions. */
+    /* Merging a task costs about as much as summing a hundred tokens. */
     double per_batch = MAX(per_sample * sweep->share * (double)batching.size, 1);
     batching.per_task = (size_t)ceil(1500 / per_batch);
 
     return batching;
 }
 
-static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
-                          const struct qs_progress *to, struct qs_error *err)
+static int gather_sums(struct sweep *sweep, const struct qs_progress *from,
+                       const struct qs_progress *to, struct qs_error *err)
 {
     const struct qs_layer *layer = &sweep->q->layers[sweep->layer];
     struct qs_pass pass = {.source = sweep->source,
@@ -275,8 +274,8 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
     /* Each thread has sums of its own, which for a wide layer are large. */
     job.threads = (int)CLAMP(job.memory / 4 / thread_bytes, 1, (size_t)job.threads);
 
-    sweep->moments = qs_moments_new(&layer->rows, err);
-    if (!sweep->moments || (!sweep->simulation && start_models(sweep, err) < 0))
+    sweep->sums = qs_hessian_sums_new(&layer->rows, err);
+    if (!sweep->sums || (!sweep->simulation && start_models(sweep, err) < 0))
         return -1;
     pass.batching = plan_gathering(sweep);
     sweep->watched[layer->output] = true;
@@ -287,8 +286,8 @@ static int gather_moments(struct sweep *sweep, const struct qs_progress *from,
         g_clear_pointer(&sweep->workers[i].collector, qs_collector_free);
     for (int model = 0; model < MODELS; model++)
         for (; sweep->reached[model] < sweep->stops[model]; sweep->reached[model]++)
-            qs_program_forget(sweep->crews[model].program, (int)sweep->reached[model]);
-    return rc < 0 ? -1 : qs_cluster_sum(sweep->moments->all, sweep->moments->all_count, err);
+            qs_program_forget(sweep->machines[model].program, (int)sweep->reached[model]);
+    return rc < 0 ? -1 : qs_cluster_sum(sweep->sums->all, sweep->sums->all_count, err);
 }
 
 static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
@@ -296,10 +295,8 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
 {
     struct qs_quantized *q = sweep->q;
     const struct qs_layer *layer = &q->layers[sweep->layer];
-    struct qs_fit_request request = {.layer = sweep->layer,
-                                     .influence = &sweep->influences[sweep->layer],
-                                     .from = *from,
-                                     .to = *to};
+    struct qs_fit_request request = {
+        .layer = sweep->layer, .fisher = &sweep->fishers[sweep->layer], .from = *from, .to = *to};
     g_autofree float *weights = nullptr;
     int rc = 0;
 
@@ -309,14 +306,14 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
             return -1;
         qs_rows_pack(&layer->rows, layer->weight->data, weights, sizeof *weights);
     }
-    if (qs_layer_needs_moments(q, sweep->layer)) {
+    if (qs_layer_needs_hessian(q, sweep->layer)) {
         request.from = qs_progress_between(from, to, GATHER_SHARE);
-        rc = gather_moments(sweep, from, &request.from, err);
-        request.moments = sweep->moments;
+        rc = gather_sums(sweep, from, &request.from, err);
+        request.sums = sweep->sums;
     }
     if (rc == 0)
         rc = qs_fit_layer(q, &request, sweep->job, err);
-    g_clear_pointer(&sweep->moments, qs_moments_free);
+    g_clear_pointer(&sweep->sums, qs_hessian_sums_free);
     if (rc == 0 && sweep->simulation)
         rc = qs_simulation_update(sweep->simulation, q, sweep->layer, err);
     return rc < 0 ? qs_error_prefix(err, "layer '%s'", layer->name)
@@ -331,7 +328,7 @@ static double cost_of(const struct qs_quantized *q, size_t index, size_t samples
 
     if (layer->fresh)
         return 0;
-    if (!qs_layer_needs_moments(q, index))
+    if (!qs_layer_needs_hessian(q, index))
         return 1 + 500 * (double)layer->params;
     return (double)samples *
                ((double)layer->macs + 200 * (double)qs_shape_count(&layer->output_shape)) +
@@ -349,8 +346,8 @@ int qs_sweep(struct qs_quantized *q, const struct qs_source *source, const struc
     double done = 0;
     int rc = 0;
 
-    sweep.influences = qs_influences_measure(q, source, job, err);
-    if (!sweep.influences)
+    sweep.fishers = qs_fisher_measure(q, source, job, err);
+    if (!sweep.fishers)
         return -1;
     for (size_t i = 0; i < q->layer_count; i++)
         total += cost_of(q, i, source->count);
@@ -367,8 +364,8 @@ int qs_sweep(struct qs_quantized *q, const struct qs_source *source, const struc
         for (int view = 0; view < VIEWS; view++)
             g_free(workers[i].scratch[view].data);
     for (int model = 0; model < MODELS; model++)
-        qs_crew_stop(&sweep.crews[model]);
-    qs_influences_free(sweep.influences, q->layer_count);
+        qs_machines_stop(&sweep.machines[model]);
+    qs_fisher_free(sweep.fishers, q->layer_count);
     qs_cache_free(sweep.cache);
     qs_simulation_free(sweep.simulation);
     return rc;

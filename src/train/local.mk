@@ -1,7 +1,7 @@
 pkginclude_HEADERS += include/quantscope/train.h
 
 libquantscope_a_SOURCES += \
-	src/train/hints.c \
+	src/train/distillation.c \
 	src/train/loss.c \
 	src/train/options.c \
 	src/train/parameters.c \

@@ -57,7 +57,7 @@ static double cross_entropy(const float *scores, size_t classes, size_t label, b
     return peak + log(sum) - scores[label];
 }
 
-static int add_labels(const struct qs_trainer *t, struct qs_hand *hand,
+static int add_labels(const struct qs_trainer *t, struct qs_train_worker *worker,
                       const struct qs_tensor *scores, const struct qs_source *source,
                       const struct qs_batch *batch, float *slopes, struct qs_error *err)
 {
@@ -75,33 +75,33 @@ static int add_labels(const struct qs_trainer *t, struct qs_hand *hand,
             return qs_error_set(
                 err, "sample %zu has the label %" G_GINT64_FORMAT ", but the model has %zu classes",
                 qs_batch_sample(batch, source, row), label, classes);
-        hand->tally.loss +=
+        worker->tally.loss +=
             cross_entropy((const float *)scores->data + row * classes, classes, (size_t)label,
                           t->gives_probabilities, slopes ? slopes + row * classes : nullptr);
     }
     return 0;
 }
 
-static int add_match(struct qs_hand *hand, size_t output, const struct qs_tensor *actual,
+static int add_match(struct qs_train_worker *worker, size_t output, const struct qs_tensor *actual,
                      const struct qs_batch *batch, float *slopes, struct qs_error *err)
 {
     struct qs_tensor exact;
 
-    if (qs_machine_output(hand->teacher, output, batch, &hand->exact, &exact, err) < 0)
+    if (qs_machine_output(worker->teacher, output, batch, &worker->exact, &exact, err) < 0)
         return -1;
     /* A selection such as that of a detector may differ in length. */
     if (!qs_shape_equal(&exact.shape, &actual->shape))
         return 0;
     struct qs_error_sums sums = compare(exact.data, actual->data, qs_tensor_count(actual), slopes);
-    hand->tally.outputs.signal += sums.signal;
-    hand->tally.outputs.cross += sums.cross;
-    hand->tally.outputs.noise += sums.noise;
+    worker->tally.outputs.signal += sums.signal;
+    worker->tally.outputs.cross += sums.cross;
+    worker->tally.outputs.noise += sums.noise;
     return 0;
 }
 
-int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand, const struct qs_machine *machine,
-                bool taught, const struct qs_source *source, const struct qs_batch *batch,
-                struct qs_error *err)
+int qs_loss_add(const struct qs_trainer *t, struct qs_train_worker *worker,
+                const struct qs_machine *machine, bool taught, const struct qs_source *source,
+                const struct qs_batch *batch, struct qs_error *err)
 {
     const struct qs_graph *graph = t->simulation->graph;
     bool labels = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_LABELS;
@@ -111,21 +111,22 @@ int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand, const struct q
         struct qs_tensor seed = {.dtype = QS_FLOAT};
         struct qs_tensor actual;
 
-        if (qs_machine_output(machine, i, batch, &hand->actual, &actual, err) < 0)
+        if (qs_machine_output(machine, i, batch, &worker->actual, &actual, err) < 0)
             return -1;
         if (actual.dtype != QS_FLOAT)
             continue;
-        if (machine == hand->recorder) {
+        if (machine == worker->recorder) {
             /* The rows that only fill the batch keep their zeros. */
             seed.shape = qs_machine_value(machine, value)->shape;
-            seed.data = qs_scratch_reserve(&hand->seed, qs_tensor_bytes(&seed), err);
+            seed.data = qs_scratch_reserve(&worker->seed, qs_tensor_bytes(&seed), err);
             if (!seed.data)
                 return -1;
             memset(seed.data, 0, qs_tensor_bytes(&seed));
         }
-        if ((taught && add_match(hand, i, &actual, batch, seed.data, err) < 0) ||
-            (labels && i == 0 && add_labels(t, hand, &actual, source, batch, seed.data, err) < 0) ||
-            (seed.data && qs_tape_seed(hand->tape, value, &seed, err) < 0))
+        if ((taught && add_match(worker, i, &actual, batch, seed.data, err) < 0) ||
+            (labels && i == 0 &&
+             add_labels(t, worker, &actual, source, batch, seed.data, err) < 0) ||
+            (seed.data && qs_tape_seed(worker->tape, value, &seed, err) < 0))
             return -1;
     }
     return 0;

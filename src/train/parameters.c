@@ -5,7 +5,7 @@
 #include "train/trainer.h"
 
 /* How far from its code towards the float weight a level may start. */
-constexpr float LEAN = 0.4F;
+constexpr float START_OFFSET = 0.4F;
 
 struct qs_block qs_block_at(const struct qs_fit *fit, size_t index)
 {
@@ -156,7 +156,8 @@ static void take_layer(struct qs_trainer *t, const struct qs_trained_layer *trai
         for (size_t i = block.first; i < block.first + block.count; i++) {
             float level = (float)(t->codes[i] - fit->zero_points[block.entry]);
 
-            levels[i] = qs_clamp(levels[i] / fit->scales[block.entry], level - LEAN, level + LEAN);
+            levels[i] = qs_clamp(levels[i] / fit->scales[block.entry], level - START_OFFSET,
+                                 level + START_OFFSET);
         }
     }
     memcpy(parameters + trained->scales, fit->scales,

@@ -5,59 +5,59 @@
 
 constexpr int LEAST_TASKS = 4; /* in an update, so that a few threads have work */
 
-static void collect_gradients(const struct qs_trainer *t, const struct qs_hand *hand)
+static void collect_gradients(const struct qs_trainer *t, const struct qs_train_worker *worker)
 {
     for (const struct qs_trained_layer *layer = t->layers; layer < t->layers + t->layer_count;
          layer++)
-        qs_tape_collect(hand->tape, t->simulation->layer_nodes[layer->index],
-                        (struct qs_sums){.weights = hand->gradient + layer->levels,
-                                         .bias = hand->gradient + layer->bias});
+        qs_tape_collect(worker->tape, t->simulation->layer_nodes[layer->index],
+                        (struct qs_sums){.weights = worker->gradient + layer->levels,
+                                         .bias = worker->gradient + layer->bias});
     for (size_t value = 0; value < t->q->graph->value_count; value++) {
         int grid = t->grid_of[value];
 
         if (grid != QS_NONE && t->grids[grid].mode == QS_RANGES_LEARNED)
             qs_tape_collect(
-                hand->tape, t->quantizer_nodes[value],
-                (struct qs_sums){.scale = hand->gradient + t->grids[t->grids[grid].lead].scale});
+                worker->tape, t->quantizer_nodes[value],
+                (struct qs_sums){.scale = worker->gradient + t->grids[t->grids[grid].lead].scale});
     }
 }
 
-int qs_hands_start(struct qs_trainer *t, struct qs_error *err)
+int qs_train_workers_start(struct qs_trainer *t, struct qs_error *err)
 {
-    t->teachers = qs_crew_start(t->q->graph, t->job);
-    t->students = qs_crew_start(t->simulation->graph, t->job);
-    t->hands = g_new0(struct qs_hand, t->students.count);
+    t->teachers = qs_machines_start(t->q->graph, t->job);
+    t->students = qs_machines_start(t->simulation->graph, t->job);
+    t->workers = g_new0(struct qs_train_worker, t->students.count);
     t->peaks = g_new0(float, 2 * t->grid_count + 1);
     t->gradient = qs_alloc(t->parameter_count, sizeof *t->gradient, err);
     for (int i = 0; i < t->students.count; i++) {
-        struct qs_hand *hand = &t->hands[i];
+        struct qs_train_worker *worker = &t->workers[i];
 
-        hand->trainer = t;
-        hand->teacher = t->teachers.machines[i];
-        hand->student = t->students.machines[i];
-        hand->recorder = qs_machine_new(t->students.program);
-        hand->tape = qs_tape_new(hand->recorder);
-        hand->peaks = g_new0(float, 2 * t->grid_count + 1);
+        worker->trainer = t;
+        worker->teacher = t->teachers.of[i];
+        worker->student = t->students.of[i];
+        worker->recorder = qs_machine_new(t->students.program);
+        worker->tape = qs_tape_new(worker->recorder);
+        worker->peaks = g_new0(float, 2 * t->grid_count + 1);
     }
     return t->gradient ? 0 : -1;
 }
 
-void qs_hands_stop(struct qs_trainer *t)
+void qs_train_workers_stop(struct qs_trainer *t)
 {
     for (int i = 0; i < t->students.count; i++) {
-        struct qs_hand *hand = &t->hands[i];
+        struct qs_train_worker *worker = &t->workers[i];
 
-        qs_tape_free(hand->tape);
-        qs_machine_free(hand->recorder);
-        g_free(hand->gradient);
-        g_free(hand->peaks);
-        g_free(hand->exact.data);
-        g_free(hand->actual.data);
-        g_free(hand->seed.data);
+        qs_tape_free(worker->tape);
+        qs_machine_free(worker->recorder);
+        g_free(worker->gradient);
+        g_free(worker->peaks);
+        g_free(worker->exact.data);
+        g_free(worker->actual.data);
+        g_free(worker->seed.data);
     }
-    qs_crew_stop(&t->teachers);
-    qs_crew_stop(&t->students);
-    g_free(t->hands);
+    qs_machines_stop(&t->teachers);
+    qs_machines_stop(&t->students);
+    g_free(t->workers);
     g_free(t->peaks);
     g_free(t->gradient);
 }
@@ -69,16 +69,17 @@ struct pass {
 };
 
 /* Made on first use, since a batch may give work to only a few of many threads. */
-static int clear_gradient(const struct qs_trainer *t, struct qs_hand *hand, struct qs_error *err)
+static int clear_gradient(const struct qs_trainer *t, struct qs_train_worker *worker,
+                          struct qs_error *err)
 {
-    if (!hand->gradient) {
-        hand->gradient = qs_alloc(t->parameter_count, sizeof *hand->gradient, err);
-        if (!hand->gradient)
+    if (!worker->gradient) {
+        worker->gradient = qs_alloc(t->parameter_count, sizeof *worker->gradient, err);
+        if (!worker->gradient)
             return -1;
-        collect_gradients(t, hand);
+        collect_gradients(t, worker);
     }
-    memset(hand->gradient, 0, t->parameter_count * sizeof *hand->gradient);
-    memset(hand->peaks, 0, 2 * t->grid_count * sizeof *hand->peaks);
+    memset(worker->gradient, 0, t->parameter_count * sizeof *worker->gradient);
+    memset(worker->peaks, 0, 2 * t->grid_count * sizeof *worker->peaks);
     return 0;
 }
 
@@ -86,27 +87,27 @@ static int run_batch(void *context, int thread, const struct qs_batch *batch, st
 {
     const struct pass *pass = context;
     const struct qs_trainer *t = pass->t;
-    struct qs_hand *hand = &t->hands[thread];
-    struct qs_machine *machine = pass->learns ? hand->recorder : hand->student;
-    struct qs_observer hints = qs_hints_observer(hand);
-    bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
+    struct qs_train_worker *worker = &t->workers[thread];
+    struct qs_machine *machine = pass->learns ? worker->recorder : worker->student;
+    struct qs_observer features = qs_distillation_observer(worker);
+    bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_DISTILL;
 
-    hand->tally = (struct qs_loss_sums){};
+    worker->tally = (struct qs_loss_sums){};
     if (qs_machine_feed(machine, pass->source, batch, err) < 0 ||
-        (taught && qs_machine_feed_like(hand->teacher, machine, err) < 0) ||
+        (taught && qs_machine_feed_like(worker->teacher, machine, err) < 0) ||
         qs_machine_run(machine, 0, t->simulation->graph->node_count, nullptr, err) < 0)
         return -1;
-    if (taught && qs_machine_run(hand->teacher, 0, t->q->graph->node_count,
-                                 pass->learns ? &hints : nullptr, err) < 0)
+    if (taught && qs_machine_run(worker->teacher, 0, t->q->graph->node_count,
+                                 pass->learns ? &features : nullptr, err) < 0)
         return -1;
-    if (qs_loss_add(t, hand, machine, taught, pass->source, batch, err) < 0)
+    if (qs_loss_add(t, worker, machine, taught, pass->source, batch, err) < 0)
         return -1;
     if (!pass->learns)
         return 0;
-    if (clear_gradient(t, hand, err) < 0)
+    if (clear_gradient(t, worker, err) < 0)
         return -1;
-    qs_ranges_observe(t, machine, hand->peaks);
-    return qs_tape_backward(hand->tape, err);
+    qs_ranges_observe(t, machine, worker->peaks);
+    return qs_tape_backward(worker->tape, err);
 }
 
 QS_VECTORIZED static void add(float *restrict total, const float *restrict part, size_t count)
@@ -119,31 +120,31 @@ static int merge_batch(void *context, int thread, struct qs_error *)
 {
     const struct pass *pass = context;
     struct qs_trainer *t = pass->t;
-    const struct qs_hand *hand = &t->hands[thread];
+    const struct qs_train_worker *worker = &t->workers[thread];
 
-    t->tally.loss += hand->tally.loss;
-    t->tally.outputs.signal += hand->tally.outputs.signal;
-    t->tally.outputs.cross += hand->tally.outputs.cross;
-    t->tally.outputs.noise += hand->tally.outputs.noise;
+    t->tally.loss += worker->tally.loss;
+    t->tally.outputs.signal += worker->tally.outputs.signal;
+    t->tally.outputs.cross += worker->tally.outputs.cross;
+    t->tally.outputs.noise += worker->tally.outputs.noise;
     if (!pass->learns)
         return 0;
-    add(t->gradient, hand->gradient, t->parameter_count);
+    add(t->gradient, worker->gradient, t->parameter_count);
     for (size_t i = 0; i < 2 * t->grid_count; i++)
-        t->peaks[i] = MAX(t->peaks[i], hand->peaks[i]);
+        t->peaks[i] = MAX(t->peaks[i], worker->peaks[i]);
     return 0;
 }
 
 static struct qs_progress progress_at(const struct qs_trainer *t, size_t step)
 {
     return (struct qs_progress){.stage = "training",
-                                .fraction = (double)step / (double)t->training->course.steps,
+                                .fraction = (double)step / (double)t->training->history.steps,
                                 .layer = QS_NONE};
 }
 
 static int run_pass(struct pass *context, size_t batch_size, struct qs_error *err)
 {
     struct qs_trainer *t = context->t;
-    size_t step = t->training->course.step;
+    size_t step = t->training->history.step;
     struct qs_pass pass = {
         .source = context->source,
         .batching = {batch_size, t->q->private_state->batching.smallest, 1},

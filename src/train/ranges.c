@@ -78,7 +78,7 @@ static size_t slot_count(const struct qs_trainer *t)
 {
     if (qs_trainer_option(t, QS_TRAIN_RANGES) != QS_RANGES_WINDOW)
         return 1;
-    return MIN((size_t)qs_trainer_option(t, QS_TRAIN_WINDOW), t->training->course.steps);
+    return MIN((size_t)qs_trainer_option(t, QS_TRAIN_WINDOW), t->training->history.steps);
 }
 
 size_t qs_ranges_memory(const struct qs_trainer *t)
@@ -116,7 +116,7 @@ void qs_ranges_remember(struct qs_trainer *t)
 {
     size_t count = 2 * t->grid_count;
     float *slot =
-        qs_trainer_array(t, QS_TRAIN_PEAKS) + t->training->course.step % slot_count(t) * count;
+        qs_trainer_array(t, QS_TRAIN_PEAKS) + t->training->history.step % slot_count(t) * count;
     bool moving = qs_trainer_option(t, QS_TRAIN_RANGES) == QS_RANGES_MOVING;
 
     for (size_t i = 0; i < count; i++)
@@ -127,7 +127,7 @@ void qs_ranges_remember(struct qs_trainer *t)
 static struct qs_range observed_range(const struct qs_trainer *t, size_t index)
 {
     const float *slot = qs_trainer_array(t, QS_TRAIN_PEAKS) + 2 * index;
-    size_t updates = t->training->course.step;
+    size_t updates = t->training->history.step;
     double share = (1 - DECAY) / (1 - pow(DECAY, (double)updates));
     struct qs_range range = {0, 0};
 
@@ -144,7 +144,7 @@ void qs_ranges_apply(struct qs_trainer *t)
         const struct qs_trained_grid *grid = &t->grids[i];
 
         t->present[grid->value].scale = qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale];
-        if (is_observed(grid->mode) && t->training->course.step > 0)
+        if (is_observed(grid->mode) && t->training->history.step > 0)
             t->present[grid->value] =
                 qs_grid_for(observed_range(t, i), &t->q->quantizers[grid->value].scheme);
     }

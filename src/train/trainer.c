@@ -1,4 +1,4 @@
-/* The course of a run: which samples come when, and when the held-out ones are asked. */
+/* The history of a run: which samples come when, and when the held-out ones are asked. */
 #include "train/trainer.h"
 
 #include <math.h>
@@ -37,9 +37,9 @@ void qs_training_free(struct qs_training *training)
 
 bool qs_training_finished(const struct qs_training *training)
 {
-    const struct qs_course *course = &training->course;
+    const struct qs_training_history *history = &training->history;
 
-    return course->count > 0 && course->points[course->count - 1].step == course->steps;
+    return history->count > 0 && history->points[history->count - 1].step == history->steps;
 }
 
 static size_t held_out_of(const struct qs_train_options *options, size_t total)
@@ -77,9 +77,9 @@ static double epochs_for(const struct qs_trainer *t, size_t samples)
     return CLAMP(floor(EPOCH_BUDGET / macs / (double)samples), FEWEST_EPOCHS, MOST_EPOCHS);
 }
 
-static int plan_course(struct qs_trainer *t, struct qs_error *err)
+static int plan_history(struct qs_trainer *t, struct qs_error *err)
 {
-    struct qs_course *course = &t->training->course;
+    struct qs_training_history *history = &t->training->history;
     size_t total = t->source->count;
     size_t held_out = held_out_of(&t->training->options, total);
     size_t steps = (size_t)qs_trainer_option(t, QS_TRAIN_STEPS);
@@ -87,12 +87,12 @@ static int plan_course(struct qs_trainer *t, struct qs_error *err)
     if (!steps)
         steps = (size_t)ceil(epochs_for(t, total - held_out) * (double)(total - held_out) /
                              (double)qs_trainer_batch(t));
-    if (course->count && (course->steps != steps || course->held_out != held_out ||
-                          course->samples != total - held_out))
+    if (history->count && (history->steps != steps || history->held_out != held_out ||
+                           history->samples != total - held_out))
         return qs_error_set(err, "the saved training was begun on other samples");
-    course->steps = steps;
-    course->samples = total - held_out;
-    course->held_out = held_out;
+    history->steps = steps;
+    history->samples = total - held_out;
+    history->held_out = held_out;
     return 0;
 }
 
@@ -100,18 +100,18 @@ static int plan_course(struct qs_trainer *t, struct qs_error *err)
  * random, or it might always be one of those that the fit has leaned on most. */
 static void split_samples(struct qs_trainer *t)
 {
-    const struct qs_course *course = &t->training->course;
-    g_autofree size_t *held = g_new(size_t, course->held_out);
+    const struct qs_training_history *history = &t->training->history;
+    g_autofree size_t *held = g_new(size_t, history->held_out);
     uint64_t random = t->q->plan->seed;
 
-    for (size_t i = 0; i < course->held_out; i++)
-        held[i] = qs_stratified(i, course->held_out, t->source->count, &random);
-    t->held_out = qs_source_select(t->source, t->q->graph, held, course->held_out);
-    t->trainees = g_new(size_t, course->samples);
-    t->order = g_new(size_t, course->samples);
+    for (size_t i = 0; i < history->held_out; i++)
+        held[i] = qs_stratified(i, history->held_out, t->source->count, &random);
+    t->held_out = qs_source_select(t->source, t->q->graph, held, history->held_out);
+    t->trainees = g_new(size_t, history->samples);
+    t->order = g_new(size_t, history->samples);
     t->epoch = SIZE_MAX;
     for (size_t i = 0, passed = 0; i < t->source->count; i++) {
-        if (passed < course->held_out && i == held[passed])
+        if (passed < history->held_out && i == held[passed])
             passed++;
         else
             t->trainees[i - passed] = i;
@@ -121,7 +121,7 @@ static void split_samples(struct qs_trainer *t)
 /* The epochs follow each other without a gap, each in an order that depends on the seed alone. */
 static size_t sample_at(struct qs_trainer *t, size_t position)
 {
-    size_t count = t->training->course.samples;
+    size_t count = t->training->history.samples;
 
     if (t->epoch != position / count) {
         uint64_t random = qs_random_stream(t->q->plan->seed, position / count);
@@ -169,7 +169,7 @@ static bool arrays_are_valid(const struct qs_trainer *t)
 
 static int start_arrays(struct qs_trainer *t, struct qs_error *err)
 {
-    if (t->training->course.count > 0)
+    if (t->training->history.count > 0)
         return arrays_are_valid(t) ? 0
                                    : qs_error_set(err, "the saved training does not fit the model");
     drop_arrays(t->training);
@@ -187,7 +187,7 @@ static int start_arrays(struct qs_trainer *t, struct qs_error *err)
 static int start(struct qs_trainer *t, struct qs_error *err)
 {
     if (qs_train_check(&t->training->options, t->q->graph, t->source, err) < 0 ||
-        plan_course(t, err) < 0)
+        plan_history(t, err) < 0)
         return -1;
     t->simulation = qs_simulation_new(t->q, nullptr, err);
     if (!t->simulation || qs_parameters_lay_out(t, err) < 0)
@@ -196,10 +196,10 @@ static int start(struct qs_trainer *t, struct qs_error *err)
     qs_ties_choose(t);
     if (t->parameter_count == 0)
         return qs_error_set(err, "nothing is quantized, so there is nothing to train");
-    if (qs_hands_start(t, err) < 0 || start_arrays(t, err) < 0)
+    if (qs_train_workers_start(t, err) < 0 || start_arrays(t, err) < 0)
         return -1;
     t->gives_probabilities = qs_gives_probabilities(t->q);
-    qs_hints_choose(t);
+    qs_distillation_choose(t);
     split_samples(t);
     qs_update_simulation(t);
     t->training->grids = t->present;
@@ -223,7 +223,7 @@ void qs_trainer_free(struct qs_trainer *t)
     if (!t)
         return;
     t->training->grids = nullptr;
-    qs_hands_stop(t);
+    qs_train_workers_stop(t);
     for (size_t i = 0; i < t->layer_count; i++) {
         g_free(t->layers[i].sizes);
         g_free(t->layers[i].means);
@@ -235,8 +235,8 @@ void qs_trainer_free(struct qs_trainer *t)
     g_free(t->quantizer_nodes);
     g_free(t->present);
     g_free(t->codes);
-    g_free(t->hinted);
-    g_free(t->hints);
+    g_free(t->distilled);
+    g_free(t->features);
     g_free(t->held_out);
     g_free(t->trainees);
     g_free(t->order);
@@ -258,14 +258,14 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
     g_autofree struct qs_source *batch = nullptr;
     struct qs_variation variation = {
         .input_count = t->q->graph->input_count,
-        .seed = qs_random_stream(~t->q->plan->seed, t->training->course.step),
+        .seed = qs_random_stream(~t->q->plan->seed, t->training->history.step),
         .jitter = (float)qs_trainer_option(t, QS_TRAIN_JITTER),
         .shift = (float)qs_trainer_option(t, QS_TRAIN_SHIFT),
     };
-    bool matches = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
+    bool matches = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_DISTILL;
 
     for (size_t i = 0; i < count; i++)
-        samples[i] = sample_at(t, t->training->course.step * count + i);
+        samples[i] = sample_at(t, t->training->history.step * count + i);
     variation.samples = batch = qs_source_select(t->source, t->q->graph, samples, count);
     if (qs_pass_learn(t, matches ? qs_variation_source(&variation) : batch, err) < 0)
         return -1;
@@ -277,37 +277,38 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
 /* Checks take far fewer samples than the updates between them, unless the run is short. */
 static size_t steps_per_check(const struct qs_trainer *t)
 {
-    const struct qs_course *course = &t->training->course;
-    size_t worthwhile = qs_divide_up(SAMPLES_PER_CHECKED * course->held_out, qs_trainer_batch(t));
+    const struct qs_training_history *history = &t->training->history;
+    size_t worthwhile = qs_divide_up(SAMPLES_PER_CHECKED * history->held_out, qs_trainer_batch(t));
 
-    return CLAMP(worthwhile, qs_divide_up(course->steps, QS_MAX_COURSE - 1),
-                 qs_divide_up(course->steps, FEWEST_CHECKS));
+    return CLAMP(worthwhile, qs_divide_up(history->steps, QS_MAX_CHECKS - 1),
+                 qs_divide_up(history->steps, FEWEST_CHECKS));
 }
 
 static int check(struct qs_trainer *t, struct qs_error *err)
 {
     struct qs_training *training = t->training;
-    struct qs_course *course = &training->course;
-    struct qs_course_point *point = &course->points[course->count];
+    struct qs_training_history *history = &training->history;
+    struct qs_training_point *point = &history->points[history->count];
 
     if (qs_pass_check(t, err) < 0)
         return -1;
-    if (course->count == 0)
-        training->signal = MAX(t->tally.outputs.signal / (double)course->held_out, 1e-30);
+    if (history->count == 0)
+        training->signal = MAX(t->tally.outputs.signal / (double)history->held_out, 1e-30);
     struct qs_accuracy accuracy = qs_accuracy_of(&t->tally.outputs, 1);
-    *point = (struct qs_course_point){
-        .step = course->step,
-        .loss = course->count ? training->loss_sum / (double)(course->step - point[-1].step) : NAN,
-        .held_out_loss = mean_loss(t, course->held_out),
+    *point = (struct qs_training_point){
+        .step = history->step,
+        .loss =
+            history->count ? training->loss_sum / (double)(history->step - point[-1].step) : NAN,
+        .held_out_loss = mean_loss(t, history->held_out),
         .cosine_error = accuracy.cosine_error,
         .sqnr_db = accuracy.sqnr_db,
     };
-    if (point->held_out_loss < course->points[course->best].held_out_loss) {
+    if (point->held_out_loss < history->points[history->best].held_out_loss) {
         if (qs_parameters_install(t, err) < 0)
             return -1;
-        course->best = course->count;
+        history->best = history->count;
     }
-    course->count++;
+    history->count++;
     training->loss_sum = 0;
     if (qs_training_finished(training))
         drop_arrays(training);
@@ -316,11 +317,11 @@ static int check(struct qs_trainer *t, struct qs_error *err)
 
 int qs_trainer_advance(struct qs_trainer *t, struct qs_error *err)
 {
-    const struct qs_course *course = &t->training->course;
+    const struct qs_training_history *history = &t->training->history;
 
-    if (course->count == QS_MAX_COURSE)
+    if (history->count == QS_MAX_CHECKS)
         return qs_error_set(err, "the saved training does not fit its options");
-    if (course->step >= MIN(course->count * steps_per_check(t), course->steps))
+    if (history->step >= MIN(history->count * steps_per_check(t), history->steps))
         return check(t, err);
     return learn(t, err);
 }

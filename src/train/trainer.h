@@ -33,7 +33,7 @@ struct qs_trained_grid {
     enum qs_ranges mode;
 };
 
-struct qs_hint {
+struct qs_distilled_feature {
     int as_read; /* what the value's layer reads in the simulation */
     double weight;
 };
@@ -45,7 +45,7 @@ struct qs_loss_sums {
 };
 
 /* One thread's machines. */
-struct qs_hand {
+struct qs_train_worker {
     const struct qs_trainer *trainer;
     struct qs_machine *teacher, *student; /* the float model and the simulation */
     struct qs_machine *recorder;          /* the simulation, keeping its values for the tape */
@@ -76,10 +76,10 @@ struct qs_trainer {
     size_t *order;    /* those, shuffled for the epoch below */
     size_t epoch;
 
-    struct qs_crew teachers, students;
-    struct qs_hand *hands;
-    bool *hinted; /* for each value of the quantizer's graph, as are the hints */
-    struct qs_hint *hints;
+    struct qs_machines teachers, students;
+    struct qs_train_worker *workers;
+    bool *distilled; /* for each value of the quantizer's graph, as are the features */
+    struct qs_distilled_feature *features;
     bool gives_probabilities; /* output 0 has been through a softmax */
 
     /* Of the last pass, over all threads and ranks. */
@@ -158,26 +158,26 @@ struct qs_variation {
 
 const struct qs_source *qs_variation_source(struct qs_variation *variation);
 
-/* hints.c */
+/* features.c */
 
-void qs_hints_choose(struct qs_trainer *t);
-/* For the teacher's run after the recorder's: seeds the tape at each hinted value. */
-struct qs_observer qs_hints_observer(struct qs_hand *hand);
+void qs_distillation_choose(struct qs_trainer *t);
+/* For the teacher's run after the recorder's: seeds the tape at each distilled value. */
+struct qs_observer qs_distillation_observer(struct qs_train_worker *worker);
 
 /* loss.c */
 
 bool qs_gives_probabilities(const struct qs_quantized *q);
-/* Adds a finished run to the hand's tally. It is compared with the teacher's run if there was one,
- * and seeds the tape if the machine is the recorder. */
-[[nodiscard]] int qs_loss_add(const struct qs_trainer *t, struct qs_hand *hand,
+/* Adds a finished run to the worker's tally. It is compared with the teacher's run if there was
+ * one, and seeds the tape if the machine is the recorder. */
+[[nodiscard]] int qs_loss_add(const struct qs_trainer *t, struct qs_train_worker *worker,
                               const struct qs_machine *machine, bool taught,
                               const struct qs_source *source, const struct qs_batch *batch,
                               struct qs_error *err);
 
 /* passes.c */
 
-[[nodiscard]] int qs_hands_start(struct qs_trainer *t, struct qs_error *err);
-void qs_hands_stop(struct qs_trainer *t);
+[[nodiscard]] int qs_train_workers_start(struct qs_trainer *t, struct qs_error *err);
+void qs_train_workers_stop(struct qs_trainer *t);
 /* Both fill the tally with sums over the samples; the first also the gradient and the peaks. */
 [[nodiscard]] int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples,
                                 struct qs_error *err);

@@ -34,9 +34,9 @@ struct motion {
 
 static double scheduled(const struct qs_trainer *t)
 {
-    const struct qs_course *course = &t->training->course;
-    double done = (double)course->step / (double)course->steps;
-    double warm = MIN((double)(course->step + 1) / (WARM_SHARE * (double)course->steps), 1);
+    const struct qs_training_history *history = &t->training->history;
+    double done = (double)history->step / (double)history->steps;
+    double warm = MIN((double)(history->step + 1) / (WARM_SHARE * (double)history->steps), 1);
 
     switch ((enum qs_schedule)qs_trainer_option(t, QS_TRAIN_SCHEDULE)) {
     case QS_SCHEDULE_COSINE:
@@ -204,8 +204,8 @@ static double gradient_size(const struct motion *m)
 static struct motion motion_of(struct qs_trainer *t)
 {
     struct qs_training *training = t->training;
-    double updates = (double)training->course.step + 1;
-    bool matches = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_MATCH;
+    double updates = (double)training->history.step + 1;
+    bool matches = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_DISTILL;
     double rate = qs_trainer_option(t, QS_TRAIN_RATE) * scheduled(t);
     struct motion m = {
         .t = t,
@@ -213,7 +213,7 @@ static struct motion motion_of(struct qs_trainer *t)
         .momentum = qs_trainer_array(t, QS_TRAIN_MOMENTUM),
         .variance = qs_trainer_array(t, QS_TRAIN_VARIANCE),
         .gradient = t->gradient,
-        .error = (float)CLAMP(pow(10, -training->course.points[0].sqnr_db / 20), 1e-3, 0.5),
+        .error = (float)CLAMP(pow(10, -training->history.points[0].sqnr_db / 20), 1e-3, 0.5),
         .per_loss = (float)(1 / (double)qs_trainer_batch(t) / (matches ? training->signal : 1)),
         .longest = (float)(LONGEST_MOVE * rate),
         .adam = qs_trainer_option(t, QS_TRAIN_OPTIMIZER) == QS_ADAM,
@@ -258,7 +258,7 @@ void qs_update(struct qs_trainer *t)
     for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
         m.parameters[grid->scale] = m.parameters[t->grids[grid->lead].scale];
     qs_ranges_remember(t);
-    t->training->course.step++;
+    t->training->history.step++;
     update_layers(&m);
 }
 

@@ -133,7 +133,7 @@ void qs_screen_cancel(struct qs_screen *screen)
     qs_screen_state(screen)->analysis.plan = hash_plan(screen->frame);
 }
 
-static void survey(struct qs_screen *screen)
+static void note_changes(struct qs_screen *screen)
 {
     if (screen->frame->samples == 0 || screen->frame->ready)
         return;
@@ -146,7 +146,7 @@ static void answer_recovery(struct qs_screen *screen, int key, G_GNUC_UNUSED jso
     if (key != 'n')
         qs_submit(screen, key == 'y' ? "recover" : "discard", nullptr);
     if (key != 'y')
-        survey(screen);
+        note_changes(screen);
 }
 
 void qs_screen_start(struct qs_screen *screen)
@@ -157,7 +157,7 @@ void qs_screen_start(struct qs_screen *screen)
     if (screen->frame->recoverable)
         qs_ask(screen, &recovery, "An earlier run left unsaved work.", nullptr);
     else
-        survey(screen);
+        note_changes(screen);
 }
 
 static void answer_quit(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)

@@ -163,7 +163,7 @@ static void mixed_units(void **)
     assert_noted(&trial, "mixed_units", "not put on one grid");
 }
 
-static void start_with_freak(struct trial *trial, const char *settings)
+static void start_with_outlier(struct trial *trial, const char *settings)
 {
     struct qs_graph *graph = dense_input(16);
 
@@ -172,14 +172,14 @@ static void start_with_freak(struct trial *trial, const char *settings)
     trial_set(trial, QS_NONE, settings);
 }
 
-static void a_freak_sample(void **)
+static void a_outlier_sample(void **)
 {
     g_autoptr(qs_tensor) ordinary = net_samples(SHAPE(64, 16), 2);
     struct trial trial;
 
-    start_with_freak(&trial, "{'calibrator': 'minmax'}");
+    start_with_outlier(&trial, "{'calibrator': 'minmax'}");
     assert_mended(&trial, ordinary, "outliers", 0, "sample 80");
-    start_with_freak(&trial, "{}");
+    start_with_outlier(&trial, "{}");
     assert_noted(&trial, "outliers", "sample 80 reaches 1e+04");
 }
 
@@ -384,7 +384,7 @@ int main(void)
         cmocka_unit_test(an_outlier_channel),
         cmocka_unit_test(one_scale_for_unequal_filters),
         cmocka_unit_test(mixed_units),
-        cmocka_unit_test(a_freak_sample),
+        cmocka_unit_test(a_outlier_sample),
         cmocka_unit_test(a_sentinel_that_is_quantized),
         cmocka_unit_test(masks_that_stay_float),
         cmocka_unit_test(dead_channels_are_listed),

@@ -216,7 +216,7 @@ static size_t bytes_of(const struct trial *trial)
 static struct qs_search *search(const struct qs_study *study, double min_sqnr_db, size_t max_bytes)
 {
     struct qs_search *result =
-        qs_search_widths(study, &(struct qs_goal){min_sqnr_db, max_bytes}, &test_error);
+        qs_search_mixed_precision(study, &(struct qs_goal){min_sqnr_db, max_bytes}, &test_error);
 
     assert_ok(result != nullptr);
     return result;

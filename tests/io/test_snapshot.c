@@ -49,7 +49,7 @@ static void finish(struct work *work)
 
 static void assert_same_work(const struct qs_quantized *a, const struct qs_quantized *b)
 {
-    assert_int_equal(a->balanced, b->balanced);
+    assert_int_equal(a->rescaled, b->rescaled);
     assert_int_equal(a->calibrated, b->calibrated);
     assert_true(a->plan->seed == b->plan->seed);
     assert_memory_equal(a->plan->layers, b->plan->layers, a->layer_count * sizeof *a->plan->layers);
@@ -102,7 +102,7 @@ static void work_goes_on_from_any_stage(G_GNUC_UNUSED void **state)
 
     start(&work);
     assert_same_future(&work);
-    assert_true(work.snapshot.quantized->balanced);
+    assert_true(work.snapshot.quantized->rescaled);
     assert_same_future(&work);
     set(work.snapshot.quantized, 2, "{'weight_bits': 4, 'granularity': 'block', 'block_size': 16}");
     assert_false(work.snapshot.quantized->layers[2].fresh);

@@ -328,8 +328,8 @@ static void check_quantizer(bool pass_clipped, const float *expected)
     int input = test_input(graph, "x", &x->shape);
     int rounded = test_node(graph, "rounded", &qs_op_quantize, &input, 1);
     int output = test_node(graph, "y", &qs_op_add, LIST(int, rounded, input));
-    struct qs_crew crew = qs_crew_start(graph, &(struct qs_job){.threads = 1});
-    struct qs_tape *tape = qs_tape_new(crew.machines[0]);
+    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
+    struct qs_tape *tape = qs_tape_new(machines.of[0]);
     float by_scale = 0;
 
     qs_quantize_node_set_grid(&graph->nodes[0], &(struct qs_grid){0.5F, 2, 0, 15});
@@ -337,8 +337,8 @@ static void check_quantizer(bool pass_clipped, const float *expected)
         qs_quantize_node_pass_clipped(&graph->nodes[0]);
     qs_tape_want(tape, input);
     qs_tape_collect(tape, 0, (struct qs_sums){.scale = &by_scale});
-    assert_ok(qs_machine_put(crew.machines[0], input, x, &test_error) == 0);
-    assert_ok(qs_machine_run(crew.machines[0], 0, 2, nullptr, &test_error) == 0);
+    assert_ok(qs_machine_put(machines.of[0], input, x, &test_error) == 0);
+    assert_ok(qs_machine_run(machines.of[0], 0, 2, nullptr, &test_error) == 0);
     for (int pass = 1; pass <= 2; pass++) {
         assert_ok(qs_tape_seed(tape, output, seed, &test_error) == 0);
         assert_ok(qs_tape_backward(tape, &test_error) == 0);
@@ -346,7 +346,7 @@ static void check_quantizer(bool pass_clipped, const float *expected)
         assert_float_equal(by_scale, (float)pass * (-2 + 10 * (1 - 1.2F) + 100 * 13), 1e-3);
     }
     qs_tape_free(tape);
-    qs_crew_stop(&crew);
+    qs_machines_stop(&machines);
 }
 
 static void quantizers_pass_gradients_straight_through(void **)

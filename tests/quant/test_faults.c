@@ -282,7 +282,7 @@ static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **)
     g_autoptr(qs_tensor) unseen = test_random(SHAPE(2000, 32), 1, 2);
     double decibels[2];
 
-    for (int balanced = 0; balanced < 2; balanced++) {
+    for (int rescaled = 0; rescaled < 2; rescaled++) {
         struct qs_graph *graph = dense_input(32);
         int y = net_dense(graph, "first", 0, 32, 256);
         struct trial trial;
@@ -292,9 +292,9 @@ static void equalisation_does_not_trust_the_peaks_of_rare_channels(void **)
         qs_graph_add_output(graph, net_dense(graph, "second", net_unary(graph, "Relu", y), 256, 16),
                             QS_FLOAT);
         trial_start(&trial, graph, test_random(SHAPE(32, 32), 1, 1));
-        trial_set(&trial, QS_NONE, balanced ? "{}" : "{'equalize': false, 'smooth': false}");
+        trial_set(&trial, QS_NONE, rescaled ? "{}" : "{'equalize': false, 'smooth': false}");
         trial_fit(&trial);
-        decibels[balanced] = trial_sqnr(&trial, unseen);
+        decibels[rescaled] = trial_sqnr(&trial, unseen);
         trial_end(&trial);
     }
     assert_true(decibels[1] > decibels[0] - 0.5);
@@ -352,7 +352,7 @@ static void layers_that_share_a_weight_get_their_own_codes(void **)
     trial_set(&trial, QS_NONE, "{'equalize': true}");
     trial_set(&trial, 0, "{'skip': true}");
     trial_fit(&trial);
-    assert_true(trial.q->balanced);
+    assert_true(trial.q->rescaled);
     assert_true(trial_sqnr(&trial, trial.samples) > 40);
     trial_end(&trial);
 }

@@ -129,17 +129,17 @@ static void quantizers_sit_where_the_target_needs_them(void **)
     trial_fit(&trial);
     const struct qs_layer *layers = trial.q->layers;
     assert_true(quantizer(&trial, layers[STEM].result)->for_all);
-    assert_false(quantizer(&trial, layers[STEM].output)->quantized);
+    assert_false(quantizer(&trial, layers[STEM].output)->enabled);
     assert_int_equal(quantizer(&trial, layers[STEM].result)->grid.zero_point, 0);
     assert_true(quantizer(&trial, layers[CONV].output)->for_all);
     assert_true(quantizer(&trial, layers[CONV1].input)->for_all);
-    assert_false(quantizer(&trial, layers[HEAD].output)->quantized);
+    assert_false(quantizer(&trial, layers[HEAD].output)->enabled);
 
     g_autofree struct qs_plan *plan = qs_plan_copy(trial.q->plan);
     plan->target = qs_target_find("tensorrt", &test_error);
     assert_ok(qs_quantized_set_plan(trial.q, plan, &test_error) == 0);
     trial_fit(&trial);
-    assert_false(quantizer(&trial, layers[CONV].output)->quantized);
+    assert_false(quantizer(&trial, layers[CONV].output)->enabled);
     assert_true(quantizer(&trial, layers[CONV].shortcut)->for_all);
     assert_int_equal(quantizer(&trial, layers[CONV].input)->grid.lowest, -128);
     assert_int_equal(quantizer(&trial, layers[CONV].input)->grid.zero_point, 0);

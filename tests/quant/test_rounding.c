@@ -103,7 +103,7 @@ static void tiny_layers_come_near_the_best_codes(void **)
     }
 }
 
-static void the_moments_give_the_measured_error(void **)
+static void the_sums_give_the_measured_error(void **)
 {
     const char *plans[] = {
         "{'weight_bits': 3}",
@@ -198,7 +198,7 @@ static void inputs_that_were_dead_keep_their_weights(void **)
     trial_end(&trial);
 }
 
-static void a_very_wide_layer_is_rounded_without_moments(void **)
+static void a_very_wide_layer_is_rounded_without_sums(void **)
 {
     struct trial trial;
 
@@ -214,12 +214,12 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradient_matches_finite_differences),
         cmocka_unit_test(tiny_layers_come_near_the_best_codes),
-        cmocka_unit_test(the_moments_give_the_measured_error),
+        cmocka_unit_test(the_sums_give_the_measured_error),
         cmocka_unit_test(adaround_beats_gptq_on_inputs_that_are_much_alike),
         cmocka_unit_test(the_trace_shows_rounding_being_decided),
         cmocka_unit_test(fewer_samples_than_inputs_do_no_harm),
         cmocka_unit_test(inputs_that_were_dead_keep_their_weights),
-        cmocka_unit_test(a_very_wide_layer_is_rounded_without_moments),
+        cmocka_unit_test(a_very_wide_layer_is_rounded_without_sums),
     };
 
     return cmocka_run_group_tests(tests, nullptr, nullptr);

@@ -37,21 +37,21 @@ static int advance(struct trial *trial, struct qs_training *training, size_t sto
         qs_trainer_new(training, trial->q, &trial->storage.source, &trial->job, &test_error);
     int rc = trainer ? 0 : -1;
 
-    while (rc == 0 && !qs_training_finished(training) && training->course.step < stop)
+    while (rc == 0 && !qs_training_finished(training) && training->history.step < stop)
         rc = qs_trainer_advance(trainer, &test_error);
     qs_trainer_free(trainer);
     return rc;
 }
 
-static struct qs_course train(struct trial *trial, const char *options)
+static struct qs_training_history train(struct trial *trial, const char *options)
 {
     struct qs_training *training = training_of(options);
 
     assert_ok(advance(trial, training, SIZE_MAX) == 0);
-    struct qs_course course = training->course;
+    struct qs_training_history history = training->history;
     qs_training_free(training);
     assert_true(qs_quantized_ready(trial->q));
-    return course;
+    return history;
 }
 
 static void every_method_improves_unseen_samples(void **)
@@ -101,8 +101,8 @@ static void the_quantizer_holds_the_best_state_exactly(void **)
     struct trial trial;
 
     start(&trial, FOUR_BITS);
-    struct qs_course first = train(&trial, "{}");
-    struct qs_course second = train(&trial, "{'learning_rate':0,'steps':1}");
+    struct qs_training_history first = train(&trial, "{}");
+    struct qs_training_history second = train(&trial, "{'learning_rate':0,'steps':1}");
     assert_true(first.best > 0);
     assert_true(second.points[0].sqnr_db == first.points[first.best].sqnr_db);
     trial_end(&trial);
@@ -157,12 +157,12 @@ static void a_broken_run_ends_as_an_unbroken_one(void **)
         struct qs_training *training = training_of(options[i]);
         struct trial whole;
         struct trial broken;
-        struct qs_course course;
+        struct qs_training_history history;
         int reports;
         int breaks = 0;
 
         start(&whole, FOUR_BITS);
-        course = train(&whole, options[i]);
+        history = train(&whole, options[i]);
         start(&broken, FOUR_BITS);
         broken.job.report = count_down;
         broken.job.context = &reports;
@@ -172,9 +172,9 @@ static void a_broken_run_ends_as_an_unbroken_one(void **)
         }
         assert_true(breaks > 2);
         assert_int_equal(trial_digest(&broken), trial_digest(&whole));
-        assert_int_equal(training->course.count, course.count);
-        assert_memory_equal(training->course.points + 1, course.points + 1,
-                            (course.count - 1) * sizeof *course.points);
+        assert_int_equal(training->history.count, history.count);
+        assert_memory_equal(training->history.points + 1, history.points + 1,
+                            (history.count - 1) * sizeof *history.points);
         qs_training_free(training);
         trial_end(&whole);
         trial_end(&broken);
@@ -311,7 +311,7 @@ static void labels_are_learned_through_scores_or_probabilities(void **)
         int scores = net_dense(graph, "head", test_input(graph, "x", SHAPE(QS_DYNAMIC, 4)), 4, 2);
         struct qs_training *training = training_of("{'loss':'labels'}");
         int64_t labels[SAMPLES];
-        struct qs_course course;
+        struct qs_training_history history;
         struct trial trial;
 
         qs_graph_add_output(graph, softmax ? net_unary(graph, "Softmax", scores) : scores,
@@ -324,8 +324,9 @@ static void labels_are_learned_through_scores_or_probabilities(void **)
         for (size_t i = 0; i < SAMPLES; i++)
             labels[i] = qs_tensor_get(trial.samples, 4 * i) > 0;
         trial.storage.source.labels = labels;
-        course = train(&trial, "{'loss':'labels','learning_rate':1,'steps':300}");
-        assert_true(course.points[course.best].held_out_loss < course.points[0].held_out_loss / 2);
+        history = train(&trial, "{'loss':'labels','learning_rate':1,'steps':300}");
+        assert_true(history.points[history.best].held_out_loss <
+                    history.points[0].held_out_loss / 2);
         labels[7] = 2;
         assert_int_equal(advance(&trial, training, SIZE_MAX), -1);
         assert_mentions(test_error.message, "sample 7 has the label 2");

@@ -55,12 +55,12 @@ static void make_quantizer(struct fixture *f)
     ((float *)values->data)[5 * 8 * 16 + 3 * 16] = 12;
     f->statistics = qs_statistics_new(8);
     qs_statistics_add(f->statistics, values, 1, nullptr, 64);
-    f->quantizer = (struct qs_quantizer_view){.statistics = f->statistics, .quantized = true};
-    f->quantizer.format = (struct qs_scheme){.bits = 4, .percentile = 99.9};
+    f->quantizer = (struct qs_quantizer_view){.statistics = f->statistics, .enabled = true};
+    f->quantizer.scheme = (struct qs_scheme){.bits = 4, .percentile = 99.9};
     for (size_t i = 0; qs_calibrators[i].name; i++)
         f->quantizer.ranges[f->quantizer.range_count++] =
-            qs_calibrators[i].range(f->statistics, &f->quantizer.format);
-    f->quantizer.grid = qs_grid_for(f->quantizer.ranges[0], &f->quantizer.format);
+            qs_calibrators[i].range(f->statistics, &f->quantizer.scheme);
+    f->quantizer.grid = qs_grid_for(f->quantizer.ranges[0], &f->quantizer.scheme);
 }
 
 static void make_fit(struct fixture *f)
@@ -204,7 +204,7 @@ static void sorting_puts_the_worst_first(void **state)
 static void range_estimates_a_moved_threshold_at_once(void **state)
 {
     struct fixture *f = *state;
-    struct qs_grid grid = qs_grid_for(qs_range_within(f->statistics, 1), &f->quantizer.format);
+    struct qs_grid grid = qs_grid_for(qs_range_within(f->statistics, 1), &f->quantizer.scheme);
     struct qs_estimate estimate = qs_grid_estimate(&grid, f->statistics);
     g_autofree char *expected =
         g_strdup_printf("estimated +%.1f dB",

@@ -3,7 +3,7 @@
 
 #include "analysis/findings/inquiry.h"
 #include "analysis/probe.h"
-#include "quant/balance/region.h"
+#include "quant/rescale/region.h"
 
 constexpr int UNEQUAL_RATIO = 8;
 constexpr int UNEQUAL_ROWS_RATIO = 4;
@@ -161,7 +161,7 @@ static bool offer_rescaling(const struct suspect *s, struct qs_finding *finding)
             if (qs_layer_setting(s->q, qs_layer_at(region->sinks, j), setting) != 0)
                 continue;
             qs_change(s->inquiry, finding, qs_layer_at(region->sinks, j), setting, json_true());
-            qs_offer(finding, "even out the channels (%s)", qs_setting_table[setting].name);
+            qs_offer(finding, "rescale the channels (%s)", qs_setting_table[setting].name);
         }
     }
     return finding->fix != nullptr;
@@ -176,7 +176,7 @@ static struct qs_finding *even_out(const struct suspect *s, struct qs_finding *f
 
 static struct qs_finding *blame_sentinel(const struct suspect *s)
 {
-    if (!qs_holds_sentinel(&s->inquiry->sightings[s->value]) || isfinite(s->statistics->fence))
+    if (!qs_holds_sentinel(&s->inquiry->sightings[s->value]) || isfinite(s->statistics->inlier_max))
         return nullptr;
     return leave_float(s, qs_note(s->inquiry, "sentinel", (int)s->layer,
                                   "its %s holds the sentinel %.3g, which takes the whole grid; %s",
@@ -273,8 +273,8 @@ static struct qs_finding *blame_width(const struct suspect *s)
     double typical = sqrt(qs_grid_estimate(&s->quantizer->grid, s->statistics).signal);
     int bits = s->quantizer->scheme.bits;
 
-    /* A freak that stretched the range would have been blamed already. */
-    if (bits >= USUAL_BITS && peak > 64 * typical && isinf(s->statistics->fence))
+    /* An outlier sample that stretched the range would have been blamed already. */
+    if (bits >= USUAL_BITS && peak > 64 * typical && isinf(s->statistics->inlier_max))
         return qs_note(s->inquiry, "outliers", (int)s->layer,
                        "its %s is typically %.3g but reaches %.3g (in sample %" G_GUINT64_FORMAT
                        "); %s",

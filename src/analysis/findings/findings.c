@@ -208,7 +208,7 @@ static void offer_broad_fix(const struct qs_inquiry *inquiry, const struct ranki
     double covered = 0;
 
     for (size_t i = 0; mostly_weights && i < q->layer_count; i++)
-        if (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS && !qs_layer_needs_moments(q, i))
+        if (qs_layer_weight_bits(q, i) != QS_FLOAT_BITS && !qs_layer_needs_hessian(q, i))
             qs_change(inquiry, finding, i, QS_ROUNDING, json_string(qs_roundings[0].name));
     if (json_object_size(finding->changes)) {
         qs_offer(finding, "round with %s instead of to nearest", qs_roundings[0].name);
@@ -277,7 +277,8 @@ static void accuse(const struct qs_inquiry *inquiry, const struct qs_scan *scan,
         note_spread(inquiry, &r, sqnr_db);
 }
 
-/* A freak among the samples would be clipped, as it should be, and drown every other error. */
+/* An outlier sample among the samples would be clipped, as it should be, and drown every other
+ * error. */
 static struct qs_source *ordinary_samples(const struct qs_study *study)
 {
     const struct qs_quantized *q = study->quantized;
@@ -288,15 +289,15 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
     size_t count = 0;
 
     for (size_t i = 0; i < spread->count; i++) {
-        bool freak = false;
+        bool outlier = false;
 
         for (size_t value = 0; !study->evaluation && value < q->graph->value_count; value++) {
             const struct qs_statistics *statistics = q->quantizers[value].statistics;
 
-            freak = freak || (statistics && statistics->peak_sample == spread->numbers[i] &&
-                              qs_statistics_peak(statistics) > statistics->fence);
+            outlier = outlier || (statistics && statistics->peak_sample == spread->numbers[i] &&
+                                  qs_statistics_peak(statistics) > statistics->inlier_max);
         }
-        if (!freak || (!count && i + 1 == spread->count))
+        if (!outlier || (!count && i + 1 == spread->count))
             chosen[count++] = i * all->count / spread->count;
     }
     return qs_source_select(all, q->model, chosen, count);
@@ -335,7 +336,7 @@ GPtrArray *qs_find_faults(const struct qs_study *study, struct qs_error *err)
         rc = qs_note_weights(&inquiry, err);
     }
     g_free(inquiry.sightings);
-    g_free(inquiry.unbalanced);
+    g_free(inquiry.original);
     /* The sort is stable. */
     g_ptr_array_sort(findings, alarms_first);
     return rc < 0 ? nullptr : g_steal_pointer(&findings);

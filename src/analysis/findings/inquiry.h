@@ -18,7 +18,7 @@ struct qs_inquiry {
     size_t inspected; /* samples */
     /* For each value of the quantizer's graph, and of the model before its channels were rescaled.
      */
-    struct qs_sighting *sightings, *unbalanced;
+    struct qs_sighting *sightings, *original;
     GPtrArray *findings;
 };
 

@@ -12,7 +12,7 @@ constexpr int MIXED_RATIO = 30;
 
 struct inspection {
     const struct qs_source *source;
-    struct qs_crew crew;
+    struct qs_machines machines;
     const bool *watched;
 };
 
@@ -59,7 +59,7 @@ static int inspect_batch(void *context, int thread, const struct qs_batch *batch
                          struct qs_error *err)
 {
     const struct inspection *inspection = context;
-    struct qs_machine *machine = inspection->crew.machines[thread];
+    struct qs_machine *machine = inspection->machines.of[thread];
     struct look look = {sums, (double)batch->count / (double)inspection->source->count};
 
     if (qs_machine_feed(machine, inspection->source, batch, err) < 0)
@@ -73,7 +73,7 @@ static int inspect_graph(const struct qs_inquiry *inquiry, const struct qs_graph
                          struct qs_error *err)
 {
     g_autofree bool *all = g_new(bool, graph->value_count);
-    struct inspection inspection = {source, qs_crew_start(graph, inquiry->study->job),
+    struct inspection inspection = {source, qs_machines_start(graph, inquiry->study->job),
                                     memset(all, true, graph->value_count)};
     struct qs_tally tally = {.stage = "inspecting",
                              .bytes = graph->value_count * sizeof **sightings,
@@ -82,7 +82,7 @@ static int inspect_graph(const struct qs_inquiry *inquiry, const struct qs_graph
 
     tally.totals = *sightings = g_malloc0(tally.bytes);
     int rc = qs_tally_run(&tally, inquiry->q, source, inquiry->study->job, err);
-    qs_crew_stop(&inspection.crew);
+    qs_machines_stop(&inspection.machines);
     return rc;
 }
 
@@ -103,8 +103,8 @@ int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err)
     inquiry->inspected = source->count;
     if (inspect_graph(inquiry, q->graph, source, &inquiry->sightings, err) < 0)
         return -1;
-    if (q->balanced && has_joins(q->model))
-        return inspect_graph(inquiry, q->model, source, &inquiry->unbalanced, err);
+    if (q->rescaled && has_joins(q->model))
+        return inspect_graph(inquiry, q->model, source, &inquiry->original, err);
     return 0;
 }
 

@@ -98,35 +98,36 @@ static void note_sentinel(const struct qs_inquiry *inquiry)
               "tensors", (double)tensors);
 }
 
-static double freak_ratio(const struct qs_quantized *q, int value)
+static double outlier_ratio(const struct qs_quantized *q, int value)
 {
     const struct qs_statistics *statistics = q->quantizers[value].statistics;
 
-    return statistics && statistics->fence > 0 ? qs_statistics_peak(statistics) / statistics->fence
-                                               : 0;
+    return statistics && statistics->inlier_max > 0
+               ? qs_statistics_peak(statistics) / statistics->inlier_max
+               : 0;
 }
 
-static bool has_freak(const struct qs_inquiry *inquiry, int value)
+static bool has_outlier(const struct qs_inquiry *inquiry, int value)
 {
-    return freak_ratio(inquiry->q, value) > 8;
+    return outlier_ratio(inquiry->q, value) > 8;
 }
 
-static void note_freak(const struct qs_inquiry *inquiry)
+static void note_outlier(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantized *q = inquiry->q;
     size_t tensors;
-    int value = first_value(inquiry, has_freak, &tensors);
+    int value = first_value(inquiry, has_outlier, &tensors);
 
     if (value == QS_NONE || qs_was_found(inquiry, "outliers"))
         return;
     const struct qs_statistics *statistics = q->quantizers[value].statistics;
     bool left_out =
-        qs_range_threshold(qs_grid_range(&q->quantizers[value].grid)) < 2 * statistics->fence;
+        qs_range_threshold(qs_grid_range(&q->quantizers[value].grid)) < 2 * statistics->inlier_max;
     qs_detail(qs_note(inquiry, "outliers", layer_of_value(q, value),
                       "sample %" G_GUINT64_FORMAT
                       " reaches %.3g in '%s', where ordinary samples stay within %.3g%s",
                       statistics->peak_sample, qs_statistics_peak(statistics),
-                      q->graph->values[value].name, statistics->fence,
+                      q->graph->values[value].name, statistics->inlier_max,
                       left_out ? "; it was left out of the range" : ""),
               "sample", (double)statistics->peak_sample);
 }
@@ -151,9 +152,9 @@ static const char *fate_of_mixture(const struct qs_inquiry *inquiry, const char 
 static void note_mixtures(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantized *q = inquiry->q;
-    const struct qs_graph *graph = inquiry->unbalanced ? q->model : q->graph;
+    const struct qs_graph *graph = inquiry->original ? q->model : q->graph;
     const struct qs_sighting *sightings =
-        inquiry->unbalanced ? inquiry->unbalanced : inquiry->sightings;
+        inquiry->original ? inquiry->original : inquiry->sightings;
 
     if (qs_was_found(inquiry, "mixed_units"))
         return;
@@ -172,19 +173,20 @@ static void note_mixtures(const struct qs_inquiry *inquiry)
     }
 }
 
-/* The survey holds the statistics of the model as it came. */
+/* The original holds the statistics of the model as it came. */
 static void note_rescaling(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantized *q = inquiry->q;
-    const struct qs_quantized *survey =
-        q->private_state->survey ? q->private_state->survey->first : nullptr;
+    const struct qs_quantized *original =
+        q->private_state->original ? q->private_state->original->first : nullptr;
     double worst = RESCALED_RATIO;
     size_t layers = 0;
     size_t channel = 0;
     int layer = QS_NONE;
 
-    for (size_t i = 0; survey && q->balanced && i < q->layer_count; i++) {
-        const struct qs_statistics *before = survey->quantizers[survey->layers[i].input].statistics;
+    for (size_t i = 0; original && q->rescaled && i < q->layer_count; i++) {
+        const struct qs_statistics *before =
+            original->quantizers[original->layers[i].input].statistics;
         const struct qs_statistics *after = q->quantizers[q->layers[i].input].statistics;
         size_t widest;
         double now = after ? qs_channel_imbalance(after, &widest) : INFINITY;
@@ -202,7 +204,7 @@ static void note_rescaling(const struct qs_inquiry *inquiry)
     if (layers)
         qs_detail(qs_note(inquiry, "unequal_channels", layer,
                           "channel %zu of its input was %.0f times as wide as the median one; such "
-                          "channels were evened out before %zu layer%s",
+                          "channels were rescaled before %zu layer%s",
                           channel, worst, layers, qs_plural(layers)),
                   "channel", (double)channel);
 }
@@ -216,8 +218,8 @@ static void note_sample_count(const struct qs_inquiry *inquiry)
     struct qs_finding *finding;
 
     for (size_t i = 0; i < q->layer_count; i++) {
-        size_t width = qs_layer_needs_moments(q, i) ? qs_rows_width(&q->layers[i].rows) : 0;
-        size_t enough = qs_divide_up(width, qs_layer_positions(q, i));
+        size_t width = qs_layer_needs_hessian(q, i) ? qs_rows_width(&q->layers[i].rows) : 0;
+        size_t enough = qs_divide_up(width, qs_layer_tokens(q, i));
 
         if (enough > needed) {
             needed = enough;
@@ -243,7 +245,7 @@ void qs_note_tensors(const struct qs_inquiry *inquiry)
 {
     note_sample_count(inquiry);
     note_non_finite(inquiry);
-    note_freak(inquiry);
+    note_outlier(inquiry);
     note_mixtures(inquiry);
     note_sentinel(inquiry);
     note_rescaling(inquiry);

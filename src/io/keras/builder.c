@@ -96,7 +96,7 @@ static int add_value(struct qs_keras_builder *b, const char *name, struct qs_ker
         b->failed = true;
         return QS_NONE;
     }
-    value.twin = value.mask = QS_NONE;
+    value.other_layout = value.mask = QS_NONE;
     g_array_append_val(b->values, value);
     return qs_graph_add_value(b->graph, name, constant);
 }

@@ -22,8 +22,8 @@ struct qs_keras_value {
     struct qs_tensor *probes[QS_PROBES]; /* large float ones have no data */
     bool known;                          /* their data is real, as of constants and shapes */
     struct qs_arrangement arrangement;
-    int twin; /* the same tensor, moved if this is not and plain if it is; or QS_NONE */
-    int mask; /* Keras's implicit mask of padded steps, or QS_NONE */
+    int other_layout; /* the same tensor, moved if this is not and plain if it is; or QS_NONE */
+    int mask;         /* Keras's implicit mask of padded steps, or QS_NONE */
 };
 
 struct qs_keras_builder {

@@ -85,19 +85,19 @@ static int twin_of(struct qs_keras_builder *b, int x)
     bool moved = qs_build_is_moved(b, x);
     int rank = qs_build_rank(b, x);
     int64_t order[QS_MAX_RANK] = {};
-    int twin = qs_build_value(b, x)->twin;
+    int other_layout = qs_build_value(b, x)->other_layout;
 
-    if (twin != QS_NONE)
-        return twin;
+    if (other_layout != QS_NONE)
+        return other_layout;
     for (int axis = 1; axis < rank; axis++)
         order[axis] = moved ? axis + 1 : axis - 1;
     order[moved ? rank - 1 : 1] = moved ? 1 : rank - 1;
-    twin = qs_build_transpose(b, x, order, (size_t)rank);
+    other_layout = qs_build_transpose(b, x, order, (size_t)rank);
     if (b->failed)
         return QS_NONE;
-    qs_build_value(b, twin)->twin = x;
-    qs_build_value(b, x)->twin = twin;
-    return qs_build_arranged(b, twin, (struct qs_arrangement){.moved = !moved});
+    qs_build_value(b, other_layout)->other_layout = x;
+    qs_build_value(b, x)->other_layout = other_layout;
+    return qs_build_arranged(b, other_layout, (struct qs_arrangement){.moved = !moved});
 }
 
 int qs_build_unflattened(struct qs_keras_builder *b, int x)

@@ -49,42 +49,42 @@ const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
     return g_hash_table_lookup(file->functions, key);
 }
 
-struct survey {
+struct op_check {
     struct qs_onnx_file *file;
     GHashTable *unsupported; /* names */
-    GHashTable *called;      /* functions, each surveyed once */
+    GHashTable *called;      /* functions, each checked once */
     GPtrArray *pending;      /* functions */
 };
 
-static void survey_op(struct survey *survey, const QsOnnx__Node *node)
+static void check_op(struct op_check *check, const QsOnnx__Node *node)
 {
-    void *function = (void *)qs_onnx_file_function(survey->file, node);
+    void *function = (void *)qs_onnx_file_function(check->file, node);
 
     if (function) {
-        if (g_hash_table_add(survey->called, function))
-            g_ptr_array_add(survey->pending, function);
+        if (g_hash_table_add(check->called, function))
+            g_ptr_array_add(check->pending, function);
     } else if (!is_standard(node->domain)) {
-        g_hash_table_add(survey->unsupported, g_strjoin(".", node->domain, node->op_type, nullptr));
+        g_hash_table_add(check->unsupported, g_strjoin(".", node->domain, node->op_type, nullptr));
     } else if (strcmp(node->op_type, "Constant") != 0 && !qs_onnx_op_find(node->op_type)) {
-        g_hash_table_add(survey->unsupported,
+        g_hash_table_add(check->unsupported,
                          g_strdup(*node->op_type ? node->op_type : "(no name)"));
     }
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_SUBGRAPH */
-static void survey_nodes(struct survey *survey, QsOnnx__Node *const *nodes, size_t count, int depth)
+static void check_nodes(struct op_check *check, QsOnnx__Node *const *nodes, size_t count, int depth)
 {
-    ProtobufCAllocator *allocator = &survey->file->allocator;
+    ProtobufCAllocator *allocator = &check->file->allocator;
 
     for (size_t n = 0; n < count; n++) {
-        survey_op(survey, nodes[n]);
+        check_op(check, nodes[n]);
         for (size_t i = 0; i < nodes[n]->n_attribute && depth < DEEPEST_SUBGRAPH; i++) {
             const ProtobufCBinaryData *bytes = &nodes[n]->attribute[i]->g;
             QsOnnx__Graph *body =
                 bytes->len ? qs_onnx__graph__unpack(allocator, bytes->len, bytes->data) : nullptr;
 
             if (body) {
-                survey_nodes(survey, body->node, body->n_node, depth + 1);
+                check_nodes(check, body->node, body->n_node, depth + 1);
                 qs_onnx__graph__free_unpacked(body, allocator);
             }
         }
@@ -117,13 +117,13 @@ static int check_ops(struct qs_onnx_file *file, struct qs_error *err)
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     g_autoptr(GHashTable) called = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GPtrArray) pending = g_ptr_array_new();
-    struct survey survey = {file, unsupported, called, pending};
+    struct op_check check = {file, unsupported, called, pending};
 
-    survey_nodes(&survey, file->model->graph->node, file->model->graph->n_node, 0);
+    check_nodes(&check, file->model->graph->node, file->model->graph->n_node, 0);
     for (unsigned i = 0; i < pending->len; i++) {
         const QsOnnx__Function *function = pending->pdata[i];
 
-        survey_nodes(&survey, function->node, function->n_node, 0);
+        check_nodes(&check, function->node, function->n_node, 0);
     }
     return g_hash_table_size(unsupported) ? refuse(unsupported, err) : 0;
 }

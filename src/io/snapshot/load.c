@@ -44,8 +44,8 @@ static int load_quantizer(const struct load *load)
         return -1;
     if (!json_is_true(json_object_get(load->state, "balanced")))
         return 0;
-    struct qs_graph *balanced = load_graph(load, QS_H5_BALANCED);
-    return balanced ? qs_quantized_restore_graph(load->snapshot->quantized, balanced, load->err)
+    struct qs_graph *rescaled = load_graph(load, QS_H5_RESCALED);
+    return rescaled ? qs_quantized_restore_graph(load->snapshot->quantized, rescaled, load->err)
                     : -1;
 }
 

@@ -40,7 +40,7 @@ const struct qs_field qs_statistics_fields[] = {
     FIELD(qs_statistics, whole_numbers, BOOLEAN),
     FIELD(qs_statistics, peak_sample, UINT64),
     FIELD(qs_statistics, peak_sum, DOUBLE),
-    {"fence", QS_FIELD_FLOAT, offsetof(struct qs_statistics, fence)},
+    {"fence", QS_FIELD_FLOAT, offsetof(struct qs_statistics, inlier_max)},
     FIELD(qs_statistics, channel_count, SIZE),
     {"top", QS_FIELD_INT32, offsetof(struct qs_statistics, values.top)},
     {"zeros", QS_FIELD_UINT64, offsetof(struct qs_statistics, values.zeros)},

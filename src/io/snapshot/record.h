@@ -4,7 +4,7 @@
 
 #include "quantscope/snapshot.h"
 
-#define QS_H5_BALANCED "balanced"
+#define QS_H5_RESCALED "balanced"
 #define QS_H5_STATE "state"
 #define QS_H5_SESSION "session"
 #define QS_H5_HISTOGRAMS "activations/histograms"

@@ -204,7 +204,7 @@ static json_t *store_state(struct qs_h5_writer *writer, const struct qs_snapshot
     json_object_set_new(state, "release", json_string(PACKAGE_VERSION));
     json_object_set_new(state, "target", json_string(quantized->plan->target->name));
     json_object_set_new(state, "input_shapes", shapes);
-    json_object_set_new(state, "balanced", json_boolean(quantized->balanced));
+    json_object_set_new(state, "balanced", json_boolean(quantized->rescaled));
     json_object_set_new(state, "calibrated", json_boolean(quantized->calibrated));
     json_object_set_new(state, "layers", store_layers(writer, quantized));
     json_object_set_new(state, "activations", activations_to_json(quantized));
@@ -225,8 +225,8 @@ int qs_snapshot_save(const struct qs_snapshot *snapshot, const char *path, struc
         return -1;
     qs_format_mark(writer, QS_FORMAT_SNAPSHOT);
     qs_graph_store(writer, QS_H5_GRAPH, quantized->model, stored);
-    if (quantized->balanced)
-        qs_graph_store(writer, QS_H5_BALANCED, quantized->graph, stored);
+    if (quantized->rescaled)
+        qs_graph_store(writer, QS_H5_RESCALED, quantized->graph, stored);
     if (store_statistics(writer, quantized, err) < 0)
         return qs_error_prefix(err, "cannot write %s", path);
     json_auto_t *state = store_state(writer, snapshot);

@@ -13,11 +13,11 @@ static const char *const array_names[QS_TRAIN_ARRAY_COUNT] = {
 };
 
 static const struct qs_field training_fields[] = {
-    {"step", QS_FIELD_SIZE, offsetof(struct qs_training, course.step)},
-    {"steps", QS_FIELD_SIZE, offsetof(struct qs_training, course.steps)},
-    {"samples", QS_FIELD_SIZE, offsetof(struct qs_training, course.samples)},
-    {"held_out", QS_FIELD_SIZE, offsetof(struct qs_training, course.held_out)},
-    {"best", QS_FIELD_SIZE, offsetof(struct qs_training, course.best)},
+    {"step", QS_FIELD_SIZE, offsetof(struct qs_training, history.step)},
+    {"steps", QS_FIELD_SIZE, offsetof(struct qs_training, history.steps)},
+    {"samples", QS_FIELD_SIZE, offsetof(struct qs_training, history.samples)},
+    {"held_out", QS_FIELD_SIZE, offsetof(struct qs_training, history.held_out)},
+    {"best", QS_FIELD_SIZE, offsetof(struct qs_training, history.best)},
     {"loss_sum", QS_FIELD_DOUBLE, offsetof(struct qs_training, loss_sum)},
     {"signal", QS_FIELD_DOUBLE, offsetof(struct qs_training, signal)},
     {"gradient_size", QS_FIELD_DOUBLE, offsetof(struct qs_training, gradient_size)},
@@ -25,11 +25,11 @@ static const struct qs_field training_fields[] = {
 };
 
 static const struct qs_field point_fields[] = {
-    {"step", QS_FIELD_SIZE, offsetof(struct qs_course_point, step)},
-    {"loss", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, loss)},
-    {"held_out_loss", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, held_out_loss)},
-    {"cosine_error", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, cosine_error)},
-    {"sqnr_db", QS_FIELD_DOUBLE, offsetof(struct qs_course_point, sqnr_db)},
+    {"step", QS_FIELD_SIZE, offsetof(struct qs_training_point, step)},
+    {"loss", QS_FIELD_DOUBLE, offsetof(struct qs_training_point, loss)},
+    {"held_out_loss", QS_FIELD_DOUBLE, offsetof(struct qs_training_point, held_out_loss)},
+    {"cosine_error", QS_FIELD_DOUBLE, offsetof(struct qs_training_point, cosine_error)},
+    {"sqnr_db", QS_FIELD_DOUBLE, offsetof(struct qs_training_point, sqnr_db)},
     {},
 };
 
@@ -39,8 +39,9 @@ GHashTable *qs_training_store(const struct qs_training *training, json_t *sessio
         return nullptr;
     json_t *record = qs_record_to_json(training_fields, training);
     json_t *points = json_array();
-    for (size_t i = 0; i < training->course.count; i++)
-        json_array_append_new(points, qs_record_to_json(point_fields, &training->course.points[i]));
+    for (size_t i = 0; i < training->history.count; i++)
+        json_array_append_new(points,
+                              qs_record_to_json(point_fields, &training->history.points[i]));
     json_object_set_new(record, "layout", json_integer(LAYOUT));
     json_object_set_new(record, "options", qs_train_options_json(&training->options));
     json_object_set_new(record, "points", points);
@@ -59,8 +60,8 @@ int qs_training_load(const struct qs_snapshot *snapshot, struct qs_training **tr
     const json_t *record = json_object_get(snapshot->session, MEMBER);
     const json_t *points = json_object_get(record, "points");
     struct qs_training read = {.options = qs_train_options_default(),
-                               .course.count = json_array_size(points)};
-    const struct qs_course *course = &read.course;
+                               .history.count = json_array_size(points)};
+    const struct qs_training_history *history = &read.history;
 
     *training = nullptr;
     /* A later release's run cannot go on here, but its best state is an ordinary fit. */
@@ -69,11 +70,11 @@ int qs_training_load(const struct qs_snapshot *snapshot, struct qs_training **tr
     if (qs_train_options_update(&read.options, json_object_get(record, "options"), err) < 0)
         return qs_error_prefix(err, "the saved training");
     qs_record_from_json(training_fields, &read, record);
-    if (course->count > QS_MAX_COURSE || course->best >= MAX(course->count, 1) ||
-        course->step > (course->count ? course->steps : 0))
+    if (history->count > QS_MAX_CHECKS || history->best >= MAX(history->count, 1) ||
+        history->step > (history->count ? history->steps : 0))
         return qs_error_set(err, "the saved training is damaged");
-    for (size_t i = 0; i < course->count; i++)
-        qs_record_from_json(point_fields, &read.course.points[i], json_array_get(points, i));
+    for (size_t i = 0; i < history->count; i++)
+        qs_record_from_json(point_fields, &read.history.points[i], json_array_get(points, i));
     for (int i = 0; snapshot->tensors && i < QS_TRAIN_ARRAY_COUNT; i++)
         read.arrays[i] = qs_tensor_share(g_hash_table_lookup(snapshot->tensors, array_names[i]));
     *training = g_memdup2(&read, sizeof read);

@@ -8,7 +8,7 @@
 #include "quant/rounding/problem.h"
 
 /* Damping pulls the weights towards the float ones. A share of the mean variance covers inputs
- * that the samples never moved; a share of each input's own variance, growing as positions become
+ * that the samples never moved; a share of each input's own variance, growing as tokens become
  * few beside inputs, keeps the fit from learning the samples by heart. */
 constexpr double SHARED_DAMPING = 0.001;
 constexpr double SAMPLING_DAMPING = 1.5;
@@ -20,7 +20,7 @@ void spotrf_(const char *triangle, const int *order, float *matrix, const int *s
 
 struct setup {
     struct qs_problem *problem;
-    const struct qs_moments *moments;
+    const struct qs_hessian_sums *sums;
     double count;
     bool free_bias;
 };
@@ -30,7 +30,7 @@ static double covariance(const struct setup *s, size_t group, size_t i, size_t k
     size_t width = s->problem->width;
     const double *mean = s->problem->mean_x + group * width;
 
-    return s->moments->xx[(group * width + i) * width + k] / s->count - mean[i] * mean[k];
+    return s->sums->xx[(group * width + i) * width + k] / s->count - mean[i] * mean[k];
 }
 
 static gint by_variance(gconstpointer a, gconstpointer b, gpointer diagonal)
@@ -64,7 +64,7 @@ static void fill_hessian(const struct setup *s, size_t group)
                 hessian[k * width + i] = hessian[i * width + k];
 }
 
-bool qs_problem_factorise(struct qs_problem *p, const struct qs_metric *metric, size_t group)
+bool qs_problem_factorise(struct qs_problem *p, const struct qs_quadratic *metric, size_t group)
 {
     size_t width = p->width;
     const float *hessian = metric->hessian + group * width * width;
@@ -90,7 +90,7 @@ static int prepare_group(void *context, int, size_t group, struct qs_error *err)
     float *damping = p->damping + group * width;
     int *order = p->order + group * width;
     double sampling = SAMPLING_DAMPING * MIN((double)width / s->count, 10) + 1e-5;
-    double doubt = 8 / s->count; /* a variance from few positions may be small by chance */
+    double doubt = 8 / s->count; /* a variance from few tokens may be small by chance */
     g_autofree float *variance = g_new(float, width);
 
     fill_hessian(s, group);
@@ -118,13 +118,13 @@ static int prepare_group(void *context, int, size_t group, struct qs_error *err)
 static void describe_row(const struct setup *s, size_t row)
 {
     struct qs_problem *p = s->problem;
-    const struct qs_moments *m = s->moments;
+    const struct qs_hessian_sums *m = s->sums;
     size_t first = row / p->outputs * p->width;
     double mean_t = s->free_bias ? m->t[row] / s->count : 0;
     double mean_r = s->free_bias ? m->r[row] / s->count : 0;
     double scale = p->plain.row_weights[row];
 
-    p->row_moments[row] = (struct qs_row_moments){
+    p->row_errors[row] = (struct qs_row_errors){
         .signal = m->tt[row] / s->count - mean_t * mean_t,
         .cross = m->tr[row] / s->count - mean_t * mean_r,
         .least = m->rr[row] / s->count - mean_r * mean_r,
@@ -173,7 +173,7 @@ static int solve_targets(struct qs_problem *p, struct qs_span span, void *contex
             float change = p->delta[row * width + k];
 
             p->target[i] = p->weights[i] + change;
-            p->row_moments[row].least -= p->plain.row_weights[row] * change * p->gradient[i];
+            p->row_errors[row].least -= p->plain.row_weights[row] * change * p->gradient[i];
         }
     }
     return 0;
@@ -188,31 +188,31 @@ static int allocate(struct qs_problem *p, struct qs_error *err)
     p->order = g_new(int, inputs);
     p->damping = g_new(float, inputs);
     p->mean_x = g_new0(double, inputs);
-    p->row_moments = g_new(struct qs_row_moments, qs_problem_rows(p));
+    p->row_errors = g_new(struct qs_row_errors, qs_problem_rows(p));
     for (size_t i = 0; i < G_N_ELEMENTS(matrices); i++) {
         *matrices[i] = qs_alloc(qs_problem_rows(p) * p->width, sizeof(float), err);
         if (!*matrices[i])
             return -1;
     }
     p->factor = qs_alloc(inputs * p->width, sizeof(float), err);
-    return p->factor ? qs_metric_allocate(p, &p->plain, err) : -1;
+    return p->factor ? qs_quadratic_allocate(p, &p->plain, err) : -1;
 }
 
-int qs_problem_take_moments(struct qs_problem *p, const struct qs_moments *moments, bool free_bias,
-                            struct qs_error *err)
+int qs_problem_take_sums(struct qs_problem *p, const struct qs_hessian_sums *sums, bool free_bias,
+                         struct qs_error *err)
 {
-    struct setup setup = {p, moments, MAX(*moments->count, 1), free_bias};
+    struct setup setup = {p, sums, MAX(*sums->count, 1), free_bias};
 
     if (allocate(p, err) < 0)
         return -1;
     for (size_t i = 0; free_bias && i < p->groups * p->width; i++)
-        p->mean_x[i] = moments->x[i] / setup.count;
+        p->mean_x[i] = sums->x[i] / setup.count;
     if (qs_job_run(p->job,
                    &(struct qs_tasks){.count = p->groups, .work = prepare_group, .context = &setup},
                    err) < 0)
         return -1;
     if (qs_problem_each(p, solve_targets, &setup, err) < 0 ||
-        qs_cluster_gather(p->row_moments, qs_problem_rows(p), sizeof *p->row_moments, err) < 0)
+        qs_cluster_gather(p->row_errors, qs_problem_rows(p), sizeof *p->row_errors, err) < 0)
         return -1;
     return qs_cluster_gather(p->target, qs_problem_rows(p), p->width * sizeof *p->target, err);
 }

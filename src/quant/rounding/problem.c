@@ -30,7 +30,8 @@ int qs_problem_start(struct qs_problem *p, struct qs_error *err)
     return p->levels && p->scales && p->lowest ? 0 : -1;
 }
 
-int qs_metric_allocate(const struct qs_problem *p, struct qs_metric *metric, struct qs_error *err)
+int qs_quadratic_allocate(const struct qs_problem *p, struct qs_quadratic *metric,
+                          struct qs_error *err)
 {
     metric->hessian = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
     metric->panels = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
@@ -39,7 +40,7 @@ int qs_metric_allocate(const struct qs_problem *p, struct qs_metric *metric, str
     return metric->hessian && metric->panels ? 0 : -1;
 }
 
-static void release_metric(struct qs_metric *metric)
+static void release_metric(struct qs_quadratic *metric)
 {
     g_free(metric->hessian);
     g_free(metric->panels);
@@ -50,13 +51,13 @@ static void release_metric(struct qs_metric *metric)
 
 void qs_problem_release(struct qs_problem *p)
 {
-    void *blocks[] = {p->levels,  p->scales, p->lowest,   p->target,      p->factor, p->order,
-                      p->damping, p->mean_x, p->signal_x, p->row_moments, p->delta,  p->gradient};
+    void *blocks[] = {p->levels,  p->scales, p->lowest,   p->target,     p->factor, p->order,
+                      p->damping, p->mean_x, p->signal_x, p->row_errors, p->delta,  p->gradient};
 
     for (size_t i = 0; i < G_N_ELEMENTS(blocks); i++)
         g_free(blocks[i]);
     release_metric(&p->plain);
-    release_metric(&p->steered);
+    release_metric(&p->weighted);
 }
 
 struct qs_span qs_problem_own(const struct qs_problem *p)
@@ -103,7 +104,7 @@ int qs_problem_report(struct qs_problem *p, double share, struct qs_error *err)
     return qs_job_report(p->job, &p->now, err);
 }
 
-void qs_problem_multiply(const struct qs_problem *p, const struct qs_metric *metric,
+void qs_problem_multiply(const struct qs_problem *p, const struct qs_quadratic *metric,
                          struct qs_span span, const float *from, float *to)
 {
     for (size_t row = span.first, end; row < span.end; row = end) {
@@ -129,7 +130,8 @@ QS_VECTORIZED void qs_problem_set_delta(struct qs_problem *p, struct qs_span spa
         p->delta[i] = p->scales[i] * p->levels[i] - p->target[i];
 }
 
-void qs_problem_evaluate(struct qs_problem *p, const struct qs_metric *metric, struct qs_span span)
+void qs_problem_evaluate(struct qs_problem *p, const struct qs_quadratic *metric,
+                         struct qs_span span)
 {
     qs_problem_set_delta(p, span);
     qs_problem_multiply(p, metric, span, p->delta, p->gradient);
@@ -202,7 +204,7 @@ int qs_problem_total_loss(struct qs_problem *p, double *loss, struct qs_error *e
 /* The error is e = (s q - W) x - r, less its mean. */
 QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, size_t row)
 {
-    const struct qs_row_moments *moments = &p->row_moments[row];
+    const struct qs_row_errors *sums = &p->row_errors[row];
     size_t group = row / p->outputs;
     const float *damping = p->damping + group * p->width;
     size_t first = row * p->width;
@@ -217,10 +219,10 @@ QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, 
         cross += p->signal_x[first + k] * change;
     }
     return (struct qs_error_sums){
-        .signal = moments->signal + moments->mean_t * moments->mean_t,
-        .cross = cross - moments->cross,
-        .noise = MAX(
-            moments->least + p->plain.row_weights[row] * (qs_problem_loss(p, row) - penalty), 0),
+        .signal = sums->signal + sums->mean_t * sums->mean_t,
+        .cross = cross - sums->cross,
+        .noise =
+            MAX(sums->least + p->plain.row_weights[row] * (qs_problem_loss(p, row) - penalty), 0),
     };
 }
 

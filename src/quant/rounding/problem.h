@@ -8,12 +8,12 @@
 #define QS_QUANT_PROBLEM_H
 
 #include "cluster/cluster.h"
-#include "quant/rounding/moments.h"
+#include "quant/rounding/sums.h"
 #include "quantscope/fit.h"
 #include "quantscope/job.h"
 
-/* Of one output channel, over the positions. */
-struct qs_row_moments {
+/* Of one output channel, over the tokens. */
+struct qs_row_errors {
     double signal; /* variance of t */
     double cross;  /* covariance of t and r */
     double least;  /* the damped loss at W* */
@@ -21,7 +21,7 @@ struct qs_row_moments {
 };
 
 /* A quadratic measure of a row's error, and how the rows' errors add up. */
-struct qs_metric {
+struct qs_quadratic {
     float *hessian, *panels; /* [groups][width][width], plain and packed; the diagonal is about 1 */
     float *diagonal;         /* [groups][width] */
     double *row_weights;
@@ -29,8 +29,8 @@ struct qs_metric {
     float *coupling;
 };
 
-/* Of a layer on the model's output (see quant/influence.h); lower triangles, at any scale. */
-struct qs_influence {
+/* Of a layer on the model's output (see quant/fisher.h); lower triangles, at any scale. */
+struct qs_fisher {
     float *inputs;  /* [groups][width][width] */
     float *outputs; /* [groups][outputs][outputs] */
     double depth;   /* the share of the layers that are this one or come before it */
@@ -52,15 +52,15 @@ struct qs_problem {
     float span; /* highest level less lowest */
 
     /* From the moments. */
-    struct qs_metric plain, steered;
-    const struct qs_metric *goal; /* the one that rounding minimises */
-    float *target;                /* W* */
-    float *factor;                /* L, with L L^T = the goal's H in the order below */
-    int *order;                   /* [groups][width]: inputs by rising variance */
-    float *damping;               /* [groups][width] */
+    struct qs_quadratic plain, weighted;
+    const struct qs_quadratic *goal; /* the one that rounding minimises */
+    float *target;                   /* W* */
+    float *factor;                   /* L, with L L^T = the goal's H in the order below */
+    int *order;                      /* [groups][width]: inputs by rising variance */
+    float *damping;                  /* [groups][width] */
     double *mean_x;  /* [groups][width]; zeros, like the other means, if the bias is fixed */
     float *signal_x; /* covariance of t and x */
-    struct qs_row_moments *row_moments;
+    struct qs_row_errors *row_errors;
 
     /* After qs_problem_evaluate: s q - W*, and that times the metric's H. */
     float *delta, *gradient;
@@ -77,8 +77,8 @@ typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *
 /* problem.c: allocates what rounding to nearest needs. */
 [[nodiscard]] int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
 void qs_problem_release(struct qs_problem *problem);
-[[nodiscard]] int qs_metric_allocate(const struct qs_problem *problem, struct qs_metric *metric,
-                                     struct qs_error *err);
+[[nodiscard]] int qs_quadratic_allocate(const struct qs_problem *problem,
+                                        struct qs_quadratic *metric, struct qs_error *err);
 size_t qs_problem_rows(const struct qs_problem *problem);
 /* How many products with H fit in a budget of multiplications, which high effort raises. */
 double qs_problem_affords(const struct qs_problem *problem, double budget);
@@ -91,11 +91,11 @@ struct qs_span qs_problem_own(const struct qs_problem *problem);
 /* Reports that a share of the problem's work is done. */
 [[nodiscard]] int qs_problem_report(struct qs_problem *problem, double share, struct qs_error *err);
 /* to = from * H on the span's rows of two [rows][width] arrays. */
-void qs_problem_multiply(const struct qs_problem *problem, const struct qs_metric *metric,
+void qs_problem_multiply(const struct qs_problem *problem, const struct qs_quadratic *metric,
                          struct qs_span span, const float *from, float *to);
 void qs_problem_set_delta(struct qs_problem *problem, struct qs_span span);
 /* Sets delta and gradient from the levels. */
-void qs_problem_evaluate(struct qs_problem *problem, const struct qs_metric *metric,
+void qs_problem_evaluate(struct qs_problem *problem, const struct qs_quadratic *metric,
                          struct qs_span span);
 /* The same for this rank's rows and the goal. */
 [[nodiscard]] int qs_problem_evaluate_goal(struct qs_problem *problem, struct qs_error *err);
@@ -114,14 +114,15 @@ void qs_problem_keep_better(struct qs_problem *problem, size_t row, const float 
                                       struct qs_error *err);
 
 /* hessian.c: with `free_bias` the mean error is left to the bias. */
-[[nodiscard]] int qs_problem_take_moments(struct qs_problem *problem,
-                                          const struct qs_moments *moments, bool free_bias,
-                                          struct qs_error *err);
+[[nodiscard]] int qs_problem_take_sums(struct qs_problem *problem,
+                                       const struct qs_hessian_sums *sums, bool free_bias,
+                                       struct qs_error *err);
 /* Replaces a group's factor by that of the metric's H; false if that is not positive. */
-bool qs_problem_factorise(struct qs_problem *problem, const struct qs_metric *metric, size_t group);
+bool qs_problem_factorise(struct qs_problem *problem, const struct qs_quadratic *metric,
+                          size_t group);
 
-/* steering.c */
-[[nodiscard]] int qs_problem_steer(struct qs_problem *problem, const struct qs_influence *influence,
+/* weighting.c */
+[[nodiscard]] int qs_problem_weigh(struct qs_problem *problem, const struct qs_fisher *fisher,
                                    struct qs_error *err);
 
 /* scales.c: chooses scales and zero points for the given weights, and rounds those to nearest.

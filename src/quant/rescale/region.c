@@ -1,5 +1,5 @@
 /* Finding the tensors whose channels can be rescaled together. */
-#include "quant/balance/region.h"
+#include "quant/rescale/region.h"
 
 struct finder {
     const struct qs_quantized *q;
@@ -142,24 +142,24 @@ static void free_region(gpointer pointer)
     g_free(region);
 }
 
-GPtrArray *qs_regions_find(const struct qs_quantized *survey)
+GPtrArray *qs_regions_find(const struct qs_quantized *original)
 {
-    g_autofree bool *visited = g_new0(bool, survey->graph->value_count);
-    g_autofree bool *taken = g_new0(bool, survey->layer_count);
-    struct finder f = {survey, survey->private_state, visited, taken};
+    g_autofree bool *visited = g_new0(bool, original->graph->value_count);
+    g_autofree bool *taken = g_new0(bool, original->layer_count);
+    struct finder f = {original, original->private_state, visited, taken};
     GPtrArray *regions = g_ptr_array_new_with_free_func(free_region);
 
-    for (size_t layer = 0; layer < survey->layer_count; layer++) {
-        const struct qs_rows *rows = &survey->layers[layer].rows;
+    for (size_t layer = 0; layer < original->layer_count; layer++) {
+        const struct qs_rows *rows = &original->layers[layer].rows;
         struct qs_region *region;
 
-        if (!survey->layers[layer].weight || taken[layer])
+        if (!original->layers[layer].weight || taken[layer])
             continue;
         region = g_new(struct qs_region, 1);
         *region = (struct qs_region){g_array_new(false, false, sizeof(size_t)),
                                      g_array_new(false, false, sizeof(size_t)),
                                      rows->groups * rows->channels};
-        if (!grow(&f, layer, region) || !all_allow_folding(survey, region->sinks))
+        if (!grow(&f, layer, region) || !all_allow_folding(original, region->sinks))
             take_readers(&f, layer, region);
         if (!region->sinks->len) {
             free_region(region);

@@ -1,4 +1,4 @@
-#include "quant/influence.h"
+#include "quant/fisher.h"
 
 #include <cblas.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 constexpr int ROWS_PER_INPUT = 32; /* of J, over all samples, that B is summed from */
 constexpr int CHEAP_PRODUCT =
     50000000;             /* multiplications for a sample, up to which it takes more */
-constexpr int TILE = 256; /* positions gathered at a time */
+constexpr int TILE = 256; /* tokens gathered at a time */
 
 struct worker {
     struct qs_tape *tape;
@@ -23,9 +23,9 @@ struct worker {
 struct study {
     const struct qs_quantized *q;
     const struct qs_source *source;
-    struct qs_influence *influences;
+    struct qs_fisher *fishers;
     float **means; /* for each layer, of its inputs: bias correction takes away their part */
-    struct qs_crew crew;
+    struct qs_machines machines;
     struct worker *workers;
 };
 
@@ -35,7 +35,7 @@ static int start_worker(const struct study *s, struct worker *worker, struct qs_
     worker->tape = qs_tape_new(machine);
     worker->jacobians = g_new0(float *, s->q->layer_count);
     for (size_t i = 0; i < s->q->layer_count; i++) {
-        if (!s->influences[i].inputs)
+        if (!s->fishers[i].inputs)
             continue;
         qs_tape_want(worker->tape, s->q->layers[i].output);
         worker->jacobians[i] = qs_alloc(s->q->private_state->batching.size * s->q->layers[i].params,
@@ -69,7 +69,7 @@ static int seed_outputs(const struct study *s, struct worker *worker,
     return 0;
 }
 
-/* Adds what positions [first, first + count) give to one sample's J. */
+/* Adds what tokens [first, first + count) give to one sample's J. */
 static void add_tile(const struct study *s, size_t index, const struct qs_call *call, size_t first,
                      size_t count, float *patches, float *jacobian)
 {
@@ -77,11 +77,11 @@ static void add_tile(const struct study *s, size_t index, const struct qs_call *
     size_t width = qs_rows_width(rows);
     size_t inputs = rows->groups * width;
     const float *gradient = (const float *)call->out[0]->data + first * qs_rows_count(rows);
-    size_t positions[TILE];
+    size_t tokens[TILE];
 
     for (size_t i = 0; i < count; i++)
-        positions[i] = first + i;
-    call->node->op->linear->gather(call, positions, count, patches);
+        tokens[i] = first + i;
+    call->node->op->linear->gather(call, tokens, count, patches);
     for (size_t i = 0; i < count; i++)
         cblas_saxpy((int)inputs, -1, s->means[index], 1, patches + i * inputs, 1);
     for (size_t group = 0; group < rows->groups; group++)
@@ -111,16 +111,16 @@ static int fill_jacobians(const struct study *s, struct worker *worker,
     if (!patches || qs_tensor_view(qs_machine_value(machine, layer->input), gradient->channels_last,
                                    &worker->input, &input, err) < 0)
         return -1;
-    size_t positions = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
+    size_t tokens = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
     for (size_t sample = 0; sample < worker->batch.count; sample++) {
         float *jacobian = worker->jacobians[index] + sample * layer->params;
-        size_t end = positions * (sample + 1) / samples;
+        size_t end = tokens * (sample + 1) / samples;
 
-        for (size_t first = positions * sample / samples; first < end; first += TILE)
+        for (size_t first = tokens * sample / samples; first < end; first += TILE)
             add_tile(s, index, &call, first, MIN(TILE, end - first), patches, jacobian);
         if (qs_peak_bits(jacobian, layer->params) >= qs_float_bits(1e12F) ||
             qs_sample_peak(&input, sample, samples) >
-                1.001F * s->q->quantizers[layer->input].statistics->fence)
+                1.001F * s->q->quantizers[layer->input].statistics->inlier_max)
             memset(jacobian, 0, layer->params * sizeof *jacobian);
     }
     return 0;
@@ -131,7 +131,7 @@ static int trace_batch(void *context, int thread, const struct qs_batch *batch,
 {
     const struct study *s = context;
     struct worker *worker = &s->workers[thread];
-    struct qs_machine *machine = s->crew.machines[thread];
+    struct qs_machine *machine = s->machines.of[thread];
 
     worker->batch = *batch;
     if ((!worker->tape && start_worker(s, worker, machine, err) < 0) ||
@@ -171,10 +171,10 @@ static void add_products(const struct study *s, const struct worker *worker, siz
 
             cblas_ssyrk(CblasRowMajor, CblasLower, CblasNoTrans, (int)outputs, (int)width, 1,
                         jacobian, (int)width, 1,
-                        s->influences[index].outputs + group * outputs * outputs, (int)outputs);
+                        s->fishers[index].outputs + group * outputs * outputs, (int)outputs);
             fold_rows(jacobian, outputs, width, kept, &random);
             cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (int)width, (int)kept, 1, jacobian,
-                        (int)width, 1, s->influences[index].inputs + group * width * width,
+                        (int)width, 1, s->fishers[index].inputs + group * width * width,
                         (int)width);
         }
     }
@@ -185,7 +185,7 @@ static int merge_batch(void *context, int thread, struct qs_error *)
     const struct study *s = context;
 
     for (size_t i = 0; i < s->q->layer_count; i++)
-        if (s->influences[i].inputs)
+        if (s->fishers[i].inputs)
             add_products(s, &s->workers[thread], i);
     return 0;
 }
@@ -201,14 +201,14 @@ static int start_layer(struct study *s, size_t index, struct qs_error *err)
     size_t inputs = rows->groups * qs_rows_width(rows);
     g_autofree double *means = g_new0(double, inputs);
 
-    s->influences[index].inputs = qs_alloc_zeroed(input_pairs(rows), sizeof(float), err);
-    s->influences[index].outputs =
+    s->fishers[index].inputs = qs_alloc_zeroed(input_pairs(rows), sizeof(float), err);
+    s->fishers[index].outputs =
         qs_alloc_zeroed(qs_rows_count(rows) * rows->outputs, sizeof(float), err);
-    if (!s->influences[index].inputs || !s->influences[index].outputs ||
+    if (!s->fishers[index].inputs || !s->fishers[index].outputs ||
         (qs_layer_setting(s->q, index, QS_BIAS_CORRECTION) != 0 &&
          qs_layer_mean_inputs(s->q, index, means, err) < 0))
         return -1;
-    s->influences[index].depth = (double)(index + 1) / (double)s->q->layer_count;
+    s->fishers[index].depth = (double)(index + 1) / (double)s->q->layer_count;
     s->means[index] = g_new(float, inputs);
     for (size_t k = 0; k < inputs; k++)
         s->means[index][k] = (float)means[k];
@@ -225,8 +225,8 @@ static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
                            .shared = true};
 
     pass.batching.per_task = 1;
-    qs_pass_name(&pass, "tracing");
-    s->crew = qs_crew_start(s->q->graph, job);
+    qs_pass_name(&pass, "differentiating");
+    s->machines = qs_machines_start(s->q->graph, job);
     int rc = qs_pass_run(&pass, job, err);
     for (struct worker *worker = s->workers; worker < s->workers + job->threads; worker++) {
         for (size_t i = 0; worker->jacobians && i < s->q->layer_count; i++)
@@ -236,32 +236,31 @@ static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
         g_free(worker->input.data);
         qs_tape_free(worker->tape);
     }
-    qs_crew_stop(&s->crew);
+    qs_machines_stop(&s->machines);
     for (size_t i = 0; rc == 0 && i < s->q->layer_count; i++) {
         const struct qs_rows *rows = &s->q->layers[i].rows;
 
-        if (s->influences[i].inputs &&
-            (qs_cluster_sum_floats(s->influences[i].inputs, input_pairs(rows), err) < 0 ||
-             qs_cluster_sum_floats(s->influences[i].outputs, qs_rows_count(rows) * rows->outputs,
+        if (s->fishers[i].inputs &&
+            (qs_cluster_sum_floats(s->fishers[i].inputs, input_pairs(rows), err) < 0 ||
+             qs_cluster_sum_floats(s->fishers[i].outputs, qs_rows_count(rows) * rows->outputs,
                                    err) < 0))
             rc = -1;
     }
     return rc;
 }
 
-struct qs_influence *qs_influences_measure(const struct qs_quantized *q,
-                                           const struct qs_source *source, const struct qs_job *job,
-                                           struct qs_error *err)
+struct qs_fisher *qs_fisher_measure(const struct qs_quantized *q, const struct qs_source *source,
+                                    const struct qs_job *job, struct qs_error *err)
 {
     g_autofree struct worker *workers = g_new0(struct worker, job->threads);
     g_autofree float **means = g_new0(float *, q->layer_count);
-    struct study study = {q, source, g_new0(struct qs_influence, q->layer_count + 1), means,
+    struct study study = {q, source, g_new0(struct qs_fisher, q->layer_count + 1), means,
                           .workers = workers};
     bool any = false;
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < q->layer_count; i++) {
-        if (!q->layers[i].fresh && qs_layer_needs_influence(q, i)) {
+        if (!q->layers[i].fresh && qs_layer_needs_fisher(q, i)) {
             rc = start_layer(&study, i, err);
             any = true;
         }
@@ -271,15 +270,15 @@ struct qs_influence *qs_influences_measure(const struct qs_quantized *q,
     for (size_t i = 0; i < q->layer_count; i++)
         g_free(means[i]);
     if (rc < 0)
-        qs_influences_free(study.influences, q->layer_count);
-    return rc < 0 ? nullptr : study.influences;
+        qs_fisher_free(study.fishers, q->layer_count);
+    return rc < 0 ? nullptr : study.fishers;
 }
 
-void qs_influences_free(struct qs_influence *influences, size_t layer_count)
+void qs_fisher_free(struct qs_fisher *fishers, size_t layer_count)
 {
-    for (size_t i = 0; influences && i < layer_count; i++) {
-        g_free(influences[i].inputs);
-        g_free(influences[i].outputs);
+    for (size_t i = 0; fishers && i < layer_count; i++) {
+        g_free(fishers[i].inputs);
+        g_free(fishers[i].outputs);
     }
-    g_free(influences);
+    g_free(fishers);
 }

@@ -2,17 +2,17 @@
 #include <math.h>
 #include <string.h>
 
-#include "quant/balance/region.h"
+#include "quant/rescale/region.h"
 #include "quantscope/exec.h"
 
-constexpr int SURVEY_SAMPLES = 96; /* in each set */
+constexpr int SET_SAMPLES = 96; /* in each set */
 constexpr int LEAST_FIDELITY_DB = 60;
 /* The ratios of noise that a change must save to be made unasked. The estimate for activations is
  * rough, and a Mul costs time for ever. */
 constexpr double WORTH_FOLDING = 1.6;
 constexpr int WORTH_A_MUL = 2;
 
-uint64_t qs_balance_key(const struct qs_quantized *q)
+uint64_t qs_rescale_key(const struct qs_quantized *q)
 {
     static const enum qs_setting settings[] = {QS_EQUALIZE,    QS_SMOOTH,          QS_SKIP,
                                                QS_WEIGHT_BITS, QS_ACTIVATION_BITS, QS_GRANULARITY,
@@ -30,56 +30,59 @@ uint64_t qs_balance_key(const struct qs_quantized *q)
     return wanted ? key : 0;
 }
 
-void qs_survey_free(struct qs_survey *survey)
+void qs_channel_statistics_free(struct qs_channel_statistics *original)
 {
-    if (!survey)
+    if (!original)
         return;
-    for (size_t value = 0; survey->first && value < survey->first->graph->value_count; value++)
-        g_free(survey->second[value]);
-    qs_quantized_free(survey->first);
-    g_free(survey->second);
-    g_free(survey);
+    for (size_t value = 0; original->first && value < original->first->graph->value_count; value++)
+        g_free(original->second[value]);
+    qs_quantized_free(original->first);
+    g_free(original->second);
+    g_free(original);
 }
 
 /* The two sets take turns among samples that are spread evenly. */
-static int observe_set(struct qs_survey *survey, size_t set, const struct qs_source *source,
-                       const struct qs_job *job, struct qs_error *err)
+static int observe_set(struct qs_channel_statistics *original, size_t set,
+                       const struct qs_source *source, const struct qs_job *job,
+                       struct qs_error *err)
 {
-    size_t count = CLAMP(source->count / 2, 1, SURVEY_SAMPLES);
-    size_t samples[SURVEY_SAMPLES];
+    size_t count = CLAMP(source->count / 2, 1, SET_SAMPLES);
+    size_t samples[SET_SAMPLES];
 
     for (size_t i = 0; i < count; i++)
         samples[i] = (2 * i + set) * source->count / (2 * count);
     g_autofree struct qs_source *few =
-        qs_source_select(source, survey->first->graph, samples, count);
-    survey->share = (double)count / (double)source->count;
-    return qs_observe(survey->first, few, "surveying", job, err);
+        qs_source_select(source, original->first->graph, samples, count);
+    original->share = (double)count / (double)source->count;
+    return qs_observe(original->first, few, "rescaling", job, err);
 }
 
-static struct qs_survey *survey_new(const struct qs_quantized *q, const struct qs_source *source,
-                                    const struct qs_job *job, struct qs_error *err)
+static struct qs_channel_statistics *channel_statistics_new(const struct qs_quantized *q,
+                                                            const struct qs_source *source,
+                                                            const struct qs_job *job,
+                                                            struct qs_error *err)
 {
-    struct qs_survey *survey = g_new(struct qs_survey, 1);
+    struct qs_channel_statistics *original = g_new(struct qs_channel_statistics, 1);
 
-    survey->first = qs_quantized_new(qs_graph_copy(q->model), q->input_shapes, err);
-    survey->second = g_new0(struct qs_statistics *, q->model->value_count);
-    int rc = survey->first ? observe_set(survey, 1, source, job, err) : -1;
+    original->first = qs_quantized_new(qs_graph_copy(q->model), q->input_shapes, err);
+    original->second = g_new0(struct qs_statistics *, q->model->value_count);
+    int rc = original->first ? observe_set(original, 1, source, job, err) : -1;
     for (size_t value = 0; rc == 0 && value < q->model->value_count; value++)
-        survey->second[value] = g_steal_pointer(&survey->first->quantizers[value].statistics);
-    if (rc < 0 || observe_set(survey, 0, source, job, err) < 0)
-        g_clear_pointer(&survey, qs_survey_free);
-    return survey;
+        original->second[value] = g_steal_pointer(&original->first->quantizers[value].statistics);
+    if (rc < 0 || observe_set(original, 0, source, job, err) < 0)
+        g_clear_pointer(&original, qs_channel_statistics_free);
+    return original;
 }
 
-static int prepare_survey(struct qs_quantized *q, const struct qs_source *source,
-                          const struct qs_job *job, struct qs_error *err)
+static int prepare_statistics(struct qs_quantized *q, const struct qs_source *source,
+                              const struct qs_job *job, struct qs_error *err)
 {
     struct qs_quantized_private *own = q->private_state;
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
 
-    if (!own->survey)
-        own->survey = survey_new(q, source, job, err);
-    if (!own->survey)
+    if (!own->original)
+        own->original = channel_statistics_new(q, source, job, err);
+    if (!own->original)
         return -1;
     /* Skipping a layer leaves the equalisation, which its neighbours may need. */
     for (size_t i = 0; i < plan->layer_count; i++) {
@@ -89,7 +92,7 @@ static int prepare_survey(struct qs_quantized *q, const struct qs_source *source
         if (plan->target->symmetric_only)
             plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
     }
-    return qs_quantized_set_plan(own->survey->first, plan, err);
+    return qs_quantized_set_plan(own->original->first, plan, err);
 }
 
 /* New nodes to go beside a layer, or 0. */
@@ -98,8 +101,8 @@ struct muls {
 };
 
 struct rescaling {
-    const struct qs_survey *survey;
-    const struct qs_quantized *q; /* the survey's */
+    const struct qs_channel_statistics *original;
+    const struct qs_quantized *q; /* the original's */
     struct qs_scaled_layer *layers;
     struct qs_graph *graph;
     struct muls *muls; /* for each layer */
@@ -166,7 +169,7 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
 {
     const struct qs_layer *layers = r->q->layers;
     g_autofree float *factors = g_new(float, region->channels);
-    double gain = qs_region_factors(region, r->survey, r->layers, factors);
+    double gain = qs_region_factors(region, r->original, r->layers, factors);
     bool folds = region->sources->len > 0;
     double needed = folds ? WORTH_FOLDING : WORTH_A_MUL;
 
@@ -197,7 +200,7 @@ static void rescale_output(struct rescaling *r, size_t index)
     g_autofree float *factors = g_new(float, qs_rows_count(&layer->rows));
 
     if (smooth == 0 || r->layers[index].rows_changed ||
-        !(qs_output_factors(r->survey, index, factors) > (smooth == 1 ? 1 : WORTH_A_MUL)))
+        !(qs_output_factors(r->original, index, factors) > (smooth == 1 ? 1 : WORTH_A_MUL)))
         return;
     scale_outputs(&r->layers[index], &layer->rows, factors);
     int even = qs_graph_add_derived(r->graph, layer->name, ".evened", nullptr);
@@ -263,14 +266,15 @@ static void order_nodes(struct rescaling *r)
 }
 
 /* Leaves *graph nullptr if nothing is worth changing. */
-static int build(const struct qs_survey *survey, struct qs_graph **graph, struct qs_error *err)
+static int build(const struct qs_channel_statistics *original, struct qs_graph **graph,
+                 struct qs_error *err)
 {
-    const struct qs_quantized *q = survey->first;
+    const struct qs_quantized *q = original->first;
     g_autoptr(GPtrArray) regions = qs_regions_find(q);
     g_autoptr(qs_graph) copy = qs_graph_copy(q->graph);
     g_autofree struct qs_scaled_layer *layers = g_new0(struct qs_scaled_layer, q->layer_count);
     g_autofree struct muls *muls = g_new0(struct muls, q->layer_count);
-    struct rescaling r = {survey, q, layers, copy, muls};
+    struct rescaling r = {original, q, layers, copy, muls};
     bool changed = false;
     int rc = 0;
 
@@ -354,24 +358,24 @@ static bool same_constants(const struct qs_graph *a, const struct qs_graph *b)
     return a->value_count == b->value_count;
 }
 
-int qs_balance(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job,
+int qs_rescale(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job,
                struct qs_error *err)
 {
     g_autoptr(qs_graph) graph = nullptr;
 
-    if (qs_balance_key(q) && source->count > 1 &&
-        (prepare_survey(q, source, job, err) < 0 ||
-         build(q->private_state->survey, &graph, err) < 0))
+    if (qs_rescale_key(q) && source->count > 1 &&
+        (prepare_statistics(q, source, job, err) < 0 ||
+         build(q->private_state->original, &graph, err) < 0))
         return -1;
-    if (graph && q->balanced && same_constants(graph, q->graph))
+    if (graph && q->rescaled && same_constants(graph, q->graph))
         return 0;
     if (graph && verify(q, &graph, source, err) < 0)
         return -1;
-    bool balanced = graph != nullptr;
-    if (!balanced && !q->balanced)
+    bool rescaled = graph != nullptr;
+    if (!rescaled && !q->rescaled)
         return 0;
-    if (qs_adopt_graph(q, balanced ? g_steal_pointer(&graph) : qs_graph_copy(q->model), err) < 0)
+    if (qs_adopt_graph(q, rescaled ? g_steal_pointer(&graph) : qs_graph_copy(q->model), err) < 0)
         return -1;
-    q->balanced = balanced;
+    q->rescaled = rescaled;
     return 0;
 }

@@ -11,26 +11,27 @@ static double mean_square(const struct qs_trainer *t, int value)
 }
 
 /* Deep values count for far more: the early ones need only serve them, in whatever way is best. */
-void qs_hints_choose(struct qs_trainer *t)
+void qs_distillation_choose(struct qs_trainer *t)
 {
     const struct qs_quantized *q = t->q;
     double total = 0;
 
-    t->hinted = g_new0(bool, q->graph->value_count);
-    t->hints = g_new0(struct qs_hint, q->graph->value_count);
-    for (size_t i = 1; qs_trainer_option(t, QS_TRAIN_HINTS) > 0 && i < q->layer_count; i++) {
+    t->distilled = g_new0(bool, q->graph->value_count);
+    t->features = g_new0(struct qs_distilled_feature, q->graph->value_count);
+    for (size_t i = 1; qs_trainer_option(t, QS_TRAIN_FEATURE_WEIGHT) > 0 && i < q->layer_count;
+         i++) {
         int value = q->layers[i].input;
 
-        if (!t->hinted[value] && mean_square(t, value) > 0) {
-            t->hinted[value] = true;
-            t->hints[value] = (struct qs_hint){
+        if (!t->distilled[value] && mean_square(t, value) > 0) {
+            t->distilled[value] = true;
+            t->features[value] = (struct qs_distilled_feature){
                 t->simulation->graph->nodes[t->simulation->layer_nodes[i]].inputs[0],
                 pow((double)i, DEPTH_POWER)};
-            total += t->hints[value].weight;
+            total += t->features[value].weight;
         }
     }
     for (size_t value = 0; total > 0 && value < q->graph->value_count; value++)
-        t->hints[value].weight *= qs_trainer_option(t, QS_TRAIN_HINTS) / total;
+        t->features[value].weight *= qs_trainer_option(t, QS_TRAIN_FEATURE_WEIGHT) / total;
 }
 
 QS_VECTORIZED static void scale_difference(float *to, const float *actual, const float *exact,
@@ -42,28 +43,29 @@ QS_VECTORIZED static void scale_difference(float *to, const float *actual, const
 }
 
 /* Each value's squared error counts as a share of its own signal, as that of the outputs does. */
-static int seed_hint(void *context, int value, const struct qs_tensor *exact, struct qs_error *err)
+static int seed_feature(void *context, int value, const struct qs_tensor *exact,
+                        struct qs_error *err)
 {
-    struct qs_hand *hand = context;
-    const struct qs_trainer *t = hand->trainer;
-    const struct qs_hint *hint = &t->hints[value];
+    struct qs_train_worker *worker = context;
+    const struct qs_trainer *t = worker->trainer;
+    const struct qs_distilled_feature *feature = &t->features[value];
     const struct qs_statistics *statistics = t->q->quantizers[value].statistics;
-    const struct qs_tensor *actual = qs_machine_value(hand->recorder, hint->as_read);
+    const struct qs_tensor *actual = qs_machine_value(worker->recorder, feature->as_read);
     double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
     struct qs_tensor seed = *actual;
     struct qs_tensor view;
 
     if (!qs_shape_equal(&exact->shape, &actual->shape))
         return 0;
-    seed.data = qs_scratch_reserve(&hand->seed, qs_tensor_bytes(actual), err);
-    if (!seed.data || qs_tensor_view(exact, actual->channels_last, &hand->exact, &view, err) < 0)
+    seed.data = qs_scratch_reserve(&worker->seed, qs_tensor_bytes(actual), err);
+    if (!seed.data || qs_tensor_view(exact, actual->channels_last, &worker->exact, &view, err) < 0)
         return -1;
     scale_difference(seed.data, actual->data, view.data, qs_tensor_count(actual),
-                     (float)(2 * hint->weight * t->training->signal / signal));
-    return qs_tape_seed(hand->tape, hint->as_read, &seed, err);
+                     (float)(2 * feature->weight * t->training->signal / signal));
+    return qs_tape_seed(worker->tape, feature->as_read, &seed, err);
 }
 
-struct qs_observer qs_hints_observer(struct qs_hand *hand)
+struct qs_observer qs_distillation_observer(struct qs_train_worker *worker)
 {
-    return (struct qs_observer){hand->trainer->hinted, seed_hint, hand};
+    return (struct qs_observer){worker->trainer->distilled, seed_feature, worker};
 }

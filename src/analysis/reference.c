@@ -6,12 +6,12 @@
 #include "quant/histogram.h"
 
 constexpr int MOST_SAMPLES = 64;
-constexpr int FEWEST_POSITIONS = 16;
-constexpr int FREAK_RATIO = 16;        /* of a sample's peak to the median one's */
+constexpr int FEWEST_TOKENS = 16;
+constexpr int OUTLIER_RATIO = 16;      /* of a sample's peak to the median one's */
 constexpr double DEAD_VARIANCE = 1e-4; /* of the median channel's */
 
-struct hearing {
-    struct qs_witness *witness;
+struct candidate {
+    struct qs_reference *reference;
     const struct qs_preprocessing *preprocessing;
 };
 
@@ -30,10 +30,10 @@ struct qs_affine qs_preprocessing_map(const struct qs_preprocessing *preprocessi
 }
 
 /* Gives the input what the other preprocessing would have made of the stored samples. */
-static int feed(const struct hearing *hearing, struct qs_machine *machine,
+static int feed(const struct candidate *candidate, struct qs_machine *machine,
                 const struct qs_batch *batch, struct qs_error *err)
 {
-    const struct qs_witness *w = hearing->witness;
+    const struct qs_reference *w = candidate->reference;
 
     if (qs_machine_feed(machine, w->samples, batch, err) < 0)
         return -1;
@@ -43,7 +43,7 @@ static int feed(const struct hearing *hearing, struct qs_machine *machine,
     float *values = input->data;
     for (size_t c = 0; c < w->input_channels; c++) {
         struct qs_affine had = qs_preprocessing_map(&w->study->preprocessing, c);
-        struct qs_affine wanted = qs_preprocessing_map(hearing->preprocessing, c);
+        struct qs_affine wanted = qs_preprocessing_map(candidate->preprocessing, c);
         double gain = wanted.gain / had.gain;
 
         for (size_t first = c * run, count = qs_tensor_count(input); first < count;
@@ -57,13 +57,13 @@ static int feed(const struct hearing *hearing, struct qs_machine *machine,
 static int sum_channels(void *context, int thread, const struct qs_batch *batch, void *totals,
                         struct qs_error *err)
 {
-    const struct hearing *hearing = context;
-    const struct qs_witness *w = hearing->witness;
-    struct qs_machine *machine = w->crew.machines[thread];
+    const struct candidate *candidate = context;
+    const struct qs_reference *w = candidate->reference;
+    struct qs_machine *machine = w->machines.of[thread];
     struct channel_sums *sums = totals;
     ptrdiff_t strides[QS_MAX_RANK];
 
-    if (feed(hearing, machine, batch, err) < 0 ||
+    if (feed(candidate, machine, batch, err) < 0 ||
         qs_machine_run(machine, 0, w->end, nullptr, err) < 0)
         return -1;
     const struct qs_tensor *tensor = qs_machine_value(machine, w->value);
@@ -89,13 +89,13 @@ static double median_of(const double *values, size_t count)
     return values[order[count / 2]];
 }
 
-int qs_witness_residuals(struct qs_witness *w, const struct qs_preprocessing *preprocessing,
-                         double *residuals, struct qs_error *err)
+int qs_reference_residuals(struct qs_reference *w, const struct qs_preprocessing *preprocessing,
+                           double *residuals, struct qs_error *err)
 {
     g_autofree struct channel_sums *sums = g_new0(struct channel_sums, w->channels);
     g_autofree double *variances = g_new(double, w->channels);
     struct qs_tally tally = {"checking", sums, w->channels * sizeof *sums, sum_channels,
-                             .context = &(struct hearing){w, preprocessing}};
+                             .context = &(struct candidate){w, preprocessing}};
     double least = 0;
 
     if (qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err) < 0)
@@ -119,14 +119,14 @@ int qs_witness_residuals(struct qs_witness *w, const struct qs_preprocessing *pr
 static int count_hits(void *context, int thread, const struct qs_batch *batch, void *votes,
                       struct qs_error *err)
 {
-    const struct hearing *hearing = context;
-    const struct qs_witness *w = hearing->witness;
-    struct qs_machine *machine = w->crew.machines[thread];
+    const struct candidate *candidate = context;
+    const struct qs_reference *w = candidate->reference;
+    struct qs_machine *machine = w->machines.of[thread];
     struct qs_scratch scratch = {};
     struct qs_tensor output;
     int rc = -1;
 
-    if (feed(hearing, machine, batch, err) == 0 &&
+    if (feed(candidate, machine, batch, err) == 0 &&
         qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count, nullptr, err) == 0)
         rc = qs_machine_output(machine, 0, batch, &scratch, &output, err);
     if (rc == 0)
@@ -135,12 +135,12 @@ static int count_hits(void *context, int thread, const struct qs_batch *batch, v
     return rc;
 }
 
-int qs_witness_top1(struct qs_witness *w, const struct qs_preprocessing *preprocessing,
-                    double *top1, struct qs_error *err)
+int qs_reference_top1(struct qs_reference *w, const struct qs_preprocessing *preprocessing,
+                      double *top1, struct qs_error *err)
 {
     struct qs_votes votes = {};
     struct qs_tally tally = {
-        "checking",   &votes, sizeof votes, count_hits, &(struct hearing){w, preprocessing},
+        "checking",   &votes, sizeof votes, count_hits, &(struct candidate){w, preprocessing},
         .heavy = true};
     int rc = qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err);
 
@@ -157,7 +157,7 @@ static const struct qs_tensor *recorded(const struct qs_node *node, const char *
 
 /* A batch norm before any layer is still a node. One after a first layer has been folded into it,
  * and has left its statistics there. */
-static void find_batch_norm(struct qs_witness *w)
+static void find_batch_norm(struct qs_reference *w)
 {
     const struct qs_quantized *q = w->study->quantized;
     const struct qs_graph *model = q->model;
@@ -198,8 +198,8 @@ static void find_batch_norm(struct qs_witness *w)
 static int note_peaks(void *context, int thread, const struct qs_batch *batch, void *peaks,
                       struct qs_error *err)
 {
-    const struct qs_witness *w = context;
-    struct qs_machine *machine = w->crew.machines[thread];
+    const struct qs_reference *w = context;
+    struct qs_machine *machine = w->machines.of[thread];
     int input = qs_machine_graph(machine)->inputs[w->input].value;
 
     if (qs_machine_feed(machine, w->samples, batch, err) < 0)
@@ -210,8 +210,8 @@ static int note_peaks(void *context, int thread, const struct qs_batch *batch, v
     return 0;
 }
 
-/* One freak would pass for a wrong scale of all samples. */
-static int choose_samples(struct qs_witness *w, struct qs_error *err)
+/* One outlier sample would pass for a wrong scale of all samples. */
+static int choose_samples(struct qs_reference *w, struct qs_error *err)
 {
     const struct qs_quantized *q = w->study->quantized;
     const struct qs_source *all = w->study->calibration;
@@ -228,20 +228,20 @@ static int choose_samples(struct qs_witness *w, struct qs_error *err)
         return -1;
     double median = median_of(peaks, count);
     for (size_t i = 0; i < count; i++)
-        if (median == 0 || peaks[i] <= FREAK_RATIO * median)
+        if (median == 0 || peaks[i] <= OUTLIER_RATIO * median)
             chosen[kept++] = chosen[i];
     g_free(w->samples);
     w->samples = qs_source_select(all, q->model, chosen, kept);
     return 0;
 }
 
-int qs_witness_start(struct qs_witness *w, const struct qs_study *study, struct qs_error *err)
+int qs_reference_start(struct qs_reference *w, const struct qs_study *study, struct qs_error *err)
 {
     const struct qs_quantized *q = study->quantized;
     size_t float_inputs = 0;
-    size_t positions = 1;
+    size_t tokens = 1;
 
-    *w = (struct qs_witness){.study = study, .layer = QS_NONE};
+    *w = (struct qs_reference){.study = study, .layer = QS_NONE};
     for (size_t i = 0; i < q->model->input_count; i++) {
         if (q->model->inputs[i].dtype == QS_FLOAT) {
             w->input = i;
@@ -250,21 +250,21 @@ int qs_witness_start(struct qs_witness *w, const struct qs_study *study, struct 
     }
     find_batch_norm(w);
     if (w->value != QS_NONE && w->layer != QS_NONE)
-        positions = qs_layer_positions(q, (size_t)w->layer);
+        tokens = qs_layer_tokens(q, (size_t)w->layer);
     if (float_inputs != 1 || (w->value == QS_NONE && !study->calibration->labels) ||
-        positions * study->calibration->count < FEWEST_POSITIONS)
+        tokens * study->calibration->count < FEWEST_TOKENS)
         return 0;
     w->axis = qs_input_channel_axis(study, w->input);
     w->input_channels = w->axis == QS_NONE ? 1 : q->input_shapes[w->input].dim[w->axis];
-    w->crew = qs_crew_start(q->model, study->job);
+    w->machines = qs_machines_start(q->model, study->job);
     if (choose_samples(w, err) == 0)
         return 1;
-    qs_witness_stop(w);
+    qs_reference_stop(w);
     return -1;
 }
 
-void qs_witness_stop(struct qs_witness *w)
+void qs_reference_stop(struct qs_reference *w)
 {
-    qs_crew_stop(&w->crew);
+    qs_machines_stop(&w->machines);
     g_clear_pointer(&w->samples, g_free);
 }

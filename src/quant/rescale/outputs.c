@@ -2,9 +2,9 @@
  * integers, and then goes on in float, as before a SiLU or HardSwish. */
 #include <math.h>
 
-#include "quant/balance/region.h"
+#include "quant/rescale/region.h"
 
-constexpr double HEADROOM = 1.5; /* above a channel's peak in the survey */
+constexpr double HEADROOM = 1.5; /* above a channel's peak in the original */
 constexpr double SMALLEST_FACTOR = 1.0 / 64;
 
 static bool goes_on_in_float(const struct qs_quantized *q, size_t index)
@@ -41,9 +41,9 @@ static void add_needs(const struct qs_statistics *statistics, bool symmetric, fl
     }
 }
 
-double qs_output_factors(const struct qs_survey *survey, size_t layer, float *factors)
+double qs_output_factors(const struct qs_channel_statistics *original, size_t layer, float *factors)
 {
-    const struct qs_quantized *q = survey->first;
+    const struct qs_quantized *q = original->first;
     const struct qs_quantizer *quantizer = &q->quantizers[q->layers[layer].output];
     size_t channels = qs_rows_count(&q->layers[layer].rows);
     double logarithms = 0;
@@ -57,7 +57,7 @@ double qs_output_factors(const struct qs_survey *survey, size_t layer, float *fa
     for (size_t c = 0; c < channels; c++)
         factors[c] = 0;
     add_needs(quantizer->statistics, quantizer->scheme.symmetric, factors);
-    add_needs(survey->second[q->layers[layer].output], quantizer->scheme.symmetric, factors);
+    add_needs(original->second[q->layers[layer].output], quantizer->scheme.symmetric, factors);
     for (size_t c = 0; c < channels; c++) {
         factors[c] = (float)CLAMP(headroom * factors[c], SMALLEST_FACTOR, 1);
         logarithms += logf(factors[c]);

@@ -1,4 +1,4 @@
-#include "quant/rounding/moments.h"
+#include "quant/rounding/sums.h"
 
 #include <cblas.h>
 
@@ -25,7 +25,7 @@ struct qs_collector {
     double *row_sums; /* [ROW_SUMS][rows] */
 };
 
-struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *err)
+struct qs_hessian_sums *qs_hessian_sums_new(const struct qs_rows *rows, struct qs_error *err)
 {
     size_t width = qs_rows_width(rows);
     size_t row_count = qs_rows_count(rows);
@@ -35,9 +35,9 @@ struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *e
 
     if (!all)
         return nullptr;
-    struct qs_moments *m = g_new(struct qs_moments, 1);
-    *m = (struct qs_moments){rows->groups, rows->outputs, width,       all,
-                             count,        .count = all,  .x = all + 1};
+    struct qs_hessian_sums *m = g_new(struct qs_hessian_sums, 1);
+    *m = (struct qs_hessian_sums){rows->groups, rows->outputs, width,       all,
+                                  count,        .count = all,  .x = all + 1};
     m->xx = m->x + inputs;
     m->rx = m->xx + inputs * width;
     m->t = m->rx + row_count * width;
@@ -48,11 +48,11 @@ struct qs_moments *qs_moments_new(const struct qs_rows *rows, struct qs_error *e
     return m;
 }
 
-void qs_moments_free(struct qs_moments *moments)
+void qs_hessian_sums_free(struct qs_hessian_sums *sums)
 {
-    if (moments)
-        g_free(moments->all);
-    g_free(moments);
+    if (sums)
+        g_free(sums->all);
+    g_free(sums);
 }
 
 struct qs_collector *qs_collector_new(const struct qs_rows *rows, const float *weights,
@@ -110,13 +110,13 @@ void qs_collector_free(struct qs_collector *c)
     g_free(c);
 }
 
-struct qs_positions qs_collector_room(struct qs_collector *c)
+struct qs_tokens qs_collector_room(struct qs_collector *c)
 {
     if (c->waiting == c->capacity)
         qs_collector_flush(c);
-    return (struct qs_positions){c->inputs + c->waiting * c->groups * c->width,
-                                 c->targets + c->waiting * c->groups * c->outputs,
-                                 c->capacity - c->waiting};
+    return (struct qs_tokens){c->inputs + c->waiting * c->groups * c->width,
+                              c->targets + c->waiting * c->groups * c->outputs,
+                              c->capacity - c->waiting};
 }
 
 /* Squares of larger values would overflow the sums. */
@@ -238,7 +238,7 @@ QS_VECTORIZED static void add_line(double *to, const float *sums, size_t count, 
         to[k] += sums[k] + a * u[k] + b * v[k];
 }
 
-void qs_collector_merge(struct qs_collector *c, struct qs_moments *m)
+void qs_collector_merge(struct qs_collector *c, struct qs_hessian_sums *m)
 {
     size_t width = c->width;
     size_t rows = c->groups * c->outputs;

@@ -4,7 +4,7 @@
  * A scale of least error is close to twice a p-norm mean of the weights that share it: p = 4 for
  * narrow codes, which clip much, and p = 8 for wide ones. Unlike a maximum that adds up. */
 #include "base/vector.h"
-#include "quant/balance/region.h"
+#include "quant/rescale/region.h"
 
 constexpr double WIDEST_RATIO =
     256.0;                            /* between a region's largest size of channel and any other */
@@ -27,8 +27,8 @@ struct profile {
 };
 
 struct study {
-    const struct qs_survey *survey;
-    const struct qs_quantized *q; /* the survey's */
+    const struct qs_channel_statistics *original;
+    const struct qs_quantized *q; /* the original's */
     size_t channels;
     struct profile *sinks, *sources;
     size_t sink_count, source_count;
@@ -165,7 +165,7 @@ static double rounding_noise(const struct study *s, size_t layer, int value, con
     struct qs_range range =
         rescaled_range(s->q->quantizers[value].statistics, factors, (struct qs_range){});
 
-    range = rescaled_range(s->survey->second[value], factors, range);
+    range = rescaled_range(s->original->second[value], factors, range);
     return pow(symmetric ? 2 * qs_range_threshold(range) : range.high - range.low, 2) *
            noise_of(s->q, layer, QS_ACTIVATION_BITS);
 }
@@ -176,10 +176,10 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
                              const float *factors)
 {
     int value = s->q->layers[sink->layer].input;
-    const struct qs_statistics *unseen = s->survey->second[value];
+    const struct qs_statistics *unseen = s->original->second[value];
     struct qs_range range =
         rescaled_range(s->q->quantizers[value].statistics, factors, (struct qs_range){});
-    double positions = (double)MAX(unseen->count, 1) / (double)s->channels;
+    double tokens = (double)MAX(unseen->count, 1) / (double)s->channels;
     /* The search would go right up to the second set's peaks, so leave room for a third set's. */
     double room = 1 + 1 / sqrt((double)MAX(unseen->samples, 1));
     double sum = 0;
@@ -188,7 +188,7 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
         sum += sink->gains[c] *
                (pow(MAX(room * unseen->channels[c].max - range.high * factors[c], 0), 2) +
                 pow(MIN(room * unseen->channels[c].min - range.low * factors[c], 0), 2));
-    return CLIPPING_WEIGHT * s->survey->share * sum / positions;
+    return CLIPPING_WEIGHT * s->original->share * sum / tokens;
 }
 
 /* The value where a source has a quantizer that is not a sink's, or QS_NONE. */
@@ -361,14 +361,15 @@ static double search(const struct study *s, float *factors)
     return least > 0 ? plain / least : 1;
 }
 
-double qs_region_factors(const struct qs_region *region, const struct qs_survey *survey,
+double qs_region_factors(const struct qs_region *region,
+                         const struct qs_channel_statistics *original,
                          const struct qs_scaled_layer *layers, float *factors)
 {
     size_t count = region->sinks->len + region->sources->len;
     g_autofree struct profile *profiles = g_new(struct profile, count);
     g_autofree double *raised = g_new(double, region->channels);
-    struct study study = {survey,
-                          survey->first,
+    struct study study = {original,
+                          original->first,
                           region->channels,
                           profiles,
                           profiles + region->sinks->len,
@@ -379,12 +380,12 @@ double qs_region_factors(const struct qs_region *region, const struct qs_survey 
     for (guint i = 0; i < region->sinks->len; i++) {
         size_t layer = qs_layer_at(region->sinks, i);
 
-        study.sinks[i] = profile_sink(survey->first, layer, layers[layer].weights);
+        study.sinks[i] = profile_sink(original->first, layer, layers[layer].weights);
     }
     for (guint i = 0; i < region->sources->len; i++) {
         size_t layer = qs_layer_at(region->sources, i);
 
-        study.sources[i] = profile_source(survey->first, layer, layers[layer].weights);
+        study.sources[i] = profile_source(original->first, layer, layers[layer].weights);
     }
     double gain = search(&study, factors);
     for (size_t i = 0; i < count; i++) {

@@ -5,17 +5,16 @@
  * It is taken to factor as trace(A D B D^T), with A = mean(J J^T) between the layer's outputs and
  * B = mean(J^T J) between its inputs. B knows, as the plain covariance does not, that noise which
  * later pooling averages away costs little; A knows which outputs' errors can cancel each other. */
-#ifndef QS_QUANT_INFLUENCE_H
-#define QS_QUANT_INFLUENCE_H
+#ifndef QS_QUANT_FISHER_H
+#define QS_QUANT_FISHER_H
 
 #include "quant/rounding/problem.h"
 #include "quant/state.h"
 
 /* One for each layer, filled for those that are to be fitted with high effort. Needs statistics. */
-[[nodiscard]] struct qs_influence *qs_influences_measure(const struct qs_quantized *q,
-                                                         const struct qs_source *source,
-                                                         const struct qs_job *job,
-                                                         struct qs_error *err);
-void qs_influences_free(struct qs_influence *influences, size_t layer_count);
+[[nodiscard]] struct qs_fisher *qs_fisher_measure(const struct qs_quantized *q,
+                                                  const struct qs_source *source,
+                                                  const struct qs_job *job, struct qs_error *err);
+void qs_fisher_free(struct qs_fisher *fishers, size_t layer_count);
 
 #endif

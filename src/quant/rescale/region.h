@@ -14,7 +14,7 @@ struct qs_region {
 };
 
 /* The regions of a calibrated quantizer's graph, in the order of their first sinks. */
-GPtrArray *qs_regions_find(const struct qs_quantized *survey);
+GPtrArray *qs_regions_find(const struct qs_quantized *original);
 
 /* A layer's weights while they are being rescaled. */
 struct qs_scaled_layer {
@@ -25,12 +25,14 @@ struct qs_scaled_layer {
 
 /* The factors that the plan's quantizers would make the least noise with, and by what ratio that
  * noise is less than with none. */
-double qs_region_factors(const struct qs_region *region, const struct qs_survey *survey,
+double qs_region_factors(const struct qs_region *region,
+                         const struct qs_channel_statistics *original,
                          const struct qs_scaled_layer *layers, float *factors);
 
 /* The same for a layer's output, whose channels a Mul then restores. Gives 1, and no factors, if
  * the output is not of the kind. */
-double qs_output_factors(const struct qs_survey *survey, size_t layer, float *factors);
+double qs_output_factors(const struct qs_channel_statistics *original, size_t layer,
+                         float *factors);
 
 static inline size_t qs_layer_at(const GArray *layers, guint index)
 {
