@@ -201,7 +201,7 @@ void qs_tensor_fill(struct qs_tensor *tensor, const struct qs_tensor *value)
     if (!value || memcmp(value->data, zero, size) == 0)
         memset(tensor->data, 0, qs_tensor_bytes(tensor));
     else
-        qs_strided_copy(tensor->data, (ptrdiff_t[]){1}, value->data, (ptrdiff_t[]){},
+        qs_strided_copy(tensor->data, (ptrdiff_t[]){1}, value->data, (ptrdiff_t[]){0},
                         &(struct qs_shape){1, {qs_tensor_count(tensor)}}, size);
 }
 

@@ -264,7 +264,7 @@ static int run_layer_norm(const struct qs_call *call, struct qs_error *err)
     int axis = qs_axis_attr(call, -1, err);
     size_t width = qs_shape_product(shape, axis, shape->rank);
     float epsilon = epsilon_of(call);
-    const struct qs_tensor zero = {.dtype = QS_FLOAT, .data = (float[]){}};
+    const struct qs_tensor zero = {.dtype = QS_FLOAT, .data = (float[]){0}};
     const struct qs_tensor *bias = qs_call_input(call, 2);
 
     for (size_t row = 0, rows = qs_shape_product(shape, 0, axis); row < rows; row++) {

@@ -102,7 +102,7 @@ static void a_fix_is_one_step_that_can_be_undone(void **)
     json_decref(run(experiment, "threshold", "{'layers': 7, 'value': 0.2}"));
     assert_first(experiment, "threshold", 7, "block3.pointwise");
     json_decref(run(experiment, "fix", "{'number': 1}"));
-    assert_float_equal(metric(experiment, "sqnr_db"), healthy, 0.5);
+    assert_near(metric(experiment, "sqnr_db"), healthy, 0.5);
     json_decref(run(experiment, "undo", "{}"));
     assert_true(metric(experiment, "sqnr_db") < healthy - 10);
 }
@@ -113,7 +113,7 @@ static void the_baseline_is_nearest_rounding_and_changes_nothing(void **)
     g_autoptr(qs_experiment) nearest = open_demo("{'weights': 4, 'rounding': 'nearest'}");
     g_autoptr(json_t) baseline = run(experiment, "baseline", "{}");
 
-    assert_float_equal(qs_number_at(baseline, "sqnr_db"), metric(nearest, "sqnr_db"), 1e-3);
+    assert_near(qs_number_at(baseline, "sqnr_db"), metric(nearest, "sqnr_db"), 1e-3);
     assert_false(qs_experiment_quantized(experiment)->calibrated);
 }
 

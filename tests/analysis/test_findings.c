@@ -352,8 +352,8 @@ static void a_batch_norm_on_the_input_gives_each_channel_its_scale(void **)
     assert_int_equal(checks[0]->state, QS_INPUT_MATCHES);
     assert_int_equal(checks[1]->state, QS_INPUT_WRONG);
     for (size_t c = 0; c < 3; c++) {
-        assert_float_equal(checks[1]->remedy.mean[c], stored_mean[c], 0.3 * stored_std[c]);
-        assert_float_equal(checks[1]->remedy.std[c], stored_std[c], 0.25 * stored_std[c]);
+        assert_near(checks[1]->remedy.mean[c], stored_mean[c], 0.3 * stored_std[c]);
+        assert_near(checks[1]->remedy.std[c], stored_std[c], 0.25 * stored_std[c]);
     }
     qs_input_check_free(checks[0]);
     qs_input_check_free(checks[1]);

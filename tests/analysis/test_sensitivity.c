@@ -46,14 +46,14 @@ static void the_scan_equals_one_simulation_per_layer(void **)
 
         start_residual(&trial, plans[plan]);
         result = scan(&trial, 96);
-        assert_float_equal(result->sqnr_db, trial_sqnr(&trial, trial.samples), 0.05);
+        assert_near(result->sqnr_db, trial_sqnr(&trial, trial.samples), 0.05);
         for (size_t i = 0; i < result->layer_count; i++) {
             const struct qs_layer_sensitivity *layer = &result->layers[i];
 
-            assert_float_equal(layer->only_db, brute_force(&trial, i, QS_PART_BOTH, 0), 0.05);
-            assert_float_equal(layer->except_db, brute_force(&trial, i, 0, QS_PART_BOTH), 0.05);
+            assert_near(layer->only_db, brute_force(&trial, i, QS_PART_BOTH, 0), 0.05);
+            assert_near(layer->except_db, brute_force(&trial, i, 0, QS_PART_BOTH), 0.05);
         }
-        assert_float_equal(result->layers[0].alone_db, result->layers[0].accumulated_db, 0.05);
+        assert_near(result->layers[0].alone_db, result->layers[0].accumulated_db, 0.05);
         qs_sensitivity_free(result);
         trial_end(&trial);
     }
@@ -139,8 +139,7 @@ static void a_fault_is_found_among_two_thousand_nodes(void **)
     struct qs_sensitivity *result = scan(&trial, 8);
     assert_int_equal(result->layers[GUILTY].rank, 0);
     assert_false(result->layers[GUILTY].estimated);
-    assert_float_equal(result->layers[GUILTY].only_db, brute_force(&trial, GUILTY, QS_PART_BOTH, 0),
-                       0.05);
+    assert_near(result->layers[GUILTY].only_db, brute_force(&trial, GUILTY, QS_PART_BOTH, 0), 0.05);
     qs_sensitivity_free(result);
     trial_end(&trial);
 }
@@ -173,11 +172,10 @@ static void the_breakdown_equals_separate_simulations(void **)
     trial.storage.source.labels = labels;
     struct qs_breakdown *result = break_down(&trial);
     for (unsigned parts = 1; parts <= QS_PART_BOTH; parts++)
-        assert_float_equal(result->modes[parts].sqnr_db, brute_force(&trial, 0, parts, parts),
-                           0.05);
-    assert_float_equal(result->modes[0].top1, 0.5, 1e-9);
+        assert_near(result->modes[parts].sqnr_db, brute_force(&trial, 0, parts, parts), 0.05);
+    assert_near(result->modes[0].top1, 0.5, 1e-9);
     /* Wilson's interval for 48 of 96 runs from 0.4019 to 0.5981. */
-    assert_float_equal(result->modes[0].top1_margin, 0.0981, 1e-4);
+    assert_near(result->modes[0].top1_margin, 0.0981, 1e-4);
     for (size_t i = 0; i < 96; i++) {
         struct qs_tensor sample = {QS_FLOAT, *SHAPE(1, 3, 8, 8),
                                    .data = (float *)trial.samples->data + i * 3 * 64};
@@ -185,7 +183,7 @@ static void the_breakdown_equals_separate_simulations(void **)
 
         assert_true(decibels > result->worst[0].sqnr_db - 0.2);
         if (i == result->worst[0].sample)
-            assert_float_equal(decibels, result->worst[0].sqnr_db, 0.2);
+            assert_near(decibels, result->worst[0].sqnr_db, 0.2);
     }
     qs_breakdown_free(result);
     trial_end(&trial);
@@ -243,7 +241,7 @@ static void the_search_beats_uniform_widths_and_keeps_its_word(void **)
     assert_true(result->result.bytes < bytes_of(&trial));
     apply_changes(&trial, result->changes);
     assert_int_equal(bytes_of(&trial), result->result.bytes);
-    assert_float_equal(trial_sqnr(&trial, held_out), result->result.sqnr_db, 0.05);
+    assert_near(trial_sqnr(&trial, held_out), result->result.sqnr_db, 0.05);
     assert_true(result->result.sqnr_db >= goal);
     qs_search_free(result);
     trial_end(&trial);

@@ -149,7 +149,7 @@ static void the_first_format_still_opens(G_GNUC_UNUSED void **state)
     assert_true(qs_quantized_ready(snapshot->quantized));
     g_autoptr(qs_tensor) exact = test_run(snapshot->quantized->model, samples);
     g_autoptr(qs_tensor) simulated = test_simulate(snapshot->quantized, samples);
-    assert_float_equal(test_sqnr(exact, simulated), snapshot->metrics->output.sqnr_db, 0.1);
+    assert_near(test_sqnr(exact, simulated), snapshot->metrics->output.sqnr_db, 0.1);
 }
 
 int main(void)

@@ -343,7 +343,7 @@ static void check_quantizer(bool pass_clipped, const float *expected)
         assert_ok(qs_tape_seed(tape, output, seed, &test_error) == 0);
         assert_ok(qs_tape_backward(tape, &test_error) == 0);
         assert_memory_equal(qs_tape_gradient(tape, input)->data, expected, 3 * sizeof *expected);
-        assert_float_equal(by_scale, (float)pass * (-2 + 10 * (1 - 1.2F) + 100 * 13), 1e-3);
+        assert_near(by_scale, (float)pass * (-2 + 10 * (1 - 1.2F) + 100 * 13), 1e-3);
     }
     qs_tape_free(tape);
     qs_machines_stop(&machines);

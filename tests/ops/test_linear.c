@@ -135,8 +135,7 @@ static void check_rows(const struct qs_node *node, const struct qs_tensor *const
             for (size_t k = 0; k < width; k++)
                 sum += matrix[row * width + k] *
                        patches[(i * rows.groups + row / rows.outputs) * width + k];
-            assert_float_equal(sum, at(y, positions[i] / plane, row, 0, 0)[positions[i] % plane],
-                               1e-3);
+            assert_near(sum, at(y, positions[i] / plane, row, 0, 0)[positions[i] % plane], 1e-3);
         }
     }
 }

@@ -157,7 +157,7 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     size_t count =
         op->min_inputs + below(random, MIN(op->max_inputs, MOST_INPUTS) - op->min_inputs + 1);
     struct qs_node *node =
-        qs_graph_add_node(graph, "node", op, (int[MOST_INPUTS]){}, count, (int[]){}, 1);
+        qs_graph_add_node(graph, "node", op, (int[MOST_INPUTS]){}, count, (int[]){0}, 1);
     struct qs_shape shape = random_shape(random, nullptr);
     struct qs_tensor *inputs[MOST_INPUTS] = {};
     struct qs_tensor *mixed[MOST_INPUTS] = {};

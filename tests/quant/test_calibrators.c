@@ -97,8 +97,8 @@ static void channels_are_the_same_in_either_layout(void **)
                 squares += x * x / (SAMPLES * PLANE);
                 max = fmax(max, x);
             }
-            assert_float_equal(qs_channel_mean(statistics, c), sum, 1e-5);
-            assert_float_equal(qs_channel_mean_square(statistics, c), squares, 1e-4);
+            assert_near(qs_channel_mean(statistics, c), sum, 1e-5);
+            assert_near(qs_channel_mean_square(statistics, c), squares, 1e-4);
             assert_true(statistics->channels[c].max == max);
         }
     }
@@ -114,8 +114,8 @@ static void estimates_match_the_true_error(void **)
         struct qs_grid grid = qs_grid_for(range, &scheme);
         struct qs_estimate estimate = qs_grid_estimate(&grid, statistics);
 
-        assert_float_equal(
-            (estimate.rounding + estimate.clipping) / true_error(tensor, range, &scheme), 1, 0.02);
+        assert_near((estimate.rounding + estimate.clipping) / true_error(tensor, range, &scheme), 1,
+                    0.02);
         assert_true(estimate.levels_used > 2 && estimate.levels_used <= 1U << scheme.bits);
     }
 }
@@ -164,9 +164,9 @@ static void simple_calibrators_follow_their_definitions(void **)
     assert_true(calibrate("minmax", statistics, &scheme).high == peak);
     assert_true(calibrate("minmax", statistics, &scheme).low > -peak / 2);
     assert_true(calibrate("absmax", statistics, &scheme).low == -peak);
-    assert_float_equal(calibrate("avg", statistics, &scheme).high, peaks / SAMPLES, 1e-4);
-    assert_float_equal(calibrate("percentile", statistics, &scheme).high,
-                       fabsf(values[count * 995 / 1000]), 0.02);
+    assert_near(calibrate("avg", statistics, &scheme).high, peaks / SAMPLES, 1e-4);
+    assert_near(calibrate("percentile", statistics, &scheme).high,
+                fabsf(values[count * 995 / 1000]), 0.02);
     scheme.bits = 4;
     assert_true(calibrate("ptf", statistics, &scheme).high == peak / 2);
 }

@@ -41,7 +41,7 @@ static void an_all_zero_filter_keeps_its_bias(void **)
     fit_default(&trial, graph, y, net_samples(SHAPE(64, 6), 1));
     assert_scales_are_sound(trial.q);
     g_autoptr(qs_tensor) output = trial_run(&trial, trial.samples, true);
-    assert_float_equal(qs_tensor_get(output, 0), 0.7, 1e-5);
+    assert_near(qs_tensor_get(output, 0), 0.7, 1e-5);
     trial_end(&trial);
 }
 
@@ -176,7 +176,7 @@ static void scores_survive_beside_boxes(void **)
         quantized = trial_run(&trial, trial.samples, true);
         for (size_t i = 0; i < qs_tensor_count(exact); i++)
             if (i % 8 >= 4)
-                assert_float_equal(qs_tensor_get(quantized, i), qs_tensor_get(exact, i), 0.03);
+                assert_near(qs_tensor_get(quantized, i), qs_tensor_get(exact, i), 0.03);
         trial_end(&trial);
     }
 }
@@ -229,7 +229,7 @@ static void transposed_scales_follow_the_output_channel(void **)
         assert_int_equal(fit->scale_rows, outputs);
         assert_true(fit->scales[1] < fit->scales[0] / 100);
         assert_true(fit->accuracy.worst_channel_db > 33);
-        assert_float_equal(trial_sqnr(&trial, trial.samples), fit->accuracy.sqnr_db, 0.1);
+        assert_near(trial_sqnr(&trial, trial.samples), fit->accuracy.sqnr_db, 0.1);
         trial_end(&trial);
     }
 }

@@ -22,13 +22,12 @@ static void gradient_matches_finite_differences(void **)
                                objective(alpha - nudge, slope, betas[b])) /
                               (2 * nudge);
 
-            assert_float_equal(qs_soft_rounding_gradient(qs_soft_rounding(alpha), slope, betas[b]),
-                               expected, 2e-5);
+            assert_near(qs_soft_rounding_gradient(qs_soft_rounding(alpha), slope, betas[b]),
+                        expected, 2e-5);
         }
     }
     for (int i = 1; i < 20; i++)
-        assert_float_equal(qs_soft_rounding(qs_soft_rounding_inverse((float)i / 20)), (float)i / 20,
-                           1e-5);
+        assert_near(qs_soft_rounding(qs_soft_rounding_inverse((float)i / 20)), (float)i / 20, 1e-5);
 }
 
 static void start_dense(struct trial *trial, size_t inputs, size_t outputs, size_t samples,
@@ -124,7 +123,7 @@ static void the_sums_give_the_measured_error(void **)
         trial_set(&trial, QS_NONE, plans[plan]);
         trial_fit(&trial);
         fit = trial.q->layers[0].fit;
-        assert_float_equal(fit->accuracy.sqnr_db, trial_sqnr(&trial, trial.samples), 0.02);
+        assert_near(fit->accuracy.sqnr_db, trial_sqnr(&trial, trial.samples), 0.02);
         assert_true(fit->accuracy.sqnr_db > fit->nearest.sqnr_db + 1);
         for (size_t i = 0; i < fit->weight_count; i++)
             assert_true(fit->codes[i] >= fit->lowest && fit->codes[i] <= fit->highest);

@@ -202,8 +202,8 @@ static void test_first_batch_norm_leaves_its_expectations(void **)
              number(graph, 4));
     x = NODE(conv, NODE(mul, x, number(graph, 2)), weights(graph, SHAPE(2, 1, 1, 1)));
     check(graph, batch_norm(graph, x, 2), "Conv Conv");
-    assert_float_equal(qs_attr_float(&graph->nodes[0], "expected_mean", 0), 10, 1e-4);
-    assert_float_equal(qs_attr_float(&graph->nodes[0], "expected_variance", 0), 36, 1e-3);
+    assert_near(qs_attr_float(&graph->nodes[0], "expected_mean", 0), 10, 1e-4);
+    assert_near(qs_attr_float(&graph->nodes[0], "expected_variance", 0), 36, 1e-3);
     assert_null(qs_attr_find(&graph->nodes[1], "expected_mean"));
 }
 

@@ -16,6 +16,14 @@ void test_check(bool ok, const char *text, const char *file, int line)
     }
 }
 
+void test_near(double a, double b, double tolerance, const char *file, int line)
+{
+    if (!(a == b || fabs(a - b) <= tolerance)) {
+        print_error("%.9g is not within %g of %.9g\n", a, tolerance, b);
+        _fail(file, line);
+    }
+}
+
 void test_mentions(const char *text, const char *part, const char *file, int line)
 {
     if (!strstr(text, part)) {

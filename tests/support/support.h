@@ -23,6 +23,9 @@ extern struct qs_error test_error;
 void test_check(bool ok, const char *text, const char *file, int line);
 #define assert_mentions(text, part) test_mentions((text), (part), __FILE__, __LINE__)
 void test_mentions(const char *text, const char *part, const char *file, int line);
+/* Unlike cmocka's assert_float_equal it compares doubles, and fails on NaN. */
+#define assert_near(a, b, tolerance) test_near((a), (b), (tolerance), __FILE__, __LINE__)
+void test_near(double a, double b, double tolerance, const char *file, int line);
 
 /* The path of a file under $QS_SHARED, to be freed; skips the test if there is no such folder. */
 char *test_shared_path(const char *relative);

@@ -153,7 +153,7 @@ static void a_moved_threshold_becomes_one_edit_and_is_measured(void **state)
     type(f, "hhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhhh");
     assert_shows(f, "measured    …");
     settle(f);
-    assert_float_equal(row(f, 2)->threshold, before / 8, before / 500);
+    assert_near(row(f, 2)->threshold, before / 8, before / 500);
     assert_false(f->screen->frame->metrics_stale);
     assert_true(row(f, 2)->accumulated.sqnr_db < sqnr - 1);
     work(f, "u");
