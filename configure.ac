@@ -24,7 +24,9 @@ for lua in lua5.4 lua-5.4 lua; do
     PKG_CHECK_EXISTS([$lua >= 5.4 $lua < 5.5], [break])
 done
 
-CORE_MODULES="glib-2.0 >= 2.72 hdf5 >= 1.10 openblas jansson libprotobuf-c"
+dnl LAPACKE only wraps LAPACK. Linked directly, OpenBLAS is searched before whichever LAPACK
+dnl the system has chosen for LAPACKE, so its routines are the ones that run.
+CORE_MODULES="glib-2.0 >= 2.72 hdf5 >= 1.10 lapacke openblas jansson libprotobuf-c"
 CORE_MODULES="$CORE_MODULES libzip libjpeg libpng liblzf libxxhash"
 AC_SUBST([CORE_MODULES])
 PKG_CHECK_MODULES([CORE], [$CORE_MODULES])
