@@ -35,7 +35,8 @@ check_PROGRAMS =
 LDADD = libsupport.a $(PRODUCT_LIBS) $(CMOCKA_LIBS)
 dist_check_SCRIPTS =
 TESTS = $(check_PROGRAMS) $(dist_check_SCRIPTS)
-AM_TESTS_ENVIRONMENT = export QS_SOURCE='$(abs_srcdir)' QS_BINARY='$(abs_builddir)/quantscope';
+AM_TESTS_ENVIRONMENT = export QS_SOURCE='$(abs_srcdir)' QS_BINARY='$(abs_builddir)/quantscope' \
+	QS_CC='$(CC)';
 
 include src/base/local.mk
 include src/cluster/local.mk

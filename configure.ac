@@ -6,7 +6,8 @@ AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar])
 AM_SILENT_RULES([yes])
 
 : ${CFLAGS="-g -O3"}
-AC_PROG_CC
+AC_PROG_CC([gcc-16 gcc clang-22 clang])
+complaint=$($SHELL "$srcdir/scripts/lib/check_compiler.sh" $CC) || AC_MSG_ERROR([$complaint])
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_C_BIGENDIAN([AC_MSG_ERROR([quantscope needs a little-endian machine])], [:])

@@ -23,7 +23,7 @@ pkgconfig_DATA = packaging/quantscope.pc
 CLEANFILES += packaging/quantscope.1 packaging/quantscope.lua
 EXTRA_DIST += packaging/manual.awk packaging/module.lua packaging/quantscope.1.in \
 	tests/packaging/use_library.c
-dist_check_SCRIPTS += tests/packaging/test_generated.sh
+dist_check_SCRIPTS += tests/packaging/test_generated.sh tests/packaging/test_scripts.sh
 
 installcheck-local:
 	$(srcdir)/tests/packaging/installed.sh '$(DESTDIR)$(prefix)'

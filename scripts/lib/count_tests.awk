@@ -1,5 +1,6 @@
 # Totals of `make check`, given the paths of its .trs files, one a line.
 # Each cmocka or TAP case counts once; a program that reports no cases counts as one.
+# With CI=true a skip is a failure: CI has all that the tests need.
 
 {
     result = "FAIL"
@@ -33,6 +34,10 @@
     passed += good
     failed += bad
     skipped += left_out
+    if (left_out && ENVIRON["CI"] == "true") {
+        print "A test may not skip in CI: see " output
+        status = 1
+    }
 }
 
 function ended() {
@@ -42,4 +47,5 @@ function ended() {
 
 END {
     printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
+    exit status
 }

@@ -6,7 +6,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 jobs=$(getconf _NPROCESSORS_ONLN)
 
 export QS_CACHE=${QS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/quantscope}
-if [[ -z ${QS_SHARED:-} && -d $root/../shared ]]; then
+# Other folders are called "shared" too, so the test material is known by its files.
+if [[ -z ${QS_SHARED:-} && -f $root/../shared/models/onnx/cifar10-resnet20.onnx &&
+    -f $root/../shared/data/cifar10-calib.h5 ]]; then
     QS_SHARED=$(cd "$root/../shared" && pwd)
     export QS_SHARED
 fi
@@ -52,6 +54,16 @@ install_packages() {
     }
 }
 
+compiler() {
+    echo "${CC:-$(PATH=$PATH:$QS_CACHE/gcc command -v gcc-16 || echo gcc)}"
+}
+
+# Comes before anything is installed. A configured build has its compiler already.
+require_compiler() {
+    # shellcheck disable=SC2046 # CC may hold arguments
+    [[ -f $root/build/Makefile ]] || "$root/scripts/lib/check_compiler.sh" $(compiler) >&2
+}
+
 # configure_in FOLDER [CONFIGURE ARGUMENTS]: once configured, make keeps the folder up to date.
 configure_in() {
     local folder=$root/$1
@@ -60,7 +72,7 @@ configure_in() {
     [[ ! -f $folder/Makefile ]] || return 0
     say "Configuring $folder"
     mkdir -p "$folder"
-    (cd "$folder" && quietly "$root/configure" "$@")
+    (cd "$folder" && CC=$(compiler) quietly "$root/configure" "$@")
 }
 
 # Builds build/quantscope.
@@ -102,6 +114,6 @@ run_tests() {
     find "$folder" -name '*.trs' -delete
     quietly make -C "$folder" -j"$jobs" check "${@:2}" TESTS= || return
     make -s -C "$folder" -j"$jobs" check VERBOSE=1 "${@:2}" || status=1
-    find "$folder" -name '*.trs' | awk -f "$root/scripts/lib/count_tests.awk"
+    find "$folder" -name '*.trs' | awk -f "$root/scripts/lib/count_tests.awk" || status=1
     return "$status"
 }

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -155,21 +156,30 @@ static void changes_are_noticed(G_GNUC_UNUSED void **state)
     assert_mentions(test_error.message, "has changed");
 }
 
-static void a_reader_that_dies_gives_a_message(G_GNUC_UNUSED void **state)
+/* Not every kernel has /proc/PID/task/TID/children. Only for a child does waitid succeed. */
+static pid_t only_child(void)
+{
+    g_autoptr(GDir) processes = g_dir_open("/proc", 0, nullptr);
+
+    for (const char *name; (name = g_dir_read_name(processes));) {
+        id_t pid = (id_t)g_ascii_strtoull(name, nullptr, 10);
+
+        if (pid && waitid(P_PID, pid, &(siginfo_t){}, WEXITED | WNOHANG | WNOWAIT) == 0)
+            return (pid_t)pid;
+    }
+    return 0;
+}
+
+static void a_reader_that_dies_gives_a_message(void **)
 {
     g_autoptr(qs_tensor) samples = test_small_samples();
-    g_autofree char *list = g_strdup_printf("/proc/self/task/%d/children", (int)getpid());
-    g_autoptr(qs_dataset) dataset = nullptr;
-    g_autofree char *children = nullptr;
 
-    if (!g_file_test(list, G_FILE_TEST_EXISTS))
-        skip();
     write_file(LIST(struct stored, {"x", samples}));
-    dataset = open_data("data.h5", 0);
-    assert_true(g_file_get_contents(list, &children, nullptr, nullptr));
-    assert_true(g_ascii_strtoll(children, nullptr, 10) > 1);
+    g_autoptr(qs_dataset) dataset = open_data("data.h5", 0);
+    pid_t reader = only_child();
+    assert_true(reader > 1);
     /* The signal that ends a reader whose time is up. */
-    kill((pid_t)g_ascii_strtoll(children, nullptr, 10), SIGPROF);
+    kill(reader, SIGPROF);
     assert_int_equal(dataset->source.read(&dataset->source, 0, 1, &samples, &test_error), -1);
     assert_mentions(test_error.message, "data.h5: 'x', sample 0: damaged HDF5 file");
 }

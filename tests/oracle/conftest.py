@@ -13,6 +13,16 @@ from common import runtime
 from common.paths import BINARY, ROOT
 
 
+def pytest_sessionfinish(session):
+    """CI has all that the tests need, so there a skip is a failure."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    skipped = reporter.stats.get("skipped", [])
+    if skipped and os.environ.get("CI") == "true":
+        for report in skipped:
+            reporter.write_line(f"\nA test may not skip in CI: {report.nodeid}: {report.longrepr[2]}")
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(scope="session")
 def quantscope():
     """quantscope(*arguments, status=0) runs the binary and gives the finished process."""
