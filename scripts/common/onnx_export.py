@@ -1,8 +1,30 @@
-"""Export of PyTorch image classifiers to ONNX."""
+"""Export of PyTorch models to ONNX."""
 
 from pathlib import Path
 
 import torch
+
+
+def export(
+    network: torch.nn.Module,
+    inputs: dict[str, torch.Tensor],
+    output: str,
+    path: Path,
+    dynamic: tuple[str, ...] = ("batch",),
+    fold: bool = True,
+) -> None:
+    """`dynamic` names the leading axes that every input leaves open."""
+    torch.onnx.export(
+        network.eval(),
+        tuple(inputs.values()),
+        str(path),
+        input_names=list(inputs),
+        output_names=[output],
+        dynamic_axes={name: dict(enumerate(dynamic)) for name in inputs} | {output: {0: "batch"}},
+        opset_version=17,
+        do_constant_folding=fold,
+        dynamo=False,
+    )
 
 
 def export_classifier(network: torch.nn.Module, shape: tuple[int, ...], path: Path) -> None:
@@ -10,14 +32,4 @@ def export_classifier(network: torch.nn.Module, shape: tuple[int, ...], path: Pa
 
     `shape` is that of one sample.
     """
-    torch.onnx.export(
-        network.eval(),
-        (torch.zeros(1, *shape),),
-        str(path),
-        input_names=["image"],
-        output_names=["logits"],
-        dynamic_axes={"image": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=17,
-        do_constant_folding=False,
-        dynamo=False,
-    )
+    export(network, {"image": torch.zeros(1, *shape)}, "logits", path, fold=False)

@@ -80,5 +80,12 @@ WORKLOADS = {
         Workload("ultraface", 1, 1.0, (127.0,) * 3, (128.0,) * 3),
         Workload("ppocr-angle", 8, 1 / 255, (0.5,) * 3, (0.5,) * 3),
         Workload("minilm", 8),
+        Workload("distilbert", 8),
+        Workload("distilbert-long", 8),
+        Workload("vit-tiny", 8, 1 / 255, (0.5,) * 3, (0.5,) * 3),
+        imagenet_style("mobilenetv3-small", 8),
+        imagenet_style("efficientnet-b0", 8),
+        Workload("yolox-nano", 1),
+        Workload("whisper-encoder", 1),
     )
 }

@@ -4,6 +4,7 @@ import argparse
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ from common.workloads import WORKLOADS
 from models import samples
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+WHISPER = "openai/whisper-tiny"
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,28 @@ def copy_shared(name: str) -> Callable[[Path], object]:
     return lambda path: shutil.copyfile(shared_file(f"models/{name}"), path)
 
 
-def convert(venv: str, module: str, source: object, path: Path) -> None:
-    subprocess.run([ROOT / "scripts/python", venv, "-m", module, str(source), path], check=True)
+def convert(venv: str, module: str, source: object, path: Path, *more: str) -> None:
+    command = [ROOT / "scripts/python", venv, "-m", module, source, path, *more]
+    subprocess.run(list(map(str, command)), check=True)
 
 
-def timm_classifier(name: str) -> Recipe:
+def transformer(name: str) -> Callable[[Path], object]:
+    return lambda path: convert("torch", "models.export_transformer", name, path)
+
+
+def same_model_as(name: str) -> Callable[[Path], object]:
+    def link(path: Path) -> None:
+        fetch(name)
+        path.unlink(missing_ok=True)
+        path.hardlink_to(WORKLOADS[name].model)
+
+    return link
+
+
+def timm_classifier(name: str, count: int | None = None) -> Recipe:
     return Recipe(
         lambda path: convert("torch", "models.export_timm", name, path),
-        lambda split: samples.photographs(split, samples.centre_crop),
+        lambda split: samples.photographs(split, samples.centre_crop, count),
     )
 
 
@@ -48,6 +65,13 @@ def cifar_for_keras(split: str) -> samples.Datasets:
 def face_detector_input(split: str) -> samples.Datasets:
     images = samples.photographs(split, lambda image: image.resize((320, 240)))["image"]
     return {"input": np.ascontiguousarray(images[::5])}
+
+
+def utterances(split: str) -> samples.Datasets:
+    texts = samples.spread(samples.sentences(split), 12 if split == "calib" else 6)
+    with tempfile.NamedTemporaryFile(suffix=".npy") as scratch:
+        convert("torch", "models.speech", WHISPER, Path(scratch.name), *texts)
+        return {"input_features": np.load(scratch.name)}
 
 
 RECIPES = {
@@ -67,6 +91,19 @@ RECIPES = {
         lambda path: shutil.copyfile(hf_hub_download(MINILM, "onnx/model.onnx"), path),
         lambda split: samples.token_ids(split, hf_hub_download(MINILM, "tokenizer.json")),
     ),
+    "distilbert": Recipe(
+        transformer(DISTILBERT),
+        lambda split: samples.reviews(split, hf_hub_download(DISTILBERT, "vocab.txt")),
+    ),
+    "distilbert-long": Recipe(
+        same_model_as("distilbert"),
+        lambda split: samples.long_reviews(split, hf_hub_download(DISTILBERT, "vocab.txt")),
+    ),
+    "vit-tiny": timm_classifier("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 256),
+    "mobilenetv3-small": timm_classifier("mobilenetv3_small_100.lamb_in1k", 256),
+    "efficientnet-b0": timm_classifier("efficientnet_b0.ra_in1k", 256),
+    "yolox-nano": Recipe(copy_shared("onnx/yolox-nano.onnx"), samples.scenes),
+    "whisper-encoder": Recipe(transformer(WHISPER), utterances),
 }
 
 

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import h5py
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from tokenizers import Tokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from common.paths import shared_file
 
 Datasets = dict[str, np.ndarray]
+Item = TypeVar("Item")
 FORTUNES = Path("/usr/share/games/fortunes")
 SEQUENCE_LENGTH = 32
 
@@ -42,13 +44,36 @@ def centre_crop(image: Image.Image, side: int = 224) -> Image.Image:
     return image.crop((left, top, left + side, top + side))
 
 
-def photographs(split: str, fit: Callable[[Image.Image], Image.Image]) -> Datasets:
+def spread(items: list[Item], count: int) -> list[Item]:
+    return [items[i * len(items) // count] for i in range(count)]
+
+
+def photographs(
+    split: str, fit: Callable[[Image.Image], Image.Image], count: int | None = None
+) -> Datasets:
     """ImageNet photographs; a file's name is its class."""
     paths = sorted(shared_file(f"data/imagenet/{split}").glob("*.jpg"))
+    paths = spread(paths, count or len(paths))
     return {
         "image": channels_first([fit(Image.open(path)) for path in paths]),
         "labels": np.array([int(path.stem) for path in paths]),
     }
+
+
+def letterbox(image: Image.Image, side: int = 416) -> Image.Image:
+    """As YOLOX was trained: the whole picture in the top left corner of a grey square."""
+    ratio = side / max(image.size)
+    size = int(image.width * ratio), int(image.height * ratio)
+    square = Image.new("RGB", (side, side), (114,) * 3)
+    square.paste(image.resize(size, Image.Resampling.BILINEAR))
+    return square
+
+
+def scenes(split: str) -> Datasets:
+    """COCO photographs in BGR order: 64 to calibrate on, and the others."""
+    paths = sorted(shared_file("data/coco").glob("*.jpg"))
+    paths = paths[:64] if split == "calib" else paths[64:]
+    return {"images": channels_first([letterbox(Image.open(path)) for path in paths])[:, ::-1]}
 
 
 def sentences(split: str) -> list[str]:
@@ -62,16 +87,40 @@ def sentences(split: str) -> list[str]:
     return list(found)[0 if split == "calib" else 1 :: 2]
 
 
-def token_ids(split: str, vocabulary: str) -> Datasets:
-    tokenizer = Tokenizer.from_file(vocabulary)
-    tokenizer.enable_truncation(SEQUENCE_LENGTH)
-    tokenizer.enable_padding(length=SEQUENCE_LENGTH)
-    encoded = tokenizer.encode_batch(sentences(split))
+def encode(texts: list[str], tokenizer: Tokenizer, length: int) -> Datasets:
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length)
+    encoded = tokenizer.encode_batch(texts)
     return {
         "input_ids": np.array([item.ids for item in encoded], np.int64),
         "attention_mask": np.array([item.attention_mask for item in encoded], np.int64),
-        "token_type_ids": np.array([item.type_ids for item in encoded], np.int64),
     }
+
+
+def token_ids(split: str, vocabulary: str) -> Datasets:
+    datasets = encode(sentences(split), Tokenizer.from_file(vocabulary), SEQUENCE_LENGTH)
+    return datasets | {"token_type_ids": np.zeros_like(datasets["input_ids"])}
+
+
+def sst2(split: str, count: int) -> list[list[str]]:
+    """Sentences of film reviews, each with its label."""
+    lines = shared_file(f"data/text/sst2-{split}.tsv").read_text().splitlines()
+    return [line.split("\t") for line in spread(lines, count)]
+
+
+def reviews(split: str, vocabulary: str) -> Datasets:
+    texts, labels = zip(*sst2(split, 256), strict=True)
+    datasets = encode(list(texts), BertWordPieceTokenizer(vocabulary), 64)
+    return datasets | {"labels": np.array(labels, np.int64)}
+
+
+def long_reviews(split: str, vocabulary: str) -> Datasets:
+    """Calibration is on single sentences, and evaluation on 64 texts of seven."""
+    if split == "calib":
+        return reviews(split, vocabulary)
+    parts = [text for text, _ in sst2(split, 64 * 7)]
+    texts = [" . ".join(parts[start : start + 7]) for start in range(0, len(parts), 7)]
+    return encode(texts, BertWordPieceTokenizer(vocabulary), 256)
 
 
 def text_lines(split: str) -> Datasets:
