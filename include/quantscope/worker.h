@@ -30,7 +30,7 @@ constexpr int QS_WEIGHT_BINS = 512;
 constexpr int QS_MAX_CALIBRATORS = 16;
 
 struct qs_weight_view {
-    /* With a grid, a weight is counted at weight / step + zero_point, so that the codes lowest to
+    /* With a grid, a weight is counted at weight / scale + zero_point, so that the codes lowest to
      * highest of all channels line up. Without one it is counted at its value. */
     bool on_grid;
     int32_t lowest, highest;
@@ -46,7 +46,7 @@ struct qs_quantizer_view {
     const struct qs_statistics *statistics; /* nullptr until observed; grows during calibration */
     bool enabled;
     struct qs_scheme scheme;
-    struct qs_grid grid; /* provisional during calibration; the step is 0 if there is none */
+    struct qs_grid grid; /* provisional during calibration; the scale is 0 if there is none */
     size_t range_count;  /* 0 until calibration has ended */
     struct qs_range ranges[QS_MAX_CALIBRATORS]; /* what each of qs_calibrators would choose */
 };

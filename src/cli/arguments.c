@@ -11,9 +11,11 @@ constexpr int FIRST_NEGATION = 0x400;
 constexpr int FIRST_TRAINING = 0x600; /* an option of training */
 
 const struct qs_option qs_flags[QS_FLAG_COUNT] = {
-    [QS_FLAG_MIN_SQNR] = {"min_sqnr", "DB", .help = "Search for the smallest model with this SQNR"},
-    [QS_FLAG_MAX_SIZE] = {"max_size", "BYTES",
-                          .help = "Search for the best model of this size, such as 300kB"},
+    [QS_FLAG_MIN_SQNR] = {"min_sqnr", "DB",
+                          .help = "Mixed precision: search for the smallest model with this SQNR"},
+    [QS_FLAG_MAX_SIZE] =
+        {"max_size", "BYTES",
+         .help = "Mixed precision: search for the best model of this size, such as 300kB"},
     [QS_FLAG_ANALYZE] = {"analyze", nullptr,
                          .help = "Print findings, and add all analyses to the reports"},
     [QS_FLAG_OUTPUT] = {"output", "FILE",

@@ -132,7 +132,7 @@ const struct qs_subcommand qs_subcommands[] = {
     {"quantize", "MODEL DATA [OPTIONS]", "The same job with no screen; prints the layer table", 1,
      2, ALL, ~TRAINING, QS_TAKES_RANKS, qs_cli_quantize},
     {"train", "MODEL DATA [OPTIONS]",
-     "Quantize, then train the quantized model; goes on from a checkpoint", 1, 2, ALL, ALL,
+     "Quantize, then train by distillation; goes on from a checkpoint", 1, 2, ALL, ALL,
      QS_TAKES_RANKS, qs_cli_train},
     {"run", "[OPTIONS] SCRIPT.lua [ARGS]", "Run a batch script", 1, SIZE_MAX, ALL, 0,
      QS_TAKES_RANKS, run},

@@ -281,7 +281,7 @@ const struct qs_command qs_analysis_commands[] = {
     {"search",
      'M',
      {{"goal", QS_ARG_TABLE, false}},
-     "Choose widths and skips for a min_sqnr or a max_size",
+     "Search mixed precision for a min_sqnr or a max_size",
      ANALYSIS,
      search},
     {},

@@ -261,18 +261,18 @@ static json_t *run(struct qs_experiment *experiment, const char *name, json_t *a
     return result;
 }
 
-static thread_local int stretch_depth;
+static thread_local int section_depth;
 
 void qs_section_begin(void)
 {
-    stretch_depth++;
+    section_depth++;
 }
 
 int qs_section_end(bool succeeded, struct qs_error *err)
 {
     int rc = succeeded ? 0 : -1;
 
-    return --stretch_depth ? rc : qs_cluster_agree(rc, err);
+    return --section_depth ? rc : qs_cluster_agree(rc, err);
 }
 
 json_t *qs_section_result(json_t *result, struct qs_error *err)

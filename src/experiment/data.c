@@ -60,7 +60,7 @@ static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
 }
 
 /* Without samples, sizes that the model leaves open are tried with values that are common. */
-static struct qs_quantized *quantizer_without_data(const struct qs_graph *model,
+static struct qs_quantized *quantized_without_data(const struct qs_graph *model,
                                                    struct qs_error *err)
 {
     static const size_t guesses[] = {32, 224, 3, 1};
@@ -106,7 +106,7 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
         return -1;
     struct qs_quantized *quantized =
         path ? qs_quantized_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
-             : quantizer_without_data(graph, err);
+             : quantized_without_data(graph, err);
     if (!quantized)
         return qs_error_prefix(err, "%s", experiment->opened_path);
     qs_experiment_adopt(experiment, quantized);

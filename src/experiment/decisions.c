@@ -159,7 +159,7 @@ void qs_history_add(struct qs_experiment *experiment, const char *command, json_
     experiment->changes++;
 }
 
-json_t *qs_history_steps(const struct qs_experiment *experiment)
+json_t *qs_history_entries(const struct qs_experiment *experiment)
 {
     size_t count =
         MIN(qs_size_at(experiment->decisions, "steps"), json_array_size(experiment->history));

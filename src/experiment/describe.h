@@ -20,7 +20,7 @@ json_t *qs_describe_accuracy(const struct qs_accuracy *accuracy);
 json_t *qs_describe_statistics(const struct qs_statistics *statistics);
 /* What a layer is, whatever the plan. */
 json_t *qs_describe_structure(const struct qs_quantized *quantized, size_t index);
-/* All layers; `detailed` adds histograms and the course of each fit. */
+/* All layers; `detailed` adds histograms and the error curve of each fit. */
 json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed);
 /* One layer in detail. */
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index);

@@ -225,7 +225,7 @@ char *qs_lua_script(const struct qs_experiment *experiment)
     const json_t *start = experiment->start;
     const json_t *options = json_object_get(start, "options");
     g_autoptr(json_t) first_options = qs_options_in(options, QS_SCOPE_PLAN);
-    g_autoptr(json_t) steps = qs_history_steps(experiment);
+    g_autoptr(json_t) steps = qs_history_entries(experiment);
     GString *out =
         g_string_new("-- Repeats a piece of work: quantscope run THIS.lua [SNAPSHOT.h5]\n"
                      "local qs = require \"quantscope\"\n\nlocal model = ");

@@ -35,7 +35,7 @@ static json_t *codes(struct qs_experiment *experiment, const json_t *arguments,
 
 static json_t *history(struct qs_experiment *experiment, const json_t *, struct qs_error *)
 {
-    return qs_history_steps(experiment);
+    return qs_history_entries(experiment);
 }
 
 static json_t *compare(struct qs_experiment *experiment, const json_t *arguments,

@@ -1,4 +1,4 @@
-/* What a snapshot holds beyond the quantizer. It is read as untrusted input. */
+/* What a snapshot holds beyond the quantized model. It is read as untrusted input. */
 #include "experiment/state.h"
 #include "io/snapshot/training.h"
 
@@ -24,7 +24,7 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
         "policy", json_object_get(decisions, "policy"), "edits",
         json_object_get(decisions, "edits"), "data", experiment->data_record, "data_options",
         experiment->data_options, "start", experiment->start, "history",
-        qs_history_steps(experiment), "analyses", current_analyses(experiment), "score",
+        qs_history_entries(experiment), "analyses", current_analyses(experiment), "score",
         measured ? experiment->score : nullptr);
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);

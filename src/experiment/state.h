@@ -62,7 +62,8 @@ struct qs_job qs_options_job(const json_t *options, const struct qs_host *host);
 
 /* experiment.c */
 
-/* Takes over the quantizer, which the caller must give its plan; results so far are dropped. */
+/* Takes over the quantized model, which the caller must give its plan; results so far are dropped.
+ */
 void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized);
 /* The model's file name without folder and extension, to be freed. */
 char *qs_experiment_name(const struct qs_experiment *experiment);
@@ -108,7 +109,7 @@ void qs_undo_clear(struct qs_experiment *experiment);
 /* Takes over `arguments`. */
 void qs_history_add(struct qs_experiment *experiment, const char *command, json_t *arguments);
 /* A new array of the steps that led to the present state. */
-json_t *qs_history_steps(const struct qs_experiment *experiment);
+json_t *qs_history_entries(const struct qs_experiment *experiment);
 
 /* policy.c */
 

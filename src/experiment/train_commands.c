@@ -4,7 +4,7 @@
 #include "experiment/state.h"
 
 /* What one call is to do, beside the options that decide the result. */
-struct errand {
+struct run_control {
     const char *checkpoint; /* or nullptr */
     size_t stop_at;
 };
@@ -14,9 +14,9 @@ struct qs_training *qs_experiment_training(const struct qs_experiment *experimen
     return experiment->training_version == experiment->version ? experiment->training : nullptr;
 }
 
-/* Takes the errand's members out of the options. `checkpoint` is borrowed from `given`. */
-static int read_errand(const struct qs_experiment *experiment, const json_t *given, json_t *options,
-                       struct errand *errand, struct qs_error *err)
+/* Takes the checkpoint and stop_at out of the options. `checkpoint` is borrowed from `given`. */
+static int read_control(const struct qs_experiment *experiment, const json_t *given,
+                        json_t *options, struct run_control *control, struct qs_error *err)
 {
     static const struct qs_setting_info stop_at = {"stop_at", .kind = QS_KIND_INTEGER,
                                                    .highest = 1e9};
@@ -25,13 +25,14 @@ static int read_errand(const struct qs_experiment *experiment, const json_t *giv
 
     if (stop && qs_setting_parse(&stop_at, stop, &step, err) < 0)
         return -1;
-    *errand = (struct errand){qs_text_at(given, "checkpoint"), stop ? (size_t)step : SIZE_MAX};
-    if (json_object_del(options, "checkpoint") == 0 && !errand->checkpoint)
+    *control =
+        (struct run_control){qs_text_at(given, "checkpoint"), stop ? (size_t)step : SIZE_MAX};
+    if (json_object_del(options, "checkpoint") == 0 && !control->checkpoint)
         return qs_error_set(err, "checkpoint must be a path");
     json_object_del(options, stop_at.name);
-    if (!errand->checkpoint)
+    if (!control->checkpoint)
         return 0;
-    return qs_experiment_check_output(experiment, errand->checkpoint, true, err);
+    return qs_experiment_check_output(experiment, control->checkpoint, true, err);
 }
 
 /* A run that is under way goes on unless it is given other options. */
@@ -80,16 +81,16 @@ static json_t *describe(const struct qs_training *training)
                      qs_json_number(history->points[history->best].sqnr_db), "curve", curve);
 }
 
-static int save_checkpoint(struct qs_experiment *experiment, const struct errand *errand,
+static int save_checkpoint(struct qs_experiment *experiment, const struct run_control *control,
                            struct qs_error *err)
 {
-    if (!errand->checkpoint)
+    if (!control->checkpoint)
         return 0;
-    return qs_session_save(experiment, errand->checkpoint, err);
+    return qs_session_save(experiment, control->checkpoint, err);
 }
 
 static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
-                   const struct errand *errand, struct qs_error *err)
+                   const struct run_control *control, struct qs_error *err)
 {
     const struct qs_training_history *history = &experiment->training->history;
     size_t checks = history->count;
@@ -102,19 +103,20 @@ static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
         experiment->training_version = ++experiment->version;
         qs_undo_clear(experiment);
     }
-    return history->count == checks ? 0 : save_checkpoint(experiment, errand, err);
+    return history->count == checks ? 0 : save_checkpoint(experiment, control, err);
 }
 
-static bool has_work(const struct qs_training *training, const struct errand *errand)
+static bool has_work(const struct qs_training *training, const struct run_control *control)
 {
     const struct qs_training_history *history = &training->history;
 
     return !qs_training_finished(training) &&
-           (history->count == 0 || history->step < errand->stop_at ||
+           (history->count == 0 || history->step < control->stop_at ||
             history->step == history->steps);
 }
 
-static int run(struct qs_experiment *experiment, const struct errand *errand, struct qs_error *err)
+static int run(struct qs_experiment *experiment, const struct run_control *control,
+               struct qs_error *err)
 {
     struct qs_training *training = experiment->training;
     const struct qs_source *source = qs_data_calibration(experiment, err);
@@ -126,12 +128,12 @@ static int run(struct qs_experiment *experiment, const struct errand *errand, st
         trainer = qs_trainer_new(training, experiment->quantized, source, &experiment->job, err);
     if (!trainer)
         return -1;
-    while (rc == 0 && has_work(training, errand))
-        rc = advance(experiment, trainer, errand, err);
+    while (rc == 0 && has_work(training, control))
+        rc = advance(experiment, trainer, control, err);
     qs_trainer_free(trainer);
     if (rc == 0 && !qs_training_finished(training))
-        return save_checkpoint(experiment, errand, err);
-    if (rc < 0 && err->cancelled && save_checkpoint(experiment, errand, &unsaved) < 0)
+        return save_checkpoint(experiment, control, err);
+    if (rc < 0 && err->cancelled && save_checkpoint(experiment, control, &unsaved) < 0)
         qs_host_say(&experiment->host, QS_WARNING, "%s", unsaved.message);
     return rc;
 }
@@ -149,7 +151,7 @@ static void record(struct qs_experiment *experiment)
 
 /* Refuses what can be refused before the fit, which may take long. */
 static int read_options(struct qs_experiment *experiment, const json_t *given, json_t *options,
-                        struct errand *errand, struct qs_error *err)
+                        struct run_control *control, struct qs_error *err)
 {
     struct qs_train_options checked = qs_train_options_default();
     const char *name;
@@ -157,7 +159,7 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
 
     json_object_foreach ((json_t *)given, name, value)
         json_object_set_new(options, name, qs_json_interpret(value));
-    if (read_errand(experiment, given, options, errand, err) < 0 ||
+    if (read_control(experiment, given, options, control, err) < 0 ||
         qs_train_options_update(&checked, options, err) < 0)
         return -1;
     const struct qs_source *source = qs_data_calibration(experiment, err);
@@ -168,13 +170,13 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
                      struct qs_error *err)
 {
     g_autoptr(json_t) options = json_object();
-    struct errand errand;
+    struct run_control control;
 
-    if (read_options(experiment, json_object_get(arguments, "options"), options, &errand, err) <
+    if (read_options(experiment, json_object_get(arguments, "options"), options, &control, err) <
             0 ||
         qs_experiment_fit(experiment, err) < 0 || choose_run(experiment, options, err) < 0)
         return nullptr;
-    if (!qs_training_finished(experiment->training) && run(experiment, &errand, err) < 0) {
+    if (!qs_training_finished(experiment->training) && run(experiment, &control, err) < 0) {
         /* The options of a run that never began must not pass to the next. */
         if (experiment->training->history.count == 0 && !err->cancelled)
             g_clear_pointer(&experiment->training, qs_training_free);
@@ -193,7 +195,7 @@ const struct qs_command qs_train_commands[] = {
     {"train",
      'T',
      {{"options", QS_ARG_TABLE, true}},
-     "Train the quantized model, starting from its fit",
+     "Train the quantized model by distillation, from its fit",
      QS_COMMAND_RESUMES | QS_COMMAND_ANALYSES,
      train},
     {},

@@ -5,7 +5,7 @@
 #include "quantscope/worker.h"
 
 const struct qs_trace *qs_trace_new(const struct qs_fit *fit);
-/* `grids`, one for each value, stand in for the quantizer's own unless nullptr. */
+/* `grids`, one for each value, stand in for the quantizers' own unless nullptr. */
 const struct qs_quantizer_view *qs_quantizer_view_new(const struct qs_quantized *quantized,
                                                       int value, const struct qs_grid *grids);
 /* nullptr for a layer without weights. */

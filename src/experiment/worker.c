@@ -182,7 +182,7 @@ static void do_chores(struct qs_worker *worker, bool busy)
         return;
     worker->next_watch = qs_now() + WATCH_SECONDS;
     watch_policy(worker);
-    /* Other long work may have the quantizer in a state that is not the user's. */
+    /* Other long work may have the quantized model in a state that is not the user's. */
     if (!busy || g_strcmp0(worker->status.activity, "quantize") == 0)
         keep_unsaved_work(worker, busy);
 }

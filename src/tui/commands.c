@@ -28,7 +28,7 @@ static void submit(struct qs_screen *screen, const char *command, json_t *argume
     uint64_t ticket = qs_worker_submit(screen->worker, command, arguments);
 
     if (known && !(known->flags & (QS_COMMAND_RESUMES | QS_COMMAND_ANALYSES)))
-        screen->errand = ticket;
+        screen->last_ticket = ticket;
 }
 
 static void answer_untrain(struct qs_screen *screen, int key, json_t *call)
@@ -255,7 +255,7 @@ static void accept_lua(struct qs_screen *screen, const char *text, G_GNUC_UNUSED
     } else if (g_str_equal(text, "w") || g_str_equal(text, "wq")) {
         save(screen, false, text[1] == 'q');
     } else {
-        screen->errand = qs_console_submit(screen->console, text, (int)screen->layer);
+        screen->last_ticket = qs_console_submit(screen->console, text, (int)screen->layer);
         screen->note.awaited = true;
     }
 }

@@ -1,8 +1,8 @@
 #include "tui/keys.h"
 
 #include "tui/commands.h"
+#include "tui/preview.h"
 #include "tui/selection.h"
-#include "tui/trial.h"
 
 static void move_line(struct qs_screen *screen, int direction)
 {
@@ -37,7 +37,7 @@ static void toggle_pause(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 
 static void interrupt(struct qs_screen *screen, G_GNUC_UNUSED int direction)
 {
-    if (qs_screen_busy(screen) || screen->errand)
+    if (qs_screen_busy(screen) || screen->last_ticket)
         qs_screen_cancel(screen);
     else
         qs_screen_quit(screen);
@@ -175,7 +175,7 @@ static void press(struct qs_screen *screen, int key)
     const struct qs_command *command = qs_command_for_key(key);
 
     if (!binding) {
-        qs_trial_commit(screen);
+        qs_preview_commit(screen);
         binding = qs_binding_for(qs_general_keys, key);
     }
     if (screen->prompt)
@@ -243,7 +243,7 @@ void qs_screen_handle(struct qs_screen *screen, struct qs_event event)
     }
     if (event.key == QS_KEY_RELEASE) {
         screen->dragged.key = QS_KEY_NONE;
-        qs_trial_commit(screen);
+        qs_preview_commit(screen);
         return;
     }
     g_string_truncate(screen->note.text, 0);

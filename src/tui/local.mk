@@ -20,7 +20,7 @@ libfront_a_SOURCES += \
 	src/tui/selection.c src/tui/selection.h \
 	src/tui/status.c \
 	src/tui/terminal.c src/tui/terminal.h \
-	src/tui/trial.c src/tui/trial.h \
+	src/tui/preview.c src/tui/preview.h \
 	src/tui/tui.c src/tui/tui.h \
 	src/tui/view.c src/tui/view.h \
 	src/tui/views/channels.c \

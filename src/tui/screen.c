@@ -4,9 +4,9 @@
 #include <xxhash.h>
 
 #include "tui/commands.h"
+#include "tui/preview.h"
 #include "tui/result.h"
 #include "tui/selection.h"
-#include "tui/trial.h"
 
 constexpr int TICK_MILLISECONDS = 35;
 
@@ -26,7 +26,7 @@ struct qs_screen *qs_screen_new(struct qs_worker *worker, struct qs_console *con
         .order = g_new0(size_t, frame->row_count + 1),
         .marked = g_new0(bool, frame->row_count + 1),
         .query = g_strdup(""),
-        .step = -1,
+        .trace_point = -1,
         .histories = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                            (GDestroyNotify)g_ptr_array_unref),
         .note.text = g_string_new(nullptr),
@@ -118,7 +118,7 @@ void qs_screen_fit(struct qs_screen *screen)
 {
     const struct qs_frame *frame = screen->frame;
 
-    if (frame->ready && frame->metrics && !frame->metrics_stale && !screen->errand)
+    if (frame->ready && frame->metrics && !frame->metrics_stale && !screen->last_ticket)
         qs_screen_say(screen, QS_NOTE, "Every layer is fitted. Change one and it is fitted again.");
     qs_worker_pause(screen->worker, false);
     request(screen, &screen->fit, "quantize");
@@ -175,7 +175,7 @@ static void quit_or_ask(struct qs_screen *screen)
         {{'y', "quit anyway"}, {'w', "save and quit"}, {'n', "stay"}}, answer_quit};
 
     screen->quitting = false;
-    if (screen->frame->unsaved || screen->errand)
+    if (screen->frame->unsaved || screen->last_ticket)
         qs_ask(screen, &unsaved, "There is unsaved work.", nullptr);
     else
         screen->done = true;
@@ -184,7 +184,7 @@ static void quit_or_ask(struct qs_screen *screen)
 void qs_screen_quit(struct qs_screen *screen)
 {
     /* Only once the last command has run do we know whether anything is unsaved. */
-    if (screen->errand && !screen->quitting)
+    if (screen->last_ticket && !screen->quitting)
         screen->quitting = true;
     else
         quit_or_ask(screen);
@@ -202,8 +202,8 @@ static void take_frame(struct qs_screen *screen)
 
     /* Tickets first: the frame taken after one has ended shows its outcome. */
     forget_if_ended(screen, &screen->fit.ticket);
-    forget_if_ended(screen, &screen->errand);
-    forget_if_ended(screen, &screen->trial.ticket);
+    forget_if_ended(screen, &screen->last_ticket);
+    forget_if_ended(screen, &screen->preview.ticket);
     for (size_t i = 0; qs_views[i]; i++)
         forget_if_ended(screen, &screen->states[i].analysis.ticket);
     screen->frame = qs_worker_frame(screen->worker);
@@ -226,13 +226,13 @@ void qs_screen_update(struct qs_screen *screen)
 {
     screen->now = g_get_monotonic_time();
     take_frame(screen);
-    qs_trial_update(screen);
+    qs_preview_update(screen);
     screen->refits = screen->refits || (screen->frame->ready && !screen->frame->activity);
     if (screen->follows_fit && screen->fit.ticket)
         follow_fit(screen);
     if (screen->view->settle)
         screen->view->settle(screen);
-    if (screen->quitting && !screen->errand)
+    if (screen->quitting && !screen->last_ticket)
         quit_or_ask(screen);
     else if (!screen->quitting)
         start_due_work(screen);
@@ -240,9 +240,9 @@ void qs_screen_update(struct qs_screen *screen)
 
 int qs_screen_timeout(const struct qs_screen *screen)
 {
-    bool working = (screen->frame->activity || screen->errand) && !screen->frame->paused;
+    bool working = (screen->frame->activity || screen->last_ticket) && !screen->frame->paused;
 
-    if (working || screen->replay_start || screen->trial.threshold > 0 || screen->quitting)
+    if (working || screen->replay_start || screen->preview.threshold > 0 || screen->quitting)
         return TICK_MILLISECONDS;
     if (screen->note.expires)
         return (int)((screen->note.expires - screen->now) / 1000) + 1;

@@ -22,7 +22,7 @@ struct qs_view_state {
 };
 
 /* A threshold that is being moved, and that the frames do not show yet. */
-struct qs_trial {
+struct qs_preview {
     double threshold; /* 0 if there is none */
     gint64 due;       /* when to hand it to the worker; 0 once that is done */
     uint64_t ticket;
@@ -61,9 +61,9 @@ struct qs_screen {
 
     bool linear; /* the height of input histograms */
     int zoom;    /* times that the Range view's axis has been halved */
-    struct qs_trial trial;
+    struct qs_preview preview;
     struct qs_hotspot dragged;
-    int step;            /* the point of the fit's trace being shown, or -1 for the latest */
+    int trace_point;     /* the point of the fit's trace being shown, or -1 for the latest */
     gint64 replay_start; /* 0 unless the trace is being played */
 
     struct qs_prompt *prompt; /* or nullptr */
@@ -72,10 +72,9 @@ struct qs_screen {
     struct qs_screen_outcome latest, earlier;
 
     struct qs_screen_request fit;
-    uint64_t
-        errand;  /* the ticket of the last edit, write or line of Lua, which quitting waits for */
-    bool refits; /* every change to the plan starts a fit */
-    bool follows_fit; /* the selection moves with the fit */
+    uint64_t last_ticket; /* of the last edit, write or line of Lua, which quitting waits for */
+    bool refits;          /* every change to the plan starts a fit */
+    bool follows_fit;     /* the selection moves with the fit */
     bool quitting, done;
 };
 

@@ -10,10 +10,10 @@ void qs_select(struct qs_screen *screen, size_t row)
     if (row == screen->layer || row >= screen->frame->row_count)
         return;
     screen->layer = row;
-    screen->step = -1;
+    screen->trace_point = -1;
     screen->replay_start = 0;
     screen->zoom = 0;
-    screen->trial = (struct qs_trial){};
+    screen->preview = (struct qs_preview){};
     qs_worker_select(screen->worker, (int)row);
 }
 

@@ -131,7 +131,7 @@ void qs_draw_status(struct qs_screen *screen, struct qs_rect line, struct qs_rec
 {
     const struct qs_note *note = &screen->note;
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(line, 1, 0));
-    bool busy = qs_screen_busy(screen) || screen->errand;
+    bool busy = qs_screen_busy(screen) || screen->last_ticket;
 
     if (screen->prompt) {
         draw_prompt(screen, &pen, above);

@@ -37,7 +37,7 @@ static void type(struct fixture *f, const char *keys)
 
 static bool is_idle(const struct qs_screen *screen)
 {
-    bool waiting = screen->fit.ticket || screen->errand || screen->trial.threshold > 0;
+    bool waiting = screen->fit.ticket || screen->last_ticket || screen->preview.threshold > 0;
 
     for (size_t i = 0; qs_views[i]; i++)
         waiting = waiting || screen->states[i].analysis.ticket;

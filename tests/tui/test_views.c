@@ -189,7 +189,7 @@ static void a_finished_fit_can_be_stepped_through(void **state)
 {
     struct fixture *f = *state;
 
-    f->screen->step = 3;
+    f->screen->trace_point = 3;
     EXPECT(f, qs_view_fit, "iteration 30/300", "now 8.0e-03", "undecided 90%");
 }
 
@@ -211,7 +211,7 @@ static void range_estimates_a_moved_threshold_at_once(void **state)
                         10 * log10(estimate.signal / (estimate.rounding + estimate.clipping)));
 
     EXPECT(f, qs_view_range, "minmax +12 ", "minmax┊", "12 in sample 5", "layer 24.2, output 22.1");
-    f->screen->trial.threshold = 1;
+    f->screen->preview.threshold = 1;
     /* A third of normally distributed values lie beyond one deviation. */
     EXPECT(f, qs_view_range, expected, "fixed 1\\b", "clipped (2[6-9]|3[0-5])\\.\\d%",
            "measured +after");

@@ -1,4 +1,4 @@
-/* The course of a layer's fit, live or stepped through afterwards. */
+/* The error curve of a layer's fit, live or stepped through afterwards. */
 #include <math.h>
 
 #include "tui/commands.h"
@@ -18,14 +18,15 @@ static const struct qs_trace *shown_trace(const struct qs_screen *screen)
     return trace && trace->count > 0 ? trace : nullptr;
 }
 
-static size_t shown_step(const struct qs_screen *screen, const struct qs_trace *trace)
+static size_t shown_point(const struct qs_screen *screen, const struct qs_trace *trace)
 {
-    return screen->step < 0 ? trace->count - 1 : MIN((size_t)screen->step, trace->count - 1);
+    return screen->trace_point < 0 ? trace->count - 1
+                                   : MIN((size_t)screen->trace_point, trace->count - 1);
 }
 
-static void go_to_step(struct qs_screen *screen, const struct qs_trace *trace, int step)
+static void go_to_point(struct qs_screen *screen, const struct qs_trace *trace, int step)
 {
-    screen->step = step >= (int)trace->count - 1 ? -1 : MAX(step, 0);
+    screen->trace_point = step >= (int)trace->count - 1 ? -1 : MAX(step, 0);
 }
 
 void qs_step_trace(struct qs_screen *screen, int direction)
@@ -34,10 +35,10 @@ void qs_step_trace(struct qs_screen *screen, int direction)
 
     screen->replay_start = 0;
     if (trace)
-        go_to_step(screen, trace, (int)shown_step(screen, trace) + direction);
+        go_to_point(screen, trace, (int)shown_point(screen, trace) + direction);
 }
 
-void qs_pick_step(struct qs_screen *screen, double share)
+void qs_pick_point(struct qs_screen *screen, double share)
 {
     const struct qs_trace *trace = shown_trace(screen);
     size_t step = 0;
@@ -47,7 +48,7 @@ void qs_pick_step(struct qs_screen *screen, double share)
         return;
     while (step < trace->count && trace->points[step].iteration < share * trace->iterations)
         step++;
-    go_to_step(screen, trace, (int)step);
+    go_to_point(screen, trace, (int)step);
 }
 
 void qs_toggle_replay(struct qs_screen *screen, G_GNUC_UNUSED int direction)
@@ -62,9 +63,9 @@ void qs_advance_replay(struct qs_screen *screen)
     if (screen->replay_start && trace) {
         double share = (double)(screen->now - screen->replay_start) / REPLAY_MICROSECONDS;
 
-        go_to_step(screen, trace, (int)(fmin(share, 1) * (double)trace->count));
+        go_to_point(screen, trace, (int)(fmin(share, 1) * (double)trace->count));
     }
-    if (!trace || screen->step < 0)
+    if (!trace || screen->trace_point < 0)
         screen->replay_start = 0;
 }
 
@@ -123,7 +124,7 @@ static void plot_trace(struct qs_screen *screen, const struct qs_trace *trace, s
     struct qs_plot plot = qs_plot_new(screen->canvas, true);
     double nearest = trace->nearest.known ? trace->nearest.cosine_error : NAN;
     struct qs_point ends[] = {{0, nearest}, {trace->iterations, nearest}}, points[QS_MAX_TRACE + 1];
-    size_t step = shown_step(screen, trace);
+    size_t step = shown_point(screen, trace);
     size_t count = trace->count;
 
     for (size_t i = 0; i < trace->count; i++)
@@ -134,11 +135,11 @@ static void plot_trace(struct qs_screen *screen, const struct qs_trace *trace, s
     qs_plot_include(&plot, ends, 2);
     qs_plot_include(&plot, points, count);
     qs_plot_axes(&plot, area, area.height > 8 ? qs_figure : nullptr, qs_figure_error);
-    if (screen->step >= 0)
+    if (screen->trace_point >= 0)
         qs_plot_cursor(&plot, points[step].x);
     qs_plot_level(&plot, nearest, QS_OTHER);
     qs_plot_line(&plot, points + step, count - step, QS_FAINT);
-    qs_plot_line(&plot, points, screen->step < 0 ? count : step + 1, QS_GOOD);
+    qs_plot_line(&plot, points, screen->trace_point < 0 ? count : step + 1, QS_GOOD);
     qs_canvas_add_hotspot(screen->canvas, plot.area, QS_KEY_PICK_PLACE, 0);
 }
 
@@ -153,8 +154,8 @@ void qs_draw_curve(struct qs_screen *screen, struct qs_rect area)
         draw_no_curve(screen, box.inside);
         return;
     }
-    const struct qs_trace_point *point = &trace->points[shown_step(screen, trace)];
-    bool final = screen->step < 0 && is_finished(screen, trace);
+    const struct qs_trace_point *point = &trace->points[shown_point(screen, trace)];
+    bool final = screen->trace_point < 0 && is_finished(screen, trace);
 
     plot_trace(screen, trace, box.inside);
     if (point->beta > 0 && !final)
@@ -178,7 +179,7 @@ void qs_draw_soft_rounding(const struct qs_screen *screen, struct qs_rect area)
         qs_write_centred(screen->canvas, box.inside, QS_FAINT, "each weight leaning down or up");
         return;
     }
-    const struct qs_trace_point *point = &trace->points[shown_step(screen, trace)];
+    const struct qs_trace_point *point = &trace->points[shown_point(screen, trace)];
 
     /* The root keeps the last undecided weights in sight beside the two tall ends. */
     for (size_t i = 0; i < QS_SOFT_BINS; i++)
@@ -216,5 +217,5 @@ const struct qs_view qs_view_fit = {
     .bindings = bindings,
     .rank = qs_rank_as_sorted,
     .settle = qs_advance_replay,
-    .pick = qs_pick_step,
+    .pick = qs_pick_point,
 };

@@ -1,7 +1,7 @@
 /* The panels about a layer's input and weights. */
 #include <math.h>
 
-#include "tui/trial.h"
+#include "tui/preview.h"
 #include "tui/views/panels.h"
 
 struct qs_bars qs_input_bars(const struct qs_screen *screen, struct qs_rect area, int zoom)
@@ -35,18 +35,18 @@ static const char *threshold_source(const struct qs_screen *screen)
 {
     const struct qs_settings *settings = &screen->frame->rows[qs_described_row(screen)].settings;
 
-    if (screen->trial.threshold > 0 || settings->value[QS_THRESHOLD] > 0)
+    if (screen->preview.threshold > 0 || settings->value[QS_THRESHOLD] > 0)
         return "fixed";
     return qs_calibrators[(size_t)settings->value[QS_CALIBRATOR]].name;
 }
 
 static void draw_threshold(const struct qs_screen *screen, const struct qs_bars *bars)
 {
-    struct qs_grid grid = qs_trial_grid(screen);
+    struct qs_grid grid = qs_preview_grid(screen);
     struct qs_range range = qs_grid_range(&grid);
     bool on_right = range.high + grid.scale >= -range.low && bars->high > 0;
     g_autofree char *label = g_strdup_printf("%s %s", threshold_source(screen),
-                                             qs_figure(qs_trial_threshold(screen)).text);
+                                             qs_figure(qs_preview_threshold(screen)).text);
 
     qs_bars_clip(bars, range.low, range.high);
     if (range.low < 0)
@@ -69,14 +69,14 @@ bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
     draw_values(&bars, &statistics->values);
     qs_print(&box->bottom, QS_FAINT, " %s ",
              qs_figure(fmax(bars.low, fminf(statistics->min, 0))).text);
-    if (qs_trial_quantizer(screen)) {
-        struct qs_grid grid = qs_trial_grid(screen);
+    if (qs_preview_quantizer(screen)) {
+        struct qs_grid grid = qs_preview_grid(screen);
 
         draw_threshold(screen, &bars);
         box->bottom.x += 2;
         qs_print(&box->bottom, QS_PLAIN, " clipped %s at %s ",
                  qs_figure_share(qs_grid_estimate(&grid, statistics).clipped_share).text,
-                 qs_figure(qs_trial_threshold(screen)).text);
+                 qs_figure(qs_preview_threshold(screen)).text);
     } else if (!quantizer->enabled) {
         box->bottom.x += 2;
         qs_write(&box->bottom, QS_PLAIN, " stays float ");
@@ -84,7 +84,7 @@ bool qs_draw_input(const struct qs_screen *screen, struct qs_box *box, int zoom)
     qs_box_note(&box->bottom, QS_FAINT, "%s",
                 qs_figure(fmin(bars.high, fmaxf(statistics->max, 0))).text);
     qs_box_note(&box->top, QS_FAINT, "%s", screen->linear ? "linear" : "log");
-    return qs_trial_quantizer(screen) != nullptr;
+    return qs_preview_quantizer(screen) != nullptr;
 }
 
 /* Shares each bin among the columns that it overlaps, so that no ripple appears. */
@@ -166,7 +166,7 @@ static void write_measured(const struct qs_screen *screen, struct qs_pen *pen)
     const struct qs_accuracy *layer = &frame->rows[qs_described_row(screen)].accumulated;
 
     qs_print(pen, QS_FAINT, "%-12s", "measured");
-    if (screen->trial.threshold > 0 || !frame->metrics || frame->metrics_stale || !layer->known)
+    if (screen->preview.threshold > 0 || !frame->metrics || frame->metrics_stale || !layer->known)
         qs_write(pen, QS_FAINT, screen->refits ? "…" : "after the fit");
     else
         qs_print(pen, QS_PLAIN, "layer %s, output %s dB", qs_figure_db(layer->sqnr_db).text,
@@ -176,7 +176,7 @@ static void write_measured(const struct qs_screen *screen, struct qs_pen *pen)
 
 void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
 {
-    const struct qs_quantizer_view *quantizer = qs_trial_quantizer(screen);
+    const struct qs_quantizer_view *quantizer = qs_preview_quantizer(screen);
     struct qs_box box = qs_layer_box(screen, area, "input error", qs_described_row(screen));
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(box.inside, 1, 0));
 
@@ -184,7 +184,7 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
         qs_write_centred(screen->canvas, box.inside, QS_FAINT, "the input has no grid");
         return;
     }
-    struct qs_grid grid = qs_trial_grid(screen);
+    struct qs_grid grid = qs_preview_grid(screen);
     struct qs_estimate estimate = qs_grid_estimate(&grid, quantizer->statistics);
     double error = estimate.rounding + estimate.clipping;
 
@@ -195,7 +195,7 @@ void qs_draw_error_split(const struct qs_screen *screen, struct qs_rect area)
     write_cause(&pen, "rounding", estimate.rounding, error);
     write_cause(&pen, "clipping", estimate.clipping, error);
     qs_print(&pen, QS_FAINT, "%-12s", "mean shift");
-    qs_print(&pen, QS_PLAIN, "%.2g steps", estimate.mean_shift / grid.scale);
+    qs_print(&pen, QS_PLAIN, "%.2g codes", estimate.mean_shift / grid.scale);
     qs_pen_newline(&pen);
     qs_print(&pen, QS_FAINT, "%-12s", "levels used");
     qs_print(&pen, QS_PLAIN, "%zu of %d", estimate.levels_used, grid.highest - grid.lowest + 1);

@@ -221,5 +221,5 @@ const struct qs_view qs_view_layers = {
     .bindings = bindings,
     .rank = qs_rank_as_sorted,
     .settle = qs_advance_replay,
-    .pick = qs_pick_step,
+    .pick = qs_pick_point,
 };

@@ -51,7 +51,7 @@ void qs_draw_soft_rounding(const struct qs_screen *screen, struct qs_rect area);
 void qs_step_trace(struct qs_screen *screen, int direction);
 void qs_toggle_replay(struct qs_screen *screen, int direction);
 void qs_advance_replay(struct qs_screen *screen);
-void qs_pick_step(struct qs_screen *screen, double share);
+void qs_pick_point(struct qs_screen *screen, double share);
 
 /* clang-format off */
 #define QS_TRACE_BINDINGS \

@@ -1,7 +1,7 @@
 /* One input's histogram, with every calibrator's threshold and one that can be moved. */
 #include <math.h>
 
-#include "tui/trial.h"
+#include "tui/preview.h"
 #include "tui/views/panels.h"
 
 constexpr int STEPS_PER_OCTAVE = 16;
@@ -10,16 +10,16 @@ constexpr int DETAIL_HEIGHT = 9;
 
 static bool can_move(struct qs_screen *screen)
 {
-    if (!qs_trial_quantizer(screen))
+    if (!qs_preview_quantizer(screen))
         qs_screen_say(screen, QS_NOTE, "This input has no grid, so it has no threshold to move.");
-    return qs_trial_quantizer(screen) != nullptr;
+    return qs_preview_quantizer(screen) != nullptr;
 }
 
 static void move_threshold(struct qs_screen *screen, int direction)
 {
     if (can_move(screen))
-        qs_trial_move(screen,
-                      qs_trial_threshold(screen) * exp2((double)direction / STEPS_PER_OCTAVE));
+        qs_preview_move(screen,
+                        qs_preview_threshold(screen) * exp2((double)direction / STEPS_PER_OCTAVE));
 }
 
 static void pick_threshold(struct qs_screen *screen, double share)
@@ -28,7 +28,7 @@ static void pick_threshold(struct qs_screen *screen, double share)
         return;
     struct qs_bars bars = qs_input_bars(screen, screen->dragged.area, screen->zoom);
 
-    qs_trial_move(screen, fabs(bars.low + share * (bars.high - bars.low)));
+    qs_preview_move(screen, fabs(bars.low + share * (bars.high - bars.low)));
 }
 
 static void zoom(struct qs_screen *screen, int direction)
@@ -40,7 +40,7 @@ static bool is_in_use(const struct qs_screen *screen, size_t calibrator)
 {
     const struct qs_settings *settings = &screen->frame->rows[qs_described_row(screen)].settings;
 
-    return !(settings->value[QS_THRESHOLD] > 0 || screen->trial.threshold > 0) &&
+    return !(settings->value[QS_THRESHOLD] > 0 || screen->preview.threshold > 0) &&
            calibrator == (size_t)settings->value[QS_CALIBRATOR];
 }
 
@@ -74,7 +74,7 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         {"dB", 5, .right = true},
         {nullptr},
     };
-    const struct qs_quantizer_view *quantizer = qs_trial_quantizer(screen);
+    const struct qs_quantizer_view *quantizer = qs_preview_quantizer(screen);
 
     if (!quantizer)
         return;
