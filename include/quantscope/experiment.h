@@ -80,6 +80,9 @@ void qs_host_say(const struct qs_host *host, enum qs_severity severity, const ch
 /* Fails with err->cancelled if the work is to stop. */
 [[nodiscard]] int qs_host_poll(const struct qs_host *host, struct qs_error *err);
 
+/* This process's rank in an MPI job, or 0. Rank 0 alone speaks and writes files. */
+int qs_host_rank(void);
+
 struct qs_experiment;
 
 /* `model` is a model or a snapshot. `data` and `options` (made with qs_options_set) may be nullptr.

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "experiment/formats.h"
+#include "experiment/report/formats.h"
 #include "io/atomic.h"
 #include "lua/language.h"
 #include "quantscope/model.h"

@@ -4,11 +4,15 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "experiment/report/columns.h"
 
 constexpr int MOST_COLUMNS = 16;
 
+static const struct qs_field as_it_is = {};
+
 struct table {
-    const char *alignment; /* '<' or '>' for each column */
+    size_t columns;
+    bool left[MOST_COLUMNS];
     GPtrArray *cells;
 };
 
@@ -24,14 +28,16 @@ static size_t width_of(const char *text)
     return width;
 }
 
-/* The headings are joined by '|'. */
-static struct table table_new(const char *alignment, const char *headings)
+/* Without `fields` there are no headings, and `columns` columns of text. */
+static struct table table_new(const struct qs_field *fields, size_t columns)
 {
-    struct table table = {alignment, g_ptr_array_new_with_free_func(g_free)};
-    g_auto(GStrv) names = g_strsplit(headings, "|", -1);
+    struct table table = {columns, .cells = g_ptr_array_new_with_free_func(g_free)};
 
-    for (char **name = names; *name; name++)
-        g_ptr_array_add(table.cells, g_strdup(*name));
+    memset(table.left, true, sizeof table.left);
+    for (; fields && fields->heading; fields++) {
+        table.left[table.columns++] = fields->left;
+        g_ptr_array_add(table.cells, g_strdup(fields->heading));
+    }
     return table;
 }
 
@@ -40,21 +46,16 @@ static void add_text(struct table *table, const char *text)
     g_ptr_array_add(table->cells, qs_printable(text));
 }
 
-static void add_value(struct table *table, const json_t *value)
+static void add_value(struct table *table, const struct qs_field *field, const json_t *value)
 {
-    g_autofree char *text = qs_json_plain(value);
+    g_autofree char *text = qs_field_text(field, value);
 
     add_text(table, *text ? text : "-");
 }
 
-static void add_figure(struct table *table, const char *format, double value)
-{
-    g_ptr_array_add(table->cells, qs_number_text(format, value));
-}
-
 static void table_finish(struct table *table)
 {
-    size_t columns = strlen(table->alignment);
+    size_t columns = table->columns;
     char **cells = (char **)table->cells->pdata;
     g_autoptr(GString) line = g_string_new(nullptr);
     size_t widths[MOST_COLUMNS] = {};
@@ -63,7 +64,7 @@ static void table_finish(struct table *table)
         widths[i % columns] = MAX(widths[i % columns], width_of(cells[i]));
     for (size_t i = 0; i < table->cells->len; i++) {
         int padding = (int)(widths[i % columns] - width_of(cells[i]));
-        bool left = table->alignment[i % columns] == '<';
+        bool left = table->left[i % columns];
 
         g_string_append_printf(line, "%*s%s%*s  ", left ? 0 : padding, "", cells[i],
                                left ? padding : 0, "");
@@ -88,54 +89,33 @@ static void print_line(const char *format, ...)
     puts(safe);
 }
 
-static void add_layer(struct table *table, const json_t *layer)
-{
-    const json_t *settings = json_object_get(layer, "settings");
-    const json_t *integer = json_object_get(layer, "integer");
-    bool has_codes = json_is_integer(json_object_get(layer, "weight_bits"));
-
-    add_value(table, json_object_get(layer, "index"));
-    add_value(table, json_object_get(layer, "name"));
-    add_value(table, json_object_get(layer, "weight_bits"));
-    add_value(table, json_object_get(layer, "activation_bits"));
-    add_value(table, has_codes ? json_object_get(settings, "rounding") : nullptr);
-    add_figure(table, "%.1e", qs_number_at(layer, "cosine_error"));
-    add_figure(table, "%.1f", qs_number_at(layer, "sqnr_db"));
-    add_figure(table, "%.1f", qs_number_at(layer, "worst_channel_db"));
-    add_figure(table, "%.1f", qs_number_at(json_object_get(layer, "accumulated"), "sqnr_db"));
-    add_figure(table, "%.4g", qs_number_at(layer, "input_threshold"));
-    add_figure(table, "%.4g", qs_number_at(layer, "output_threshold"));
-    add_text(table, !integer ? "-" : json_is_true(integer) ? "yes" : "no");
-    add_value(table, json_object_get(layer, "set_by"));
-}
-
 static void print_reasons(const json_t *layers)
 {
     g_autoptr(json_t) counts = json_object();
-    const char *reason;
-    size_t index;
-    json_t *item;
 
-    json_array_foreach (layers, index, item) {
-        reason = qs_text_at(item, "why_not_integer");
+    qs_each_item (layers, index, item) {
+        const char *reason = qs_text_at(item, "why_not_integer");
+
         if (reason)
             json_object_set_new(counts, reason, qs_json_size(qs_size_at(counts, reason) + 1));
     }
-    json_object_foreach (counts, reason, item)
+    qs_each_member (counts, reason, item)
         print_line("not in integers (%zu of %zu layers): %s", qs_size_at(counts, reason),
                    json_array_size(layers), reason);
 }
 
 void qs_print_layers(const json_t *layers)
 {
-    struct table table =
-        table_new("><>><>>>>>><<", "#|layer|W|A|rounding|cosine err|SQNR|worst ch|measured|"
-                                   "in thr|out thr|int|set by");
-    size_t index;
-    json_t *layer;
+    g_autofree struct qs_field *fields = qs_layer_fields(QS_IN_TEXT);
+    struct table table = table_new(fields, 0);
 
-    json_array_foreach (layers, index, layer)
-        add_layer(&table, layer);
+    qs_each_item (layers, index, layer)
+        for (const struct qs_field *field = fields; field->heading; field++) {
+            bool applies = json_is_integer(json_object_get(layer, "weight_bits")) ||
+                           strcmp(field->path, "settings.rounding") != 0;
+
+            add_value(&table, field, applies ? qs_value_at(layer, field->path) : nullptr);
+        }
     table_finish(&table);
     print_reasons(layers);
 }
@@ -177,11 +157,8 @@ void qs_print_summary(const json_t *summary)
 
 void qs_print_findings(const json_t *findings)
 {
-    size_t index;
-    json_t *finding;
-
     puts(json_array_size(findings) ? "\nfindings:" : "\nfindings: none");
-    json_array_foreach (findings, index, finding) {
+    qs_each_item (findings, index, finding) {
         print_line("%2zu. %s: %s", index + 1, qs_flag_at(finding, "alarm") ? "alarm" : "note",
                    qs_text_at(finding, "text"));
         if (qs_text_at(finding, "fix"))
@@ -191,22 +168,17 @@ void qs_print_findings(const json_t *findings)
 
 static void add_arrays(struct table *table, const char *role, const json_t *arrays)
 {
-    size_t index;
-    json_t *array;
-
-    json_array_foreach (arrays, index, array) {
+    qs_each_item (arrays, index, array) {
         g_autoptr(GString) shape = g_string_new("[");
-        size_t axis;
-        json_t *dim;
 
-        json_array_foreach (json_object_get(array, "shape"), axis, dim) {
+        qs_each_item (json_object_get(array, "shape"), axis, dim) {
             g_autofree char *text = qs_json_plain(dim);
 
             g_string_append_printf(shape, "%s%s", axis ? ", " : "", *text ? text : "?");
         }
         add_text(table, role);
-        add_value(table, json_object_get(array, "name"));
-        add_value(table, json_object_get(array, "type"));
+        add_value(table, &as_it_is, json_object_get(array, "name"));
+        add_value(table, &as_it_is, json_object_get(array, "type"));
         add_text(table, g_string_append_c(shape, ']')->str);
     }
 }
@@ -215,10 +187,8 @@ static void print_contents(const json_t *description)
 {
     g_autoptr(GString) ops = g_string_new(nullptr);
     const json_t *size = json_object_get(description, "first_size");
-    const char *name;
-    json_t *count;
 
-    json_object_foreach (json_object_get(description, "ops"), name, count)
+    qs_each_member (json_object_get(description, "ops"), name, count)
         g_string_append_printf(ops, "%s%s %lld", ops->len ? ", " : "", name,
                                (long long)json_integer_value(count));
     if (json_object_get(description, "nodes"))
@@ -236,7 +206,7 @@ void qs_print_file(const json_t *description)
 {
     const json_t *summary = json_object_get(description, "summary");
     const json_t *data = json_object_get(summary, "data");
-    struct table table = table_new("<<<<", "");
+    struct table table = table_new(nullptr, 4);
 
     print_line("%s: %s", qs_text_at(description, "path"), qs_text_at(description, "kind"));
     add_arrays(&table, "input", json_object_get(description, "inputs"));
@@ -255,92 +225,77 @@ void qs_print_file(const json_t *description)
 }
 
 /* "a -> b", or one of them if they read the same. */
-static char *change_text(const json_t *pair, const char *format, double factor)
+static char *change_text(const struct qs_field *field, const json_t *pair)
 {
-    g_autoptr(GPtrArray) sides = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *first = qs_field_text(field, json_array_get(pair, 0));
+    g_autofree char *second = qs_field_text(field, json_array_get(pair, 1));
 
-    for (size_t i = 0; i < 2; i++) {
-        const json_t *value = json_array_get(pair, i);
-
-        g_ptr_array_add(sides, !format
-                                   ? qs_json_plain(value)
-                                   : qs_number_text(format, json_is_number(value)
-                                                                ? factor * json_number_value(value)
-                                                                : NAN));
-    }
-    if (strcmp(sides->pdata[0], sides->pdata[1]) == 0)
-        return g_strdup(sides->pdata[0]);
-    return g_strconcat(sides->pdata[0], " -> ", sides->pdata[1], nullptr);
+    return strcmp(first, second) == 0 ? g_strdup(first)
+                                      : g_strconcat(first, " -> ", second, nullptr);
 }
 
-static void add_change(struct table *table, const json_t *pair, const char *format, double factor)
+/* The field may hold one value, a pair, or pairs by name. */
+static void add_change(struct table *table, const struct qs_field *field, const json_t *row)
 {
-    g_autofree char *text = change_text(pair, format, factor);
+    const json_t *value = qs_value_at(row, field->path);
+    g_autoptr(GString) list = g_string_new(nullptr);
+    g_autofree char *alone = json_is_array(value) ? change_text(field, value) : nullptr;
 
-    add_text(table, text);
-}
+    qs_each_member (value, name, pair) {
+        g_autofree char *text = change_text(field, pair);
 
-static void add_changed_layer(struct table *table, const json_t *layer)
-{
-    g_autoptr(GString) settings = g_string_new(nullptr);
-    const char *name;
-    json_t *pair;
-
-    json_object_foreach (json_object_get(layer, "changes"), name, pair) {
-        g_autofree char *text = change_text(pair, nullptr, 1);
-
-        g_string_append_printf(settings, "%s%s %s", settings->len ? ", " : "", name, text);
+        g_string_append_printf(list, "%s%s %s", list->len ? ", " : "", name, text);
     }
-    add_value(table, json_object_get(layer, "index"));
-    add_value(table, json_object_get(layer, "name"));
-    add_figure(table, "%.3g", 100 * qs_number_at(layer, "codes_changed"));
-    add_change(table, json_object_get(layer, "sqnr_db"), "%.1f", 1);
-    add_change(table, json_object_get(layer, "threshold"), "%.4g", 1);
-    add_change(table, json_object_get(layer, "bytes"), nullptr, 1);
-    add_text(table, settings->str);
+    if (alone || json_is_object(value))
+        add_text(table, alone ? alone : list->str);
+    else
+        add_value(table, field, value);
 }
 
 static void print_totals(const json_t *difference)
 {
-    static const struct {
-        const char *key, *label, *format;
-        double factor;
-    } rows[] = {
-        {"target", "target", nullptr, 1},
-        {"samples", "samples", nullptr, 1},
-        {"bytes", "bytes", nullptr, 1},
-        {"sqnr_db", "output SQNR, dB", "%.2f", 1},
-        {"agreement", "agreement, %", "%.2f", 100},
-        {"top1", "top-1, %", "%.2f", 100},
+    static const struct qs_field rows[] = {
+        {"target", .path = "target"},
+        {"samples", .path = "samples"},
+        {"bytes", .path = "bytes"},
+        {"output SQNR, dB", "sqnr_db", .format = "%.2f"},
+        {"agreement, %", "agreement", "%.2f", .factor = 100},
+        {"top-1, %", "top1", "%.2f", .factor = 100},
     };
-    struct table table = table_new("<<", "");
+    struct table table = table_new(nullptr, 2);
 
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
-        add_text(&table, rows[i].label);
-        add_change(&table, json_object_get(difference, rows[i].key), rows[i].format,
-                   rows[i].factor);
+        add_text(&table, rows[i].heading);
+        add_change(&table, &rows[i], difference);
     }
     table_finish(&table);
 }
 
 void qs_print_difference(const json_t *difference)
 {
-    size_t index;
-    json_t *item;
+    static const struct qs_field fields[] = {
+        {"#", .path = "index"},
+        {"layer", "name", .left = true},
+        {"codes changed %", "codes_changed", "%.3g", .factor = 100},
+        {"SQNR", "sqnr_db", .format = "%.1f"},
+        {"threshold", "threshold", .format = "%.4g"},
+        {"bytes", .path = "bytes"},
+        {"settings", "changes", .left = true},
+        {},
+    };
 
     if (qs_flag_at(difference, "identical")) {
         puts("identical: the same settings, thresholds and integer codes");
         return;
     }
-    struct table table =
-        table_new("><>>>><", "#|layer|codes changed %|SQNR|threshold|bytes|settings");
-    json_array_foreach (json_object_get(difference, "layers"), index, item)
-        if (!qs_flag_at(item, "identical"))
-            add_changed_layer(&table, item);
+    struct table table = table_new(fields, 0);
+    qs_each_item (json_object_get(difference, "layers"), index, layer)
+        for (size_t i = 0; fields[i].heading && !qs_flag_at(layer, "identical"); i++)
+            add_change(&table, &fields[i], layer);
     table_finish(&table);
-    json_array_foreach (json_object_get(difference, "only_in_first"), index, item)
+    qs_each_item (json_object_get(difference, "only_in_first"), index, item)
         print_line("only in the first: %s", json_string_value(item));
-    json_array_foreach (json_object_get(difference, "only_in_second"), index, item)
+    qs_each_item (json_object_get(difference, "only_in_second"), index, item)
         print_line("only in the second: %s", json_string_value(item));
     putchar('\n');
     print_totals(difference);

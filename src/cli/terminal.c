@@ -5,8 +5,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cluster/cluster.h"
-#include "experiment/pace.h"
+#include "experiment/worker/pace.h"
 #include "lua/language.h"
 
 constexpr int BAR_WIDTH = 30;
@@ -81,7 +80,7 @@ static void say(void *, enum qs_severity severity, const char *text)
 {
     g_autofree char *safe = qs_printable(text);
 
-    if ((terminal.quiet && severity == QS_NOTE) || qs_cluster_rank() > 0)
+    if ((terminal.quiet && severity == QS_NOTE) || qs_host_rank() > 0)
         return;
     qs_terminal_clear_bar();
     fprintf(stderr, "quantscope: %s%s\n", severity == QS_WARNING ? "warning: " : "", safe);
@@ -121,7 +120,7 @@ const struct qs_host *qs_terminal_host(bool quiet)
     struct sigaction inherited;
 
     terminal.quiet = quiet;
-    terminal.has_bar = !quiet && qs_cluster_rank() == 0 && isatty(STDERR_FILENO);
+    terminal.has_bar = !quiet && qs_host_rank() == 0 && isatty(STDERR_FILENO);
     terminal.next_bar = qs_now() + BAR_SECONDS;
     for (size_t i = 0; i < G_N_ELEMENTS(stoppers); i++) {
         sigaction(stoppers[i], nullptr, &inherited);

@@ -27,10 +27,7 @@ static void hold_message(void *context, enum qs_severity severity, const char *t
 
 static int show_messages(struct qs_experiment *experiment, void *messages, struct qs_error *)
 {
-    size_t index;
-    json_t *message;
-
-    json_array_foreach ((json_t *)messages, index, message)
+    qs_each_item ((json_t *)messages, index, message)
         qs_host_say(qs_experiment_host(experiment),
                     (enum qs_severity)json_integer_value(json_array_get(message, 0)), "%s",
                     json_string_value(json_array_get(message, 1)));

@@ -5,6 +5,15 @@
 
 constexpr int DEFAULT_SAMPLES = 1024;
 
+void qs_data_clear(struct qs_data *samples)
+{
+    qs_dataset_free(samples->calibration);
+    qs_dataset_free(samples->evaluation);
+    json_decref(samples->options);
+    json_decref(samples->record);
+    g_free(samples->problem);
+}
+
 struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
                                 const struct qs_data_options *options, const struct qs_host *host,
                                 struct qs_error *err)
@@ -49,11 +58,11 @@ static int open_evaluation(struct qs_experiment *experiment, const struct qs_gra
 
 static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
 {
-    qs_dataset_free(experiment->data);
-    experiment->data = data;
-    g_clear_pointer(&experiment->data_problem, g_free);
-    json_decref(experiment->data_record);
-    experiment->data_record =
+    qs_dataset_free(experiment->data.calibration);
+    experiment->data.calibration = data;
+    g_clear_pointer(&experiment->data.problem, g_free);
+    json_decref(experiment->data.record);
+    experiment->data.record =
         json_pack("{so ss so so}", "path", qs_json_raw(data->path), "hash", data->hash, "samples",
                   qs_json_size(data->source.count), "total", qs_json_size(data->total));
     qs_experiment_protect(experiment, data->file);
@@ -96,19 +105,21 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
 
     if (path) {
         struct qs_dataset *data =
-            open_calibration(experiment, path, graph, experiment->data_options, err);
+            open_calibration(experiment, path, graph, experiment->data.options, err);
 
         if (!data)
             return -1;
         keep_data(experiment, data);
     }
-    if (open_evaluation(experiment, graph, experiment->data_options, &experiment->evaluation, err))
+    if (open_evaluation(experiment, graph, experiment->data.options, &experiment->data.evaluation,
+                        err))
         return -1;
     struct qs_quantized *quantized =
-        path ? qs_quantized_new(g_steal_pointer(&graph), experiment->data->source.shapes, err)
+        path ? qs_quantized_new(g_steal_pointer(&graph),
+                                experiment->data.calibration->source.shapes, err)
              : quantized_without_data(graph, err);
     if (!quantized)
-        return qs_error_prefix(err, "%s", experiment->opened_path);
+        return qs_error_prefix(err, "%s", experiment->files.opened_path);
     qs_experiment_adopt(experiment, quantized);
     return 0;
 }
@@ -133,10 +144,10 @@ static bool same_samples(const struct qs_experiment *experiment, const struct qs
                          const json_t *options)
 {
     static const char *const preprocessing[] = {"scale", "mean", "std", "resize", "crop"};
-    const json_t *record = experiment->data_record;
+    const json_t *record = experiment->data.record;
 
     for (size_t i = 0; i < G_N_ELEMENTS(preprocessing); i++)
-        if (!same_option(options, experiment->data_options, preprocessing[i]))
+        if (!same_option(options, experiment->data.options, preprocessing[i]))
             return false;
     return g_strcmp0(qs_text_at(record, "hash"), data->hash) == 0 &&
            qs_size_at(record, "samples") == data->source.count &&
@@ -154,7 +165,7 @@ static int start_again(struct qs_experiment *experiment, const struct qs_dataset
         qs_quantized_free(fresh);
         return -1;
     }
-    if (experiment->data_record)
+    if (experiment->data.record)
         qs_host_say(&experiment->host, QS_WARNING,
                     "%s: the samples have changed since the work was done; it starts again, with "
                     "the same settings",
@@ -167,53 +178,53 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
                    struct qs_error *err)
 {
     const struct qs_graph *model = experiment->quantized->model;
-    g_autoptr(json_t) merged = json_copy(experiment->data_options);
+    g_autoptr(json_t) merged = json_copy(experiment->data.options);
     g_autoptr(qs_dataset) data = nullptr;
     g_autoptr(qs_dataset) evaluation = nullptr;
 
     json_object_update(merged, (json_t *)options);
-    if (!path && !qs_text_at(experiment->data_record, "path"))
+    if (!path && !qs_text_at(experiment->data.record, "path"))
         return qs_error_set(err, "no samples are open: give their path");
-    data = open_calibration(experiment, path ? path : qs_text_at(experiment->data_record, "path"),
+    data = open_calibration(experiment, path ? path : qs_text_at(experiment->data.record, "path"),
                             model, merged, err);
     if (!data || open_evaluation(experiment, model, merged, &evaluation, err) < 0)
         return -1;
     bool same = same_samples(experiment, data, merged);
-    if (!same && !path && g_strcmp0(qs_text_at(experiment->data_record, "hash"), data->hash) != 0)
+    if (!same && !path && g_strcmp0(qs_text_at(experiment->data.record, "hash"), data->hash) != 0)
         return qs_error_set(err, "%s has changed since the work was done; name it to start again",
                             data->file);
     if (!same && start_again(experiment, data, err) < 0)
         return -1;
-    if (!same || !json_equal(merged, experiment->data_options)) {
-        experiment->measured_version = 0;
+    if (!same || !json_equal(merged, experiment->data.options)) {
+        experiment->results.measured_version = 0;
         qs_undo_clear(experiment);
         qs_history_add(experiment, "data",
                        json_pack("{so sO}", "path", qs_json_raw(data->path), "options", merged));
     }
     keep_data(experiment, g_steal_pointer(&data));
-    qs_dataset_free(experiment->evaluation);
-    experiment->evaluation = g_steal_pointer(&evaluation);
-    json_decref(experiment->data_options);
-    experiment->data_options = g_steal_pointer(&merged);
+    qs_dataset_free(experiment->data.evaluation);
+    experiment->data.evaluation = g_steal_pointer(&evaluation);
+    json_decref(experiment->data.options);
+    experiment->data.options = g_steal_pointer(&merged);
     return 0;
 }
 
 void qs_data_reopen(struct qs_experiment *experiment)
 {
-    const char *path = qs_text_at(experiment->data_record, "path");
-    struct qs_data_options choice = qs_options_for_data(experiment->data_options, DEFAULT_SAMPLES);
+    const char *path = qs_text_at(experiment->data.record, "path");
+    struct qs_data_options choice = qs_options_for_data(experiment->data.options, DEFAULT_SAMPLES);
     struct qs_error err;
 
     if (!path)
         return;
     g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantized->model, &choice, &err);
-    if (data && same_samples(experiment, data, experiment->data_options)) {
+    if (data && same_samples(experiment, data, experiment->data.options)) {
         keep_data(experiment, g_steal_pointer(&data));
         return;
     }
     if (data)
         qs_error_set(&err, "%s has changed since the snapshot was saved", data->file);
-    experiment->data_problem = g_strdup(err.message);
+    experiment->data.problem = g_strdup(err.message);
     qs_host_say(&experiment->host, QS_WARNING,
                 "%s; the snapshot can be looked at and exported, but more work needs its data",
                 err.message);
@@ -221,20 +232,20 @@ void qs_data_reopen(struct qs_experiment *experiment)
 
 const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, struct qs_error *err)
 {
-    if (experiment->data)
-        return &experiment->data->source;
+    if (experiment->data.calibration)
+        return &experiment->data.calibration->source;
     qs_error_set(err, "this needs samples: give DATA after the model, or use data(path)");
-    if (experiment->data_problem)
-        qs_error_prefix(err, "%s", experiment->data_problem);
+    if (experiment->data.problem)
+        qs_error_prefix(err, "%s", experiment->data.problem);
     return nullptr;
 }
 
 const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)
 {
-    if (!experiment->evaluation &&
-        open_evaluation(experiment, experiment->quantized->model, experiment->data_options,
-                        &experiment->evaluation, err) < 0)
+    if (!experiment->data.evaluation &&
+        open_evaluation(experiment, experiment->quantized->model, experiment->data.options,
+                        &experiment->data.evaluation, err) < 0)
         return nullptr;
-    return experiment->evaluation ? &experiment->evaluation->source
-                                  : qs_data_calibration(experiment, err);
+    return experiment->data.evaluation ? &experiment->data.evaluation->source
+                                       : qs_data_calibration(experiment, err);
 }

@@ -3,18 +3,63 @@
 
 constexpr int MOST_UNDO_STEPS = 256;
 
+static void clear_decisions(void *block)
+{
+    struct qs_decisions *decisions = block;
+
+    json_decref(decisions->options);
+    json_decref(decisions->policy);
+    json_decref(decisions->edits);
+}
+
+void qs_decisions_release(void *decisions)
+{
+    g_rc_box_release_full(decisions, clear_decisions);
+}
+
+static void make_present(struct qs_history *history, struct qs_decisions decisions)
+{
+    json_incref(decisions.options);
+    json_incref(decisions.policy);
+    json_incref(decisions.edits);
+    g_clear_pointer(&history->present, qs_decisions_release);
+    history->present = g_rc_box_dup(sizeof decisions, &decisions);
+}
+
+struct qs_history qs_history_new(const struct qs_decisions *decisions, json_t *entries)
+{
+    struct qs_history history = {
+        .undo = g_ptr_array_new_with_free_func(qs_decisions_release),
+        .redo = g_ptr_array_new_with_free_func(qs_decisions_release),
+        .entries = entries ? json_incref(entries) : json_array(),
+    };
+
+    make_present(&history, *decisions);
+    return history;
+}
+
+void qs_history_clear(struct qs_history *history)
+{
+    qs_decisions_release(history->present);
+    g_ptr_array_unref(history->undo);
+    g_ptr_array_unref(history->redo);
+    json_decref(history->start);
+    json_decref(history->entries);
+    g_free(history->defaults);
+}
+
 static int apply(struct qs_settings *settings, const json_t *object, enum qs_origin origin,
                  struct qs_error *err)
 {
     return json_object_size(object) ? qs_settings_update(settings, object, origin, err) : 0;
 }
 
-static int plan_layer(const json_t *decisions, const json_t *common, size_t index, const char *name,
-                      struct qs_settings *settings, struct qs_error *err)
+static int plan_layer(const struct qs_decisions *decisions, const json_t *common, size_t index,
+                      const char *name, struct qs_settings *settings, struct qs_error *err)
 {
-    const json_t *policy = json_object_get(decisions, "policy");
+    const json_t *policy = decisions->policy;
     const json_t *ruling = json_array_get(json_object_get(policy, "layers"), index);
-    const json_t *edit = json_object_get(json_object_get(decisions, "edits"), name);
+    const json_t *edit = json_object_get(decisions->edits, name);
 
     if (apply(settings, common, QS_FROM_OPTION, err) < 0)
         return -1;
@@ -26,14 +71,15 @@ static int plan_layer(const json_t *decisions, const json_t *common, size_t inde
     return 0;
 }
 
-static struct qs_plan *build_plan(const struct qs_experiment *experiment, const json_t *decisions,
-                                  struct qs_error *err)
+static struct qs_plan *build_plan(const struct qs_experiment *experiment,
+                                  const struct qs_decisions *decisions, struct qs_error *err)
 {
     const struct qs_quantized *quantized = experiment->quantized;
-    const json_t *options = json_object_get(decisions, "options");
+    const json_t *options = decisions->options;
     g_autoptr(json_t) common = json_copy((json_t *)options);
-    g_autofree struct qs_plan *plan = experiment->defaults ? qs_plan_copy(experiment->defaults)
-                                                           : qs_plan_new(quantized->layer_count);
+    g_autofree struct qs_plan *plan = experiment->history.defaults
+                                          ? qs_plan_copy(experiment->history.defaults)
+                                          : qs_plan_new(quantized->layer_count);
 
     if (qs_text_at(options, "target"))
         plan->target = qs_target_find(qs_text_at(options, "target"), err);
@@ -58,42 +104,37 @@ static bool same_values(const struct qs_plan *a, const struct qs_plan *b)
     return a->target == b->target && a->seed == b->seed;
 }
 
-int qs_decisions_use(struct qs_experiment *experiment, json_t *decisions, struct qs_error *err)
+int qs_decide(struct qs_experiment *experiment, const struct qs_decisions *decisions,
+              struct qs_error *err)
 {
     g_autofree struct qs_plan *plan = build_plan(experiment, decisions, err);
     bool same = plan && same_values(plan, experiment->quantized->plan);
 
     if (!plan || qs_quantized_set_plan(experiment->quantized, plan, err) < 0)
         return -1;
-    json_incref(decisions);
-    json_decref(experiment->decisions);
-    experiment->decisions = decisions;
-    experiment->version += !same;
-    experiment->changes++;
+    make_present(&experiment->history, *decisions);
+    experiment->results.version += !same;
+    experiment->files.changes++;
     return 0;
 }
 
-int qs_decide(struct qs_experiment *experiment, const char *member, json_t *value,
-              struct qs_error *err)
+int qs_decide_options(struct qs_experiment *experiment, const json_t *options, struct qs_error *err)
 {
-    g_autoptr(json_t) decisions = json_copy(experiment->decisions);
+    struct qs_decisions wanted = *experiment->history.present;
+    g_autoptr(json_t) merged = qs_options_in(options, QS_SCOPE_PLAN);
 
-    if (value)
-        json_object_set_new(decisions, member, value);
-    else
-        json_object_del(decisions, member);
-    return qs_decisions_use(experiment, decisions, err);
+    json_object_update_missing(merged, wanted.options);
+    wanted.options = merged;
+    return qs_decide(experiment, &wanted, err);
 }
 
-/* Neighbours that got the same settings share a step. */
+/* Neighbours that got the same settings share an entry. */
 static void record_edits(struct qs_experiment *experiment, const json_t *changes)
 {
     json_t *names = nullptr;
     const json_t *shared = nullptr;
-    const char *name;
-    json_t *settings;
 
-    json_object_foreach ((json_t *)changes, name, settings) {
+    qs_each_member (changes, name, settings) {
         if (!json_equal(settings, shared)) {
             names = json_array();
             shared = settings;
@@ -111,61 +152,75 @@ static json_t *copy_or_new(const json_t *object)
 
 int qs_decisions_edit(struct qs_experiment *experiment, const json_t *changes, struct qs_error *err)
 {
-    json_t *edits = copy_or_new(json_object_get(experiment->decisions, "edits"));
-    const char *name;
-    json_t *settings;
+    struct qs_decisions wanted = *experiment->history.present;
+    g_autoptr(json_t) edits = copy_or_new(wanted.edits);
 
-    json_object_foreach ((json_t *)changes, name, settings) {
+    qs_each_member (changes, name, settings) {
         json_t *merged = copy_or_new(json_object_get(edits, name));
 
         json_object_update(merged, settings);
         json_object_set_new(edits, name, merged);
     }
-    if (qs_decide(experiment, "edits", edits, err) < 0)
+    wanted.edits = edits;
+    if (qs_decide(experiment, &wanted, err) < 0)
         return -1;
     record_edits(experiment, changes);
     return 0;
 }
 
-void qs_undo_push(struct qs_experiment *experiment, json_t *before)
+void qs_undo_push(struct qs_experiment *experiment, struct qs_decisions *before)
 {
-    if (before == experiment->decisions)
-        return;
-    json_array_append(experiment->undo, before);
-    if (json_array_size(experiment->undo) > MOST_UNDO_STEPS)
-        json_array_remove(experiment->undo, 0);
+    GPtrArray *undo = experiment->history.undo;
+
+    if (before != experiment->history.present)
+        g_ptr_array_add(undo, g_rc_box_acquire(before));
+    if (undo->len > MOST_UNDO_STEPS)
+        g_ptr_array_remove_index(undo, 0);
+}
+
+int qs_undo_move(struct qs_experiment *experiment, bool redo, struct qs_error *err)
+{
+    struct qs_history *history = &experiment->history;
+    GPtrArray *from = redo ? history->redo : history->undo;
+    g_autoptr(qs_decisions) left = g_rc_box_acquire(history->present);
+
+    if (from->len == 0)
+        return qs_error_set(err, "there is nothing to %s", redo ? "redo" : "undo");
+    if (qs_decide(experiment, from->pdata[from->len - 1], err) < 0)
+        return -1;
+    g_ptr_array_remove_index(from, from->len - 1);
+    g_ptr_array_add(redo ? history->undo : history->redo, g_steal_pointer(&left));
+    return 0;
 }
 
 void qs_undo_clear(struct qs_experiment *experiment)
 {
-    json_array_clear(experiment->undo);
-    json_array_clear(experiment->redo);
+    g_ptr_array_set_size(experiment->history.undo, 0);
+    g_ptr_array_set_size(experiment->history.redo, 0);
 }
 
-/* Steps that were undone stay in the array, for redo, until a new one takes their place. */
+/* Entries that were undone stay in the array, for redo, until a new one takes their place. */
 void qs_history_add(struct qs_experiment *experiment, const char *command, json_t *arguments)
 {
-    json_t *history = experiment->history;
-    json_t *decisions = json_copy(experiment->decisions);
+    struct qs_history *history = &experiment->history;
+    struct qs_decisions decisions = *history->present;
 
-    while (json_array_size(history) > qs_size_at(decisions, "steps"))
-        json_array_remove(history, json_array_size(history) - 1);
-    json_array_clear(experiment->redo);
-    json_array_append_new(history,
+    while (json_array_size(history->entries) > decisions.entry_count)
+        json_array_remove(history->entries, json_array_size(history->entries) - 1);
+    g_ptr_array_set_size(history->redo, 0);
+    json_array_append_new(history->entries,
                           json_pack("{ss so}", "command", command, "arguments", arguments));
-    json_object_set_new(decisions, "steps", qs_json_size(json_array_size(history)));
-    json_decref(experiment->decisions);
-    experiment->decisions = decisions;
-    experiment->changes++;
+    decisions.entry_count = json_array_size(history->entries);
+    make_present(history, decisions);
+    experiment->files.changes++;
 }
 
 json_t *qs_history_entries(const struct qs_experiment *experiment)
 {
-    size_t count =
-        MIN(qs_size_at(experiment->decisions, "steps"), json_array_size(experiment->history));
-    json_t *steps = json_array();
+    json_t *entries = json_array();
 
-    for (size_t i = 0; i < count; i++)
-        json_array_append(steps, json_array_get(experiment->history, i));
-    return steps;
+    qs_each_item (experiment->history.entries, i, entry)
+        if (i < experiment->history.present->entry_count)
+            json_array_append(entries, entry);
+    return entries;
 }

@@ -244,6 +244,21 @@ json_t *qs_options_in(const json_t *options, enum qs_scope scope)
     return chosen;
 }
 
+json_t *qs_options_checked(const json_t *given, enum qs_scope scope, const char *refusal,
+                           struct qs_error *err)
+{
+    g_autoptr(json_t) all = json_object();
+
+    qs_each_member (given, name, value)
+        if (qs_options_set(all, name, value, err) < 0)
+            return nullptr;
+    g_autoptr(json_t) chosen = qs_options_in(all, scope);
+    if (!refusal || json_object_size(chosen) == json_object_size(all))
+        return g_steal_pointer(&chosen);
+    qs_error_set(err, "%s", refusal);
+    return nullptr;
+}
+
 static struct qs_channel_values channels_at(const json_t *options, const char *key)
 {
     const json_t *list = json_object_get(options, key);

@@ -1,16 +1,14 @@
 /* Asking a policy, and keeping its answers as data, so that undo and snapshots need no Lua. */
 
-#include "experiment/describe.h"
-#include "experiment/lua_text.h"
+#include "experiment/report/describe.h"
+#include "experiment/report/lua_text.h"
 #include "experiment/state.h"
 
 static void add_statistics(json_t *facts, const char *side, const struct qs_statistics *statistics)
 {
     g_autoptr(json_t) figures = qs_describe_statistics(statistics);
-    const char *name;
-    json_t *value;
 
-    json_object_foreach (figures, name, value) {
+    qs_each_member (figures, name, value) {
         g_autofree char *key = g_strdup_printf("%s_%s", side, name);
 
         json_object_set(facts, key, value);
@@ -35,12 +33,9 @@ static json_t *layer_facts(const struct qs_quantized *quantized, size_t index)
 
 static void relay(const struct qs_host *host, const char *name, json_t *answer)
 {
-    size_t index;
-    json_t *line;
-
-    json_array_foreach (json_object_get(answer, "printed"), index, line)
+    qs_each_item (json_object_get(answer, "printed"), index, line)
         qs_host_say(host, QS_NOTE, "%s", json_string_value(line));
-    json_array_foreach (json_object_get(answer, "unmatched"), index, line)
+    qs_each_item (json_object_get(answer, "unmatched"), index, line)
         qs_host_say(host, QS_WARNING, "%s: %s matches no layer", name, json_string_value(line));
     json_object_del(answer, "printed");
 }
@@ -48,10 +43,7 @@ static void relay(const struct qs_host *host, const char *name, json_t *answer)
 /* A mistyped key is an error even in a rule that no layer meets. */
 static int check_unused(const char *name, json_t *answer, struct qs_error *err)
 {
-    size_t index;
-    json_t *unused;
-
-    json_array_foreach (json_object_get(answer, "unused"), index, unused) {
+    qs_each_item (json_object_get(answer, "unused"), index, unused) {
         struct qs_settings settings = qs_settings_default();
 
         if (qs_settings_update(&settings, unused, QS_FROM_NAME_RULE, err) < 0)
@@ -75,6 +67,14 @@ static char *answers_as_text(const struct qs_quantized *quantized, const json_t 
         json_object_set_new(by_name, quantized->layers[i].name, settings);
     }
     return qs_lua_rules(nullptr, by_name);
+}
+
+static int decide(struct qs_experiment *experiment, json_t *answer, struct qs_error *err)
+{
+    struct qs_decisions wanted = *experiment->history.present;
+
+    wanted.policy = answer;
+    return qs_decide(experiment, &wanted, err);
 }
 
 /* A policy that looks at statistics could answer differently when the history is run again, so
@@ -102,8 +102,8 @@ static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const
                                      qs_json_raw(policy->text ? policy->text : replayed), "path",
                                      qs_json_raw(path)));
     if (qs_flag_at(answer, "waits"))
-        json_object_set_new(answer, "waiting", qs_json_size(experiment->waiting->len + 1));
-    if (qs_decide(experiment, "policy", json_incref(answer), err) < 0)
+        json_object_set_new(answer, "waiting", qs_json_size(experiment->policies.waiting->len + 1));
+    if (decide(experiment, answer, err) < 0)
         return -1;
     qs_history_add(experiment, "policy_text", json_pack("{so}", "text", qs_json_raw(replayed)));
     return 0;
@@ -115,14 +115,14 @@ static int use(struct qs_experiment *experiment, struct qs_policy *policy, const
     int rc;
 
     if (!policy) {
-        rc = qs_decide(experiment, "policy", nullptr, err);
+        rc = decide(experiment, nullptr, err);
         if (rc == 0)
             qs_history_add(experiment, "policy", json_object());
         return rc;
     }
     rc = ask(experiment, policy, path, err);
-    if (rc == 0 && qs_flag_at(json_object_get(experiment->decisions, "policy"), "waits"))
-        g_ptr_array_add(experiment->waiting, policy);
+    if (rc == 0 && qs_flag_at(experiment->history.present->policy, "waits"))
+        g_ptr_array_add(experiment->policies.waiting, policy);
     else
         policy->free(policy);
     return rc;
@@ -131,7 +131,7 @@ static int use(struct qs_experiment *experiment, struct qs_policy *policy, const
 int qs_experiment_set_policy(struct qs_experiment *experiment, struct qs_policy *policy,
                              struct qs_error *err)
 {
-    g_autoptr(json_t) before = json_incref(experiment->decisions);
+    g_autoptr(qs_decisions) before = g_rc_box_acquire(experiment->history.present);
     int rc = use(experiment, policy, nullptr, err);
 
     qs_undo_push(experiment, before);
@@ -163,24 +163,24 @@ int qs_policy_use_file(struct qs_experiment *experiment, const char *path, struc
     if (!text || qs_policy_use_text(experiment, name, text, absolute, err) < 0)
         return -1;
     qs_experiment_protect(experiment, absolute);
-    experiment->policy_loaded = true;
-    experiment->policy_file = before;
+    experiment->policies.loaded = true;
+    experiment->policies.file = before;
     return 0;
 }
 
 const char *qs_policy_path(const struct qs_experiment *experiment)
 {
-    return qs_text_at(json_object_get(experiment->decisions, "policy"), "path");
+    return qs_text_at(experiment->history.present->policy, "path");
 }
 
 int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
 {
-    g_autoptr(json_t) record = json_incref(json_object_get(experiment->decisions, "policy"));
+    g_autoptr(json_t) record = json_incref(experiment->history.present->policy);
     size_t number = qs_size_at(record, "waiting");
 
     if (!qs_flag_at(record, "waits"))
         return 0;
-    if (number == 0 || number > experiment->waiting->len)
+    if (number == 0 || number > experiment->policies.waiting->len)
         return qs_error_set(err,
                             "%s was saved before the statistics that it needs; load it again, "
                             "since the Lua in a snapshot is never run",
@@ -188,5 +188,6 @@ int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
     const struct qs_source *source = qs_data_calibration(experiment, err);
     if (!source || qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) < 0)
         return -1;
-    return ask(experiment, experiment->waiting->pdata[number - 1], qs_text_at(record, "path"), err);
+    return ask(experiment, experiment->policies.waiting->pdata[number - 1],
+               qs_text_at(record, "path"), err);
 }

@@ -1,5 +1,4 @@
 /* Copies of unsaved work, named MODEL-HASH-PID-TIME.h5 in the user's state folder. */
-#include <errno.h>
 #include <glib/gstdio.h>
 #include <signal.h>
 #include <string.h>
@@ -17,9 +16,9 @@ static char *state_folder(void)
 
 static char *name_prefix(const struct qs_experiment *experiment)
 {
-    g_autofree char *base = g_path_get_basename(experiment->opened_path);
+    g_autofree char *base = g_path_get_basename(experiment->files.opened_path);
     g_autofree char *hash =
-        g_compute_checksum_for_string(G_CHECKSUM_SHA1, experiment->opened_path, -1);
+        g_compute_checksum_for_string(G_CHECKSUM_SHA1, experiment->files.opened_path, -1);
 
     g_strcanon(base, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
     return g_strdup_printf("%.40s-%.8s-", base, hash);
@@ -30,34 +29,34 @@ static const char *own_path(struct qs_experiment *experiment)
     g_autofree char *folder = state_folder();
     g_autofree char *prefix = name_prefix(experiment);
 
-    if (!experiment->kept_path)
-        experiment->kept_path = g_strdup_printf("%s/%s%ld-%" G_GINT64_FORMAT ".h5", folder, prefix,
-                                                (long)getpid(), g_get_real_time());
+    if (!experiment->files.kept_path)
+        experiment->files.kept_path = g_strdup_printf("%s/%s%ld-%" G_GINT64_FORMAT ".h5", folder,
+                                                      prefix, (long)getpid(), g_get_real_time());
     g_mkdir_with_parents(folder, 0700);
-    return experiment->kept_path;
+    return experiment->files.kept_path;
 }
 
 const char *qs_experiment_keep(struct qs_experiment *experiment)
 {
     struct qs_error err;
 
-    if (experiment->changes == experiment->saved_changes || !qs_writes_files())
+    if (experiment->files.changes == experiment->files.saved_changes || !qs_writes_files())
         return nullptr;
-    if (experiment->changes != experiment->kept_changes &&
+    if (experiment->files.changes != experiment->files.kept_changes &&
         qs_session_save(experiment, own_path(experiment), &err) < 0) {
         qs_host_say(&experiment->host, QS_WARNING, "cannot keep a copy of the unsaved work: %s",
                     err.message);
         return nullptr;
     }
-    experiment->kept_changes = experiment->changes;
-    return experiment->kept_path;
+    experiment->files.kept_changes = experiment->files.changes;
+    return experiment->files.kept_path;
 }
 
 void qs_recovery_drop(struct qs_experiment *experiment)
 {
-    if (experiment->kept_path)
-        g_unlink(experiment->kept_path);
-    experiment->kept_changes = 0;
+    if (experiment->files.kept_path)
+        g_unlink(experiment->files.kept_path);
+    experiment->files.kept_changes = 0;
 }
 
 static bool writer_has_ended(const char *name_after_prefix)
@@ -82,7 +81,7 @@ char *qs_recovery_find(const struct qs_experiment *experiment)
 
         if (!g_str_has_prefix(name, prefix) || !g_str_has_suffix(name, ".h5") ||
             !writer_has_ended(name + strlen(prefix)) ||
-            g_strcmp0(path, experiment->kept_path) == 0 || g_stat(path, &status) < 0 ||
+            g_strcmp0(path, experiment->files.kept_path) == 0 || g_stat(path, &status) < 0 ||
             status.st_mtime < newest)
             continue;
         newest = status.st_mtime;
@@ -92,34 +91,17 @@ char *qs_recovery_find(const struct qs_experiment *experiment)
     return found;
 }
 
-static json_t *recover(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
+int qs_recovery_restore(struct qs_experiment *experiment, struct qs_error *err)
 {
     g_autofree char *path = qs_recovery_find(experiment);
 
     if (!path)
-        return qs_command_done(qs_error_set(err, "no earlier run left unsaved work on this model"));
+        return qs_error_set(err, "no earlier run left unsaved work on this model");
     if (qs_session_load(experiment, path, err) < 0)
-        return nullptr;
+        return -1;
     qs_data_reopen(experiment);
     if (g_rename(path, own_path(experiment)) == 0)
-        experiment->kept_changes = experiment->changes;
+        experiment->files.kept_changes = experiment->files.changes;
     qs_host_say(&experiment->host, QS_NOTE, "recovered the unsaved work; save it to keep it");
-    return json_null();
+    return 0;
 }
-
-static json_t *discard(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
-{
-    g_autofree char *path = qs_recovery_find(experiment);
-
-    if (path && g_unlink(path) < 0)
-        return qs_command_done(qs_error_set(err, "%s: %s", path, g_strerror(errno)));
-    return json_null();
-}
-
-const struct qs_command qs_recovery_commands[] = {
-    {.name = "recover",
-     .help = "Bring back the work that a crash or a lost connection left unsaved",
-     .run = recover},
-    {.name = "discard", .help = "Delete the work that recover would bring back", .run = discard},
-    {},
-};

@@ -16,14 +16,6 @@ struct scoring {
     double float_sum, quantized_sum;
 };
 
-void qs_experiment_set_scorer(struct qs_experiment *experiment, struct qs_scorer *scorer)
-{
-    if (experiment->scorer)
-        experiment->scorer->free(experiment->scorer);
-    experiment->scorer = scorer;
-    g_clear_pointer(&experiment->score, json_decref);
-}
-
 int qs_score_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
     const struct qs_language *language = experiment->host.language;
@@ -149,7 +141,8 @@ json_t *qs_score_graph(struct qs_experiment *experiment, const struct qs_graph *
                        const struct qs_source *source, struct qs_error *err)
 {
     const struct qs_graph *model = experiment->quantized->model;
-    struct scoring scoring = {experiment->scorer, source, .output_count = model->output_count};
+    struct scoring scoring = {experiment->results.scorer, source,
+                              .output_count = model->output_count};
 
     scoring.float_outputs = g_new0(struct qs_tensor *, CHUNK_SAMPLES * model->output_count);
     int rc = score_chunks(&scoring, model, quantized, &experiment->job, err);

@@ -6,11 +6,9 @@
 static json_t *current_analyses(const struct qs_experiment *experiment)
 {
     json_t *values = json_object();
-    const char *name;
-    json_t *entry;
 
-    json_object_foreach (experiment->analyses, name, entry)
-        if (qs_size_at(entry, "version") == experiment->version)
+    qs_each_member (experiment->results.analyses, name, entry)
+        if (qs_size_at(entry, "version") == experiment->results.version)
             json_object_set(values, name, json_object_get(entry, "value"));
     return values;
 }
@@ -18,37 +16,24 @@ static json_t *current_analyses(const struct qs_experiment *experiment)
 int qs_session_save(const struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
     bool measured = qs_experiment_measured(experiment);
-    const json_t *decisions = experiment->decisions;
+    const struct qs_decisions *decisions = experiment->history.present;
     g_autoptr(json_t) session = json_pack(
-        "{sO* sO* sO* sO* sO* sO* so so sO*}", "options", json_object_get(decisions, "options"),
-        "policy", json_object_get(decisions, "policy"), "edits",
-        json_object_get(decisions, "edits"), "data", experiment->data_record, "data_options",
-        experiment->data_options, "start", experiment->start, "history",
+        "{sO* sO* sO* sO* sO* sO* so so sO*}", "options", decisions->options, "policy",
+        decisions->policy, "edits", decisions->edits, "data", experiment->data.record,
+        "data_options", experiment->data.options, "start", experiment->history.start, "history",
         qs_history_entries(experiment), "analyses", current_analyses(experiment), "score",
-        measured ? experiment->score : nullptr);
+        measured ? experiment->results.score : nullptr);
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
         .quantized = experiment->quantized,
-        .metrics = measured ? experiment->metrics : nullptr,
+        .metrics = measured ? experiment->results.metrics : nullptr,
         .session = valid,
         .tensors = tensors,
     };
 
     json_object_del(json_object_get(valid, "policy"), "waiting");
     return qs_writes_files() ? qs_snapshot_save(&snapshot, path, err) : 0;
-}
-
-static json_t *checked_options(const json_t *saved, enum qs_scope scope, struct qs_error *err)
-{
-    g_autoptr(json_t) options = json_object();
-    const char *name;
-    json_t *value;
-
-    json_object_foreach ((json_t *)saved, name, value)
-        if (qs_options_set(options, name, value, err) < 0)
-            return nullptr;
-    return qs_options_in(options, scope);
 }
 
 /* Whatever nobody chose keeps its saved value, even if this release has another default. */
@@ -74,42 +59,30 @@ static json_t *member(const json_t *session, const char *key, json_type type)
     return value && json_typeof(value) == type ? json_incref(value) : nullptr;
 }
 
-static void replace(json_t **place, json_t *value)
-{
-    json_decref(*place);
-    *place = value;
-}
-
 static void restore_decisions(struct qs_experiment *experiment, const json_t *session,
                               json_t *options)
 {
-    json_t *history = member(session, "history", JSON_ARRAY);
-    json_t *policy = member(session, "policy", JSON_OBJECT);
+    g_autoptr(json_t) entries = member(session, "history", JSON_ARRAY);
+    g_autoptr(json_t) edits = member(session, "edits", JSON_OBJECT);
+    g_autoptr(json_t) policy = member(session, "policy", JSON_OBJECT);
 
     json_object_del(policy, "waiting");
     if (policy && !qs_text_at(policy, "name"))
         json_object_set_new(policy, "name", json_string("policy"));
-    replace(&experiment->history, history ? history : json_array());
-    replace(&experiment->decisions,
-            json_pack("{sO so* so* so}", "options", options, "policy", policy, "edits",
-                      member(session, "edits", JSON_OBJECT), "steps",
-                      qs_json_size(json_array_size(history))));
-    replace(&experiment->start, member(session, "start", JSON_OBJECT));
-    g_free(experiment->defaults);
-    experiment->defaults =
+    qs_history_clear(&experiment->history);
+    experiment->history = qs_history_new(
+        &(struct qs_decisions){options, policy, edits, json_array_size(entries)}, entries);
+    experiment->history.start = member(session, "start", JSON_OBJECT);
+    experiment->history.defaults =
         defaults_of(experiment->quantized->plan, json_object_get(session, "options") != nullptr);
-    qs_undo_clear(experiment);
 }
 
 static void restore_results(struct qs_experiment *experiment, struct qs_snapshot *snapshot)
 {
-    const char *name;
-    json_t *value;
-
-    experiment->metrics = g_steal_pointer(&snapshot->metrics);
-    experiment->measured_version = experiment->version;
-    experiment->score = member(snapshot->session, "score", JSON_OBJECT);
-    json_object_foreach (json_object_get(snapshot->session, "analyses"), name, value)
+    experiment->results.metrics = g_steal_pointer(&snapshot->metrics);
+    experiment->results.measured_version = experiment->results.version;
+    experiment->results.score = member(snapshot->session, "score", JSON_OBJECT);
+    qs_each_member (json_object_get(snapshot->session, "analyses"), name, value)
         qs_analysis_keep(experiment, name, value);
 }
 
@@ -122,24 +95,22 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
         return -1;
     const json_t *session = snapshot->session;
     g_autoptr(json_t) options =
-        checked_options(json_object_get(session, "options"), QS_SCOPE_PLAN, err);
+        qs_options_checked(json_object_get(session, "options"), QS_SCOPE_PLAN, nullptr, err);
     g_autoptr(json_t) data_options =
-        checked_options(json_object_get(session, "data_options"), QS_SCOPE_DATA, err);
+        qs_options_checked(json_object_get(session, "data_options"), QS_SCOPE_DATA, nullptr, err);
     if (!options || !data_options || qs_training_load(snapshot, &training, err) < 0)
         return qs_error_prefix(err, "%s", path);
 
     qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantized));
     restore_decisions(experiment, session, options);
     restore_results(experiment, snapshot);
-    experiment->training = training;
-    experiment->training_version = experiment->version;
-    replace(&experiment->data_options, json_incref(data_options));
-    replace(&experiment->data_record, member(session, "data", JSON_OBJECT));
-    g_clear_pointer(&experiment->data, qs_dataset_free);
-    g_clear_pointer(&experiment->evaluation, qs_dataset_free);
-    g_clear_pointer(&experiment->data_problem, g_free);
-    qs_experiment_protect(experiment, qs_text_at(experiment->start, "model"));
-    qs_experiment_protect(experiment, qs_text_at(experiment->data_record, "path"));
+    experiment->results.training = training;
+    experiment->results.training_version = experiment->results.version;
+    qs_data_clear(&experiment->data);
+    experiment->data = (struct qs_data){.options = json_incref(data_options),
+                                        .record = member(session, "data", JSON_OBJECT)};
+    qs_experiment_protect(experiment, qs_text_at(experiment->history.start, "model"));
+    qs_experiment_protect(experiment, qs_text_at(experiment->data.record, "path"));
     qs_experiment_protect(experiment, qs_text_at(data_options, "eval"));
     qs_experiment_protect(experiment, qs_policy_path(experiment));
     return 0;

@@ -1,4 +1,5 @@
-/* The inside of an experiment, for the files of this folder. */
+/* The inside of an experiment, for the files of this folder. Calls go one way: each file calls only
+ * those declared before it here, commands/ calls these and report/, and worker/ calls commands/. */
 #ifndef QS_EXPERIMENT_STATE_H
 #define QS_EXPERIMENT_STATE_H
 
@@ -9,69 +10,144 @@
 #include "quantscope/dataset.h"
 #include "quantscope/train.h"
 
+/* Owned by files.c. */
+struct qs_files {
+    char *opened_path;   /* absolute: the model or snapshot that was opened */
+    char *snapshot_path; /* where `save` writes, or nullptr */
+    char *kept_path;     /* of the copy of unsaved work, once there is one */
+    GHashTable *inputs;  /* the set of other paths that were read, and so must not be written */
+    uint64_t changes;    /* rises with anything worth saving */
+    uint64_t saved_changes, kept_changes;
+};
+
+/* Owned by data.c. */
+struct qs_data {
+    struct qs_dataset *calibration, *evaluation;
+    json_t *options;
+    json_t *record; /* {"path", "hash", "samples", "total"} of the calibration data, or nullptr */
+    char *problem;  /* why the recorded data is not open, or nullptr */
+};
+
+/* All that decides the plan: a g_rc_box that is replaced but never changed. */
+typedef struct qs_decisions {
+    json_t *options;    /* by name */
+    json_t *policy;     /* what qs_policy.decide gave, with "name", "text" and "path"; or nullptr */
+    json_t *edits;      /* settings by layer name, or nullptr */
+    size_t entry_count; /* how much of the history led here */
+} qs_decisions;
+
+/* Owned by decisions.c. */
+struct qs_history {
+    struct qs_decisions *present;
+    GPtrArray *undo, *redo;   /* of qs_decisions */
+    struct qs_plan *defaults; /* those of the release that made the snapshot; or nullptr */
+    json_t *start;            /* {"model", "data", "options"}: where the history begins */
+    json_t *entries;          /* of {"command", "arguments"} */
+};
+
+/* Owned by policy.c. */
+struct qs_policies {
+    bool loaded;        /* a policy file has been read in this run */
+    struct stat file;   /* as it was just before that */
+    GPtrArray *waiting; /* of qs_policy, to be asked again after calibration */
+};
+
+/* Owned by results.c. */
+struct qs_results {
+    uint64_t version; /* rises when the quantized model becomes another */
+    struct qs_metrics *metrics;
+    struct qs_training *training; /* a run that `train` has not seen to its end, or nullptr */
+    uint64_t measured_version, training_version;
+    struct qs_scorer *scorer;
+    json_t *score;    /* {"float", "quantized"} by the scorer, or nullptr */
+    json_t *analyses; /* by command: {"serial", "version", "value"} */
+    uint64_t analysis_serial;
+};
+
 struct qs_experiment {
     struct qs_host host;
     struct qs_job job;
     struct qs_quantized *quantized;
-
-    char *opened_path;   /* absolute: the model or snapshot that was opened */
-    char *snapshot_path; /* where `save` writes, or nullptr */
-    char *kept_path;     /* of the copy of unsaved work, once there is one */
-    json_t *read_paths;  /* as keys: every other file that was read, and so must not be written */
-
-    json_t *data_options;
-    json_t *data_record; /* {"path", "hash", "samples", "total"} of the samples, or nullptr */
-    struct qs_dataset *data, *evaluation;
-    char *data_problem; /* why the recorded data is not open, or nullptr */
-
-    /* All that decides the plan, as an object that is replaced but never changed:
-     *   "options": by name;
-     *   "policy":  absent, or what qs_policy.decide gave, with its "name", "text" and "path";
-     *   "edits":   settings by layer name;
-     *   "steps":   how much of the history led here. */
-    json_t *decisions;
-    json_t *undo, *redo;      /* arrays of decisions */
-    struct qs_plan *defaults; /* those of the release that made the snapshot; or nullptr */
-    bool policy_loaded;       /* a policy file has been read in this run */
-    struct stat policy_file;  /* as it was just before that */
-    GPtrArray *waiting;       /* policies to be asked again after calibration */
-
-    json_t *start;   /* {"model", "data", "options"}: where the history begins */
-    json_t *history; /* of {"command", "arguments"} */
-
-    struct qs_scorer *scorer;
-    struct qs_metrics *metrics;
-    struct qs_training *training; /* a run that `train` has not seen to its end, or nullptr */
-    json_t *score;                /* {"float", "quantized"} by the scorer, or nullptr */
-    json_t *analyses;             /* by command: {"serial", "version", "value"} */
-
-    uint64_t version; /* rises when the quantized model becomes another */
-    uint64_t measured_version, training_version;
-    uint64_t analysis_serial;
-    uint64_t changes; /* rises with anything worth saving */
-    uint64_t saved_changes, kept_changes;
+    struct qs_files files;
+    struct qs_data data;
+    struct qs_history history;
+    struct qs_policies policies;
+    struct qs_results results;
 };
 
 /* options.c */
 
 /* A new object with the options of one scope. `options` may be nullptr. */
 json_t *qs_options_in(const json_t *options, enum qs_scope scope);
+/* The same for options not yet checked. One of another scope is an error with the text `refusal`,
+ * or (nullptr) is dropped. */
+[[nodiscard]] json_t *qs_options_checked(const json_t *given, enum qs_scope scope,
+                                         const char *refusal, struct qs_error *err);
 struct qs_data_options qs_options_for_data(const json_t *options, size_t default_samples);
 /* The job of a host, with the resources that the options allow. */
 struct qs_job qs_options_job(const json_t *options, const struct qs_host *host);
 
-/* experiment.c */
+/* host.c */
 
-/* Takes over the quantized model, which the caller must give its plan; results so far are dropped.
- */
-void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized);
+/* Around whatever a front end calls. They nest; the outermost end gives the outcome on which all
+ * the ranks of an MPI job agree. */
+void qs_section_begin(void);
+[[nodiscard]] int qs_section_end(bool succeeded, struct qs_error *err);
+/* The same end for work that gives a value, which is taken over. */
+[[nodiscard]] json_t *qs_section_result(json_t *result, struct qs_error *err);
+/* Of an MPI job, one rank alone writes files. */
+bool qs_writes_files(void);
+
+/* files.c */
+
+void qs_files_clear(struct qs_files *files);
 /* The model's file name without folder and extension, to be freed. */
 char *qs_experiment_name(const struct qs_experiment *experiment);
 /* Notes a file (or nullptr) as an input, which no command may then write. */
 void qs_experiment_protect(struct qs_experiment *experiment, const char *path);
 
+/* results.c */
+
+/* Takes over the quantized model, which the caller must give its plan; results so far are dropped.
+ */
+void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized);
+bool qs_experiment_measured(const struct qs_experiment *experiment);
+/* nullptr unless there is a run, and the model is as it left it. */
+struct qs_training *qs_experiment_training(const struct qs_experiment *experiment);
+/* Keeps the borrowed result of an analysis of the present model. */
+void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value);
+/* Borrowed; nullptr unless it describes the present model. */
+json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name);
+
+/* decisions.c */
+
+void qs_decisions_release(void *decisions);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_decisions, qs_decisions_release)
+/* Both are borrowed; `entries` may be nullptr. */
+struct qs_history qs_history_new(const struct qs_decisions *decisions, json_t *entries);
+void qs_history_clear(struct qs_history *history);
+/* Makes a copy of these decisions the present ones, and rebuilds the plan. On failure nothing is
+ * changed. */
+[[nodiscard]] int qs_decide(struct qs_experiment *experiment, const struct qs_decisions *decisions,
+                            struct qs_error *err);
+/* Lays the plan's options among these over the present ones. */
+[[nodiscard]] int qs_decide_options(struct qs_experiment *experiment, const json_t *options,
+                                    struct qs_error *err);
+/* Edits layers; `changes` holds an object of settings for each layer name. */
+[[nodiscard]] int qs_decisions_edit(struct qs_experiment *experiment, const json_t *changes,
+                                    struct qs_error *err);
+/* Makes the step from `before` to the present decisions one that can be undone. */
+void qs_undo_push(struct qs_experiment *experiment, struct qs_decisions *before);
+[[nodiscard]] int qs_undo_move(struct qs_experiment *experiment, bool redo, struct qs_error *err);
+void qs_undo_clear(struct qs_experiment *experiment);
+/* Takes over `arguments`. */
+void qs_history_add(struct qs_experiment *experiment, const char *command, json_t *arguments);
+/* A new array of the entries that led to the present state. */
+json_t *qs_history_entries(const struct qs_experiment *experiment);
+
 /* data.c */
 
+void qs_data_clear(struct qs_data *samples);
 /* Opens samples and tells the host what was decided about them. */
 [[nodiscard]] struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
                                               const struct qs_data_options *options,
@@ -91,26 +167,6 @@ void qs_data_reopen(struct qs_experiment *experiment);
 [[nodiscard]] const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment,
                                                          struct qs_error *err);
 
-/* decisions.c */
-
-/* Replaces one member of the decisions (taking it over; nullptr removes it) and rebuilds the plan.
- * On failure nothing is changed. */
-[[nodiscard]] int qs_decide(struct qs_experiment *experiment, const char *member, json_t *value,
-                            struct qs_error *err);
-/* Makes these decisions, which are borrowed, the present ones. */
-[[nodiscard]] int qs_decisions_use(struct qs_experiment *experiment, json_t *decisions,
-                                   struct qs_error *err);
-/* Edits layers; `changes` holds an object of settings for each layer name. */
-[[nodiscard]] int qs_decisions_edit(struct qs_experiment *experiment, const json_t *changes,
-                                    struct qs_error *err);
-/* Makes the step from `before` to the present decisions one that can be undone. */
-void qs_undo_push(struct qs_experiment *experiment, json_t *before);
-void qs_undo_clear(struct qs_experiment *experiment);
-/* Takes over `arguments`. */
-void qs_history_add(struct qs_experiment *experiment, const char *command, json_t *arguments);
-/* A new array of the steps that led to the present state. */
-json_t *qs_history_entries(const struct qs_experiment *experiment);
-
 /* policy.c */
 
 /* `path` (or nullptr) is the file to reload it from. */
@@ -122,18 +178,6 @@ const char *qs_policy_path(const struct qs_experiment *experiment);
 /* If the policy waits for statistics, calibrates and asks it again. */
 [[nodiscard]] int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err);
 
-/* work_commands.c */
-
-/* Brings the fits, and then also the metrics, up to date. */
-[[nodiscard]] int qs_experiment_fit(struct qs_experiment *experiment, struct qs_error *err);
-[[nodiscard]] int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err);
-bool qs_experiment_measured(const struct qs_experiment *experiment);
-
-/* train_commands.c */
-
-/* nullptr unless there is a run, and the model is as it left it. */
-struct qs_training *qs_experiment_training(const struct qs_experiment *experiment);
-
 /* score.c */
 
 [[nodiscard]] int qs_score_use_file(struct qs_experiment *experiment, const char *path,
@@ -144,6 +188,12 @@ struct qs_training *qs_experiment_training(const struct qs_experiment *experimen
                                      const struct qs_source *source, struct qs_error *err);
 [[nodiscard]] json_t *qs_score(struct qs_experiment *experiment, const struct qs_source *source,
                                struct qs_error *err);
+
+/* update.c */
+
+/* Brings the fits, and then also the metrics, up to date. */
+[[nodiscard]] int qs_experiment_fit(struct qs_experiment *experiment, struct qs_error *err);
+[[nodiscard]] int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err);
 
 /* session.c */
 
@@ -160,30 +210,7 @@ struct qs_training *qs_experiment_training(const struct qs_experiment *experimen
 char *qs_recovery_find(const struct qs_experiment *experiment);
 /* Deletes this run's own copy. */
 void qs_recovery_drop(struct qs_experiment *experiment);
-
-/* command.c */
-
-/* Around whatever a front end calls. They nest; the outermost end gives the outcome on which all
- * the ranks of an MPI job agree. */
-void qs_section_begin(void);
-[[nodiscard]] int qs_section_end(bool succeeded, struct qs_error *err);
-/* The same end for work that gives a value, which is taken over. */
-[[nodiscard]] json_t *qs_section_result(json_t *result, struct qs_error *err);
-/* Of an MPI job, one rank alone writes files. */
-bool qs_writes_files(void);
-
-/* Keeps the borrowed result of an analysis of the present model. */
-void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value);
-/* Borrowed; nullptr unless it describes the present model. */
-json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name);
-/* The index of the layer that a checked argument names. */
-size_t qs_layer_argument(const json_t *number);
-
-/* The families of the command table, each ending with a nullptr name. */
-extern const struct qs_command qs_work_commands[], qs_edit_commands[], qs_query_commands[],
-    qs_analysis_commands[], qs_file_commands[], qs_recovery_commands[], qs_train_commands[];
-
-/* null for 0, and nullptr for a failure: what a handler with nothing to say returns. */
-json_t *qs_command_done(int rc);
+/* Replaces the work with what qs_recovery_find finds. */
+[[nodiscard]] int qs_recovery_restore(struct qs_experiment *experiment, struct qs_error *err);
 
 #endif

@@ -44,22 +44,19 @@ json_t *qs_json_interpret(const json_t *value)
 json_t *qs_json_valid(const json_t *value)
 {
     json_t *copy;
-    json_t *item;
-    const char *key;
-    size_t index;
 
     if (json_is_string(value))
         return qs_json_text(json_string_value(value));
     if (json_is_array(value)) {
         copy = json_array();
-        json_array_foreach (value, index, item)
+        qs_each_item (value, index, item)
             json_array_append_new(copy, qs_json_valid(item));
         return copy;
     }
     if (!json_is_object(value))
         return json_deep_copy(value);
     copy = json_object();
-    json_object_foreach ((json_t *)value, key, item)
+    qs_each_member (value, key, item)
         json_object_set_new(copy, key, qs_json_valid(item));
     return copy;
 }
@@ -69,11 +66,14 @@ const char *qs_text_at(const json_t *object, const char *key)
     return json_string_value(json_object_get(object, key));
 }
 
+double qs_as_number(const json_t *value)
+{
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
 double qs_number_at(const json_t *object, const char *key)
 {
-    const json_t *value = json_object_get(object, key);
-
-    return json_is_number(value) ? json_number_value(value) : NAN;
+    return qs_as_number(json_object_get(object, key));
 }
 
 size_t qs_size_at(const json_t *object, const char *key)

@@ -6,6 +6,20 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
+/* Jansson's loops, declaring their variables. A value of another type counts as empty. The outer
+ * `for` only declares, and runs once. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare
+#define qs_each_item(array, index, item)                                                           \
+    for (json_t * item, *once_##item = json_true(); once_##item; once_##item = nullptr)            \
+        for (size_t index = 0; (item = json_array_get(array, index)); index++)
+#define qs_each_member(object, key, value)                                                         \
+    for (json_t * value, *once_##value = json_true(); once_##value; once_##value = nullptr)        \
+        for (const char *key = json_object_iter_key(json_object_iter((json_t *)(object)));         \
+             key && (value = json_object_iter_value(json_object_key_to_iter(key)));                \
+             key = json_object_iter_key(                                                           \
+                 json_object_iter_next((json_t *)(object), json_object_key_to_iter(key))))
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* Null for NaN and infinity. */
 json_t *qs_json_number(double value);
 /* Null for nullptr. Takes any bytes, since paths need not be UTF-8. */
@@ -16,6 +30,8 @@ json_t *qs_json_interpret(const json_t *value);
 /* A deep copy that can be written out: bytes that are not UTF-8 are replaced. */
 json_t *qs_json_valid(const json_t *value);
 
+/* NaN if it is none. */
+double qs_as_number(const json_t *value);
 /* Members of an object; nullptr, NaN or 0 if missing or of another type. */
 const char *qs_text_at(const json_t *object, const char *key);
 double qs_number_at(const json_t *object, const char *key);

@@ -1,7 +1,7 @@
 /* The workbench's prompt. */
 #include <string.h>
 
-#include "experiment/lua_text.h"
+#include "experiment/report/lua_text.h"
 #include "experiment/values.h"
 #include "lua/language.h"
 #include "lua/runtime.h"

@@ -1,9 +1,8 @@
 /* require "quantscope". Every method of an experiment is a row of the command table. */
 #include <string.h>
 
-#include "cluster/cluster.h"
 #include "config.h"
-#include "experiment/formats.h"
+#include "experiment/report/formats.h"
 #include "experiment/values.h"
 #include "lua/runtime.h"
 #include "quantscope/command.h"
@@ -144,14 +143,12 @@ static const json_t *check_options(lua_State *lua, int index)
     json_t *options = *qs_lua_push_holder(lua) = json_object();
     json_t *given = *hold_argument(lua, index, "options");
     struct qs_error err = {};
-    const char *name;
-    json_t *value;
 
     if (!json_is_null(given) && !json_is_object(given) &&
         (!lua_istable(lua, index) || json_array_size(given)))
         luaL_error(lua, "options must be a table such as { samples = 512 }");
     json_object_update(options, (json_t *)qs_runtime_of(lua)->options);
-    json_object_foreach (given, name, value)
+    qs_each_member (given, name, value)
         if (qs_options_set(options, name, value, &err) < 0)
             qs_runtime_raise(lua, &err);
     return options;
@@ -235,7 +232,7 @@ int qs_lua_open_module(lua_State *lua)
     luaL_newlib(lua, functions);
     lua_pushliteral(lua, PACKAGE_VERSION);
     lua_setfield(lua, -2, "version");
-    lua_pushinteger(lua, qs_cluster_rank());
+    lua_pushinteger(lua, qs_host_rank());
     lua_setfield(lua, -2, "rank");
     return 1;
 }

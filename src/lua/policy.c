@@ -40,14 +40,11 @@ static int look_up_statistic(lua_State *lua)
 
 static void push_layer(lua_State *lua, int handle, const json_t *facts)
 {
-    const char *key;
-    json_t *value;
-
     lua_newtable(lua);
     lua_newtable(lua);
     lua_pushvalue(lua, handle);
     lua_newtable(lua);
-    json_object_foreach ((json_t *)facts, key, value) {
+    qs_each_member (facts, key, value) {
         qs_lua_push_json(lua, value);
         lua_setfield(lua, is_statistic(key) ? -2 : -5, key);
     }
@@ -97,10 +94,8 @@ static void rule(struct qs_policy_call *inquiry, size_t layer, const char *kind,
 static void ask_function(lua_State *lua, struct qs_policy_call *inquiry, int handle)
 {
     int top = lua_gettop(lua);
-    size_t index;
-    json_t *facts;
 
-    json_array_foreach (inquiry->layers, index, facts) {
+    qs_each_item (inquiry->layers, index, facts) {
         enter_layer(inquiry, index + 1);
         lua_pushvalue(lua, POLICY);
         push_layer(lua, handle, facts);
@@ -157,10 +152,7 @@ static bool selects(const struct selection *selection, const char *key, const js
 
 static bool all_select(const struct selection *selection, json_t *selectors)
 {
-    const char *key;
-    json_t *selector;
-
-    json_object_foreach (selectors, key, selector)
+    qs_each_member (selectors, key, selector)
         if (!selects(selection, key, selector))
             return false;
     return true;
@@ -217,10 +209,8 @@ static void ask_rules(lua_State *lua, struct qs_policy_call *inquiry)
     json_t *names = *qs_lua_push_holder(lua) = json_object();
     lua_Integer count = (lua_Integer)lua_rawlen(lua, POLICY);
     int top = lua_gettop(lua);
-    size_t index;
-    json_t *facts;
 
-    json_array_foreach (inquiry->layers, index, facts)
+    qs_each_item (inquiry->layers, index, facts)
         json_object_set_new(names, qs_text_at(facts, "name"), json_true());
     if (has_named_keys(lua, POLICY)) {
         if (count)

@@ -22,9 +22,9 @@ static struct summary summarise(const struct qs_frame *frame, int width)
     bool roomy = width >= ROOMY_WIDTH;
     const json_t *baseline = qs_result(frame, "baseline");
     const struct qs_metrics *metrics = frame->metrics;
-    double sqnr = metrics ? metrics->output.sqnr_db : qs_member(baseline, "sqnr_db");
-    double agreement = metrics ? metrics->agreement : qs_member(baseline, "agreement");
-    double top1 = metrics ? metrics->top1 : qs_member(baseline, "top1");
+    double sqnr = metrics ? metrics->output.sqnr_db : qs_number_at(baseline, "sqnr_db");
+    double agreement = metrics ? metrics->agreement : qs_number_at(baseline, "agreement");
+    double top1 = metrics ? metrics->top1 : qs_number_at(baseline, "top1");
     bool stale = metrics ? frame->metrics_stale : qs_result_is_stale(frame, "baseline");
     enum qs_style style =
         metrics && qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);

@@ -1,7 +1,5 @@
 #include "tui/result.h"
 
-#include <math.h>
-
 const json_t *qs_result(const struct qs_frame *frame, const char *command)
 {
     return json_object_get(json_object_get(frame->results, command), "value");
@@ -15,16 +13,6 @@ bool qs_result_is_stale(const struct qs_frame *frame, const char *command)
 const json_t *qs_result_layer(const struct qs_frame *frame, const char *command, size_t row)
 {
     return json_array_get(json_object_get(qs_result(frame, command), "layers"), row);
-}
-
-double qs_as_number(const json_t *value)
-{
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
-double qs_member(const json_t *object, const char *key)
-{
-    return qs_as_number(json_object_get(object, key));
 }
 
 const char *qs_member_text(const json_t *object, const char *key)

@@ -2,6 +2,7 @@
 #ifndef QS_TUI_RESULT_H
 #define QS_TUI_RESULT_H
 
+#include "experiment/values.h"
 #include "quantscope/worker.h"
 
 const json_t *qs_result(const struct qs_frame *frame, const char *command);
@@ -9,8 +10,6 @@ bool qs_result_is_stale(const struct qs_frame *frame, const char *command);
 /* The entry for one row in the result's "layers". */
 const json_t *qs_result_layer(const struct qs_frame *frame, const char *command, size_t row);
 
-double qs_as_number(const json_t *value);
-double qs_member(const json_t *object, const char *key);
 const char *qs_member_text(const json_t *object, const char *key);
 /* A setting's value as a user would type it, to be freed. */
 char *qs_value_text(const json_t *value);

@@ -106,8 +106,8 @@ static void draw_advice(const struct qs_screen *screen, struct qs_pen *pen)
 {
     const struct qs_frame *frame = screen->frame;
     const json_t *baseline = qs_result(frame, "baseline");
-    struct qs_screen_outcome nearest = {qs_member(baseline, "sqnr_db"),
-                                        qs_member(baseline, "agreement")};
+    struct qs_screen_outcome nearest = {qs_number_at(baseline, "sqnr_db"),
+                                        qs_number_at(baseline, "agreement")};
     size_t marked = qs_marked_count(screen);
 
     if (marked > 0) {

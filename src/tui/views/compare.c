@@ -33,10 +33,10 @@ static enum qs_style style_of_gain(double gain)
 static void draw_layer(struct qs_table *table, const json_t *layer)
 {
     double before = side(layer, "sqnr_db", 0), after = side(layer, "sqnr_db", 1);
-    double codes = qs_member(layer, "codes_changed");
+    double codes = qs_number_at(layer, "codes_changed");
     g_autofree char *changes = describe_changes(layer);
 
-    qs_table_text(table, QS_FAINT, qs_figure(qs_member(layer, "index")).text);
+    qs_table_text(table, QS_FAINT, qs_figure(qs_number_at(layer, "index")).text);
     qs_table_text(table, QS_PLAIN, qs_member_text(layer, "name"));
     qs_table_db(table, before);
     qs_table_db(table, after);

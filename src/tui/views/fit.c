@@ -77,7 +77,7 @@ static const char *rounding_name(const struct qs_row *row)
 static void draw_invitation(const struct qs_screen *screen, struct qs_rect area)
 {
     const struct qs_frame *frame = screen->frame;
-    double nearest = qs_member(qs_result(frame, "baseline"), "sqnr_db");
+    double nearest = qs_number_at(qs_result(frame, "baseline"), "sqnr_db");
     g_autofree char *press = g_strdup_printf("Press %c to fit with %s", qs_command_key("quantize"),
                                              rounding_name(&frame->rows[screen->layer]));
 

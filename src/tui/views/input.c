@@ -34,13 +34,13 @@ static void add_lines(GArray *lines, const json_t *input)
 static void draw_line(struct qs_table *table, const struct line *line)
 {
     static const char *const keys[] = {"samples", "min", "max", "mean", "std"};
-    double non_finite = qs_member(line->figures, "non_finite");
+    double non_finite = qs_number_at(line->figures, "non_finite");
 
     qs_table_text(table, QS_STRONG, line->input);
     qs_table_text(table, QS_PLAIN, line->channel < 0 ? "all" : qs_figure(line->channel).text);
     qs_table_text(table, line->set == sets[0] ? QS_PLAIN : QS_OTHER, line->set);
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
-        qs_table_text(table, QS_PLAIN, qs_figure(qs_member(line->figures, keys[i])).text);
+        qs_table_text(table, QS_PLAIN, qs_figure(qs_number_at(line->figures, keys[i])).text);
     qs_table_text(table, non_finite > 0 ? QS_BAD : QS_PLAIN, qs_figure(non_finite).text);
 }
 

@@ -1,6 +1,8 @@
 /* The table of layers, over the selected layer's histograms and fit. */
 #include <math.h>
+#include <string.h>
 
+#include "experiment/report/columns.h"
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
@@ -19,6 +21,17 @@ enum sort_key {
     BY_SIZE,
     BY_MACS,
     SORT_KEY_COUNT,
+};
+
+static const struct {
+    const char *name, *path; /* the latter is its column's */
+} sort_keys[SORT_KEY_COUNT] = {
+    {"depth", "index"},
+    {"SQNR", "sqnr_db"},
+    {"worst channel", "worst_channel_db"},
+    {"cosine error", "cosine_error"},
+    {"size", "bytes"},
+    {"MACs", "macs"},
 };
 
 /* The worst or largest layer has the lowest rank. */
@@ -47,10 +60,7 @@ double qs_rank_as_sorted(const struct qs_screen *screen, size_t row)
 
 static void announce_order(struct qs_screen *screen)
 {
-    static const char *const names[SORT_KEY_COUNT] = {"depth",        "SQNR", "worst channel",
-                                                      "cosine error", "size", "MACs"};
-
-    qs_screen_say(screen, QS_NOTE, "Sorted by %s%s.", names[screen->sort_key],
+    qs_screen_say(screen, QS_NOTE, "Sorted by %s%s.", sort_keys[screen->sort_key].name,
                   screen->reversed ? ", reversed" : "");
 }
 
@@ -156,28 +166,25 @@ static void draw_row(struct qs_table *table, const struct qs_screen *screen, siz
 
 static void draw_table(struct qs_screen *screen, struct qs_rect area)
 {
-    size_t key = screen->sort_key;
-    const struct qs_column columns[] = {
-        qs_number_column(screen->frame),
-        qs_name_column(screen->frame),
-        {"op", 6, .rank = 4},
-        {"W", 2, .right = true},
-        {"A", 2, .right = true},
-        {"rounding", .width = 8},
-        {key == BY_COSINE_ERROR ? "▼cos err" : "cos err", 7 + (key == BY_COSINE_ERROR),
-         .right = true},
-        {key == BY_SQNR ? "▼SQNR" : "SQNR", 5, .right = true},
-        {"", 8, 12, .rank = 1},
-        {key == BY_WORST_CHANNEL ? "▼worst ch" : "worst ch", 8 + (key == BY_WORST_CHANNEL),
-         .right = true},
-        {key == BY_SIZE ? "▼size" : "size", 7, .rank = key == BY_SIZE ? 0 : 2, .right = true},
-        {key == BY_MACS ? "▼MACs" : "MACs", 5, .rank = key == BY_MACS ? 0 : 5, .right = true},
-        {"scale per", 9, .rank = 8},
-        {"calibrator", 10, .rank = 6},
-        {"threshold", 9, .rank = 7, .right = true},
-        {"set by", 9, .rank = 3},
-        {nullptr},
-    };
+    struct qs_column columns[QS_MAX_COLUMNS] = {qs_number_column(screen->frame),
+                                                qs_name_column(screen->frame)};
+    struct qs_column *next = &columns[2];
+    g_autofree char *marked = nullptr;
+
+    for (const struct qs_layer_column *column = qs_layer_columns; column->media; column++) {
+        const struct qs_field *field = &column->field;
+
+        if (!(column->media & QS_ON_SCREEN))
+            continue;
+        *next = (struct qs_column){field->heading, column->width, column->widest, column->rank,
+                                   !field->left};
+        if (!marked && strcmp(field->path, sort_keys[screen->sort_key].path) == 0) {
+            next->title = marked = g_strconcat("▼", field->heading, nullptr);
+            next->width = MAX(next->width, (int)strlen(field->heading) + 1);
+            next->rank = 0;
+        }
+        next++;
+    }
     struct qs_table table = qs_table_begin(
         screen->canvas, area, columns, &qs_screen_state(screen)->scroll, screen->frame->row_count);
 

@@ -19,16 +19,16 @@ static const json_t *mode_named(const json_t *modes, const char *name)
 static void write_conclusion(struct qs_pen *pen, const json_t *modes)
 {
     const json_t *both = mode_named(modes, "both");
-    double lead = qs_member(mode_named(modes, "weights"), "sqnr_db") -
-                  qs_member(mode_named(modes, "activations"), "sqnr_db");
-    double drop = qs_member(mode_named(modes, "float"), "top1") - qs_member(both, "top1");
+    double lead = qs_number_at(mode_named(modes, "weights"), "sqnr_db") -
+                  qs_number_at(mode_named(modes, "activations"), "sqnr_db");
+    double drop = qs_number_at(mode_named(modes, "float"), "top1") - qs_number_at(both, "top1");
 
     if (fabs(lead) >= CLEAR_LEAD_DB)
         qs_print(pen, QS_STRONG, "Most error comes from the %s. ",
                  lead < 0 ? "weights" : "activations");
     else if (!isnan(lead))
         qs_write(pen, QS_STRONG, "Weights and activations cost alike. ");
-    if (drop > qs_member(both, "top1_margin"))
+    if (drop > qs_number_at(both, "top1_margin"))
         qs_print(pen, QS_POOR, "Top-1 falls by %.1f points.", 100 * drop);
     else if (!isnan(drop))
         qs_write(pen, QS_PLAIN, "Top-1 is within its margin.");
@@ -36,7 +36,7 @@ static void write_conclusion(struct qs_pen *pen, const json_t *modes)
 
 static void draw_mode(struct qs_table *table, const json_t *mode)
 {
-    double sqnr = qs_member(mode, "sqnr_db"), margin = qs_member(mode, "top1_margin");
+    double sqnr = qs_number_at(mode, "sqnr_db"), margin = qs_number_at(mode, "top1_margin");
     g_autofree char *interval =
         isnan(margin) ? g_strdup("") : g_strdup_printf("±%.1f", 100 * margin);
 
@@ -46,17 +46,17 @@ static void draw_mode(struct qs_table *table, const json_t *mode)
 
     if (!isnan(sqnr))
         qs_bar(&pen, QS_DATA, sqnr / FULL_BAR_DB, pen.area.width);
-    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_member(mode, "agreement")).text);
-    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_member(mode, "top1")).text);
+    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_number_at(mode, "agreement")).text);
+    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_number_at(mode, "top1")).text);
     qs_table_text(table, QS_FAINT, interval);
-    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_member(mode, "top5")).text);
-    qs_table_text(table, QS_PLAIN, qs_figure(qs_member(mode, "score")).text);
+    qs_table_text(table, QS_PLAIN, qs_figure_share(qs_number_at(mode, "top5")).text);
+    qs_table_text(table, QS_PLAIN, qs_figure(qs_number_at(mode, "score")).text);
 }
 
 static void draw_modes(const struct qs_screen *screen, const json_t *result, struct qs_rect area)
 {
     const json_t *modes = json_object_get(result, "modes");
-    bool scored = !isnan(qs_member(json_array_get(modes, 0), "score"));
+    bool scored = !isnan(qs_number_at(json_array_get(modes, 0), "score"));
     const struct qs_column columns[] = {
         {"quantized", .width = 11},
         {"SQNR", 5, .right = true},
@@ -78,7 +78,7 @@ static void draw_modes(const struct qs_screen *screen, const json_t *result, str
     write_conclusion(&pen, modes);
     qs_note_if_stale(screen, &box);
     qs_box_note(&box.bottom, QS_FAINT, "on %s %s samples",
-                qs_figure(qs_member(result, "samples")).text,
+                qs_figure(qs_number_at(result, "samples")).text,
                 json_is_true(json_object_get(result, "held_out")) ? "held-out" : "calibration");
 }
 
@@ -96,12 +96,12 @@ static void draw_worst(struct qs_screen *screen, const json_t *worst, struct qs_
 
     while (qs_table_next(&table)) {
         const json_t *sample = json_array_get(worst, table.row);
-        double before = qs_member(sample, "float_class"), after = qs_member(sample, "class");
-        g_autofree char *number = g_strdup_printf("%.0f", qs_member(sample, "sample"));
+        double before = qs_number_at(sample, "float_class"), after = qs_number_at(sample, "class");
+        g_autofree char *number = g_strdup_printf("%.0f", qs_number_at(sample, "sample"));
 
         qs_table_text(&table, QS_PLAIN, number);
-        qs_table_db(&table, qs_member(sample, "sqnr_db"));
-        qs_table_text(&table, QS_PLAIN, qs_figure(qs_member(sample, "label")).text);
+        qs_table_db(&table, qs_number_at(sample, "sqnr_db"));
+        qs_table_text(&table, QS_PLAIN, qs_figure(qs_number_at(sample, "label")).text);
         qs_table_text(&table, QS_PLAIN, qs_figure(before).text);
         qs_table_text(&table, before == after ? QS_PLAIN : QS_POOR, qs_figure(after).text);
     }

@@ -113,7 +113,7 @@ struct qs_shown_accuracy qs_row_accuracy(const struct qs_frame *frame, size_t ro
         return shown(&layer->accumulated, false);
     const json_t *nearest = qs_result_layer(frame, "baseline", row);
 
-    return (struct qs_shown_accuracy){qs_member(nearest, "cosine_error"),
-                                      qs_member(nearest, "sqnr_db"),
-                                      qs_member(nearest, "worst_channel_db"), false};
+    return (struct qs_shown_accuracy){qs_number_at(nearest, "cosine_error"),
+                                      qs_number_at(nearest, "sqnr_db"),
+                                      qs_number_at(nearest, "worst_channel_db"), false};
 }

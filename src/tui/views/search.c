@@ -6,9 +6,9 @@
 
 static struct qs_point point_of(const json_t *entry)
 {
-    double decibels = qs_member(entry, "sqnr_db");
+    double decibels = qs_number_at(entry, "sqnr_db");
 
-    return (struct qs_point){qs_member(entry, "bytes"), decibels < QS_MAX_DB ? decibels : NAN};
+    return (struct qs_point){qs_number_at(entry, "bytes"), decibels < QS_MAX_DB ? decibels : NAN};
 }
 
 /* Gives the points of a list, to be freed, and makes room for those up to a size. */
@@ -46,7 +46,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
     qs_plot_axes(&plot, box.inside, qs_figure_bytes, qs_figure_db);
     qs_plot_line(&plot, mixed, json_array_size(front), QS_DATA);
     for (size_t i = 0; i < json_array_size(uniform); i++) {
-        double bits = qs_member(json_array_get(uniform, i), "bits");
+        double bits = qs_number_at(json_array_get(uniform, i), "bits");
 
         qs_plot_marker(&plot, even[i], bits >= 1 && bits <= 9 ? '0' + (gunichar)bits : U'○',
                        QS_OTHER);

@@ -42,16 +42,16 @@ static struct history finished_history(const json_t *result)
 {
     const json_t *curve = json_object_get(result, "curve");
     struct history history =
-        new_history(json_array_size(curve), qs_member(result, "steps"),
-                    qs_member(result, "start_db"), qs_member(result, "best_db"));
+        new_history(json_array_size(curve), qs_number_at(result, "steps"),
+                    qs_number_at(result, "start_db"), qs_number_at(result, "best_db"));
 
     for (size_t i = 0; i < history.count; i++) {
         const json_t *point = json_array_get(curve, i);
-        double step = qs_member(point, "step");
+        double step = qs_number_at(point, "step");
 
-        history.losses[i] = (struct qs_point){step, qs_member(point, "loss")};
+        history.losses[i] = (struct qs_point){step, qs_number_at(point, "loss")};
         history.step = step;
-        history.errors[i] = (struct qs_point){step, qs_member(point, "cosine_error")};
+        history.errors[i] = (struct qs_point){step, qs_number_at(point, "cosine_error")};
     }
     return history;
 }

@@ -7,7 +7,7 @@
 
 static double figure_of(const struct qs_screen *screen, size_t row, const char *key)
 {
-    return qs_member(qs_result_layer(screen->frame, "sensitivity", row), key);
+    return qs_number_at(qs_result_layer(screen->frame, "sensitivity", row), key);
 }
 
 /* Accumulated error would blame the layers after the guilty one. */
@@ -56,7 +56,7 @@ static void draw_row(struct qs_table *table, const struct qs_screen *screen, siz
                      double total_noise)
 {
     const struct qs_row *row = &screen->frame->rows[index];
-    double all = qs_member(qs_result(screen->frame, "sensitivity"), "sqnr_db");
+    double all = qs_number_at(qs_result(screen->frame, "sensitivity"), "sqnr_db");
     double noise = noise_of(rank_by_effect(screen, index));
     double without = figure_of(screen, index, "except_db");
     struct qs_figure gain =

@@ -17,7 +17,7 @@ static const json_t *selected_finding(struct qs_screen *screen)
 /* The row of the layer that a finding is about, or -1. */
 static ptrdiff_t row_of(const struct qs_screen *screen, const json_t *finding)
 {
-    double number = qs_member(finding, "layer");
+    double number = qs_number_at(finding, "layer");
 
     return number >= 1 && number <= (double)screen->frame->row_count ? (ptrdiff_t)number - 1 : -1;
 }

@@ -1,4 +1,4 @@
-#include "experiment/analysis_json.h"
+#include "experiment/report/analysis_json.h"
 
 #include <math.h>
 

@@ -1,18 +1,13 @@
 /* Quantization-aware training. */
 #include <math.h>
 
-#include "experiment/state.h"
+#include "experiment/commands/handlers.h"
 
 /* What one call is to do, beside the options that decide the result. */
 struct run_control {
     const char *checkpoint; /* or nullptr */
     size_t stop_at;
 };
-
-struct qs_training *qs_experiment_training(const struct qs_experiment *experiment)
-{
-    return experiment->training_version == experiment->version ? experiment->training : nullptr;
-}
 
 /* Takes the checkpoint and stop_at out of the options. `checkpoint` is borrowed from `given`. */
 static int read_control(const struct qs_experiment *experiment, const json_t *given,
@@ -52,9 +47,9 @@ static int choose_run(struct qs_experiment *experiment, const json_t *given, str
         qs_host_say(&experiment->host, QS_NOTE,
                     "the options differ from those of the unfinished training, so a new run begins "
                     "from its best state");
-    qs_training_free(experiment->training);
-    experiment->training = qs_training_new(&options);
-    experiment->training_version = experiment->version;
+    qs_training_free(experiment->results.training);
+    experiment->results.training = qs_training_new(&options);
+    experiment->results.training_version = experiment->results.version;
     return 0;
 }
 
@@ -92,15 +87,15 @@ static int save_checkpoint(struct qs_experiment *experiment, const struct run_co
 static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
                    const struct run_control *control, struct qs_error *err)
 {
-    const struct qs_training_history *history = &experiment->training->history;
+    const struct qs_training_history *history = &experiment->results.training->history;
     size_t checks = history->count;
     size_t best = history->best;
 
     if (qs_trainer_advance(trainer, err) < 0)
         return -1;
-    experiment->changes++;
+    experiment->files.changes++;
     if (history->best != best) {
-        experiment->training_version = ++experiment->version;
+        experiment->results.training_version = ++experiment->results.version;
         qs_undo_clear(experiment);
     }
     return history->count == checks ? 0 : save_checkpoint(experiment, control, err);
@@ -118,7 +113,7 @@ static bool has_work(const struct qs_training *training, const struct run_contro
 static int run(struct qs_experiment *experiment, const struct run_control *control,
                struct qs_error *err)
 {
-    struct qs_training *training = experiment->training;
+    struct qs_training *training = experiment->results.training;
     const struct qs_source *source = qs_data_calibration(experiment, err);
     struct qs_trainer *trainer = nullptr;
     struct qs_error unsaved;
@@ -141,7 +136,7 @@ static int run(struct qs_experiment *experiment, const struct run_control *contr
 /* With all the options, since a run that was taken up again is not given them. */
 static void record(struct qs_experiment *experiment)
 {
-    const struct qs_training *training = experiment->training;
+    const struct qs_training *training = experiment->results.training;
     json_t *options = qs_train_options_json(&training->options);
 
     if (!qs_training_finished(training))
@@ -154,10 +149,8 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
                         struct run_control *control, struct qs_error *err)
 {
     struct qs_train_options checked = qs_train_options_default();
-    const char *name;
-    json_t *value;
 
-    json_object_foreach ((json_t *)given, name, value)
+    qs_each_member (given, name, value)
         json_object_set_new(options, name, qs_json_interpret(value));
     if (read_control(experiment, given, options, control, err) < 0 ||
         qs_train_options_update(&checked, options, err) < 0)
@@ -176,18 +169,18 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
             0 ||
         qs_experiment_fit(experiment, err) < 0 || choose_run(experiment, options, err) < 0)
         return nullptr;
-    if (!qs_training_finished(experiment->training) && run(experiment, &control, err) < 0) {
+    if (!qs_training_finished(experiment->results.training) && run(experiment, &control, err) < 0) {
         /* The options of a run that never began must not pass to the next. */
-        if (experiment->training->history.count == 0 && !err->cancelled)
-            g_clear_pointer(&experiment->training, qs_training_free);
+        if (experiment->results.training->history.count == 0 && !err->cancelled)
+            g_clear_pointer(&experiment->results.training, qs_training_free);
         return nullptr;
     }
     if (!experiment->job.no_metrics && qs_experiment_measure(experiment, err) < 0)
         return nullptr;
     record(experiment);
-    json_t *result = describe(experiment->training);
-    if (qs_training_finished(experiment->training))
-        g_clear_pointer(&experiment->training, qs_training_free);
+    json_t *result = describe(experiment->results.training);
+    if (qs_training_finished(experiment->results.training))
+        g_clear_pointer(&experiment->results.training, qs_training_free);
     return result;
 }
 

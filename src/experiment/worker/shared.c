@@ -1,4 +1,4 @@
-#include "experiment/shared.h"
+#include "experiment/worker/shared.h"
 
 #include <glib.h>
 #include <stdalign.h>

@@ -1,4 +1,4 @@
-#include "experiment/describe.h"
+#include "experiment/report/describe.h"
 
 #include <math.h>
 #include <xxhash.h>
@@ -230,8 +230,8 @@ static json_t *describe_layer(const struct qs_experiment *experiment, size_t ind
                   json_object_get(output, "threshold")));
     if (layer->fresh && layer->fit)
         add_fit(object, layer->fit, detailed);
-    if (qs_experiment_measured(experiment) && index < experiment->metrics->layer_count) {
-        const struct qs_accuracy *measured = &experiment->metrics->layers[index];
+    if (qs_experiment_measured(experiment) && index < experiment->results.metrics->layer_count) {
+        const struct qs_accuracy *measured = &experiment->results.metrics->layers[index];
 
         json_object_set_new(object, "accumulated", qs_describe_accuracy(measured));
         /* A fit that needed no samples has no figures of its own. */
@@ -293,7 +293,7 @@ json_t *qs_describe_scores(const struct qs_metrics *metrics)
 
 json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 {
-    const struct qs_metrics *metrics = experiment->metrics;
+    const struct qs_metrics *metrics = experiment->results.metrics;
     const struct qs_graph *model = experiment->quantized->model;
 
     if (!qs_experiment_measured(experiment))
@@ -308,26 +308,26 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
     json_t *object = qs_describe_scores(metrics);
     json_object_update_new(object,
                            json_pack("{sb sO* so}", "held_out",
-                                     qs_text_at(experiment->data_options, "eval") != nullptr,
-                                     "score", experiment->score, "outputs", outputs));
+                                     qs_text_at(experiment->data.options, "eval") != nullptr,
+                                     "score", experiment->results.score, "outputs", outputs));
     return object;
 }
 
 json_t *qs_describe_summary(const struct qs_experiment *experiment)
 {
     const struct qs_quantized *quantized = experiment->quantized;
-    const json_t *policy = json_object_get(experiment->decisions, "policy");
+    const json_t *policy = experiment->history.present->policy;
     struct qs_totals totals = qs_totals_of(quantized);
     json_t *options = json_object();
     g_autofree char *name = qs_experiment_name(experiment);
 
-    json_object_update(options, json_object_get(experiment->decisions, "options"));
-    json_object_update(options, experiment->data_options);
+    json_object_update(options, experiment->history.present->options);
+    json_object_update(options, experiment->data.options);
     return json_pack(
         "{ss so so sO? so ss so so so sO? sO* so so so so sb so}", "version", PACKAGE_VERSION,
-        "name", qs_json_raw(name), "model", qs_json_raw(experiment->opened_path), "data",
-        experiment->data_record, "samples",
-        qs_json_size(qs_size_at(experiment->data_record, "samples")), "target",
+        "name", qs_json_raw(name), "model", qs_json_raw(experiment->files.opened_path), "data",
+        experiment->data.record, "samples",
+        qs_json_size(qs_size_at(experiment->data.record, "samples")), "target",
         quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed), "options",
         options, "layer_count", qs_json_size(quantized->layer_count), "policy",
         json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
@@ -340,11 +340,9 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment)
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed)
 {
     json_t *report = qs_describe_summary(experiment);
-    const char *name;
-    json_t *unused;
 
     json_object_set_new(report, "layers", qs_describe_layers(experiment, detailed));
-    json_object_foreach (experiment->analyses, name, unused)
+    qs_each_member (experiment->results.analyses, name, unused)
         if (qs_analysis_current(experiment, name) && !json_object_get(report, name))
             json_object_set(report, name, qs_analysis_current(experiment, name));
     return report;

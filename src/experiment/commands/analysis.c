@@ -1,8 +1,8 @@
 /* Commands that ask what is wrong, and those that act on the answer. */
 #include <math.h>
 
-#include "experiment/analysis_json.h"
-#include "experiment/state.h"
+#include "experiment/commands/handlers.h"
+#include "experiment/report/analysis_json.h"
 
 constexpr unsigned ANALYSIS = QS_COMMAND_ANALYSES | QS_COMMAND_RESUMES;
 
@@ -13,7 +13,7 @@ static double channel_value(const struct qs_channel_values *values, size_t chann
 
 static struct qs_preprocessing preprocessing_of(const struct qs_experiment *experiment)
 {
-    struct qs_data_options options = qs_options_for_data(experiment->data_options, 0);
+    struct qs_data_options options = qs_options_for_data(experiment->data.options, 0);
     struct qs_preprocessing preprocessing = {
         .channels = CLAMP(MAX(options.mean.count, options.std.count), 1, QS_MAX_INPUT_CHANNELS),
         .scale = options.scale != 0 ? options.scale : 1};
@@ -74,7 +74,7 @@ static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,
 static int add_scores(struct qs_experiment *experiment, const struct qs_breakdown *breakdown,
                       const json_t *modes, struct qs_error *err)
 {
-    for (size_t parts = 1; experiment->scorer && parts <= QS_PART_BOTH; parts++) {
+    for (size_t parts = 1; experiment->results.scorer && parts <= QS_PART_BOTH; parts++) {
         g_autoptr(json_t) score =
             qs_score_graph(experiment, breakdown->modes[parts].graph, breakdown->source, err);
 
@@ -140,7 +140,7 @@ static json_t *findings(struct qs_experiment *experiment, const json_t *argument
 /* As one step that can be undone. */
 static int edit(struct qs_experiment *experiment, const json_t *changes, struct qs_error *err)
 {
-    g_autoptr(json_t) before = json_incref(experiment->decisions);
+    g_autoptr(qs_decisions) before = g_rc_box_acquire(experiment->history.present);
 
     if (qs_decisions_edit(experiment, changes, err) < 0)
         return -1;
@@ -165,11 +165,17 @@ static int change_data(struct qs_experiment *experiment, json_t *given, struct q
 static json_t *listed_findings(struct qs_experiment *experiment, bool by_number,
                                struct qs_error *err)
 {
-    json_t *list = by_number
-                       ? json_object_get(json_object_get(experiment->analyses, "findings"), "value")
-                       : qs_analysis_current(experiment, "findings");
+    json_t *list =
+        by_number
+            ? json_object_get(json_object_get(experiment->results.analyses, "findings"), "value")
+            : qs_analysis_current(experiment, "findings");
 
-    return list ? json_incref(list) : qs_command_run(experiment, "findings", nullptr, err);
+    if (list)
+        return json_incref(list);
+    list = findings(experiment, nullptr, err);
+    if (list)
+        qs_analysis_keep(experiment, "findings", list);
+    return list;
 }
 
 static json_t *choose_finding(const json_t *list, double number, struct qs_error *err)

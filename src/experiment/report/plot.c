@@ -1,4 +1,4 @@
-#include "experiment/plot.h"
+#include "experiment/report/plot.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
-#include "experiment/formats.h"
+#include "experiment/report/formats.h"
 
 #include <string.h>
 
-#include "experiment/values.h"
+#include "experiment/report/columns.h"
 #include "quantscope/plan.h"
 
 /* Enough digits to give back every float. */
@@ -41,31 +41,14 @@ static void put_cell(GString *out, const json_t *value)
 /* A layer as one flat object, with the same keys whatever is known. */
 static json_t *flatten(const json_t *layer)
 {
-    static const char *const own[] = {"index",
-                                      "name",
-                                      "op",
-                                      "weight_bits",
-                                      "activation_bits",
-                                      "cosine_error",
-                                      "sqnr_db",
-                                      "worst_channel_db",
-                                      "input_threshold",
-                                      "output_threshold",
-                                      "params",
-                                      "macs",
-                                      "bytes",
-                                      "integer",
-                                      "why_not_integer",
-                                      "set_by"};
-    static const char *const nested[] = {"nearest", "accumulated"};
+    g_autofree struct qs_field *fields = qs_layer_fields(QS_IN_CSV);
     json_t *row = json_object();
 
-    for (size_t i = 0; i < G_N_ELEMENTS(own); i++)
-        json_object_update_new(row, json_pack("{sO?}", own[i], json_object_get(layer, own[i])));
-    for (size_t i = 0; i < G_N_ELEMENTS(nested); i++)
-        json_object_update_new(
-            row, json_pack("{s+O?}", nested[i], "_sqnr_db",
-                           json_object_get(json_object_get(layer, nested[i]), "sqnr_db")));
+    for (const struct qs_field *field = fields; field->heading; field++) {
+        g_autofree char *key = g_strdelimit(g_strdup(field->path), ".", '_');
+
+        json_object_update_new(row, json_pack("{sO?}", key, qs_value_at(layer, field->path)));
+    }
     for (size_t i = 0; i < QS_SETTING_COUNT; i++) {
         const char *name = qs_setting_table[i].name;
 
@@ -80,10 +63,8 @@ static void put_line(GString *out, const json_t *layer)
 {
     g_autoptr(json_t) row = flatten(layer);
     const char *separator = "";
-    const char *key;
-    json_t *value;
 
-    json_object_foreach (row, key, value) {
+    qs_each_member (row, key, value) {
         g_string_append(out, separator);
         if (layer)
             put_cell(out, value);
@@ -97,11 +78,9 @@ static void put_line(GString *out, const json_t *layer)
 char *qs_format_csv(const json_t *report)
 {
     GString *out = g_string_new(nullptr);
-    size_t index;
-    json_t *layer;
 
     put_line(out, nullptr);
-    json_array_foreach (json_object_get(report, "layers"), index, layer)
+    qs_each_item (json_object_get(report, "layers"), index, layer)
         put_line(out, layer);
     return g_string_free(out, false);
 }

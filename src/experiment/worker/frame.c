@@ -1,11 +1,11 @@
-#include "experiment/frame.h"
+#include "experiment/worker/frame.h"
 
 #include <string.h>
 
-#include "experiment/describe.h"
-#include "experiment/shared.h"
+#include "experiment/report/describe.h"
 #include "experiment/state.h"
-#include "experiment/views.h"
+#include "experiment/worker/shared.h"
+#include "experiment/worker/views.h"
 
 /* What changes only with a command. */
 struct header {
@@ -75,11 +75,9 @@ static void clear_header(void *block)
 /* A deep copy, since Jansson's reference counts are not for sharing between threads. */
 static json_t *copy_results(const struct qs_experiment *experiment)
 {
-    json_t *results = json_deep_copy(experiment->analyses);
-    const char *name;
-    json_t *entry;
+    json_t *results = json_deep_copy(experiment->results.analyses);
 
-    json_object_foreach (results, name, entry)
+    qs_each_member (results, name, entry)
         json_object_set_new(entry, "stale", json_boolean(!qs_analysis_current(experiment, name)));
     return results;
 }
@@ -90,7 +88,7 @@ static const struct header *header_new(const struct qs_experiment *experiment)
     struct header *header = qs_shared_new(sizeof *header, clear_header);
 
     header->model_name = qs_experiment_name(experiment);
-    header->snapshot_path = g_strdup(experiment->snapshot_path);
+    header->snapshot_path = g_strdup(experiment->files.snapshot_path);
     header->policy_path = g_strdup(qs_policy_path(experiment));
     header->names = g_new0(char *, 2 * quantized->layer_count + 1);
     for (size_t i = 0; i < quantized->layer_count; i++) {
@@ -98,8 +96,8 @@ static const struct header *header_new(const struct qs_experiment *experiment)
         header->names[2 * i + 1] = g_strdup(quantized->layers[i].op);
     }
     header->totals = qs_totals_of(quantized);
-    if (experiment->metrics) {
-        header->metrics = *experiment->metrics;
+    if (experiment->results.metrics) {
+        header->metrics = *experiment->results.metrics;
         header->metrics.outputs = header->metrics.layers = nullptr;
         header->metrics.output_count = header->metrics.layer_count = 0;
     }
@@ -127,7 +125,7 @@ static bool fit_is_marked(const struct qs_framer *framer, size_t layer)
 static struct qs_row row_of(const struct qs_framer *framer, size_t i)
 {
     const struct qs_quantized *quantized = framer->experiment->quantized;
-    const struct qs_metrics *metrics = framer->experiment->metrics;
+    const struct qs_metrics *metrics = framer->experiment->results.metrics;
     const struct qs_layer *layer = &quantized->layers[i];
     struct qs_row row = {
         .name = framer->header->names[2 * i],
@@ -194,7 +192,7 @@ static void forget_quantizers(struct qs_framer *framer)
 /* nullptr unless a trainer is at work. */
 static const struct qs_training *running_training(const struct qs_framer *framer)
 {
-    const struct qs_training *training = framer->experiment->training;
+    const struct qs_training *training = framer->experiment->results.training;
 
     return training && training->grids ? training : nullptr;
 }
@@ -297,7 +295,7 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->target = quantized->plan->target->name;
     frame->snapshot_path = header->snapshot_path;
     frame->policy_path = header->policy_path;
-    frame->samples = experiment->data ? experiment->data->source.count : 0;
+    frame->samples = experiment->data.calibration ? experiment->data.calibration->source.count : 0;
     frame->weight_bits = header->totals.weight_bits;
     frame->activation_bits = header->totals.activation_bits;
     frame->bytes = header->totals.bytes;
@@ -306,9 +304,9 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->ready = qs_quantized_ready(quantized);
     for (size_t i = 0; i < quantized->layer_count; i++)
         frame->trained |= quantized->layers[i].fresh && quantized->layers[i].fit->trained;
-    frame->unsaved = experiment->changes != experiment->saved_changes;
-    frame->can_undo = json_array_size(experiment->undo) > 0;
-    frame->can_redo = json_array_size(experiment->redo) > 0;
+    frame->unsaved = experiment->files.changes != experiment->files.saved_changes;
+    frame->can_undo = experiment->history.undo->len > 0;
+    frame->can_redo = experiment->history.redo->len > 0;
     frame->metrics = header->metrics.samples ? &header->metrics : nullptr;
     frame->metrics_stale = !qs_experiment_measured(experiment);
     frame->results = header->results;

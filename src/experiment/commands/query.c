@@ -1,6 +1,6 @@
 /* Commands that only look. */
-#include "experiment/describe.h"
-#include "experiment/state.h"
+#include "experiment/commands/handlers.h"
+#include "experiment/report/describe.h"
 
 static json_t *summary(struct qs_experiment *experiment, const json_t *, struct qs_error *)
 {

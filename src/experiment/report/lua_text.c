@@ -1,4 +1,4 @@
-#include "experiment/lua_text.h"
+#include "experiment/report/lua_text.h"
 
 #include <string.h>
 
@@ -43,10 +43,8 @@ static bool is_identifier(const char *name)
 static void put_members(GString *out, const json_t *object)
 {
     const char *separator = "";
-    const char *key;
-    json_t *value;
 
-    json_object_foreach ((json_t *)object, key, value) {
+    qs_each_member (object, key, value) {
         g_string_append(out, separator);
         if (is_identifier(key)) {
             g_string_append(out, key);
@@ -100,15 +98,13 @@ char *qs_lua_literal(const json_t *value)
 char *qs_lua_rules(const json_t *common, const json_t *by_name)
 {
     GString *out = g_string_new("return {\n");
-    const char *name;
-    json_t *settings;
 
     if (json_object_size(common)) {
         g_string_append(out, "  ");
         put_value(out, common);
         g_string_append(out, ",\n");
     }
-    json_object_foreach ((json_t *)by_name, name, settings) {
+    qs_each_member (by_name, name, settings) {
         if (json_object_size(settings) == 0)
             continue;
         g_string_append(out, "  { name = ");
@@ -196,18 +192,10 @@ static void put_argument(GString *out, const struct qs_argument *argument, const
         put_value(out, value);
 }
 
-/* The history may come from a snapshot, so only commands that change the plan or data get out. */
-static void put_step(GString *out, const json_t *step)
+void qs_lua_append_call(GString *out, const struct qs_command *command, const json_t *arguments)
 {
-    const char *name = qs_text_at(step, "command");
-    const json_t *arguments = json_object_get(step, "arguments");
-    struct qs_error unknown;
-    const struct qs_command *command = name ? qs_command_find(name, &unknown) : nullptr;
     size_t count = 0;
 
-    if (!command ||
-        !(command->flags & (QS_COMMAND_EDITS | QS_COMMAND_RECORDED) || strcmp(name, "data") == 0))
-        return;
     for (size_t i = 0; command->arguments[i].name; i++)
         if (json_object_get(arguments, command->arguments[i].name))
             count = i + 1;
@@ -220,16 +208,15 @@ static void put_step(GString *out, const json_t *step)
     g_string_append(out, ")\n");
 }
 
-char *qs_lua_script(const struct qs_experiment *experiment)
+char *qs_lua_script(const struct qs_experiment *experiment, const char *calls)
 {
-    const json_t *start = experiment->start;
+    const json_t *start = experiment->history.start;
     const json_t *options = json_object_get(start, "options");
     g_autoptr(json_t) first_options = qs_options_in(options, QS_SCOPE_PLAN);
-    g_autoptr(json_t) steps = qs_history_entries(experiment);
     GString *out =
         g_string_new("-- Repeats a piece of work: quantscope run THIS.lua [SNAPSHOT.h5]\n"
                      "local qs = require \"quantscope\"\n\nlocal model = ");
-    g_autoptr(json_t) opened = qs_json_raw(experiment->opened_path);
+    g_autoptr(json_t) opened = qs_json_raw(experiment->files.opened_path);
 
     json_object_update_new(first_options, qs_options_in(options, QS_SCOPE_DATA));
     put_value(out, start ? json_object_get(start, "model") : opened);
@@ -237,9 +224,7 @@ char *qs_lua_script(const struct qs_experiment *experiment)
     put_value(out, json_object_get(start, "data"));
     g_string_append(out, "\nlocal s = qs.open(model, data, ");
     put_value(out, first_options);
-    g_string_append(out, ")\n\n");
-    for (size_t i = 0; i < json_array_size(steps); i++)
-        put_step(out, json_array_get(steps, i));
+    g_string_append_printf(out, ")\n\n%s", calls);
     g_string_append(out, "s:quantize()\n\nprint(\"output SQNR in dB\", s:metrics().sqnr_db)\n"
                          "if arg[1] then\n  s:save(arg[1])\nend\n");
     return g_string_free(out, false);

@@ -1,7 +1,7 @@
 /* Two pieces of work side by side. Layers are paired by name. */
 #include <string.h>
 
-#include "experiment/describe.h"
+#include "experiment/report/describe.h"
 #include "experiment/state.h"
 
 static json_t *pair(const json_t *a, const json_t *b, const char *key)
@@ -12,10 +12,8 @@ static json_t *pair(const json_t *a, const json_t *b, const char *key)
 static json_t *setting_changes(const json_t *a, const json_t *b)
 {
     json_t *changes = json_object();
-    const char *name;
-    json_t *value;
 
-    json_object_foreach ((json_t *)a, name, value)
+    qs_each_member (a, name, value)
         if (!json_equal(value, json_object_get(b, name)))
             json_object_set_new(changes, name, pair(a, b, name));
     return changes;
@@ -96,10 +94,8 @@ static json_t *compare_layer(const struct qs_experiment *a, const json_t *first,
 static json_t *layers_by_name(const json_t *report)
 {
     json_t *by_name = json_object();
-    size_t index;
-    json_t *layer;
 
-    json_array_foreach (json_object_get(report, "layers"), index, layer)
+    qs_each_item (json_object_get(report, "layers"), index, layer)
         json_object_set(by_name, qs_text_at(layer, "name"), layer);
     return by_name;
 }
@@ -107,10 +103,8 @@ static json_t *layers_by_name(const json_t *report)
 static json_t *names_missing_from(const json_t *layers, const json_t *others)
 {
     json_t *names = json_array();
-    const char *name;
-    json_t *unused;
 
-    json_object_foreach ((json_t *)layers, name, unused)
+    qs_each_member (layers, name, unused)
         if (!json_object_get(others, name))
             json_array_append_new(names, json_string(name));
     return names;
@@ -128,10 +122,8 @@ json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_ex
     bool identical = json_object_size(first_layers) == json_object_size(second_layers) &&
                      a->quantized->plan->target == b->quantized->plan->target &&
                      same_grids(a->quantized, b->quantized);
-    const char *name;
-    json_t *layer;
 
-    json_object_foreach (first_layers, name, layer) {
+    qs_each_member (first_layers, name, layer) {
         const json_t *other = json_object_get(second_layers, name);
         json_t *row = other ? compare_layer(a, layer, b, other) : nullptr;
 

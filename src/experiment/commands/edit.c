@@ -1,5 +1,5 @@
 /* Commands that change the plan. */
-#include "experiment/state.h"
+#include "experiment/commands/handlers.h"
 
 constexpr int WIDEST_PACKED_BITS = 8;
 constexpr int WIDE_BITS = 16;
@@ -12,10 +12,8 @@ static json_t *edit(struct qs_experiment *experiment, const json_t *arguments, l
 {
     const struct qs_quantized *quantized = experiment->quantized;
     g_autoptr(json_t) changes = json_object();
-    size_t i;
-    json_t *number;
 
-    json_array_foreach (json_object_get(arguments, "layers"), i, number) {
+    qs_each_item (json_object_get(arguments, "layers"), i, number) {
         size_t layer = qs_layer_argument(number);
         json_t *settings = change(&quantized->plan->layers[layer], how);
 
@@ -165,34 +163,23 @@ static json_t *reset(struct qs_experiment *experiment, const json_t *arguments,
                      struct qs_error *err)
 {
     const json_t *layers = json_object_get(arguments, "layers");
-    json_t *edits = layers ? json_copy(json_object_get(experiment->decisions, "edits")) : nullptr;
-    size_t i;
-    json_t *number;
+    struct qs_decisions wanted = *experiment->history.present;
+    g_autoptr(json_t) edits = layers ? json_copy(wanted.edits) : nullptr;
 
-    json_array_foreach (layers, i, number)
+    qs_each_item (layers, i, number)
         json_object_del(edits, experiment->quantized->layers[qs_layer_argument(number)].name);
-    return qs_command_done(qs_decide(experiment, "edits", edits, err));
+    wanted.edits = edits;
+    return qs_command_done(qs_decide(experiment, &wanted, err));
 }
 
 static json_t *options(struct qs_experiment *experiment, const json_t *arguments,
                        struct qs_error *err)
 {
-    g_autoptr(json_t) given = json_object();
-    const char *name;
-    json_t *value;
+    g_autoptr(json_t) given = qs_options_checked(
+        json_object_get(arguments, "options"), QS_SCOPE_PLAN,
+        "only layer settings, target and seed can be changed here; see data() and policy()", err);
 
-    json_object_foreach (json_object_get(arguments, "options"), name, value)
-        if (qs_options_set(given, name, value, err) < 0)
-            return nullptr;
-    json_t *merged = qs_options_in(given, QS_SCOPE_PLAN);
-    if (json_object_size(merged) < json_object_size(given)) {
-        json_decref(merged);
-        qs_error_set(err, "only layer settings, target and seed can be changed here; see data() "
-                          "and policy()");
-        return nullptr;
-    }
-    json_object_update_missing(merged, json_object_get(experiment->decisions, "options"));
-    return qs_command_done(qs_decide(experiment, "options", merged, err));
+    return qs_command_done(given ? qs_decide_options(experiment, given, err) : -1);
 }
 
 static json_t *option(struct qs_experiment *experiment, const json_t *arguments,
@@ -234,29 +221,14 @@ static json_t *reload(struct qs_experiment *experiment, const json_t *, struct q
     return json_null();
 }
 
-static json_t *step(struct qs_experiment *experiment, json_t *from, json_t *to, const char *verb,
-                    struct qs_error *err)
-{
-    g_autoptr(json_t) present = json_incref(experiment->decisions);
-    size_t count = json_array_size(from);
-
-    if (count == 0)
-        return qs_command_done(qs_error_set(err, "there is nothing to %s", verb));
-    if (qs_decisions_use(experiment, json_array_get(from, count - 1), err) < 0)
-        return nullptr;
-    json_array_remove(from, count - 1);
-    json_array_append(to, present);
-    return json_null();
-}
-
 static json_t *undo(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    return step(experiment, experiment->undo, experiment->redo, "undo", err);
+    return qs_command_done(qs_undo_move(experiment, false, err));
 }
 
 static json_t *redo(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    return step(experiment, experiment->redo, experiment->undo, "redo", err);
+    return qs_command_done(qs_undo_move(experiment, true, err));
 }
 
 #define LAYERS {"layers", QS_ARG_LAYERS, false}

@@ -1,11 +1,11 @@
-#include "experiment/views.h"
+#include "experiment/worker/views.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "experiment/describe.h"
-#include "experiment/shared.h"
+#include "experiment/report/describe.h"
+#include "experiment/worker/shared.h"
 
 /* How far past the grid's ends the histogram reaches, as a share of its width. */
 constexpr double GRID_MARGIN = 0.25;

@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "experiment/describe.h"
-#include "experiment/frame.h"
-#include "experiment/pace.h"
+#include "experiment/report/describe.h"
 #include "experiment/state.h"
+#include "experiment/worker/frame.h"
+#include "experiment/worker/pace.h"
 
 constexpr double FRAME_SECONDS = 1.0 / 30;
 constexpr double WATCH_SECONDS = 0.2;
@@ -144,11 +144,11 @@ static void watch_policy(struct qs_worker *worker)
     const char *path = qs_policy_path(worker->experiment);
     struct stat now;
 
-    if (!path || !worker->experiment->policy_loaded || stat(path, &now) < 0)
+    if (!path || !worker->experiment->policies.loaded || stat(path, &now) < 0)
         return;
-    if (!same_file(&now, &worker->experiment->policy_file) &&
+    if (!same_file(&now, &worker->experiment->policies.file) &&
         same_file(&now, &worker->policy_file)) {
-        worker->experiment->policy_file = now;
+        worker->experiment->policies.file = now;
         qs_worker_submit(worker, "reload", nullptr);
     }
     worker->policy_file = now;
@@ -160,8 +160,8 @@ static void keep_unsaved_work(struct qs_worker *worker, bool busy)
     double wait = MAX(KEEP_SECONDS, worker->keep_cost * (busy ? KEEP_WAIT_BUSY : KEEP_WAIT_IDLE));
     double start = qs_now();
 
-    if (experiment->changes == experiment->saved_changes ||
-        experiment->changes == experiment->kept_changes || worker->keep_failed) {
+    if (experiment->files.changes == experiment->files.saved_changes ||
+        experiment->files.changes == experiment->files.kept_changes || worker->keep_failed) {
         worker->unkept_since = 0;
         return;
     }
@@ -202,7 +202,7 @@ static void take_in(struct qs_worker *worker, const struct qs_progress *progress
     /* A finished layer is unsaved work even if the fit never ends. */
     if (last_layer >= 0 && progress->layer != last_layer &&
         g_strcmp0(worker->status.activity, "quantize") == 0)
-        worker->experiment->changes++;
+        worker->experiment->files.changes++;
     worker->status.progress = *progress;
     worker->status.seconds_left = qs_pace_seconds_left(&worker->pace, progress);
 }

@@ -2,7 +2,7 @@
 #ifndef QS_EXPERIMENT_LUA_TEXT_H
 #define QS_EXPERIMENT_LUA_TEXT_H
 
-#include "quantscope/experiment.h"
+#include "quantscope/command.h"
 
 /* All results are to be freed. */
 
@@ -13,7 +13,8 @@ char *qs_lua_literal(const json_t *value);
 char *qs_lua_rules(const json_t *common, const json_t *by_name);
 /* A policy that gives the present plan. */
 char *qs_lua_policy(const struct qs_quantized *quantized);
-/* A batch script that repeats the history. */
-char *qs_lua_script(const struct qs_experiment *experiment);
+/* One line of a script, and a batch script that makes such calls from where the history begins. */
+void qs_lua_append_call(GString *out, const struct qs_command *command, const json_t *arguments);
+char *qs_lua_script(const struct qs_experiment *experiment, const char *calls);
 
 #endif

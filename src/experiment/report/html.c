@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "experiment/formats.h"
-#include "experiment/plot.h"
-#include "experiment/values.h"
+#include "experiment/report/columns.h"
+#include "experiment/report/formats.h"
+#include "experiment/report/plot.h"
 
 constexpr int WIDE = 960;
 constexpr int NARROW = 470;
@@ -35,63 +35,42 @@ static const char style[] =
     "background:currentColor}\n"
     ".s0{color:#2f7ed8}.s1{color:#e07b28}.s2{color:#2a9d78}.s3{color:#a564c9}\n";
 
-/* `path` is keys joined by dots. Without a format the value is shown as it is. */
-struct column {
-    const char *heading, *path, *format;
-    double factor; /* 0 means 1 */
-};
-
-static const json_t *value_at(const json_t *object, const char *path)
-{
-    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
-
-    for (char **key = keys; *key; key++)
-        object = json_object_get(object, *key);
-    return object;
-}
-
 static double number_at(const json_t *object, const char *path)
 {
-    const json_t *value = value_at(object, path);
-
-    return json_is_number(value) ? json_number_value(value) : NAN;
+    return qs_as_number(qs_value_at(object, path));
 }
 
 static bool is_known(const json_t *object, const char *path)
 {
-    return value_at(object, path) && !json_is_null(value_at(object, path));
+    return qs_value_at(object, path) && !json_is_null(qs_value_at(object, path));
 }
 
-static void put_value(GString *out, const json_t *object, const struct column *column)
+static void put_value(GString *out, const json_t *object, const struct qs_field *column)
 {
-    const json_t *value = value_at(object, column->path);
-    double factor = column->factor ? column->factor : 1;
-    g_autofree char *text =
-        column->format ? qs_number_text(column->format, factor * number_at(object, column->path))
-                       : qs_json_plain(value);
+    g_autofree char *text = qs_field_text(column, qs_value_at(object, column->path));
 
-    qs_html_text(out, json_is_boolean(value) ? (json_is_true(value) ? "yes" : "no") : text);
+    qs_html_text(out, text);
 }
 
 static void put_plain(GString *out, const char *before, const json_t *object, const char *path)
 {
     g_string_append(out, before);
-    put_value(out, object, &(struct column){.path = path});
+    put_value(out, object, &(struct qs_field){.path = path});
 }
 
 /* The class of a column's cells, or nullptr if no row has anything in it. */
-static const char *column_class(const json_t *rows, const struct column *column)
+static const char *column_class(const json_t *rows, const struct qs_field *column)
 {
     for (size_t i = 0; i < json_array_size(rows); i++)
         if (is_known(json_array_get(rows, i), column->path))
-            return json_is_number(value_at(json_array_get(rows, i), column->path))
+            return json_is_number(qs_value_at(json_array_get(rows, i), column->path))
                        ? ""
                        : " class=\"text\"";
     return nullptr;
 }
 
 /* `columns` ends with a nullptr heading. */
-static void put_table(GString *out, const json_t *rows, const struct column *columns)
+static void put_table(GString *out, const json_t *rows, const struct qs_field *columns)
 {
     g_autoptr(GPtrArray) classes = g_ptr_array_new();
 
@@ -154,15 +133,15 @@ static void put_curves(GString *out, struct qs_svg_plot plot, const struct curve
 
 static void put_overview(GString *out, const json_t *report)
 {
-    static const struct column tiles[] = {
-        {"output SQNR, dB", "metrics.sqnr_db", "%.2f", 0},
-        {"agreement, %", "metrics.agreement", "%.2f", 100},
-        {"top-1, %", "metrics.top1", "%.2f", 100},
-        {"float top-1, %", "metrics.float_top1", "%.2f", 100},
-        {"your metric", "metrics.score.quantized", "%.5g", 0},
-        {"float, your metric", "metrics.score.float", "%.5g", 0},
-        {"size, kB", "bytes", "%.1f", 1e-3},
-        {"float size, kB", "float_bytes", "%.1f", 1e-3},
+    static const struct qs_field tiles[] = {
+        {"output SQNR, dB", "metrics.sqnr_db", .format = "%.2f"},
+        {"agreement, %", "metrics.agreement", "%.2f", .factor = 100},
+        {"top-1, %", "metrics.top1", "%.2f", .factor = 100},
+        {"float top-1, %", "metrics.float_top1", "%.2f", .factor = 100},
+        {"your metric", "metrics.score.quantized", .format = "%.5g"},
+        {"float, your metric", "metrics.score.float", .format = "%.5g"},
+        {"size, kB", "bytes", "%.1f", .factor = 1e-3},
+        {"float size, kB", "float_bytes", "%.1f", .factor = 1e-3},
     };
 
     put_plain(out, "<h1>", report, "name");
@@ -172,8 +151,9 @@ static void put_overview(GString *out, const json_t *report)
     put_plain(out, ". Calibrated on ", report, "samples");
     if (is_known(report, "metrics")) {
         put_plain(out, " samples and measured on ", report, "metrics.samples");
-        g_string_append(out, json_is_true(value_at(report, "metrics.held_out")) ? " held-out"
-                                                                                : " calibration");
+        g_string_append(out, json_is_true(qs_value_at(report, "metrics.held_out"))
+                                 ? " held-out"
+                                 : " calibration");
     }
     g_string_append_printf(out, " samples.%s</p>\n<div class=\"tiles\">",
                            qs_flag_at(report, "ready") ? "" : " Some layers are not fitted yet.");
@@ -189,12 +169,9 @@ static void put_overview(GString *out, const json_t *report)
 
 static void put_findings(GString *out, const json_t *findings)
 {
-    size_t index;
-    json_t *finding;
-
     g_string_append(out, "<h2>Findings</h2>\n");
     g_string_append(out, json_array_size(findings) ? "<ol>" : "<p>Nothing stands out.</p><ol>");
-    json_array_foreach (findings, index, finding) {
+    qs_each_item (findings, index, finding) {
         put_plain(out, qs_flag_at(finding, "alarm") ? "<li><b class=\"s1\">Alarm.</b> " : "<li>",
                   finding, "text");
         if (is_known(finding, "fix")) {
@@ -208,16 +185,17 @@ static void put_findings(GString *out, const json_t *findings)
 
 static void put_inputs(GString *out, const json_t *inputs)
 {
-    static const struct column columns[] = {{"input", "name", nullptr, 0},
-                                            {"min", "calibration.min", "%.4g", 0},
-                                            {"max", "calibration.max", "%.4g", 0},
-                                            {"mean", "calibration.mean", "%.4g", 0},
-                                            {"std", "calibration.std", "%.4g", 0},
-                                            {"held-out min", "evaluation.min", "%.4g", 0},
-                                            {"held-out max", "evaluation.max", "%.4g", 0},
-                                            {"held-out mean", "evaluation.mean", "%.4g", 0},
-                                            {"held-out std", "evaluation.std", "%.4g", 0},
-                                            {}};
+    static const struct qs_field columns[] = {
+        {"input", .path = "name"},
+        {"min", "calibration.min", .format = "%.4g"},
+        {"max", "calibration.max", .format = "%.4g"},
+        {"mean", "calibration.mean", .format = "%.4g"},
+        {"std", "calibration.std", .format = "%.4g"},
+        {"held-out min", "evaluation.min", .format = "%.4g"},
+        {"held-out max", "evaluation.max", .format = "%.4g"},
+        {"held-out mean", "evaluation.mean", .format = "%.4g"},
+        {"held-out std", "evaluation.std", .format = "%.4g"},
+        {}};
 
     put_plain(out, "<h2>Inputs</h2>\n<p>", inputs, "verdict");
     g_string_append(out, "</p>\n");
@@ -226,15 +204,18 @@ static void put_inputs(GString *out, const json_t *inputs)
 
 static void put_breakdown(GString *out, const json_t *breakdown)
 {
-    static const struct column modes[] = {
-        {"quantized", "name", nullptr, 0},          {"SQNR, dB", "sqnr_db", "%.2f", 0},
-        {"agreement, %", "agreement", "%.2f", 100}, {"top-1, %", "top1", "%.2f", 100},
-        {"&plusmn;", "top1_margin", "%.2f", 100},   {"top-5, %", "top5", "%.2f", 100},
-        {"your metric", "score", "%.5g", 0},        {}};
-    static const struct column worst[] = {
-        {"sample", "sample", nullptr, 0},         {"SQNR, dB", "sqnr_db", "%.1f", 0},
-        {"label", "label", nullptr, 0},           {"float class", "float_class", nullptr, 0},
-        {"quantized class", "class", nullptr, 0}, {}};
+    static const struct qs_field modes[] = {{"quantized", .path = "name"},
+                                            {"SQNR, dB", "sqnr_db", .format = "%.2f"},
+                                            {"agreement, %", "agreement", "%.2f", .factor = 100},
+                                            {"top-1, %", "top1", "%.2f", .factor = 100},
+                                            {"&plusmn;", "top1_margin", "%.2f", .factor = 100},
+                                            {"top-5, %", "top5", "%.2f", .factor = 100},
+                                            {"your metric", "score", .format = "%.5g"},
+                                            {}};
+    static const struct qs_field worst[] = {
+        {"sample", .path = "sample"},         {"SQNR, dB", "sqnr_db", .format = "%.1f"},
+        {"label", .path = "label"},           {"float class", .path = "float_class"},
+        {"quantized class", .path = "class"}, {}};
 
     g_string_append(out, "<h2>Weights or activations</h2>\n");
     put_table(out, json_object_get(breakdown, "modes"), modes);
@@ -271,21 +252,7 @@ static void put_search(GString *out, const json_t *search)
 
 static void put_layers(GString *out, const json_t *layers)
 {
-    static const struct column columns[] = {{"#", "index", nullptr, 0},
-                                            {"layer", "name", nullptr, 0},
-                                            {"W", "weight_bits", nullptr, 0},
-                                            {"A", "activation_bits", nullptr, 0},
-                                            {"rounding", "settings.rounding", nullptr, 0},
-                                            {"cosine err", "cosine_error", "%.1e", 0},
-                                            {"SQNR", "sqnr_db", "%.1f", 0},
-                                            {"worst ch", "worst_channel_db", "%.1f", 0},
-                                            {"measured", "accumulated.sqnr_db", "%.1f", 0},
-                                            {"in thr", "input_threshold", "%.4g", 0},
-                                            {"out thr", "output_threshold", "%.4g", 0},
-                                            {"bytes", "bytes", nullptr, 0},
-                                            {"integers", "integer", nullptr, 0},
-                                            {"set by", "set_by", nullptr, 0},
-                                            {}};
+    g_autofree struct qs_field *columns = qs_layer_fields(QS_IN_HTML);
     const struct curve curves[] = {
         {"measured, with the error of the layers before", layers, "index", "accumulated.sqnr_db"},
         {"this layer rounded to nearest", layers, "index", "nearest.sqnr_db"},
@@ -326,7 +293,7 @@ static void put_fit(GString *out, const json_t *layer)
 {
     const json_t *trace = json_object_get(layer, "trace");
     const json_t *last = json_array_get(trace, json_array_size(trace) - 1);
-    const json_t *nearest = value_at(layer, "nearest.cosine_error");
+    const json_t *nearest = qs_value_at(layer, "nearest.cosine_error");
     g_autoptr(json_t) level = json_pack("[{si sO?} {sO? sO?}]", "x", 0, "y", nearest, "x",
                                         json_object_get(last, "iteration"), "y", nearest);
     const struct curve curves[] = {
@@ -342,10 +309,7 @@ static void put_fit(GString *out, const json_t *layer)
 
 static void put_chosen_settings(GString *out, const json_t *layer)
 {
-    const char *name;
-    json_t *origin;
-
-    json_object_foreach (json_object_get(layer, "origins"), name, origin) {
+    qs_each_member (json_object_get(layer, "origins"), name, origin) {
         if (strcmp(json_string_value(origin), "default") == 0)
             continue;
         g_string_append_printf(out, "<br>%s", name);

@@ -1,10 +1,12 @@
 /* Commands that write files. */
+#include <errno.h>
+#include <glib/gstdio.h>
 #include <string.h>
 
-#include "experiment/describe.h"
-#include "experiment/formats.h"
-#include "experiment/lua_text.h"
-#include "experiment/state.h"
+#include "experiment/commands/handlers.h"
+#include "experiment/report/describe.h"
+#include "experiment/report/formats.h"
+#include "experiment/report/lua_text.h"
 #include "io/atomic.h"
 #include "quantscope/export.h"
 
@@ -13,16 +15,16 @@ static json_t *save(struct qs_experiment *experiment, const json_t *arguments, s
     const char *path = qs_text_at(arguments, "path");
 
     if (!path)
-        path = experiment->snapshot_path;
+        path = experiment->files.snapshot_path;
     if (!path)
         return qs_command_done(qs_error_set(err, "save: give the path of the snapshot"));
     if (qs_experiment_check_output(experiment, path, true, err) < 0 ||
         qs_session_save(experiment, path, err) < 0)
         return nullptr;
     qs_experiment_set_snapshot_path(experiment, path);
-    experiment->saved_changes = experiment->changes;
+    experiment->files.saved_changes = experiment->files.changes;
     qs_recovery_drop(experiment);
-    qs_host_say(&experiment->host, QS_NOTE, "saved %s", experiment->snapshot_path);
+    qs_host_say(&experiment->host, QS_NOTE, "saved %s", experiment->files.snapshot_path);
     return json_null();
 }
 
@@ -47,9 +49,8 @@ static json_t *export(struct qs_experiment *experiment, const json_t *arguments,
                      "integer_layers", qs_json_size(report->integer_count));
 }
 
-/* Takes over `text`. Without a path, the text is the result. */
-static json_t *write_text(struct qs_experiment *experiment, const json_t *arguments, char *text,
-                          struct qs_error *err)
+json_t *qs_command_write(struct qs_experiment *experiment, const json_t *arguments, char *text,
+                         struct qs_error *err)
 {
     g_autofree char *owned = text;
     const char *path = qs_text_at(arguments, "path");
@@ -89,7 +90,7 @@ static json_t *report(struct qs_experiment *experiment, const json_t *arguments,
         if (g_ascii_strcasecmp(format ? format : extension + 1, report_formats[i].name) != 0)
             continue;
         content = qs_describe_report(experiment, report_formats[i].detailed);
-        return write_text(experiment, arguments, report_formats[i].format(content), err);
+        return qs_command_write(experiment, arguments, report_formats[i].format(content), err);
     }
     qs_error_set(err, "report: the file's extension, or the format, must be html, json or csv");
     return nullptr;
@@ -101,7 +102,7 @@ static json_t *write_thresholds(struct qs_experiment *experiment, const json_t *
     if (qs_experiment_fit(experiment, err) < 0)
         return nullptr;
     g_autoptr(json_t) thresholds = qs_describe_thresholds(experiment->quantized);
-    return write_text(experiment, arguments, qs_format_json(thresholds), err);
+    return qs_command_write(experiment, arguments, qs_format_json(thresholds), err);
 }
 
 static json_t *write_policy(struct qs_experiment *experiment, const json_t *arguments,
@@ -109,14 +110,30 @@ static json_t *write_policy(struct qs_experiment *experiment, const json_t *argu
 {
     if (qs_policy_settle(experiment, err) < 0)
         return nullptr;
-    return write_text(experiment, arguments, qs_lua_policy(experiment->quantized), err);
+    return qs_command_write(experiment, arguments, qs_lua_policy(experiment->quantized), err);
 }
 
-static json_t *write_script(struct qs_experiment *experiment, const json_t *arguments,
-                            struct qs_error *err)
+static json_t *recover(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    return write_text(experiment, arguments, qs_lua_script(experiment), err);
+    return qs_command_done(qs_recovery_restore(experiment, err));
 }
+
+static json_t *discard(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
+{
+    g_autofree char *path = qs_recovery_find(experiment);
+
+    if (path && g_unlink(path) < 0)
+        return qs_command_done(qs_error_set(err, "%s: %s", path, g_strerror(errno)));
+    return json_null();
+}
+
+const struct qs_command qs_recovery_commands[] = {
+    {.name = "recover",
+     .help = "Bring back the work that a crash or a lost connection left unsaved",
+     .run = recover},
+    {.name = "discard", .help = "Delete the work that recover would bring back", .run = discard},
+    {},
+};
 
 const struct qs_command qs_file_commands[] = {
     {"save", 'w', {{"path", QS_ARG_OUTPUT, true}}, "Save a snapshot", QS_COMMAND_SAVES, save},
@@ -144,11 +161,5 @@ const struct qs_command qs_file_commands[] = {
      "Write the plan as a Lua policy",
      0,
      write_policy},
-    {"write_script",
-     0,
-     {{"path", QS_ARG_OUTPUT, true}},
-     "Write the history as a batch script that repeats it",
-     0,
-     write_script},
     {},
 };

@@ -1,70 +1,9 @@
-/* Finding a command, checking its arguments and running it. */
+/* Checking a command's arguments and running it. */
 #include <math.h>
 #include <string.h>
 
 #include "base/suggest.h"
-#include "cluster/cluster.h"
-#include "experiment/state.h"
-
-static const struct qs_command *const families[] = {
-    qs_work_commands, qs_edit_commands,     qs_query_commands, qs_analysis_commands,
-    qs_file_commands, qs_recovery_commands, qs_train_commands,
-};
-
-const struct qs_command *qs_command_at(size_t index)
-{
-    for (size_t family = 0; family < G_N_ELEMENTS(families); family++)
-        for (const struct qs_command *command = families[family]; command->name; command++)
-            if (index-- == 0)
-                return command;
-    return nullptr;
-}
-
-static const char *command_name(size_t index)
-{
-    const struct qs_command *command = qs_command_at(index);
-
-    return command ? command->name : nullptr;
-}
-
-const struct qs_command *qs_command_find(const char *name, struct qs_error *err)
-{
-    int index = qs_name_find(name, command_name, "command", err);
-
-    return index < 0 ? nullptr : qs_command_at((size_t)index);
-}
-
-const struct qs_command *qs_command_for_key(int key)
-{
-    const struct qs_command *command;
-
-    for (size_t i = 0; key && (command = qs_command_at(i)); i++)
-        if (command->key == key)
-            return command;
-    return nullptr;
-}
-
-char *qs_command_signature(const struct qs_command *command)
-{
-    GString *text = g_string_new(command->name);
-
-    g_string_append_c(text, '(');
-    for (const struct qs_argument *argument = command->arguments; argument->name; argument++)
-        g_string_append_printf(text, argument->optional ? "%s[%s]" : "%s%s",
-                               argument == command->arguments ? "" : ", ", argument->name);
-    g_string_append_c(text, ')');
-    return g_string_free(text, false);
-}
-
-json_t *qs_command_done(int rc)
-{
-    return rc < 0 ? nullptr : json_null();
-}
-
-size_t qs_layer_argument(const json_t *number)
-{
-    return (size_t)json_integer_value(number) - 1;
-}
+#include "experiment/commands/handlers.h"
 
 static int refuse_layer_name(const struct qs_quantized *quantized, const char *name,
                              struct qs_error *err)
@@ -223,28 +162,12 @@ static int check_arguments(const struct qs_experiment *experiment, const struct 
     return 0;
 }
 
-void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value)
-{
-    json_object_set_new(experiment->analyses, name,
-                        json_pack("{so so sO}", "serial",
-                                  qs_json_size(++experiment->analysis_serial), "version",
-                                  qs_json_size(experiment->version), "value", value));
-}
-
-json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name)
-{
-    const json_t *entry = json_object_get(experiment->analyses, name);
-
-    return qs_size_at(entry, "version") == experiment->version ? json_object_get(entry, "value")
-                                                               : nullptr;
-}
-
 static json_t *run(struct qs_experiment *experiment, const char *name, json_t *arguments,
                    struct qs_error *err)
 {
     g_autoptr(json_t) given = arguments;
     g_autoptr(json_t) checked = json_object();
-    g_autoptr(json_t) before = json_incref(experiment->decisions);
+    g_autoptr(qs_decisions) before = g_rc_box_acquire(experiment->history.present);
     const struct qs_command *command = qs_command_find(name, err);
 
     if (!command || check_arguments(experiment, command, given, checked, err) < 0)
@@ -259,33 +182,6 @@ static json_t *run(struct qs_experiment *experiment, const char *name, json_t *a
     if (command->flags & QS_COMMAND_ANALYSES)
         qs_analysis_keep(experiment, command->name, result);
     return result;
-}
-
-static thread_local int section_depth;
-
-void qs_section_begin(void)
-{
-    section_depth++;
-}
-
-int qs_section_end(bool succeeded, struct qs_error *err)
-{
-    int rc = succeeded ? 0 : -1;
-
-    return --section_depth ? rc : qs_cluster_agree(rc, err);
-}
-
-json_t *qs_section_result(json_t *result, struct qs_error *err)
-{
-    if (qs_section_end(result != nullptr, err) == 0)
-        return result;
-    json_decref(result);
-    return nullptr;
-}
-
-bool qs_writes_files(void)
-{
-    return qs_cluster_rank() == 0;
 }
 
 json_t *qs_command_run(struct qs_experiment *experiment, const char *name, json_t *arguments,

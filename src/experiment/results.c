@@ -1,0 +1,52 @@
+/* What has been computed, and whether it still describes the quantized model. */
+#include "experiment/state.h"
+
+void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized)
+{
+    qs_quantized_free(experiment->quantized);
+    experiment->quantized = quantized;
+    g_clear_pointer(&experiment->results.metrics, qs_metrics_free);
+    g_clear_pointer(&experiment->results.training, qs_training_free);
+    g_clear_pointer(&experiment->results.score, json_decref);
+    json_object_clear(experiment->results.analyses);
+    experiment->results.version++;
+    experiment->files.changes++;
+}
+
+void qs_experiment_set_scorer(struct qs_experiment *experiment, struct qs_scorer *scorer)
+{
+    if (experiment->results.scorer)
+        experiment->results.scorer->free(experiment->results.scorer);
+    experiment->results.scorer = scorer;
+    g_clear_pointer(&experiment->results.score, json_decref);
+}
+
+bool qs_experiment_measured(const struct qs_experiment *experiment)
+{
+    return experiment->results.metrics &&
+           experiment->results.measured_version == experiment->results.version;
+}
+
+struct qs_training *qs_experiment_training(const struct qs_experiment *experiment)
+{
+    return experiment->results.training_version == experiment->results.version
+               ? experiment->results.training
+               : nullptr;
+}
+
+void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value)
+{
+    json_object_set_new(experiment->results.analyses, name,
+                        json_pack("{so so sO}", "serial",
+                                  qs_json_size(++experiment->results.analysis_serial), "version",
+                                  qs_json_size(experiment->results.version), "value", value));
+}
+
+json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name)
+{
+    const json_t *entry = json_object_get(experiment->results.analyses, name);
+
+    return qs_size_at(entry, "version") == experiment->results.version
+               ? json_object_get(entry, "value")
+               : nullptr;
+}

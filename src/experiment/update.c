@@ -1,0 +1,75 @@
+/* Bringing the fits and the metrics up to date with the plan. */
+#include "experiment/state.h"
+
+static void warn_of_lost_training(const struct qs_experiment *experiment)
+{
+    const struct qs_quantized *quantized = experiment->quantized;
+    size_t lost = 0;
+
+    for (const struct qs_layer *layer = quantized->layers;
+         layer < quantized->layers + quantized->layer_count; layer++)
+        lost += layer->fit && layer->fit->trained && !layer->fresh;
+    if (lost)
+        qs_host_say(
+            &experiment->host, QS_WARNING,
+            "the plan has changed, so %zu trained layer(s) are fitted again without their training",
+            lost);
+}
+
+static int fit(struct qs_experiment *experiment, struct qs_error *err)
+{
+    if (qs_policy_settle(experiment, err) < 0)
+        return -1;
+    if (qs_quantized_ready(experiment->quantized))
+        return 0;
+    const struct qs_source *source = qs_data_calibration(experiment, err);
+    if (!source)
+        return -1;
+    warn_of_lost_training(experiment);
+    return qs_quantized_fit(experiment->quantized, source, &experiment->job, err);
+}
+
+/* Rises with each finished piece of work. */
+static size_t work_done(const struct qs_quantized *quantized)
+{
+    size_t done = quantized->calibrated;
+
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        done += quantized->layers[i].fresh;
+    return done;
+}
+
+int qs_experiment_fit(struct qs_experiment *experiment, struct qs_error *err)
+{
+    size_t done = work_done(experiment->quantized);
+    int rc = fit(experiment, err);
+
+    experiment->files.changes += work_done(experiment->quantized) != done;
+    return rc;
+}
+
+int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err)
+{
+    if (qs_experiment_fit(experiment, err) < 0)
+        return -1;
+    if (qs_experiment_measured(experiment) &&
+        (!experiment->results.scorer || experiment->results.score))
+        return 0;
+    const struct qs_source *source = qs_data_evaluation(experiment, err);
+    if (!source)
+        return -1;
+    if (!qs_experiment_measured(experiment)) {
+        struct qs_metrics *metrics =
+            qs_measure(experiment->quantized, source, &experiment->job, err);
+
+        if (!metrics)
+            return -1;
+        qs_metrics_free(experiment->results.metrics);
+        experiment->results.metrics = metrics;
+        experiment->results.measured_version = experiment->results.version;
+        g_clear_pointer(&experiment->results.score, json_decref);
+    }
+    if (experiment->results.scorer)
+        experiment->results.score = qs_score(experiment, source, err);
+    return experiment->results.scorer && !experiment->results.score ? -1 : 0;
+}
