@@ -58,13 +58,13 @@ static int plan_layer(const struct qs_decisions *decisions, const json_t *common
                       const char *name, struct qs_settings *settings, struct qs_error *err)
 {
     const json_t *policy = decisions->policy;
-    const json_t *ruling = json_array_get(json_object_get(policy, "layers"), index);
+    const json_t *layer_rules = json_array_get(json_object_get(policy, "layers"), index);
     const json_t *edit = json_object_get(decisions->edits, name);
 
     if (apply(settings, common, QS_FROM_OPTION, err) < 0)
         return -1;
-    if (apply(settings, json_object_get(ruling, "type"), QS_FROM_TYPE_RULE, err) < 0 ||
-        apply(settings, json_object_get(ruling, "name"), QS_FROM_NAME_RULE, err) < 0)
+    if (apply(settings, json_object_get(layer_rules, "type"), QS_FROM_TYPE_RULE, err) < 0 ||
+        apply(settings, json_object_get(layer_rules, "name"), QS_FROM_NAME_RULE, err) < 0)
         return qs_error_prefix(err, "%s: layer '%s'", qs_text_at(policy, "name"), name);
     if (apply(settings, edit, QS_FROM_EDIT, err) < 0)
         return qs_error_prefix(err, "layer '%s'", name);

@@ -59,11 +59,11 @@ static char *answers_as_text(const struct qs_quantized *quantized, const json_t 
     g_autoptr(json_t) by_name = json_object();
 
     for (size_t i = 0; i < quantized->layer_count; i++) {
-        const json_t *ruling = json_array_get(json_object_get(answer, "layers"), i);
+        const json_t *layer_rules = json_array_get(json_object_get(answer, "layers"), i);
         json_t *settings = json_object();
 
-        json_object_update(settings, json_object_get(ruling, "type"));
-        json_object_update(settings, json_object_get(ruling, "name"));
+        json_object_update(settings, json_object_get(layer_rules, "type"));
+        json_object_update(settings, json_object_get(layer_rules, "name"));
         json_object_set_new(by_name, quantized->layers[i].name, settings);
     }
     return qs_lua_rules(nullptr, by_name);

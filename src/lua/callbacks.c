@@ -57,13 +57,13 @@ static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calib
                       struct qs_error *err)
 {
     const struct callback *callback = &((struct function_policy *)policy)->callback;
-    struct qs_policy_call inquiry = {policy->name, layers, calibrated, .answer = json_object()};
+    struct qs_policy_call call = {policy->name, layers, calibrated, .answer = json_object()};
 
     qs_runtime_watch(callback->thread);
     lua_pushvalue(callback->thread, 1);
-    if (callback_end(callback, qs_lua_inquire(callback->thread, &inquiry, err), err) == 0)
-        return inquiry.answer;
-    json_decref(inquiry.answer);
+    if (callback_end(callback, qs_lua_call_policy(callback->thread, &call, err), err) == 0)
+        return call.answer;
+    json_decref(call.answer);
     return nullptr;
 }
 

@@ -57,7 +57,7 @@ static int say(lua_State *lua)
     return 0;
 }
 
-static int furnish(lua_State *lua)
+static int set_up(lua_State *lua)
 {
     struct qs_experiment *experiment = lua_touserdata(lua, 1);
 
@@ -117,7 +117,7 @@ static int run_line(struct qs_experiment *experiment, void *data, struct qs_erro
 
     if (!console->runtime) {
         console->runtime = qs_runtime_new(qs_experiment_host(experiment), err);
-        if (!console->runtime || call(console->runtime, furnish, experiment, err) < 0)
+        if (!console->runtime || call(console->runtime, set_up, experiment, err) < 0)
             return -1;
     }
     return call(console->runtime, evaluate, line, err);

@@ -6,7 +6,7 @@
 #include "experiment/values.h"
 
 enum {
-    INQUIRY = 1, /* places on the stack of `inquire` */
+    CALL = 1, /* places on the stack of `call_policy` */
     POLICY,
 };
 
@@ -27,12 +27,12 @@ static bool is_statistic(const char *key)
 static int look_up_statistic(lua_State *lua)
 {
     struct qs_policy_call **current = lua_touserdata(lua, lua_upvalueindex(1));
-    struct qs_policy_call *inquiry = *current;
+    struct qs_policy_call *call = *current;
     const char *key = lua_type(lua, 2) == LUA_TSTRING ? lua_tostring(lua, 2) : "";
 
-    if (inquiry && is_statistic(key)) {
-        json_object_set_new(inquiry->answer, "consults", json_true());
-        inquiry->waits |= !inquiry->calibrated && comes_with_calibration(key);
+    if (call && is_statistic(key)) {
+        json_object_set_new(call->answer, "consults", json_true());
+        call->waits |= !call->calibrated && comes_with_calibration(key);
     }
     lua_getfield(lua, lua_upvalueindex(2), key);
     return 1;
@@ -53,11 +53,11 @@ static void push_layer(lua_State *lua, int handle, const json_t *facts)
     lua_setmetatable(lua, -2);
 }
 
-static void enter_layer(struct qs_policy_call *inquiry, size_t number)
+static void enter_layer(struct qs_policy_call *call, size_t number)
 {
-    inquiry->layer = number;
-    if (inquiry->published_layer)
-        *inquiry->published_layer = number;
+    call->layer = number;
+    if (call->published_layer)
+        *call->published_layer = number;
 }
 
 /* Pushes a holder with the table at `index` as an object. */
@@ -82,29 +82,29 @@ static json_t *hold_table(lua_State *lua, int index, const char *what)
     return *held;
 }
 
-static void rule(struct qs_policy_call *inquiry, size_t layer, const char *kind, json_t *settings)
+static void rule(struct qs_policy_call *call, size_t layer, const char *kind, json_t *settings)
 {
-    json_t *ruling = json_array_get(json_object_get(inquiry->answer, "layers"), layer);
+    json_t *layer_rules = json_array_get(json_object_get(call->answer, "layers"), layer);
 
-    if (!json_object_get(ruling, kind))
-        json_object_set_new(ruling, kind, json_object());
-    json_object_update(json_object_get(ruling, kind), settings);
+    if (!json_object_get(layer_rules, kind))
+        json_object_set_new(layer_rules, kind, json_object());
+    json_object_update(json_object_get(layer_rules, kind), settings);
 }
 
-static void ask_function(lua_State *lua, struct qs_policy_call *inquiry, int handle)
+static void ask_function(lua_State *lua, struct qs_policy_call *call, int handle)
 {
     int top = lua_gettop(lua);
 
-    qs_each_item (inquiry->layers, index, facts) {
-        enter_layer(inquiry, index + 1);
+    qs_each_item (call->layers, index, facts) {
+        enter_layer(call, index + 1);
         lua_pushvalue(lua, POLICY);
         push_layer(lua, handle, facts);
         /* An error may come of a statistic that is still nil. If not, it comes again later. */
         if (lua_pcall(lua, 1, 1, 0) != LUA_OK) {
-            if (!inquiry->waits)
+            if (!call->waits)
                 lua_error(lua);
         } else if (lua_toboolean(lua, -1)) {
-            rule(inquiry, index, "name", hold_table(lua, -1, "the result"));
+            rule(call, index, "name", hold_table(lua, -1, "the result"));
         }
         lua_settop(lua, top);
     }
@@ -158,17 +158,17 @@ static bool all_select(const struct selection *selection, json_t *selectors)
     return true;
 }
 
-static void report_unmatched(struct qs_policy_call *inquiry, lua_Integer number,
+static void report_unmatched(struct qs_policy_call *call, lua_Integer number,
                              const json_t *selectors, json_t *settings)
 {
     g_autofree char *text = json_dumps(selectors, 0);
 
-    json_array_append_new(json_object_get(inquiry->answer, "unmatched"),
+    json_array_append_new(json_object_get(call->answer, "unmatched"),
                           json_sprintf("rule %lld %s", (long long)number, text ? text : ""));
-    json_array_append(json_object_get(inquiry->answer, "unused"), settings);
+    json_array_append(json_object_get(call->answer, "unused"), settings);
 }
 
-static void apply_rule(lua_State *lua, struct qs_policy_call *inquiry, lua_Integer number,
+static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer number,
                        const json_t *names)
 {
     static const char *const selector_keys[] = {"name", "match", "op"};
@@ -182,15 +182,15 @@ static void apply_rule(lua_State *lua, struct qs_policy_call *inquiry, lua_Integ
         json_object_set(selectors, selector_keys[i], json_object_get(settings, selector_keys[i]));
         json_object_del(settings, selector_keys[i]);
     }
-    for (size_t i = 0; i < json_array_size(inquiry->layers); i++) {
-        selection.facts = json_array_get(inquiry->layers, i);
+    for (size_t i = 0; i < json_array_size(call->layers); i++) {
+        selection.facts = json_array_get(call->layers, i);
         if (all_select(&selection, selectors)) {
-            rule(inquiry, i, by_name ? "name" : "type", settings);
+            rule(call, i, by_name ? "name" : "type", settings);
             matched = true;
         }
     }
     if (!matched)
-        report_unmatched(inquiry, number, selectors, settings);
+        report_unmatched(call, number, selectors, settings);
 }
 
 static bool has_named_keys(lua_State *lua, int index)
@@ -204,91 +204,91 @@ static bool has_named_keys(lua_State *lua, int index)
     return false;
 }
 
-static void ask_rules(lua_State *lua, struct qs_policy_call *inquiry)
+static void ask_rules(lua_State *lua, struct qs_policy_call *call)
 {
     json_t *names = *qs_lua_push_holder(lua) = json_object();
     lua_Integer count = (lua_Integer)lua_rawlen(lua, POLICY);
     int top = lua_gettop(lua);
 
-    qs_each_item (inquiry->layers, index, facts)
+    qs_each_item (call->layers, index, facts)
         json_object_set_new(names, qs_text_at(facts, "name"), json_true());
     if (has_named_keys(lua, POLICY)) {
         if (count)
             luaL_error(lua, "a list of rules must hold only rules, each in its own { }");
         /* One rule may stand alone. */
         lua_pushvalue(lua, POLICY);
-        apply_rule(lua, inquiry, 1, names);
+        apply_rule(lua, call, 1, names);
     }
     for (lua_Integer number = 1; number <= count; number++) {
         lua_rawgeti(lua, POLICY, number);
-        apply_rule(lua, inquiry, number, names);
+        apply_rule(lua, call, number, names);
         lua_settop(lua, top);
     }
 }
 
-static int forget_inquiry(lua_State *lua)
+static int forget_call(lua_State *lua)
 {
     *(struct qs_policy_call **)lua_touserdata(lua, 1) = nullptr;
     return 0;
 }
 
-/* A layer that the policy keeps may outlive the inquiry, so it gets a handle that is emptied. */
-static int push_handle(lua_State *lua, struct qs_policy_call *inquiry)
+/* A layer that the policy keeps may outlive the call, so it gets a handle that is emptied. */
+static int push_handle(lua_State *lua, struct qs_policy_call *call)
 {
-    *(struct qs_policy_call **)lua_newuserdatauv(lua, sizeof inquiry, 0) = inquiry;
+    *(struct qs_policy_call **)lua_newuserdatauv(lua, sizeof call, 0) = call;
     lua_newtable(lua);
-    lua_pushcfunction(lua, forget_inquiry);
+    lua_pushcfunction(lua, forget_call);
     lua_setfield(lua, -2, "__close");
     lua_setmetatable(lua, -2);
     lua_toclose(lua, -1);
     return lua_gettop(lua);
 }
 
-static int inquire(lua_State *lua)
+static int call_policy(lua_State *lua)
 {
-    struct qs_policy_call *inquiry = lua_touserdata(lua, INQUIRY);
+    struct qs_policy_call *call = lua_touserdata(lua, CALL);
 
     if (lua_isfunction(lua, POLICY))
-        ask_function(lua, inquiry, push_handle(lua, inquiry));
+        ask_function(lua, call, push_handle(lua, call));
     else if (lua_istable(lua, POLICY))
-        ask_rules(lua, inquiry);
+        ask_rules(lua, call);
     else
         return luaL_error(lua, "a policy must return a function or a list of rules, not %s",
                           luaL_typename(lua, POLICY));
     return 0;
 }
 
-int qs_lua_blame(const struct qs_policy_call *inquiry, size_t layer, const char *message,
+int qs_lua_blame(const struct qs_policy_call *call, size_t layer, const char *message,
                  struct qs_error *err)
 {
-    const char *name = qs_text_at(json_array_get(inquiry->layers, layer - 1), "name");
-    bool names_file = g_str_has_prefix(message, inquiry->name);
+    const char *name = qs_text_at(json_array_get(call->layers, layer - 1), "name");
+    bool names_file = g_str_has_prefix(message, call->name);
 
     if (name)
-        return qs_error_set(err, "%s%s%s (for layer '%s')", names_file ? "" : inquiry->name,
+        return qs_error_set(err, "%s%s%s (for layer '%s')", names_file ? "" : call->name,
                             names_file ? "" : ": ", message, name);
-    return qs_error_set(err, "%s%s%s", names_file ? "" : inquiry->name, names_file ? "" : ": ",
+    return qs_error_set(err, "%s%s%s", names_file ? "" : call->name, names_file ? "" : ": ",
                         message);
 }
 
-int qs_lua_inquire(lua_State *lua, struct qs_policy_call *inquiry, struct qs_error *err)
+int qs_lua_call_policy(lua_State *lua, struct qs_policy_call *call, struct qs_error *err)
 {
-    json_t *rulings = json_array();
+    json_t *results = json_array();
 
-    for (size_t i = 0; i < json_array_size(inquiry->layers); i++)
-        json_array_append_new(rulings, json_object());
-    json_object_update_new(inquiry->answer,
-                           json_pack("{so s[] s[]}", "layers", rulings, "unmatched", "unused"));
-    lua_pushcfunction(lua, inquire);
-    lua_pushlightuserdata(lua, inquiry);
+    for (size_t i = 0; i < json_array_size(call->layers); i++)
+        json_array_append_new(results, json_object());
+    json_object_update_new(call->answer,
+                           json_pack("{so s[] s[]}", "layers", results, "unmatched", "unused"));
+    lua_pushcfunction(lua, call_policy);
+    lua_pushlightuserdata(lua, call);
     lua_rotate(lua, -3, 2);
     int status = lua_pcall(lua, 2, 0, 0);
     if (status != LUA_OK) {
-        qs_lua_blame(inquiry, inquiry->layer, qs_lua_error_text(lua), err);
+        qs_lua_blame(call, call->layer, qs_lua_error_text(lua), err);
         lua_pop(lua, 1);
         return -1;
     }
-    if (inquiry->waits)
-        json_object_set_new(inquiry->answer, "waits", json_true());
+    if (call->waits)
+        json_object_set_new(call->answer, "waits", json_true());
     return 0;
 }

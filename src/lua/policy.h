@@ -17,10 +17,10 @@ struct qs_policy_call {
 };
 
 /* Asks the function or rules on top of the stack, and pops them. Raises no Lua error. */
-[[nodiscard]] int qs_lua_inquire(lua_State *lua, struct qs_policy_call *inquiry,
-                                 struct qs_error *err);
+[[nodiscard]] int qs_lua_call_policy(lua_State *lua, struct qs_policy_call *call,
+                                     struct qs_error *err);
 /* Puts the policy's name, and that of the layer if there is one, before an error. */
-int qs_lua_blame(const struct qs_policy_call *inquiry, size_t layer, const char *message,
+int qs_lua_blame(const struct qs_policy_call *call, size_t layer, const char *message,
                  struct qs_error *err);
 
 /* A policy that runs `text` in a sandbox, afresh for each decision. */

@@ -42,7 +42,7 @@ void qs_runtime_watch(lua_State *lua)
     lua_sethook(lua, poll_host, LUA_MASKCOUNT, INSTRUCTIONS_BETWEEN_POLLS);
 }
 
-static int furnish(lua_State *lua)
+static int set_up(lua_State *lua)
 {
     luaL_openlibs(lua);
     luaL_getsubtable(lua, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
@@ -59,7 +59,7 @@ struct qs_runtime *qs_runtime_new(const struct qs_host *host, struct qs_error *e
     runtime->lua = luaL_newstate();
     if (runtime->lua) {
         *(struct qs_runtime **)lua_getextraspace(runtime->lua) = runtime;
-        lua_pushcfunction(runtime->lua, furnish);
+        lua_pushcfunction(runtime->lua, set_up);
         if (lua_pcall(runtime->lua, 0, 0, 0) == LUA_OK)
             return runtime;
     }

@@ -35,7 +35,7 @@ struct last_words {
 
 struct child {
     const char *text;
-    struct qs_policy_call *inquiry;
+    struct qs_policy_call *call;
     struct last_words *last_words;
     size_t allocated;
 };
@@ -80,7 +80,7 @@ static int refuse_global(lua_State *lua)
     return 0;
 }
 
-static void furnish(lua_State *lua, json_t *printed)
+static void set_up(lua_State *lua, json_t *printed)
 {
     static const luaL_Reg libraries[] = {
         {LUA_GNAME, luaopen_base},       {LUA_STRLIBNAME, luaopen_string},
@@ -109,8 +109,8 @@ static int run_file(lua_State *lua)
 {
     struct child *child = lua_touserdata(lua, 1);
 
-    furnish(lua, json_object_get(child->inquiry->answer, "printed"));
-    if (qs_lua_load_text(lua, child->inquiry->name, child->text) != LUA_OK)
+    set_up(lua, json_object_get(child->call->answer, "printed"));
+    if (qs_lua_load_text(lua, child->call->name, child->text) != LUA_OK)
         lua_error(lua);
     lua_call(lua, 0, 1);
     return 1;
@@ -135,12 +135,12 @@ static int evaluate(struct child *child, struct qs_error *err)
     lua_State *lua = lua_newstate(allocate, child);
 
     if (!lua)
-        return qs_lua_blame(child->inquiry, 0, "out of memory", err);
+        return qs_lua_blame(child->call, 0, "out of memory", err);
     lua_pushcfunction(lua, run_file);
     lua_pushlightuserdata(lua, child);
     if (lua_pcall(lua, 1, 1, 0) != LUA_OK)
-        return qs_lua_blame(child->inquiry, 0, qs_lua_error_text(lua), err);
-    return qs_lua_inquire(lua, child->inquiry, err);
+        return qs_lua_blame(child->call, 0, qs_lua_error_text(lua), err);
+    return qs_lua_call_policy(lua, child->call, err);
 }
 
 /* Writes the answer, or the error as a JSON string. */
@@ -149,8 +149,8 @@ static int evaluate(struct child *child, struct qs_error *err)
     struct qs_error err;
 
     set_deadlines();
-    child->inquiry->answer = json_pack("{s[]}", "printed");
-    json_t *reply = evaluate(child, &err) < 0 ? qs_json_raw(err.message) : child->inquiry->answer;
+    child->call->answer = json_pack("{s[]}", "printed");
+    json_t *reply = evaluate(child, &err) < 0 ? qs_json_raw(err.message) : child->call->answer;
     _exit(json_dumpfd(qs_json_valid(reply), output, JSON_ENCODE_ANY | JSON_COMPACT) < 0);
 }
 
@@ -187,7 +187,7 @@ static json_t *await_child(pid_t pid, int input, const struct child *child, stru
     if (json_is_string(reply) && !last_words->out_of_memory)
         qs_error_set(err, "%s", json_string_value(reply));
     else
-        qs_lua_blame(child->inquiry, last_words->layer, problem, err);
+        qs_lua_blame(child->call, last_words->layer, problem, err);
     return nullptr;
 }
 
@@ -196,7 +196,7 @@ static json_t *ask_child(struct child *child, struct qs_error *err)
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) < 0) {
-        qs_lua_blame(child->inquiry, 0, g_strerror(errno), err);
+        qs_lua_blame(child->call, 0, g_strerror(errno), err);
         return nullptr;
     }
     pid_t pid = fork();
@@ -205,7 +205,7 @@ static json_t *ask_child(struct child *child, struct qs_error *err)
         run_child(child, ends[1]);
     }
     if (pid < 0) {
-        qs_lua_blame(child->inquiry, 0, g_strerror(errno), err);
+        qs_lua_blame(child->call, 0, g_strerror(errno), err);
         close(ends[0]);
     }
     close(ends[1]);
@@ -217,15 +217,14 @@ static json_t *decide(struct qs_policy *policy, const json_t *layers, bool calib
 {
     struct last_words *last_words = mmap(nullptr, sizeof *last_words, PROT_READ | PROT_WRITE,
                                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct qs_policy_call inquiry = {
-        .name = policy->name, .layers = layers, .calibrated = calibrated};
-    struct child child = {policy->text, &inquiry, last_words, 0};
+    struct qs_policy_call call = {.name = policy->name, .layers = layers, .calibrated = calibrated};
+    struct child child = {policy->text, &call, last_words, 0};
 
     if (last_words == MAP_FAILED) {
-        qs_lua_blame(&inquiry, 0, g_strerror(errno), err);
+        qs_lua_blame(&call, 0, g_strerror(errno), err);
         return nullptr;
     }
-    inquiry.published_layer = &last_words->layer;
+    call.published_layer = &last_words->layer;
     json_t *answer = ask_child(&child, err);
     munmap(last_words, sizeof *last_words);
     return answer;

@@ -52,7 +52,7 @@ struct qs_worker {
     struct qs_framer *framer;
     struct qs_frame_status status;
     struct qs_pace pace;
-    bool gave_way;
+    bool preempted;
     double next_frame, next_watch;
     double keep_cost, unkept_since; /* the latter is 0 while there is nothing to copy */
     bool keep_failed;
@@ -176,7 +176,7 @@ static void keep_unsaved_work(struct qs_worker *worker, bool busy)
         publish(worker, false);
 }
 
-static void do_chores(struct qs_worker *worker, bool busy)
+static void run_periodic_checks(struct qs_worker *worker, bool busy)
 {
     if (qs_now() < worker->next_watch)
         return;
@@ -191,11 +191,11 @@ static void do_chores(struct qs_worker *worker, bool busy)
 static bool must_stop(struct qs_worker *worker)
 {
     if ((worker->running->flags & QS_COMMAND_RESUMES) && *first_urgent(worker))
-        worker->gave_way = true;
-    return worker->cancelled || worker->stopping || worker->gave_way;
+        worker->preempted = true;
+    return worker->cancelled || worker->stopping || worker->preempted;
 }
 
-static void take_in(struct qs_worker *worker, const struct qs_progress *progress)
+static void record_progress(struct qs_worker *worker, const struct qs_progress *progress)
 {
     int last_layer = worker->status.progress.layer;
 
@@ -214,7 +214,7 @@ static bool report(void *context, const struct qs_progress *progress)
     bool paused;
 
     if (progress->stage)
-        take_in(worker, progress);
+        record_progress(worker, progress);
     do {
         bool wanted;
 
@@ -231,7 +231,7 @@ static bool report(void *context, const struct qs_progress *progress)
             publish(worker, false);
         if (paused)
             worker->pace = (struct qs_pace){};
-        do_chores(worker, true);
+        run_periodic_checks(worker, true);
     } while (paused);
     return true;
 }
@@ -258,14 +258,14 @@ static void perform(struct qs_worker *worker, struct task *task)
 {
     struct qs_error err = {};
 
-    worker->gave_way = false;
+    worker->preempted = false;
     worker->status.activity = task->activity;
     if (!(task->flags & QS_COMMAND_EDITS) && qs_now() >= worker->next_frame)
         publish(worker, false);
     int rc = task->run(worker->experiment, task->data, &err);
 
     pthread_mutex_lock(&worker->lock);
-    bool resumes = rc < 0 && err.cancelled && worker->gave_way && !worker->cancelled;
+    bool resumes = rc < 0 && err.cancelled && worker->preempted && !worker->cancelled;
     if (resumes) {
         task->next = worker->queue;
         worker->queue = task;
@@ -307,7 +307,7 @@ static void *work(void *context)
         else if (wanted)
             publish(worker, false);
         else
-            do_chores(worker, false);
+            run_periodic_checks(worker, false);
     }
 }
 

@@ -133,6 +133,8 @@ static void write_glossary(struct qs_pen *pen)
         {"SQNR", "Signal over error, in dB. Higher is better; 6 dB more halves the RMS error."},
         {"cos err", "1 - cos(float, quantized). It hides gain errors: 0.01 is only 17 dB."},
         {"worst ch", "The SQNR of the layer's worst output channel; ! if it is very low."},
+        {"scale", "The real value of one integer code; 'scale per' says which weights share one."},
+        {"Hessian", "The second moments of a layer's inputs, from which AdaRound and GPTQ work."},
         {"agree", "How often the quantized model picks the float model's class."},
         {"only it", "The model's output SQNR with only this layer quantized."},
         {"if float", "What the output gains if only this layer is left float."},

@@ -62,7 +62,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 
 const struct qs_view qs_view_search = {
     .name = "Search",
-    .help = "Choose each layer's width to meet a least SQNR or a largest size",
+    .help = "Mixed precision: each layer's width, for a least SQNR or a largest size",
     .key = '9',
     .draw = draw,
     .hints = "Muw:",
