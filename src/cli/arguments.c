@@ -159,7 +159,7 @@ static int take_option(struct qs_request *request, int code, char **argv, struct
 static int take_training(struct qs_request *request, const char *name, struct qs_error *err)
 {
     g_autoptr(json_t) text = qs_json_raw(optarg);
-    struct qs_train_options checked;
+    struct qs_train_options checked = qs_train_options_default();
 
     if (!(request->subcommand->flags & 1U << QS_FLAG_CHECKPOINT))
         return refuse_misplaced(request, name, err);

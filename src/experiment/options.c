@@ -9,24 +9,16 @@ constexpr int MOST_THREADS = 1024;
 /* Gives the value in the form in which it is kept. */
 typedef json_t *option_parser(const json_t *value, struct qs_error *err);
 
-static json_t *refuse(const json_t *value, const char *wanted, struct qs_error *err)
-{
-    g_autofree char *text = qs_json_plain(value);
-
-    qs_error_set(err, "expected %s, not '%s'", wanted, text);
-    return nullptr;
-}
-
 static json_t *parse_path(const json_t *value, struct qs_error *err)
 {
-    return json_string_length(value) ? json_deep_copy(value) : refuse(value, "a path", err);
+    return json_string_length(value) ? json_deep_copy(value) : qs_json_refuse(value, "a path", err);
 }
 
 static json_t *parse_flag(const json_t *value, struct qs_error *err)
 {
     g_autoptr(json_t) flag = qs_json_interpret(value);
 
-    return json_is_boolean(flag) ? json_incref(flag) : refuse(value, "true or false", err);
+    return json_is_boolean(flag) ? json_incref(flag) : qs_json_refuse(value, "true or false", err);
 }
 
 static json_t *parse_target(const json_t *value, struct qs_error *err)
@@ -43,7 +35,7 @@ static json_t *parse_whole(const json_t *value, json_int_t lowest, json_int_t hi
     gint64 whole;
 
     if (!g_ascii_string_to_signed(text, 10, lowest, highest, &whole, nullptr))
-        return refuse(value, wanted, err);
+        return qs_json_refuse(value, wanted, err);
     return json_integer(whole);
 }
 
@@ -90,7 +82,7 @@ static json_t *parse_scale(const json_t *value, struct qs_error *err)
     double scale = fraction_of(text);
 
     if (isnan(scale) || scale == 0)
-        return refuse(value, "a number or a fraction such as 1/255, other than 0", err);
+        return qs_json_refuse(value, "a number or a fraction such as 1/255, other than 0", err);
     return json_real(scale);
 }
 
@@ -104,7 +96,8 @@ static json_t *parse_channels(const json_t *value, struct qs_error *err)
     for (size_t i = 0; i < count; i++)
         json_array_append_new(numbers, json_real(fraction_of(parts[i])));
     if (count == 0 || count > QS_MAX_CHANNEL_VALUES || json_array_size(numbers) != count)
-        return refuse(value, "one number, or one for each channel such as 0.5,0.4,0.3", err);
+        return qs_json_refuse(value, "one number, or one for each channel such as 0.5,0.4,0.3",
+                              err);
     return g_steal_pointer(&numbers);
 }
 
@@ -114,7 +107,7 @@ static json_t *parse_deviations(const json_t *value, struct qs_error *err)
 
     for (size_t i = 0; i < json_array_size(numbers); i++)
         if (json_number_value(json_array_get(numbers, i)) <= 0)
-            return refuse(value, "numbers above 0", err);
+            return qs_json_refuse(value, "numbers above 0", err);
     return g_steal_pointer(&numbers);
 }
 

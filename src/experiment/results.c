@@ -50,3 +50,12 @@ json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *
                ? json_object_get(entry, "value")
                : nullptr;
 }
+
+json_t *qs_analyses_current(const struct qs_experiment *experiment)
+{
+    json_t *values = json_object();
+
+    qs_each_member (experiment->results.analyses, name, entry)
+        json_object_set(values, name, qs_analysis_current(experiment, name));
+    return values;
+}

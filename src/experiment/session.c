@@ -2,17 +2,6 @@
 #include "experiment/state.h"
 #include "io/snapshot/training.h"
 
-/* Only results that describe the saved model are saved. */
-static json_t *current_analyses(const struct qs_experiment *experiment)
-{
-    json_t *values = json_object();
-
-    qs_each_member (experiment->results.analyses, name, entry)
-        if (qs_size_at(entry, "version") == experiment->results.version)
-            json_object_set(values, name, json_object_get(entry, "value"));
-    return values;
-}
-
 int qs_session_save(const struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
     bool measured = qs_experiment_measured(experiment);
@@ -21,7 +10,7 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
         "{sO* sO* sO* sO* sO* sO* so so sO*}", "options", decisions->options, "policy",
         decisions->policy, "edits", decisions->edits, "data", experiment->data.record,
         "data_options", experiment->data.options, "start", experiment->history.start, "history",
-        qs_history_entries(experiment), "analyses", current_analyses(experiment), "score",
+        qs_history_entries(experiment), "analyses", qs_analyses_current(experiment), "score",
         measured ? experiment->results.score : nullptr);
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);

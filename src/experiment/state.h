@@ -118,6 +118,8 @@ struct qs_training *qs_experiment_training(const struct qs_experiment *experimen
 void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value);
 /* Borrowed; nullptr unless it describes the present model. */
 json_t *qs_analysis_current(const struct qs_experiment *experiment, const char *name);
+/* A new object with all those, by command. */
+json_t *qs_analyses_current(const struct qs_experiment *experiment);
 
 /* decisions.c */
 

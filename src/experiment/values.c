@@ -152,6 +152,14 @@ char *qs_json_plain(const json_t *value)
     return g_strdup(number);
 }
 
+json_t *qs_json_refuse(const json_t *value, const char *wanted, struct qs_error *err)
+{
+    g_autofree char *text = qs_json_plain(value);
+
+    qs_error_set(err, "expected %s, not '%s'", wanted, text);
+    return nullptr;
+}
+
 static int read_bytes(const char *path, GString *bytes, struct qs_error *err)
 {
     FILE *file = fopen(path, "rbe");

@@ -46,6 +46,8 @@ char *qs_number_text(const char *format, double value);
 char *qs_bytes_text(size_t bytes);
 /* A value as a user would type it, to be freed: text without quotes, null as nothing. */
 char *qs_json_plain(const json_t *value);
+/* Says what was wanted in place of the value, and gives nullptr. */
+json_t *qs_json_refuse(const json_t *value, const char *wanted, struct qs_error *err);
 
 /* A small text file as UTF-8 with plain line ends, whatever editor saved it. To be freed. */
 [[nodiscard]] char *qs_text_file_read(const char *path, struct qs_error *err);

@@ -4,28 +4,26 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "experiment/values.h"
+
 #define HOLDER "quantscope.json"
 constexpr int DEEPEST = 16;
 constexpr int MOST_VALUES = 1000000;
 
 void qs_lua_push_json(lua_State *lua, const json_t *value)
 {
-    const char *key;
-    json_t *item;
-    size_t index;
-
     luaL_checkstack(lua, 3, "the value is nested too deeply");
     switch (value ? json_typeof(value) : JSON_NULL) {
     case JSON_OBJECT:
         lua_createtable(lua, 0, (int)json_object_size(value));
-        json_object_foreach ((json_t *)value, key, item) {
+        qs_each_member (value, key, item) {
             qs_lua_push_json(lua, item);
             lua_setfield(lua, -2, key);
         }
         break;
     case JSON_ARRAY:
         lua_createtable(lua, (int)json_array_size(value), 0);
-        json_array_foreach (value, index, item) {
+        qs_each_item (value, index, item) {
             qs_lua_push_json(lua, item);
             lua_rawseti(lua, -2, (lua_Integer)index + 1);
         }
@@ -100,12 +98,10 @@ static json_t *sorted(json_t *object)
 {
     size_t count = 0;
     const char **keys = calloc(json_object_size(object), sizeof *keys);
-    const char *key;
-    json_t *value;
 
     if (!keys)
         return object;
-    json_object_foreach (object, key, value)
+    qs_each_member (object, key, value)
         keys[count++] = key;
     qsort(keys, count, sizeof *keys, compare_keys);
     json_t *result = json_object();

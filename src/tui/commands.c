@@ -123,7 +123,7 @@ static void finish_call(struct qs_screen *screen, json_t *call)
             qs_screen_show(screen, qs_views[i]);
     }
     qs_submit(screen, name, json_incref(json_object_get(call, "arguments")));
-    screen->quitting = json_is_true(json_object_get(call, "quit"));
+    screen->quitting = qs_flag_at(call, "quit");
 }
 
 static void continue_call(struct qs_screen *screen, json_t *call)
@@ -171,17 +171,17 @@ void qs_save_and_quit(struct qs_screen *screen)
     save(screen, false, true);
 }
 
-void qs_save_as(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_save_as(struct qs_screen *screen, int)
 {
     save(screen, true, false);
 }
 
-static void start_save(struct qs_screen *screen, G_GNUC_UNUSED const struct qs_command *command)
+static void start_save(struct qs_screen *screen, const struct qs_command *)
 {
     save(screen, false, false);
 }
 
-static void start_fit(struct qs_screen *screen, G_GNUC_UNUSED const struct qs_command *command)
+static void start_fit(struct qs_screen *screen, const struct qs_command *)
 {
     qs_screen_fit(screen);
 }
@@ -247,7 +247,7 @@ const char *qs_command_hint(const struct qs_command *command, int *opposite)
     return presentation.hint;
 }
 
-static void accept_lua(struct qs_screen *screen, const char *text, G_GNUC_UNUSED json_t *state)
+static void accept_lua(struct qs_screen *screen, const char *text, json_t *)
 {
     /* What fingers that know vi will type. */
     if (g_str_equal(text, "q")) {
@@ -260,7 +260,7 @@ static void accept_lua(struct qs_screen *screen, const char *text, G_GNUC_UNUSED
     }
 }
 
-void qs_start_lua(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_start_lua(struct qs_screen *screen, int)
 {
     static const struct qs_prompt_field lua = {.accept = accept_lua, .complete = qs_complete_lua};
 

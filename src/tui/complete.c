@@ -4,7 +4,7 @@
 
 #include "tui/screen.h"
 
-size_t qs_complete_path(G_GNUC_UNUSED const void *context, const char *before, GPtrArray *words)
+size_t qs_complete_path(const void *, const char *before, GPtrArray *words)
 {
     g_autofree char *pattern = g_strconcat(before, "*", nullptr);
     size_t home_length = g_str_has_prefix(before, "~/") ? strlen(g_get_home_dir()) : 0;
@@ -23,7 +23,7 @@ size_t qs_complete_path(G_GNUC_UNUSED const void *context, const char *before, G
     return 0;
 }
 
-size_t qs_complete_layer(const void *context, G_GNUC_UNUSED const char *before, GPtrArray *words)
+size_t qs_complete_layer(const void *context, const char *, GPtrArray *words)
 {
     const struct qs_frame *frame = ((const struct qs_screen *)context)->frame;
 

@@ -24,18 +24,18 @@ static void next_tab(struct qs_screen *screen, int direction)
     qs_screen_show(screen, qs_view_for('0' + (screen->tab->key - '0' + 10 + direction) % 10));
 }
 
-static void show_help(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void show_help(struct qs_screen *screen, int)
 {
     qs_screen_show(screen, &qs_view_help);
 }
 
-static void toggle_pause(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void toggle_pause(struct qs_screen *screen, int)
 {
     if (qs_screen_busy(screen))
         qs_worker_pause(screen->worker, !screen->frame->paused);
 }
 
-static void interrupt(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void interrupt(struct qs_screen *screen, int)
 {
     if (qs_screen_busy(screen) || screen->last_ticket)
         qs_screen_cancel(screen);
@@ -43,7 +43,7 @@ static void interrupt(struct qs_screen *screen, G_GNUC_UNUSED int direction)
         qs_screen_quit(screen);
 }
 
-static void go_back(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void go_back(struct qs_screen *screen, int)
 {
     if (screen->view != screen->tab) {
         qs_screen_show(screen, screen->tab);
@@ -57,7 +57,7 @@ static void go_back(struct qs_screen *screen, G_GNUC_UNUSED int direction)
     }
 }
 
-static void quit(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void quit(struct qs_screen *screen, int)
 {
     if (screen->view != screen->tab)
         qs_screen_show(screen, screen->tab);
@@ -65,7 +65,7 @@ static void quit(struct qs_screen *screen, G_GNUC_UNUSED int direction)
         qs_screen_quit(screen);
 }
 
-static void toggle_scale(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void toggle_scale(struct qs_screen *screen, int)
 {
     screen->linear = !screen->linear;
 }
@@ -91,7 +91,7 @@ const struct qs_binding qs_general_keys[] = {
     {{'W'}, {}, "save as", "Save the snapshot under a new name", qs_save_as},
     {{QS_KEY_F1}, {}, nullptr, "Show this help", show_help},
     {{'q'}, {}, "quit", "Quit, asking first if there is unsaved work", quit},
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 static bool is_among(const int keys[2], int key)

@@ -17,9 +17,7 @@ const json_t *qs_result_layer(const struct qs_frame *frame, const char *command,
 
 const char *qs_member_text(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
+    return qs_json_get_text(object, key, "");
 }
 
 char *qs_value_text(const json_t *value)

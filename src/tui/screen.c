@@ -141,7 +141,7 @@ static void note_changes(struct qs_screen *screen)
     qs_worker_submit(screen->worker, "baseline", nullptr);
 }
 
-static void answer_recovery(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
+static void answer_recovery(struct qs_screen *screen, int key, json_t *)
 {
     if (key != 'n')
         qs_submit(screen, key == 'y' ? "recover" : "discard", nullptr);
@@ -160,7 +160,7 @@ void qs_screen_start(struct qs_screen *screen)
         note_changes(screen);
 }
 
-static void answer_quit(struct qs_screen *screen, int key, G_GNUC_UNUSED json_t *state)
+static void answer_quit(struct qs_screen *screen, int key, json_t *)
 {
     screen->done = key == 'y';
     if (key == 'w') {

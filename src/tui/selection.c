@@ -107,14 +107,14 @@ bool qs_matches(const struct qs_screen *screen, size_t row)
     return strcasestr(layer->name, query) || g_ascii_strcasecmp(layer->op, query) == 0;
 }
 
-void qs_toggle_mark(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_toggle_mark(struct qs_screen *screen, int)
 {
     screen->marked[screen->layer] = !screen->marked[screen->layer];
     if (screen->view->rank)
         qs_move_cursor(screen, 1);
 }
 
-void qs_mark_matches(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_mark_matches(struct qs_screen *screen, int)
 {
     for (size_t row = 0; row < screen->frame->row_count; row++)
         screen->marked[row] = screen->marked[row] || !*screen->query || qs_matches(screen, row);
@@ -162,13 +162,12 @@ static void find_as_typed(struct qs_screen *screen, const char *text, json_t *st
     select_match(screen, 1, 0);
 }
 
-static void accept_find(struct qs_screen *screen, G_GNUC_UNUSED const char *text,
-                        G_GNUC_UNUSED json_t *state)
+static void accept_find(struct qs_screen *screen, const char *, json_t *)
 {
     find_from(screen, 1, 0);
 }
 
-void qs_start_find(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_start_find(struct qs_screen *screen, int)
 {
     static const struct qs_prompt_field find = {
         .accept = accept_find, .change = find_as_typed, .complete = qs_complete_layer};

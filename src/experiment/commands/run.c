@@ -79,57 +79,43 @@ static json_t *layer_numbers(const struct qs_quantized *quantized, const json_t 
     return json_array_size(numbers) == 1 ? json_incref(json_array_get(numbers, 0)) : nullptr;
 }
 
-/* Gives back `value`, which is taken over, if it is what was wanted. */
-static json_t *expect(json_t *value, bool ok, const char *wanted, struct qs_error *err)
-{
-    if (ok)
-        return value;
-    g_autofree char *text = qs_json_plain(value);
-    qs_error_set(err, "expected %s, not '%s'", wanted, text);
-    json_decref(value);
-    return nullptr;
-}
-
-/* Paths are typed at prompts too, where no shell expands "~". */
-static json_t *check_path(const json_t *value, struct qs_error *err)
-{
-    const char *text = json_string_value(value);
-
-    if (!text || !g_str_has_prefix(text, "~/"))
-        return expect(json_deep_copy(value), text != nullptr, "a path", err);
-    g_autofree char *expanded = g_build_filename(g_get_home_dir(), text + 2, nullptr);
-    return qs_json_raw(expanded);
-}
-
 static json_t *check_argument(const struct qs_experiment *experiment, enum qs_argument_type type,
                               const json_t *value, struct qs_error *err)
 {
-    json_t *meant;
+    const char *text = json_string_value(value);
+    g_autoptr(json_t) meant = qs_json_interpret(value);
 
     switch (type) {
     case QS_ARG_LAYER:
     case QS_ARG_LAYERS:
         return layer_numbers(experiment->quantized, value, type == QS_ARG_LAYER, err);
     case QS_ARG_NUMBER:
-        meant = qs_json_interpret(value);
-        return expect(meant, json_is_number(meant), "a number", err);
+        return json_is_number(meant) ? json_incref(meant) : qs_json_refuse(meant, "a number", err);
     case QS_ARG_BOOLEAN:
-        meant = qs_json_interpret(value);
-        return expect(meant, json_is_boolean(meant), "true or false", err);
+        return json_is_boolean(meant) ? json_incref(meant)
+                                      : qs_json_refuse(meant, "true or false", err);
     case QS_ARG_TEXT:
-        return expect(json_deep_copy(value), json_is_string(value), "text", err);
+        return text ? json_deep_copy(value) : qs_json_refuse(value, "text", err);
     case QS_ARG_INPUT:
     case QS_ARG_OUTPUT:
-        return check_path(value, err);
+        /* Paths are typed at prompts too, where no shell expands "~". */
+        if (text && g_str_has_prefix(text, "~/")) {
+            g_autofree char *expanded = g_build_filename(g_get_home_dir(), text + 2, nullptr);
+
+            return qs_json_raw(expanded);
+        }
+        return text ? json_deep_copy(value) : qs_json_refuse(value, "a path", err);
     case QS_ARG_TABLE:
         /* Lua has one value for the empty list and the empty table. */
         if (json_is_array(value) && json_array_size(value) == 0)
             return json_object();
-        return expect(json_deep_copy(value), json_is_object(value), "a table with names", err);
+        if (!json_is_object(value))
+            return qs_json_refuse(value, "a table with names", err);
+        break;
     case QS_ARG_VALUE:
         break;
     }
-    return qs_json_interpret(value);
+    return json_incref(meant);
 }
 
 static int check_arguments(const struct qs_experiment *experiment, const struct qs_command *command,

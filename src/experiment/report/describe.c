@@ -162,19 +162,26 @@ static json_t *describe_quantizer(const struct qs_quantized *quantized, size_t l
     return object;
 }
 
+const char *qs_strongest_origin(const struct qs_settings *settings)
+{
+    enum qs_origin origin = QS_FROM_DEFAULT;
+
+    for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
+        origin = MAX(origin, settings->origin[setting]);
+    return qs_origin_names[origin];
+}
+
 static void add_settings(json_t *object, const struct qs_settings *settings)
 {
     json_t *values = json_object();
     json_t *origins = json_object();
-    enum qs_origin highest = QS_FROM_DEFAULT;
 
     for (int i = 0; i < QS_SETTING_COUNT; i++) {
         json_object_set_new(values, qs_setting_table[i].name, qs_settings_get(settings, i));
         json_object_set_new(origins, qs_setting_table[i].name,
                             json_string(qs_origin_names[settings->origin[i]]));
-        highest = MAX(highest, settings->origin[i]);
     }
-    json_object_update_new(object, json_pack("{ss so so}", "set_by", qs_origin_names[highest],
+    json_object_update_new(object, json_pack("{ss so so}", "set_by", qs_strongest_origin(settings),
                                              "settings", values, "origins", origins));
 }
 
@@ -278,19 +285,6 @@ json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed
     return layers;
 }
 
-json_t *qs_describe_scores(const struct qs_metrics *metrics)
-{
-    json_t *object = qs_describe_accuracy(&metrics->output);
-
-    json_object_update_new(
-        object,
-        json_pack("{so so so so so so}", "samples", qs_json_size(metrics->samples), "agreement",
-                  qs_json_number(metrics->agreement), "top1", qs_json_number(metrics->top1), "top5",
-                  qs_json_number(metrics->top5), "float_top1", qs_json_number(metrics->float_top1),
-                  "float_top5", qs_json_number(metrics->float_top5)));
-    return object;
-}
-
 json_t *qs_describe_metrics(const struct qs_experiment *experiment)
 {
     const struct qs_metrics *metrics = experiment->results.metrics;
@@ -305,11 +299,16 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
         json_object_update_new(output, qs_describe_accuracy(&metrics->outputs[i]));
         json_array_append_new(outputs, output);
     }
-    json_t *object = qs_describe_scores(metrics);
-    json_object_update_new(object,
-                           json_pack("{sb sO* so}", "held_out",
-                                     qs_text_at(experiment->data.options, "eval") != nullptr,
-                                     "score", experiment->results.score, "outputs", outputs));
+    json_t *object = qs_describe_accuracy(&metrics->output);
+    json_object_update_new(
+        object,
+        json_pack("{so so so so so so sb sO* so}", "samples", qs_json_size(metrics->samples),
+                  "agreement", qs_json_number(metrics->agreement), "top1",
+                  qs_json_number(metrics->top1), "top5", qs_json_number(metrics->top5),
+                  "float_top1", qs_json_number(metrics->float_top1), "float_top5",
+                  qs_json_number(metrics->float_top5), "held_out",
+                  qs_text_at(experiment->data.options, "eval") != nullptr, "score",
+                  experiment->results.score, "outputs", outputs));
     return object;
 }
 
@@ -342,9 +341,7 @@ json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed
     json_t *report = qs_describe_summary(experiment);
 
     json_object_set_new(report, "layers", qs_describe_layers(experiment, detailed));
-    qs_each_member (experiment->results.analyses, name, unused)
-        if (qs_analysis_current(experiment, name) && !json_object_get(report, name))
-            json_object_set(report, name, qs_analysis_current(experiment, name));
+    json_object_update_missing_new(report, qs_analyses_current(experiment));
     return report;
 }
 

@@ -15,6 +15,8 @@ struct qs_totals qs_totals_of(const struct qs_quantized *quantized);
 bool qs_fit_has_codes(const struct qs_fit *fit);
 /* The magnitude at which a value is clipped; 0 if it has no grid. */
 float qs_quantizer_threshold(const struct qs_quantizer *quantizer);
+/* The name of the highest origin among the settings. */
+const char *qs_strongest_origin(const struct qs_settings *settings);
 
 json_t *qs_describe_accuracy(const struct qs_accuracy *accuracy);
 json_t *qs_describe_statistics(const struct qs_statistics *statistics);
@@ -24,8 +26,6 @@ json_t *qs_describe_structure(const struct qs_quantized *quantized, size_t index
 json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed);
 /* One layer in detail. */
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index);
-/* The figures of the model as a whole. */
-json_t *qs_describe_scores(const struct qs_metrics *metrics);
 /* Null unless they are those of the present plan. */
 json_t *qs_describe_metrics(const struct qs_experiment *experiment);
 json_t *qs_describe_summary(const struct qs_experiment *experiment);

@@ -61,11 +61,9 @@ static void put_plain(GString *out, const char *before, const json_t *object, co
 /* The class of a column's cells, or nullptr if no row has anything in it. */
 static const char *column_class(const json_t *rows, const struct qs_field *column)
 {
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (is_known(json_array_get(rows, i), column->path))
-            return json_is_number(qs_value_at(json_array_get(rows, i), column->path))
-                       ? ""
-                       : " class=\"text\"";
+    qs_each_item (rows, i, row)
+        if (is_known(row, column->path))
+            return json_is_number(qs_value_at(row, column->path)) ? "" : " class=\"text\"";
     return nullptr;
 }
 
@@ -113,9 +111,7 @@ static void put_curves(GString *out, struct qs_svg_plot plot, const struct curve
         double *x = g_new(double, 2 * points + 1);
         const char **names = g_new(const char *, points + 1);
 
-        for (size_t i = 0; i < points; i++) {
-            const json_t *row = json_array_get(curves[c].rows, i);
-
+        qs_each_item (curves[c].rows, i, row) {
             x[i] = number_at(row, curves[c].x);
             x[points + i] = number_at(row, curves[c].y);
             names[i] = qs_json_get_text(row, "name", curves[c].label);

@@ -13,10 +13,8 @@ static double side(const json_t *object, const char *key, size_t which)
 static char *describe_changes(const json_t *layer)
 {
     GString *text = g_string_new(nullptr);
-    json_t *changes = json_object_get(layer, "changes"), *pair;
-    const char *setting;
 
-    json_object_foreach (changes, setting, pair) {
+    qs_each_member (json_object_get(layer, "changes"), setting, pair) {
         g_autofree char *before = qs_value_text(json_array_get(pair, 0));
         g_autofree char *after = qs_value_text(json_array_get(pair, 1));
 
@@ -56,7 +54,7 @@ static void draw_totals(const struct qs_screen *screen, const json_t *result, st
                  qs_figure_db(before).text, qs_figure_db(after).text);
     qs_print(&pen, QS_PLAIN, "size %s → %s   ", qs_figure_bytes(side(result, "bytes", 0)).text,
              qs_figure_bytes(side(result, "bytes", 1)).text);
-    if (json_is_true(json_object_get(result, "identical")))
+    if (qs_flag_at(result, "identical"))
         qs_write(&pen, QS_GOOD, "identical");
     qs_note_if_stale(screen, &box);
 }

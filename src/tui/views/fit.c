@@ -51,7 +51,7 @@ void qs_pick_point(struct qs_screen *screen, double share)
     go_to_point(screen, trace, (int)step);
 }
 
-void qs_toggle_replay(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+void qs_toggle_replay(struct qs_screen *screen, int)
 {
     screen->replay_start = screen->replay_start ? 0 : screen->now;
 }
@@ -205,7 +205,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 
 static const struct qs_binding bindings[] = {
     QS_TRACE_BINDINGS,
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 const struct qs_view qs_view_fit = {

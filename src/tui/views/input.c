@@ -48,7 +48,7 @@ static enum qs_style style_of_verdict(const json_t *result)
 {
     if (json_is_false(json_object_get(result, "ok")))
         return QS_BAD;
-    return json_is_true(json_object_get(result, "checked")) ? QS_GOOD : QS_PLAIN;
+    return qs_flag_at(result, "checked") ? QS_GOOD : QS_PLAIN;
 }
 
 static void draw(struct qs_screen *screen, struct qs_rect area)

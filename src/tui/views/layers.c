@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "experiment/report/columns.h"
+#include "experiment/report/describe.h"
 #include "tui/result.h"
 #include "tui/views/panels.h"
 
@@ -64,20 +65,20 @@ static void announce_order(struct qs_screen *screen)
                   screen->reversed ? ", reversed" : "");
 }
 
-static void sort_by_next(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void sort_by_next(struct qs_screen *screen, int)
 {
     screen->sort_key = (screen->sort_key + 1) % SORT_KEY_COUNT;
     screen->reversed = false;
     announce_order(screen);
 }
 
-static void reverse_order(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void reverse_order(struct qs_screen *screen, int)
 {
     screen->reversed = !screen->reversed;
     announce_order(screen);
 }
 
-static void open_settings(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void open_settings(struct qs_screen *screen, int)
 {
     qs_screen_show(screen, &qs_view_settings);
 }
@@ -134,15 +135,6 @@ static void draw_accuracy(struct qs_table *table, struct qs_shown_accuracy accur
     qs_table_text(table, accuracy.current ? worst : QS_FAINT, flagged);
 }
 
-static const char *strongest_origin(const struct qs_settings *settings)
-{
-    enum qs_origin origin = QS_FROM_DEFAULT;
-
-    for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
-        origin = MAX(origin, settings->origin[setting]);
-    return qs_origin_names[origin];
-}
-
 static void draw_row(struct qs_table *table, const struct qs_screen *screen, size_t index)
 {
     const struct qs_row *row = &screen->frame->rows[index];
@@ -161,7 +153,7 @@ static void draw_row(struct qs_table *table, const struct qs_screen *screen, siz
     draw_setting(table, row, QS_CALIBRATOR);
     qs_table_text(table, style_of_setting(row, QS_THRESHOLD),
                   row->threshold > 0 ? qs_figure(row->threshold).text : "");
-    qs_table_text(table, QS_FAINT, strongest_origin(&row->settings));
+    qs_table_text(table, QS_FAINT, qs_strongest_origin(&row->settings));
 }
 
 static void draw_table(struct qs_screen *screen, struct qs_rect area)
@@ -216,7 +208,7 @@ static const struct qs_binding bindings[] = {
     {{'o'}, {}, "sort", "Sort by the next column", sort_by_next},
     {{'O'}, {}, nullptr, "Reverse the order", reverse_order},
     QS_TRACE_BINDINGS,
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 const struct qs_view qs_view_layers = {

@@ -9,10 +9,9 @@ constexpr double CLEAR_LEAD_DB = 3.0;
 
 static const json_t *mode_named(const json_t *modes, const char *name)
 {
-    for (size_t i = 0; i < json_array_size(modes); i++) {
-        if (g_str_equal(qs_member_text(json_array_get(modes, i), "name"), name))
-            return json_array_get(modes, i);
-    }
+    qs_each_item (modes, i, mode)
+        if (g_str_equal(qs_member_text(mode, "name"), name))
+            return mode;
     return nullptr;
 }
 
@@ -79,7 +78,7 @@ static void draw_modes(const struct qs_screen *screen, const json_t *result, str
     qs_note_if_stale(screen, &box);
     qs_box_note(&box.bottom, QS_FAINT, "on %s %s samples",
                 qs_figure(qs_number_at(result, "samples")).text,
-                json_is_true(json_object_get(result, "held_out")) ? "held-out" : "calibration");
+                qs_flag_at(result, "held_out") ? "held-out" : "calibration");
 }
 
 static void draw_worst(struct qs_screen *screen, const json_t *worst, struct qs_rect area)

@@ -112,7 +112,7 @@ static const struct qs_binding bindings[] = {
      "Move the threshold, as dragging does",
      move_threshold},
     {{'z'}, {'Z'}, "zoom", "Zoom in towards zero, or out", zoom},
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 const struct qs_view qs_view_range = {

@@ -33,7 +33,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         return;
     const json_t *front = json_object_get(result, "front");
     const json_t *uniform = json_object_get(result, "uniform");
-    bool met = json_is_true(json_object_get(result, "met"));
+    bool met = qs_flag_at(result, "met");
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&area, 3), 1, 0));
     struct qs_box box = qs_box(screen->canvas, area, "output SQNR against size");
     struct qs_plot plot = qs_plot_new(screen->canvas, false);

@@ -20,8 +20,7 @@ static void accept_value(struct qs_screen *screen, const char *text, json_t *set
                         parsed ? parsed : json_string(word)));
 }
 
-static size_t complete_value(const void *context, G_GNUC_UNUSED const char *before,
-                             GPtrArray *words)
+static size_t complete_value(const void *context, const char *, GPtrArray *words)
 {
     const struct qs_screen *screen = context;
 
@@ -29,7 +28,7 @@ static size_t complete_value(const void *context, G_GNUC_UNUSED const char *befo
     return 0;
 }
 
-static void ask_for_value(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void ask_for_value(struct qs_screen *screen, int)
 {
     static const struct qs_prompt_field field = {.accept = accept_value,
                                                  .complete = complete_value};
@@ -102,7 +101,7 @@ static const struct qs_binding bindings[] = {
      "Take the next or previous value",
      cycle_value},
     {{QS_KEY_ENTER}, {}, "type value", "Type a value for the setting", ask_for_value},
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 const struct qs_view qs_view_settings = {

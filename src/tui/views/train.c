@@ -45,8 +45,7 @@ static struct history finished_history(const json_t *result)
         new_history(json_array_size(curve), qs_number_at(result, "steps"),
                     qs_number_at(result, "start_db"), qs_number_at(result, "best_db"));
 
-    for (size_t i = 0; i < history.count; i++) {
-        const json_t *point = json_array_get(curve, i);
+    qs_each_item (curve, i, point) {
         double step = qs_number_at(point, "step");
 
         history.losses[i] = (struct qs_point){step, qs_number_at(point, "loss")};

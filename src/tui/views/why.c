@@ -30,7 +30,7 @@ static void select_its_layer(struct qs_screen *screen)
         qs_select(screen, (size_t)row);
 }
 
-static void apply_fix(struct qs_screen *screen, G_GNUC_UNUSED int direction)
+static void apply_fix(struct qs_screen *screen, int)
 {
     json_int_t number = (json_int_t)qs_screen_state(screen)->scroll.cursor + 1;
 
@@ -52,7 +52,7 @@ static void draw_list(struct qs_screen *screen, const json_t *findings, struct q
 
     while (qs_table_next(&table)) {
         const json_t *finding = json_array_get(findings, table.row);
-        bool alarm = json_is_true(json_object_get(finding, "alarm"));
+        bool alarm = qs_flag_at(finding, "alarm");
 
         qs_table_text(&table, alarm ? QS_BAD : QS_FAINT, alarm ? "alarm" : "note");
         qs_table_sentence(&table, QS_PLAIN, qs_member_text(finding, "text"));
@@ -106,7 +106,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
 
 static const struct qs_binding bindings[] = {
     {{'f', QS_KEY_ENTER}, {}, "apply fix", "Apply the selected finding's fix", apply_fix},
-    {{}, {}, nullptr, nullptr, nullptr},
+    {},
 };
 
 const struct qs_view qs_view_why = {
