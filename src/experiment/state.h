@@ -1,5 +1,6 @@
 /* The inside of an experiment, for the files of this folder. Calls go one way: each file calls only
- * those declared before it here, commands/ calls these and report/, and worker/ calls commands/. */
+ * those listed before it here, with report/ coming before policy.c. After them come experiment.c
+ * and file_jobs.c, then commands/, then worker/. */
 #ifndef QS_EXPERIMENT_STATE_H
 #define QS_EXPERIMENT_STATE_H
 
