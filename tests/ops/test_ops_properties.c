@@ -11,6 +11,8 @@
 
 constexpr int MOST_INPUTS = 5;
 constexpr int MOST_ELEMENTS = 100000;
+constexpr size_t LEAST_ACCEPTED = 10; /* calls of each op */
+constexpr int MOST_TRIES = 20000;
 
 /* Runs an op as the executor would, but with the inputs in the layouts given. Gives output 0. */
 static struct qs_tensor *run(const struct qs_node *node, struct qs_tensor *const *inputs)
@@ -150,6 +152,24 @@ static void check_traits(const struct qs_op *op, const struct qs_tensor *input,
     }
 }
 
+/* Inputs that must agree in more ways than chance brings about. Input `indices` is of integers. */
+static const struct fitting {
+    const struct qs_op *op;
+    struct qs_shape shapes[MOST_INPUTS];
+    size_t indices;
+} fittings[] = {
+    {&qs_op_roi_align, {{4, {3, 2, 4, 5}}, {2, {2, 4}}, {1, {2}}}, 2},
+    {&qs_op_rotary_embedding, {{4, {1, 2, 3, 4}}, {2, {3, 2}}, {2, {3, 2}}, {2, {1, 3}}}, 3},
+};
+
+static const struct fitting *sometimes_fitting(uint64_t *random, const struct qs_op *op)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(fittings); i++)
+        if (fittings[i].op == op && below(random, 2))
+            return &fittings[i];
+    return nullptr;
+}
+
 /* True if the op accepted the call. */
 static bool try_random_call(uint64_t *random, const struct qs_op *op)
 {
@@ -159,6 +179,7 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     struct qs_node *node =
         qs_graph_add_node(graph, "node", op, (int[MOST_INPUTS]){}, count, (int[]){0}, 1);
     struct qs_shape shape = random_shape(random, nullptr);
+    const struct fitting *fitting = sometimes_fitting(random, op);
     struct qs_tensor *inputs[MOST_INPUTS] = {};
     struct qs_tensor *mixed[MOST_INPUTS] = {};
     g_autoptr(qs_tensor) result = nullptr;
@@ -167,8 +188,12 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     for (size_t i = 0; i < count; i++) {
         struct qs_shape own = i ? random_shape(random, &shape) : shape;
         enum qs_dtype dtype = below(random, 2) ? QS_FLOAT : (enum qs_dtype)below(random, 3);
-        g_autoptr(qs_tensor) tensor = random_tensor(random, &own, dtype);
 
+        if (fitting) {
+            own = fitting->shapes[i];
+            dtype = i == fitting->indices ? QS_INT64 : QS_FLOAT;
+        }
+        g_autoptr(qs_tensor) tensor = random_tensor(random, &own, dtype);
         if (i >= op->min_inputs && below(random, 3) == 0)
             continue;
         inputs[i] = in_layout(tensor, i == 0 && op->layout == QS_LAYOUT_CHANNELS_LAST);
@@ -192,18 +217,29 @@ static bool try_random_call(uint64_t *random, const struct qs_op *op)
     return result != nullptr;
 }
 
+/* The linear ops are in test_linear.c, and Attention never runs: the rewrites spell it out. */
 static void test_random_calls(void **)
 {
-    size_t accepted = 0;
+    size_t total = 0;
+    int untested = 0;
 
-    for (size_t i = 0; qs_ops[i]; i++) {
-        uint64_t random = g_str_hash(qs_ops[i]->name);
-        int tries = qs_ops[i]->traits & QS_OP_ELEMENTWISE ? 100 : 2000;
+    for (const struct qs_op *const *op = qs_ops; *op; op++) {
+        uint64_t random = g_str_hash((*op)->name);
+        int least_tries = (*op)->traits & QS_OP_ELEMENTWISE ? 100 : 2000;
+        size_t accepted = 0;
 
-        while (!qs_ops[i]->linear && tries-- > 0)
-            accepted += try_random_call(&random, qs_ops[i]);
+        if ((*op)->linear || *op == &qs_op_attention)
+            continue;
+        for (int i = 0; i < least_tries || (accepted < LEAST_ACCEPTED && i < MOST_TRIES); i++)
+            accepted += try_random_call(&random, *op);
+        if (accepted < LEAST_ACCEPTED) {
+            print_error("%s accepted %zu calls\n", (*op)->name, accepted);
+            untested++;
+        }
+        total += accepted;
     }
-    assert_in_range(accepted, 10000, SIZE_MAX);
+    assert_int_equal(untested, 0);
+    assert_in_range(total, 10000, SIZE_MAX);
 }
 
 static void test_every_op_can_be_found(void **)
