@@ -115,7 +115,7 @@ struct qs_op {
     /* Fills the outputs, which are uninitialised and never alias an input. */
     int (*run)(const struct qs_call *call, struct qs_error *err);
 
-    /* Optional: fills the wanted gradients. Without it, no gradient passes through the op. */
+    /* Fills the wanted gradients. An op that has none says so with qs_zero_backward. */
     int (*backward)(const struct qs_reverse *reverse, struct qs_error *err);
     /* Optional: like `prepare`, for when the gradient of input 0 is wanted. */
     void *(*prepare_backward)(const struct qs_call *call, struct qs_error *err);

@@ -2,6 +2,7 @@
 
 #include "base/vector.h"
 #include "exec/pool.h"
+#include "ops/backward/backward.h"
 
 struct qs_tape {
     struct qs_machine *machine;
@@ -152,7 +153,7 @@ static bool is_needed(const struct qs_tape *tape, size_t index)
 
     for (size_t i = 0; i < node->input_count; i++)
         needed = needed || leads(tape, node->inputs[i]);
-    return needed && node->op->backward;
+    return needed && node->op->backward != qs_zero_backward;
 }
 
 static void trace_leads(struct qs_tape *tape)
@@ -189,6 +190,8 @@ static int reverse_node(struct qs_tape *tape, size_t index, struct qs_error *err
     }
     if (!reached || !is_needed(tape, index))
         return 0;
+    if (!node->op->backward)
+        return qs_error_set(err, "the op has no backward function");
     int rc =
         qs_machine_recall(tape->machine, index, leads(tape, node->inputs[0]), &reverse.call, err);
     for (size_t i = 0; rc == 0 && i < node->input_count; i++) {

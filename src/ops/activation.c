@@ -282,4 +282,5 @@ static int run_shrink(const struct qs_call *call, struct qs_error *err)
                     qs_attr_float(call->node, "bias", 0), err);
 }
 
-const struct qs_op qs_op_shrink = {QS_FLOAT_MAP("Shrink", 9, 0, run_shrink)};
+const struct qs_op qs_op_shrink = {QS_FLOAT_MAP("Shrink", 9, 0, run_shrink),
+                                   .backward = qs_shrink_backward};

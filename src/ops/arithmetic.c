@@ -292,7 +292,7 @@ static int run_mod(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_mod = {QS_ELEMENTWISE("Mod", 10, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_mod};
+                                .run = run_mod, .backward = qs_mod_backward};
 
 static int infer_pow(const struct qs_call *call, struct qs_error *err)
 {

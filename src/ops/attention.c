@@ -1,4 +1,5 @@
 /* The ops that opset 23 added for transformers. */
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -98,4 +99,5 @@ const struct qs_op qs_op_rotary_embedding = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_rotary,
     .run = run_rotary,
+    .backward = qs_rotary_backward,
 };

@@ -313,6 +313,7 @@ const struct qs_op qs_op_scatter_elements = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_scatter_elements,
     .run = run_scatter_elements,
+    .backward = qs_scatter_backward,
 };
 
 static int infer_scatter_nd(const struct qs_call *call, struct qs_error *err)
@@ -348,4 +349,5 @@ const struct qs_op qs_op_scatter_nd = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_scatter_nd,
     .run = run_scatter_nd,
+    .backward = qs_scatter_backward,
 };

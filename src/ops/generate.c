@@ -41,6 +41,7 @@ const struct qs_op qs_op_constant_of_shape = {
     .max_inputs = 1,
     .infer = infer_constant_of_shape,
     .run = run_constant_of_shape,
+    .backward = qs_zero_backward,
 };
 
 static int infer_range(const struct qs_call *call, struct qs_error *err)
@@ -75,6 +76,7 @@ const struct qs_op qs_op_range = {
     .max_inputs = 3,
     .infer = infer_range,
     .run = run_range,
+    .backward = qs_range_backward,
 };
 
 static int one_hot_axis(const struct qs_call *call, struct qs_error *err)
@@ -124,6 +126,7 @@ const struct qs_op qs_op_one_hot = {
     .max_inputs = 3,
     .infer = infer_one_hot,
     .run = run_one_hot,
+    .backward = qs_one_hot_backward,
 };
 
 static int infer_eye_like(const struct qs_call *call, struct qs_error *err)
@@ -156,6 +159,7 @@ const struct qs_op qs_op_eye_like = {
     .max_inputs = 1,
     .infer = infer_eye_like,
     .run = run_eye_like,
+    .backward = qs_zero_backward,
 };
 
 static int infer_trilu(const struct qs_call *call, struct qs_error *err)

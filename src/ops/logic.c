@@ -102,7 +102,7 @@ static int run_equal(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_equal = {QS_ELEMENTWISE("Equal", 11, 2, 2, 0), .infer = infer_comparison,
-                                  .run = run_equal};
+                                  .run = run_equal, .backward = qs_zero_backward};
 
 static int run_less(const struct qs_call *call, struct qs_error *err)
 {
@@ -110,7 +110,7 @@ static int run_less(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_less = {QS_ELEMENTWISE("Less", 9, 2, 2, 0), .infer = infer_comparison,
-                                 .run = run_less};
+                                 .run = run_less, .backward = qs_zero_backward};
 
 static int run_greater(const struct qs_call *call, struct qs_error *err)
 {
@@ -118,7 +118,8 @@ static int run_greater(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_greater = {QS_ELEMENTWISE("Greater", 9, 2, 2, 0),
-                                    .infer = infer_comparison, .run = run_greater};
+                                    .infer = infer_comparison, .run = run_greater,
+                                    .backward = qs_zero_backward};
 
 static int run_less_or_equal(const struct qs_call *call, struct qs_error *err)
 {
@@ -126,7 +127,8 @@ static int run_less_or_equal(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_less_or_equal = {QS_ELEMENTWISE("LessOrEqual", 12, 2, 2, 0),
-                                          .infer = infer_comparison, .run = run_less_or_equal};
+                                          .infer = infer_comparison, .run = run_less_or_equal,
+                                          .backward = qs_zero_backward};
 
 static int run_greater_or_equal(const struct qs_call *call, struct qs_error *err)
 {
@@ -134,8 +136,8 @@ static int run_greater_or_equal(const struct qs_call *call, struct qs_error *err
 }
 
 const struct qs_op qs_op_greater_or_equal = {QS_ELEMENTWISE("GreaterOrEqual", 12, 2, 2, 0),
-                                             .infer = infer_comparison,
-                                             .run = run_greater_or_equal};
+                                             .infer = infer_comparison, .run = run_greater_or_equal,
+                                             .backward = qs_zero_backward};
 
 static int run_and(const struct qs_call *call, struct qs_error *err)
 {
@@ -143,7 +145,7 @@ static int run_and(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_and = {QS_ELEMENTWISE("And", 7, 2, 2, 0), .infer = infer_booleans,
-                                .run = run_and};
+                                .run = run_and, .backward = qs_zero_backward};
 
 static int run_or(const struct qs_call *call, struct qs_error *err)
 {
@@ -151,7 +153,7 @@ static int run_or(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_or = {QS_ELEMENTWISE("Or", 7, 2, 2, 0), .infer = infer_booleans,
-                               .run = run_or};
+                               .run = run_or, .backward = qs_zero_backward};
 
 static int run_xor(const struct qs_call *call, struct qs_error *err)
 {
@@ -159,7 +161,7 @@ static int run_xor(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_xor = {QS_ELEMENTWISE("Xor", 7, 2, 2, 0), .infer = infer_booleans,
-                                .run = run_xor};
+                                .run = run_xor, .backward = qs_zero_backward};
 
 static int run_not(const struct qs_call *call, struct qs_error *err)
 {
@@ -167,7 +169,7 @@ static int run_not(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_not = {QS_ELEMENTWISE("Not", 7, 1, 1, 0), .infer = infer_booleans,
-                                .run = run_not};
+                                .run = run_not, .backward = qs_zero_backward};
 
 static int infer_float_test(const struct qs_call *call, struct qs_error *err)
 {
@@ -185,7 +187,7 @@ QS_VECTORIZED static int run_is_nan(const struct qs_call *call, struct qs_error 
 }
 
 const struct qs_op qs_op_is_nan = {QS_ELEMENTWISE("IsNaN", 9, 1, 1, 0), .infer = infer_float_test,
-                                   .run = run_is_nan};
+                                   .run = run_is_nan, .backward = qs_zero_backward};
 
 static int run_is_inf(const struct qs_call *call, struct qs_error *)
 {
@@ -200,7 +202,7 @@ static int run_is_inf(const struct qs_call *call, struct qs_error *)
 }
 
 const struct qs_op qs_op_is_inf = {QS_ELEMENTWISE("IsInf", 10, 1, 1, 0), .infer = infer_float_test,
-                                   .run = run_is_inf};
+                                   .run = run_is_inf, .backward = qs_zero_backward};
 
 static int infer_where(const struct qs_call *call, struct qs_error *err)
 {

@@ -75,7 +75,7 @@ QS_VECTORIZED static int run_sign(const struct qs_call *call, struct qs_error *e
 }
 
 const struct qs_op qs_op_sign = {QS_ELEMENTWISE("Sign", 9, 1, 1, 0), .infer = infer_number,
-                                 .run = run_sign};
+                                 .run = run_sign, .backward = qs_zero_backward};
 
 QS_VECTORIZED static int run_reciprocal(const struct qs_call *call, struct qs_error *err)
 {
@@ -112,21 +112,24 @@ QS_VECTORIZED static int run_floor(const struct qs_call *call, struct qs_error *
     return qs_map(call, floorf, err);
 }
 
-const struct qs_op qs_op_floor = {QS_FLOAT_MAP("Floor", 6, 0, run_floor)};
+const struct qs_op qs_op_floor = {QS_FLOAT_MAP("Floor", 6, 0, run_floor),
+                                  .backward = qs_zero_backward};
 
 QS_VECTORIZED static int run_ceil(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, ceilf, err);
 }
 
-const struct qs_op qs_op_ceil = {QS_FLOAT_MAP("Ceil", 6, 0, run_ceil)};
+const struct qs_op qs_op_ceil = {QS_FLOAT_MAP("Ceil", 6, 0, run_ceil),
+                                 .backward = qs_zero_backward};
 
 QS_VECTORIZED static int run_round(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, nearbyintf, err);
 }
 
-const struct qs_op qs_op_round = {QS_FLOAT_MAP("Round", 11, 0, run_round)};
+const struct qs_op qs_op_round = {QS_FLOAT_MAP("Round", 11, 0, run_round),
+                                  .backward = qs_zero_backward};
 
 static int run_log(const struct qs_call *call, struct qs_error *err)
 {
@@ -140,88 +143,98 @@ static int run_sin(const struct qs_call *call, struct qs_error *err)
     return qs_map(call, sinf, err);
 }
 
-const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin), .backward = qs_sin_backward};
+const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin), .backward = qs_libm_backward};
 
 static int run_cos(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, cosf, err);
 }
 
-const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos), .backward = qs_cos_backward};
+const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos), .backward = qs_libm_backward};
 
 static int run_tan(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, tanf, err);
 }
 
-const struct qs_op qs_op_tan = {QS_FLOAT_MAP("Tan", 7, 0, run_tan)};
+const struct qs_op qs_op_tan = {QS_FLOAT_MAP("Tan", 7, 0, run_tan), .backward = qs_libm_backward};
 
 static int run_asin(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, asinf, err);
 }
 
-const struct qs_op qs_op_asin = {QS_FLOAT_MAP("Asin", 7, 0, run_asin)};
+const struct qs_op qs_op_asin = {QS_FLOAT_MAP("Asin", 7, 0, run_asin),
+                                 .backward = qs_libm_backward};
 
 static int run_acos(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, acosf, err);
 }
 
-const struct qs_op qs_op_acos = {QS_FLOAT_MAP("Acos", 7, 0, run_acos)};
+const struct qs_op qs_op_acos = {QS_FLOAT_MAP("Acos", 7, 0, run_acos),
+                                 .backward = qs_libm_backward};
 
 static int run_atan(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, atanf, err);
 }
 
-const struct qs_op qs_op_atan = {QS_FLOAT_MAP("Atan", 7, 0, run_atan)};
+const struct qs_op qs_op_atan = {QS_FLOAT_MAP("Atan", 7, 0, run_atan),
+                                 .backward = qs_libm_backward};
 
 static int run_sinh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, sinhf, err);
 }
 
-const struct qs_op qs_op_sinh = {QS_FLOAT_MAP("Sinh", 9, 0, run_sinh)};
+const struct qs_op qs_op_sinh = {QS_FLOAT_MAP("Sinh", 9, 0, run_sinh),
+                                 .backward = qs_libm_backward};
 
 static int run_cosh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, coshf, err);
 }
 
-const struct qs_op qs_op_cosh = {QS_FLOAT_MAP("Cosh", 9, 0, run_cosh)};
+const struct qs_op qs_op_cosh = {QS_FLOAT_MAP("Cosh", 9, 0, run_cosh),
+                                 .backward = qs_libm_backward};
 
 static int run_asinh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, asinhf, err);
 }
 
-const struct qs_op qs_op_asinh = {QS_FLOAT_MAP("Asinh", 9, 0, run_asinh)};
+const struct qs_op qs_op_asinh = {QS_FLOAT_MAP("Asinh", 9, 0, run_asinh),
+                                  .backward = qs_libm_backward};
 
 static int run_acosh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, acoshf, err);
 }
 
-const struct qs_op qs_op_acosh = {QS_FLOAT_MAP("Acosh", 9, 0, run_acosh)};
+const struct qs_op qs_op_acosh = {QS_FLOAT_MAP("Acosh", 9, 0, run_acosh),
+                                  .backward = qs_libm_backward};
 
 static int run_atanh(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, atanhf, err);
 }
 
-const struct qs_op qs_op_atanh = {QS_FLOAT_MAP("Atanh", 9, 0, run_atanh)};
+const struct qs_op qs_op_atanh = {QS_FLOAT_MAP("Atanh", 9, 0, run_atanh),
+                                  .backward = qs_libm_backward};
 
 static int run_log1p(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, log1pf, err);
 }
 
-const struct qs_op qs_op_log1p = {QS_FLOAT_MAP("Log1p", 29, 0, run_log1p)};
+const struct qs_op qs_op_log1p = {QS_FLOAT_MAP("Log1p", 29, 0, run_log1p),
+                                  .backward = qs_libm_backward};
 
 static int run_expm1(const struct qs_call *call, struct qs_error *err)
 {
     return qs_map(call, expm1f, err);
 }
 
-const struct qs_op qs_op_expm1 = {QS_FLOAT_MAP("Expm1", 29, 0, run_expm1)};
+const struct qs_op qs_op_expm1 = {QS_FLOAT_MAP("Expm1", 29, 0, run_expm1),
+                                  .backward = qs_libm_backward};

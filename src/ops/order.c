@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -64,6 +65,7 @@ const struct qs_op qs_op_arg_max = {
     .max_inputs = 1,
     .infer = infer_extreme,
     .run = run_arg_max,
+    .backward = qs_zero_backward,
 };
 
 static int run_arg_min(const struct qs_call *call, struct qs_error *err)
@@ -78,6 +80,7 @@ const struct qs_op qs_op_arg_min = {
     .max_inputs = 1,
     .infer = infer_extreme,
     .run = run_arg_min,
+    .backward = qs_zero_backward,
 };
 
 static int infer_top_k(const struct qs_call *call, struct qs_error *err)
@@ -133,6 +136,7 @@ const struct qs_op qs_op_top_k = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_top_k,
     .run = run_top_k,
+    .backward = qs_top_k_backward,
 };
 
 static int cum_sum_axis(const struct qs_call *call, struct qs_error *err)
@@ -176,4 +180,5 @@ const struct qs_op qs_op_cum_sum = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_cum_sum,
     .run = run_cum_sum,
+    .backward = qs_cum_sum_backward,
 };

@@ -277,7 +277,7 @@ const struct qs_op qs_op_reduce_max = {REDUCTION("ReduceMax", 18), .infer = infe
 const struct qs_op qs_op_reduce_min = {REDUCTION("ReduceMin", 18), .infer = infer_reduce,
                                        .run = run_min, .backward = qs_reduce_extreme_backward};
 const struct qs_op qs_op_reduce_prod = {REDUCTION("ReduceProd", 18), .infer = infer_reduce,
-                                        .run = run_prod};
+                                        .run = run_prod, .backward = qs_reduce_prod_backward};
 const struct qs_op qs_op_reduce_l1 = {REDUCTION("ReduceL1", 18), .infer = infer_reduce,
                                       .run = run_l1, .backward = qs_reduce_l1_backward};
 const struct qs_op qs_op_reduce_l2 = {REDUCTION("ReduceL2", 18), .infer = infer_reduce,
@@ -286,7 +286,8 @@ const struct qs_op qs_op_reduce_sum_square = {REDUCTION("ReduceSumSquare", 18),
                                               .infer = infer_reduce, .run = run_sum_square,
                                               .backward = qs_reduce_sum_square_backward};
 const struct qs_op qs_op_reduce_log_sum = {REDUCTION("ReduceLogSum", 18), .infer = infer_reduce,
-                                           .run = run_log_sum};
+                                           .run = run_log_sum,
+                                           .backward = qs_reduce_log_sum_backward};
 const struct qs_op qs_op_reduce_mean = {REDUCTION("ReduceMean", 18), .infer = infer_reduce,
                                         .run = run_mean, .backward = qs_reduce_mean_backward};
 const struct qs_op qs_op_reduce_log_sum_exp = {REDUCTION("ReduceLogSumExp", 18),

@@ -208,6 +208,7 @@ const struct qs_op qs_op_shape = {
     .layout = QS_LAYOUT_ANY,
     .infer = infer_shape,
     .run = run_shape,
+    .backward = qs_zero_backward,
 };
 
 static int infer_size(const struct qs_call *call, struct qs_error *)
@@ -230,4 +231,5 @@ const struct qs_op qs_op_size = {
     .layout = QS_LAYOUT_ANY,
     .infer = infer_size,
     .run = run_size,
+    .backward = qs_zero_backward,
 };

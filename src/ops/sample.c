@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/vector.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/cubic.h"
 #include "ops/table.h"
@@ -169,6 +170,7 @@ const struct qs_op qs_op_grid_sample = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_grid_sample,
     .run = run_grid_sample,
+    .backward = qs_grid_sample_backward,
 };
 
 constexpr int MOST_SAMPLES = 1024; /* along one axis of one bin */
@@ -279,4 +281,5 @@ const struct qs_op qs_op_roi_align = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_roi_align,
     .run = run_roi_align,
+    .backward = qs_roi_align_backward,
 };

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/memory.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 
@@ -43,6 +44,7 @@ const struct qs_op qs_op_non_zero = {
     .max_inputs = 1,
     .infer = infer_non_zero,
     .run = run_non_zero,
+    .backward = qs_zero_backward,
 };
 
 struct suppression {
@@ -166,4 +168,5 @@ const struct qs_op qs_op_non_max_suppression = {
     .max_inputs = 5,
     .infer = infer_suppression,
     .run = run_suppression,
+    .backward = qs_zero_backward,
 };

@@ -143,6 +143,7 @@ const struct qs_op qs_op_hardmax = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_lines,
     .run = run_hardmax,
+    .backward = qs_zero_backward,
 };
 
 QS_VECTORIZED static void unit_sum(const float *from, float *to, size_t count)

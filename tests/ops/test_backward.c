@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "exec/pass.h"
 #include "exec/tape.h"
+#include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
 #include "support/support.h"
@@ -13,9 +14,10 @@
 constexpr float NUDGE = 0.004F;
 constexpr int PROBES = 24; /* elements of each input */
 
-/* Inputs are separated by spaces: "2x3" is random floats, "+2x3" positive ones, "=1,2" a list of
- * floats that is not differentiated, "#1,2" one of integers, "#1,2:2x1" the same in a shape, "?2x3"
- * booleans, and "-" is omitted. Attributes are JSON. */
+/* Inputs are separated by spaces: "2x3" is random floats, "+2x3" positive ones, ">2x3" ones above
+ * 1 and "<2x3" ones between -1 and 1. "~1,2" is a list of floats, "=1,2" one that is not
+ * differentiated, "#1,2" one of integers, and "#1,2:2x1" the same in a shape. "?2x3" is booleans,
+ * and "-" is omitted. Attributes are JSON. */
 struct example {
     const char *op, *inputs, *attrs;
     size_t outputs;
@@ -108,6 +110,42 @@ static const struct example examples[] = {
     {"LayerNormalization", "2x3x4 3x4", "{'axis':1}", 1},
     {"RMSNormalization", "2x3x8 8", "{}", 1},
     {"LRN", "2x6x3x2", "{'size':4,'alpha':0.5}", 1},
+    {"Tan", "<2x3x4", "{}", 1},
+    {"Asin", "<2x3x4", "{}", 1},
+    {"Acos", "<2x3x4", "{}", 1},
+    {"Atanh", "<2x3x4", "{}", 1},
+    {"Log1p", "<2x3x4", "{}", 1},
+    {"Acosh", ">2x3x4", "{}", 1},
+    {"Shrink", "2x3x4", "{'lambd':1.0,'bias':0.3}", 1},
+    {"Mod", "2x3x4 ~0.737,-1.313,2.117,-0.911", "{'fmod':1}", 1},
+    {"Mod", "2x3x4 ~0.737,-1.313,2.117,-0.911", "{}", 1},
+    {"ReduceProd", "2x3x4x2 #1", "{'keepdims':0}", 1},
+    {"ReduceProd", "~2,0,3,0,0,5,1,2,-3:3x3 #1", "{}", 1},
+    {"ReduceLogSum", "+2x3x4 #1", "{}", 1},
+    {"CumSum", "2x3x4 #1", "{}", 1},
+    {"CumSum", "2x3x4 #-1", "{'exclusive':1,'reverse':1}", 1},
+    {"TopK", "2x5x3 #2", "{'axis':1}", 1},
+    {"TopK", "2x3x5 #3", "{'largest':0}", 1},
+    {"Range", "~0.5: ~4: ~0.8:", "{}", 1},
+    {"OneHot", "#0,2,-1,7:2x2 #3 2", "{'axis':1}", 1},
+    {"ScatterElements", "2x3x2 #0,2,0,1,1,2,1,2:2x2x2 2x2x2", "{'axis':1,'reduction':'none'}", 1},
+    {"ScatterElements", "2x3x2 #0,2,0,1,1,2,1,2:2x2x2 2x2x2", "{'axis':1,'reduction':'add'}", 1},
+    {"ScatterElements", "2x3x2 #0,2,0,1,1,2,1,2:2x2x2 2x2x2", "{'axis':1,'reduction':'mul'}", 1},
+    {"ScatterElements", "2x3x2 #0,2,0,1,1,2,1,2:2x2x2 2x2x2", "{'axis':1,'reduction':'max'}", 1},
+    {"ScatterElements", "2x3x2 #0,2,0,1,1,2,1,2:2x2x2 2x2x2", "{'axis':1,'reduction':'min'}", 1},
+    {"ScatterND", "3x2x4 #2,0,2:3x1 3x2x4", "{'reduction':'mul'}", 1},
+    {"ScatterND", "3x2x4 #2,1,0,-1:2x2 2x4", "{}", 1},
+    {"RotaryEmbedding", "2x2x3x8 5x4 5x4 #0,1,2,4,1,1:2x3", "{}", 1},
+    {"RotaryEmbedding", "2x3x12 2x3x2 2x3x2",
+     "{'num_heads':2,'interleaved':1,'rotary_embedding_dim':4}", 1},
+    {"GridSample", "2x3x6x7 ~-0.93,0.21,0.37,-0.56,0.95,0.92,-1.06,0.73:2x1x2x2", "{}", 1},
+    {"GridSample", "2x3x6x7 <2x3x2x2", "{'mode':'cubic'}", 1},
+    {"GridSample", "1x2x6x5 ~-1.3,0.27,0.37,-1.13,0.9,0.92:1x1x3x2",
+     "{'mode':'cubic','padding_mode':'reflection','align_corners':1}", 1},
+    {"GridSample", "1x2x3x3 ~-1.3,0.21,0.5,-0.56:1x2x1x2",
+     "{'mode':'nearest','padding_mode':'border'}", 1},
+    {"RoiAlign", "2x2x6x7 =0.5,1,6,5,-2,2,3,9,1,1,2,2:3x4 #1,0,1",
+     "{'output_height':2,'output_width':3}", 1},
 };
 
 static struct qs_shape parse_shape(const char *text)
@@ -144,7 +182,9 @@ static struct qs_tensor *spaced_values(const char *text, size_t input)
         double place = (double)((i * 73 + input * 31) % 191);
         double value = (place - 95) * 0.04 + 0.01 * (double)(input % 3 + 1);
 
-        qs_tensor_put(tensor, i, *text == '?' ? i % 3 : *text == '+' ? fabs(value) + 0.5 : value);
+        if (*text == '+' || *text == '>')
+            value = fabs(value) + (*text == '+' ? 0.5 : 1.5);
+        qs_tensor_put(tensor, i, *text == '?' ? i % 3 : *text == '<' ? value / 5 : value);
     }
     return tensor;
 }
@@ -197,10 +237,10 @@ static void build(struct trial *t)
     for (size_t i = 0; i < t->input_count; i++) {
         char kind = words[i][0];
 
-        t->varies[i] = kind == '+' || g_ascii_isdigit(kind);
+        t->varies[i] = strchr("+<>~", kind) || g_ascii_isdigit(kind);
         if (kind == '-')
             values[i] = QS_NONE;
-        else if (kind == '#' || kind == '=')
+        else if (strchr("#=~", kind))
             t->inputs[i] = parse_list(words[i] + 1, kind == '#' ? QS_INT64 : QS_FLOAT);
         else
             t->inputs[i] = spaced_values(words[i], i);
@@ -295,13 +335,18 @@ static void check_example(const struct example *example, bool channels_last)
     qs_graph_free(t.graph);
 }
 
+static bool has_gradient(const struct qs_op *op)
+{
+    return op->backward && op->backward != qs_zero_backward;
+}
+
 /* An op with no example of its own is tried on one tensor, so none can be left out. */
 static void gradients_match_finite_differences(void **)
 {
     for (const struct qs_op *const *op = qs_ops; *op; op++) {
         struct example plain = {(*op)->name, "2x3x4", "{}", 1};
 
-        for (int layout = 0; (*op)->backward && layout < 2; layout++) {
+        for (int layout = 0; has_gradient(*op) && layout < 2; layout++) {
             bool found = false;
 
             for (size_t i = 0; i < G_N_ELEMENTS(examples); i++) {
@@ -316,7 +361,57 @@ static void gradients_match_finite_differences(void **)
         }
     }
     for (size_t i = 0; i < G_N_ELEMENTS(examples); i++)
-        assert_non_null(qs_op_find(examples[i].op)->backward);
+        assert_true(has_gradient(qs_op_find(examples[i].op)));
+}
+
+/* Attention alone has no entry: it never runs, as the rewrites spell it out. */
+static void every_op_has_a_gradient_or_says_that_it_has_none(void **)
+{
+    g_autoptr(GString) none = g_string_new("");
+
+    for (const struct qs_op *const *op = qs_ops; *op; op++) {
+        if (!(*op)->backward && *op != &qs_op_attention)
+            fail_msg("%s needs a backward function, or qs_zero_backward", (*op)->name);
+        if ((*op)->backward == qs_zero_backward)
+            g_string_append_printf(none, "%s ", (*op)->name);
+    }
+    assert_string_equal(none->str,
+                        "And ArgMax ArgMin Ceil ConstantOfShape Equal EyeLike Floor Greater "
+                        "GreaterOrEqual Hardmax IsInf IsNaN Less LessOrEqual NonMaxSuppression "
+                        "NonZero Not Or Round Shape Sign Size Xor ");
+}
+
+/* Takes a gradient back through y = op(x) + x, which must give the seed if it succeeds. */
+static int reverse_beside(const struct qs_op *op)
+{
+    g_autoptr(qs_graph) graph = qs_graph_new("beside");
+    g_autoptr(qs_tensor) x = test_random(SHAPE(3), 1, 1);
+    int input = test_input(graph, "x", &x->shape);
+    int inner = test_node(graph, "inner", op, &input, 1);
+    int output = test_node(graph, "y", &qs_op_add, LIST(int, inner, input));
+    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
+    struct qs_tape *tape = qs_tape_new(machines.of[0]);
+
+    qs_tape_want(tape, input);
+    assert_ok(qs_machine_put(machines.of[0], input, x, &test_error) == 0);
+    assert_ok(qs_machine_run(machines.of[0], 0, 2, nullptr, &test_error) == 0);
+    assert_ok(qs_tape_seed(tape, output, x, &test_error) == 0);
+    int rc = qs_tape_backward(tape, &test_error);
+    if (rc == 0)
+        assert_memory_equal(qs_tape_gradient(tape, input)->data, x->data, qs_tensor_bytes(x));
+    qs_tape_free(tape);
+    qs_machines_stop(&machines);
+    return rc;
+}
+
+static void a_missing_gradient_names_its_node(void **)
+{
+    struct qs_op unfinished = qs_op_floor;
+
+    assert_ok(reverse_beside(&qs_op_floor) == 0);
+    unfinished.backward = nullptr;
+    assert_int_equal(reverse_beside(&unfinished), -1);
+    assert_mentions(test_error.message, "node 'inner' (Floor): the op has no backward function");
 }
 
 /* y = quantize(x) + x, at a value inside the grid and one beyond each end. */
@@ -359,6 +454,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_match_finite_differences),
+        cmocka_unit_test(every_op_has_a_gradient_or_says_that_it_has_none),
+        cmocka_unit_test(a_missing_gradient_names_its_node),
         cmocka_unit_test(quantizers_pass_gradients_straight_through),
     };
 

@@ -13,88 +13,60 @@ void qs_sum_scaled(struct qs_tensor *to, const struct qs_tensor *from, float fac
 void qs_add_rows(float *sums, const float *from, size_t count, size_t width);
 /* Zeroes the wanted gradients from input `first` on. */
 void qs_zero_gradients(const struct qs_reverse *reverse, size_t first);
+/* Runs the call's op on other inputs, into an output of the right shape, unless that is nullptr. */
+[[nodiscard]] int qs_rerun(struct qs_call call, const struct qs_tensor *const *in,
+                           struct qs_tensor *out, struct qs_error *err);
+#define QS_INPUTS(...) ((const struct qs_tensor *[]){__VA_ARGS__})
 
 [[nodiscard]] void *qs_conv_prepare_backward(const struct qs_call *call, struct qs_error *err);
 [[nodiscard]] void *qs_conv_transpose_prepare_backward(const struct qs_call *call,
                                                        struct qs_error *err);
 
+typedef int qs_backward(const struct qs_reverse *reverse, struct qs_error *err);
+
+/* For an op with no gradient: its outputs are not floats, or stay put when its floats move a
+ * little. The tape does not go through such an op. */
+qs_backward qs_zero_backward;
+
 /* binary.c */
-[[nodiscard]] int qs_sum_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_sub_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_neg_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_mean_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_mul_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_div_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_prelu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_pow_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_extreme_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_sum_backward, qs_sub_backward, qs_neg_backward, qs_mean_backward, qs_mul_backward,
+    qs_div_backward, qs_mod_backward, qs_prelu_backward, qs_pow_backward, qs_extreme_backward;
 
 /* convolution.c */
-[[nodiscard]] int qs_conv_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_conv_transpose_backward(const struct qs_reverse *reverse,
-                                             struct qs_error *err);
+qs_backward qs_conv_backward, qs_conv_transpose_backward;
+
+/* indexing.c */
+qs_backward qs_top_k_backward, qs_scatter_backward, qs_cum_sum_backward, qs_range_backward,
+    qs_one_hot_backward;
 
 /* moves.c */
-[[nodiscard]] int qs_reshape_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_move_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_reshape_backward, qs_move_backward, qs_rotary_backward;
 
 /* norms.c */
-[[nodiscard]] int qs_batch_norm_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_layer_norm_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_rms_norm_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_instance_norm_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_group_norm_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_lrn_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_batch_norm_backward, qs_layer_norm_backward, qs_rms_norm_backward,
+    qs_instance_norm_backward, qs_group_norm_backward, qs_lrn_backward;
 
 /* pooling.c */
-[[nodiscard]] int qs_max_pool_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_average_pool_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_max_pool_backward, qs_average_pool_backward;
 
 /* products.c */
-[[nodiscard]] int qs_product_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_product_backward;
 
 /* reductions.c */
-[[nodiscard]] int qs_reduce_sum_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_reduce_mean_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_reduce_extreme_backward(const struct qs_reverse *reverse,
-                                             struct qs_error *err);
-[[nodiscard]] int qs_reduce_l2_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_reduce_l1_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_reduce_sum_square_backward(const struct qs_reverse *reverse,
-                                                struct qs_error *err);
-[[nodiscard]] int qs_reduce_log_sum_exp_backward(const struct qs_reverse *reverse,
-                                                 struct qs_error *err);
-[[nodiscard]] int qs_softmax_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_log_softmax_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_lp_normalization_backward(const struct qs_reverse *reverse,
-                                               struct qs_error *err);
+qs_backward qs_reduce_sum_backward, qs_reduce_mean_backward, qs_reduce_extreme_backward,
+    qs_reduce_l2_backward, qs_reduce_l1_backward, qs_reduce_sum_square_backward,
+    qs_reduce_log_sum_exp_backward, qs_reduce_log_sum_backward, qs_reduce_prod_backward,
+    qs_softmax_backward, qs_log_softmax_backward, qs_lp_normalization_backward;
+
+/* sampling.c */
+qs_backward qs_grid_sample_backward, qs_roi_align_backward;
 
 /* unary.c */
-[[nodiscard]] int qs_relu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_clip_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_leaky_relu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_thresholded_relu_backward(const struct qs_reverse *reverse,
-                                               struct qs_error *err);
-[[nodiscard]] int qs_abs_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_sigmoid_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_tanh_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_reciprocal_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_hard_sigmoid_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_hard_swish_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_swish_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_gelu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_elu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_selu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_celu_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_softplus_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_mish_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_softsign_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_sqrt_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_exp_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_log_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_erf_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_sin_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_cos_backward(const struct qs_reverse *reverse, struct qs_error *err);
-[[nodiscard]] int qs_quantize_backward(const struct qs_reverse *reverse, struct qs_error *err);
+qs_backward qs_relu_backward, qs_clip_backward, qs_leaky_relu_backward,
+    qs_thresholded_relu_backward, qs_abs_backward, qs_sigmoid_backward, qs_tanh_backward,
+    qs_reciprocal_backward, qs_hard_sigmoid_backward, qs_hard_swish_backward, qs_swish_backward,
+    qs_gelu_backward, qs_elu_backward, qs_selu_backward, qs_celu_backward, qs_softplus_backward,
+    qs_mish_backward, qs_softsign_backward, qs_sqrt_backward, qs_exp_backward, qs_log_backward,
+    qs_erf_backward, qs_libm_backward, qs_shrink_backward, qs_quantize_backward;
 
 #endif

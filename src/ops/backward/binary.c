@@ -131,6 +131,36 @@ int qs_div_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return differentiate_pair(reverse, by_dividend, by_divisor, err);
 }
 
+QS_INLINE float modulus_slope(float divisor, float dividend)
+{
+    return -floorf(dividend / divisor);
+}
+
+static void by_modulus(const struct qs_plane *plane)
+{
+    add_terms(plane, modulus_slope);
+}
+
+QS_INLINE float remainder_slope(float divisor, float dividend)
+{
+    return -truncf(dividend / divisor);
+}
+
+static void by_remainder(const struct qs_plane *plane)
+{
+    add_terms(plane, remainder_slope);
+}
+
+int qs_mod_backward(const struct qs_reverse *reverse, struct qs_error *)
+{
+    const struct qs_call *call = &reverse->call;
+
+    qs_sum_scaled(reverse->to[0], reverse->from[0], 1);
+    sum_terms(reverse->to[1], reverse->from[0], call->in[1], call->in[0],
+              qs_attr_int(call->node, "fmod", 0) ? by_remainder : by_modulus);
+    return 0;
+}
+
 QS_INLINE float leaky_slope(float x, float leak)
 {
     return x > 0 ? 1 : leak;

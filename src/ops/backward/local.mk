@@ -2,11 +2,13 @@ libquantscope_a_SOURCES += \
 	src/ops/backward/backward.h \
 	src/ops/backward/binary.c \
 	src/ops/backward/convolution.c \
+	src/ops/backward/indexing.c \
 	src/ops/backward/moves.c \
 	src/ops/backward/norms.c \
 	src/ops/backward/pooling.c \
 	src/ops/backward/products.c \
 	src/ops/backward/reductions.c \
+	src/ops/backward/sampling.c \
 	src/ops/backward/unary.c
 
 check_PROGRAMS += tests/ops/test_backward

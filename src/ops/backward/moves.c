@@ -1,4 +1,4 @@
-/* Gradients of the ops that only move elements. */
+/* Gradients of the ops that only move elements, or turn pairs of them. */
 #include "base/memory.h"
 #include "base/vector.h"
 #include "ops/backward/backward.h"
@@ -12,6 +12,20 @@ void qs_zero_gradients(const struct qs_reverse *reverse, size_t first)
     for (size_t i = first; i < reverse->call.node->input_count; i++)
         if (reverse->to[i])
             qs_tensor_fill(reverse->to[i], nullptr);
+}
+
+int qs_zero_backward(const struct qs_reverse *reverse, struct qs_error *)
+{
+    qs_zero_gradients(reverse, 0);
+    return 0;
+}
+
+int qs_rerun(struct qs_call call, const struct qs_tensor *const *in, struct qs_tensor *out,
+             struct qs_error *err)
+{
+    call.in = in;
+    call.out = &out;
+    return out ? call.node->op->run(&call, err) : 0;
 }
 
 int qs_reshape_backward(const struct qs_reverse *reverse, struct qs_error *)
@@ -112,4 +126,50 @@ int qs_move_backward(const struct qs_reverse *reverse, struct qs_error *err)
     for (size_t i = 0; i < count; i++)
         g_free(tensors[i].data);
     return rc;
+}
+
+/* y = cos * x + sin * turned, where `turned` is x after a quarter turn. With tags for the cosines,
+ * ones for x and no sines, y shows which entry of the tables each element used. */
+static int by_rotary_tables(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    const struct qs_call *call = &reverse->call;
+    const struct qs_tensor *x = call->in[0];
+    const struct qs_tensor *positions = qs_call_input(call, 3);
+    const struct qs_tensor one = {.data = (float[]){1}};
+    g_autoptr(qs_tensor) zeros = qs_tensor_new(QS_FLOAT, &call->in[1]->shape, err);
+    g_autoptr(qs_tensor) table = qs_tensor_new(QS_FLOAT, &call->in[1]->shape, err);
+    g_autoptr(qs_tensor) turned = qs_tensor_new(QS_FLOAT, &x->shape, err);
+    g_autoptr(qs_tensor) tags = qs_tensor_new(QS_FLOAT, &x->shape, err);
+    g_autoptr(qs_tensor) terms = qs_tensor_new(QS_FLOAT, &x->shape, err);
+
+    if (!zeros || !table || !turned || !tags || !terms)
+        return -1;
+    qs_tensor_fill(table, &one);
+    if (qs_rerun(*call, QS_INPUTS(x, zeros, table, positions), turned, err) < 0)
+        return -1;
+    qs_tensor_fill(terms, &one);
+    for (size_t i = 0, count = qs_tensor_count(table); i < count; i++)
+        ((float *)table->data)[i] = qs_bits_float(FIRST_TAG + (uint32_t)i);
+    if (qs_rerun(*call, QS_INPUTS(terms, table, zeros, positions), tags, err) < 0)
+        return -1;
+    qs_zero_gradients(reverse, 1);
+    for (size_t k = 1; k <= 2; k++) {
+        qs_sum_products(terms, reverse->from[0], k == 1 ? x : turned);
+        if (reverse->to[k])
+            return_to_source(reverse->to[k], FIRST_TAG, tags, terms->data);
+    }
+    return 0;
+}
+
+/* The transpose of a rotation turns the other way. */
+int qs_rotary_backward(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    const struct qs_call *call = &reverse->call;
+    g_autoptr(qs_tensor) sines = qs_tensor_new(QS_FLOAT, &call->in[2]->shape, err);
+
+    if (!sines || ((reverse->to[1] || reverse->to[2]) && by_rotary_tables(reverse, err) < 0))
+        return -1;
+    qs_sum_scaled(sines, call->in[2], -1);
+    return qs_rerun(*call, QS_INPUTS(reverse->from[0], call->in[1], sines, qs_call_input(call, 3)),
+                    reverse->to[0], err);
 }

@@ -177,6 +177,54 @@ int qs_reduce_log_sum_exp_backward(const struct qs_reverse *reverse, struct qs_e
     return spread_with(reverse, spread_log_sum_exp, err);
 }
 
+QS_INLINE float log_sum_slope(float, float y)
+{
+    return qs_exp(-y);
+}
+
+static void spread_log_sum(const struct qs_plane *plane)
+{
+    spread(plane, log_sum_slope);
+}
+
+int qs_reduce_log_sum_backward(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    return spread_with(reverse, spread_log_sum, err);
+}
+
+QS_INLINE float product_slope(float x, float y)
+{
+    return y / x;
+}
+
+static void spread_product(const struct qs_plane *plane)
+{
+    spread(plane, product_slope);
+}
+
+/* The product of the others is y / x, once each zero has been replaced by almost nothing. */
+int qs_reduce_prod_backward(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    struct qs_reverse nudged = *reverse;
+    g_autoptr(qs_tensor) x = qs_tensor_new(QS_FLOAT, &reverse->call.in[0]->shape, err);
+    g_autoptr(qs_tensor) y = qs_tensor_new(QS_FLOAT, &reverse->call.out[0]->shape, err);
+
+    if (!x || !y)
+        return -1;
+    x->channels_last = reverse->call.in[0]->channels_last;
+    y->channels_last = reverse->call.out[0]->channels_last;
+    for (size_t i = 0, count = qs_tensor_count(x); i < count; i++) {
+        double value = qs_tensor_get(reverse->call.in[0], i);
+
+        qs_tensor_put(x, i, value == 0 ? 0x1p-40 : value);
+    }
+    nudged.call.in = QS_INPUTS(x, qs_call_input(&reverse->call, 1));
+    nudged.call.out = &y;
+    return nudged.call.node->op->run(&nudged.call, err) < 0
+               ? -1
+               : spread_with(&nudged, spread_product, err);
+}
+
 /* One line of each tensor, with `count` elements that are `step` apart. */
 struct line {
     const float *x, *y, *from;

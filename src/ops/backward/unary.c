@@ -1,6 +1,7 @@
 /* Gradients of functions of one number. */
 #include "ops/unary.h"
 #include "ops/backward/backward.h"
+#include "ops/table.h"
 
 /* An input and its output, with the function's parameters. */
 struct point {
@@ -271,24 +272,49 @@ int qs_erf_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return chain(reverse, error_function, 0, 0, err);
 }
 
-QS_INLINE float sine(struct point p)
+/* NaN for an op that has no line here. */
+static float libm_slope(const struct qs_op *op, float x, float y)
 {
-    return cosf(p.x);
+    if (op == &qs_op_sin || op == &qs_op_cos)
+        return op == &qs_op_sin ? cosf(x) : -sinf(x);
+    if (op == &qs_op_sinh || op == &qs_op_cosh)
+        return op == &qs_op_sinh ? coshf(x) : sinhf(x);
+    if (op == &qs_op_asin || op == &qs_op_acos)
+        return (op == &qs_op_asin ? 1.0F : -1.0F) / sqrtf(1 - x * x);
+    if (op == &qs_op_asinh || op == &qs_op_acosh)
+        return 1 / sqrtf(op == &qs_op_asinh ? x * x + 1 : x * x - 1);
+    if (op == &qs_op_atan || op == &qs_op_atanh)
+        return 1 / (op == &qs_op_atan ? 1 + x * x : 1 - x * x);
+    if (op == &qs_op_log1p || op == &qs_op_expm1)
+        return op == &qs_op_log1p ? 1 / (1 + x) : y + 1;
+    return op == &qs_op_tan ? 1 + y * y : NAN;
 }
 
-int qs_sin_backward(const struct qs_reverse *reverse, struct qs_error *err)
+/* For the functions that cost a call to libm anyway. As with Sqrt, an infinite slope at the end of
+ * the domain counts as 0. */
+int qs_libm_backward(const struct qs_reverse *reverse, struct qs_error *)
 {
-    return chain(reverse, sine, 0, 0, err);
+    const float *x = reverse->call.in[0]->data;
+    const float *y = reverse->call.out[0]->data;
+    const float *from = reverse->from[0]->data;
+    float *to = reverse->to[0]->data;
+
+    for (size_t i = 0, count = qs_tensor_count(reverse->to[0]); i < count; i++) {
+        float slope = libm_slope(reverse->call.node->op, x[i], y[i]);
+
+        to[i] = isinf(slope) ? 0 : from[i] * slope;
+    }
+    return 0;
 }
 
-QS_INLINE float cosine(struct point p)
+QS_INLINE float shrink(struct point p)
 {
-    return -sinf(p.x);
+    return fabsf(p.x) > p.a ? 1.0F : 0.0F;
 }
 
-int qs_cos_backward(const struct qs_reverse *reverse, struct qs_error *err)
+int qs_shrink_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
-    return chain(reverse, cosine, 0, 0, err);
+    return chain(reverse, shrink, qs_attr_float(reverse->call.node, "lambd", 0.5F), 0, err);
 }
 
 /* The output is scale * level. With the rounding taken as the identity, its slope by the scale is
