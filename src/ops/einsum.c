@@ -91,8 +91,9 @@ static bool parse_result(const char *operands, const char *text, struct equation
 static int parse(const struct qs_call *call, struct equation *equation, struct qs_error *err)
 {
     const char *text = qs_attr_text(call->node, "equation", "?");
-    g_auto(GStrv) sides = g_strsplit(text, "->", 2);
-    g_auto(GStrv) operands = g_strsplit(sides[0] ? sides[0] : "", ",", -1);
+    g_autofree char *spaced = g_strconcat(" ", text, nullptr); /* a scalar's term is empty */
+    g_auto(GStrv) sides = g_strsplit(spaced, "->", 2);
+    g_auto(GStrv) operands = g_strsplit(sides[0], ",", -1);
     bool valid = g_strv_length(operands) == call->node->input_count;
 
     *equation = (struct equation){};

@@ -23,6 +23,11 @@ static int pad_axis(struct padding *padding, int axis, int64_t before, int64_t a
 {
     int64_t left = (int64_t)padding->kept.shape.dim[axis];
 
+    /* Cropping past the input eats into the constants on its other side. */
+    if (padding->mode == CONSTANT && MIN(before, after) < -left && MAX(before, after) > 0) {
+        after = before + after + left;
+        before = -left;
+    }
     if (MIN(before, after) < -left || MAX(before, after) > INT32_MAX ||
         left + MIN(before, 0) + MIN(after, 0) < (padding->mode != CONSTANT && (before || after)))
         return qs_error_set(err, "cannot pad axis %d by %" G_GINT64_FORMAT " and %" G_GINT64_FORMAT,

@@ -107,12 +107,14 @@ static int scale_scores(struct speller *s, int scores, int queries)
     return scores;
 }
 
-static int mask_scores(struct speller *s, int scores, int mask)
+/* Also gives `allowed`, which is true where a query may see a key, or QS_NONE if it always may. */
+static int mask_scores(struct speller *s, int scores, int mask, int *allowed)
 {
-    if (mask != QS_NONE && qs_edit_usage(s->editor, mask)->outline.dtype == QS_BOOL)
-        scores = apply(s, &qs_op_where, mask, scores, number(s, -G_MAXFLOAT));
-    else if (mask != QS_NONE)
+    *allowed = mask;
+    if (mask != QS_NONE && qs_edit_usage(s->editor, mask)->outline.dtype != QS_BOOL) {
         scores = binary(s, &qs_op_add, scores, mask);
+        *allowed = binary(s, &qs_op_greater_or_equal, mask, number(s, -G_MAXFLOAT));
+    }
     if (qs_attr_int(qs_edit_node(s->editor, s->node), "is_causal", 0)) {
         int keys = count_to(s, length_of(s, scores, 3));
         int queries = count_to(s, length_of(s, scores, 2));
@@ -120,9 +122,20 @@ static int mask_scores(struct speller *s, int scores, int mask)
             binary(s, &qs_op_unsqueeze, queries, constant(s, QS_INT64, 1, 1, (int64_t[]){1}));
         int visible = binary(s, &qs_op_less_or_equal, keys, column);
 
-        scores = apply(s, &qs_op_where, visible, scores, number(s, -G_MAXFLOAT));
+        *allowed = mask == QS_NONE ? visible : binary(s, &qs_op_and, *allowed, visible);
     }
-    return scores;
+    return *allowed == QS_NONE ? scores
+                               : apply(s, &qs_op_where, *allowed, scores, number(s, -G_MAXFLOAT));
+}
+
+/* A query that may see no key gives zeros, where the softmax would give the mean of the values. */
+static int clear_masked_queries(struct speller *s, int result, int allowed)
+{
+    int ones = unary(s, &qs_op_cast, allowed);
+
+    qs_attr_set_int(qs_edit_node(s->editor, s->last), "to", QS_ONNX_FLOAT);
+    int any = binary(s, &qs_op_reduce_max, ones, constant(s, QS_INT64, 1, 1, (int64_t[]){-1}));
+    return binary(s, &qs_op_mul, result, any);
 }
 
 /* Queries, keys and values have 4 axes, or 3 if the node says how to split them into heads. */
@@ -160,8 +173,12 @@ int qs_spell_attention(struct qs_editor *editor, int index)
     }
     int value =
         binary(&s, &qs_op_matmul, inputs[0], transpose(&s, inputs[1], (int64_t[]){0, 1, 3, 2}));
-    value = mask_scores(&s, scale_scores(&s, value, inputs[0]), qs_edit_input(editor, index, 3));
+    int mask = qs_edit_input(editor, index, 3);
+    int allowed;
+    value = mask_scores(&s, scale_scores(&s, value, inputs[0]), mask, &allowed);
     value = binary(&s, &qs_op_matmul, unary(&s, &qs_op_softmax, value), inputs[2]);
+    if (mask != QS_NONE)
+        value = clear_masked_queries(&s, value, allowed);
     if (rank == 3) {
         value = transpose(&s, value, heads_and_tokens);
         value =

@@ -19,7 +19,9 @@ def pytest_sessionfinish(session):
     skipped = reporter.stats.get("skipped", [])
     if skipped and os.environ.get("CI") == "true":
         for report in skipped:
-            reporter.write_line(f"\nA test may not skip in CI: {report.nodeid}: {report.longrepr[2]}")
+            reporter.write_line(
+                f"\nA test may not skip in CI: {report.nodeid}: {report.longrepr[2]}"
+            )
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
