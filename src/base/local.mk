@@ -5,6 +5,8 @@ pkginclude_HEADERS += \
 
 libquantscope_a_SOURCES += \
 	src/base/blas.c src/base/blas.h \
+	src/base/element.c \
+	src/base/element.h \
 	src/base/error.c \
 	src/base/job.c \
 	src/base/memory.c src/base/memory.h \

@@ -1,6 +1,6 @@
 #include "quantscope/graph.h"
 
-#include <string.h>
+#include "base/element.h"
 
 /* Makes room for one more element. Arrays hold a power of two, so they need no capacity. */
 static void *grow(void *array, size_t count, size_t size)
@@ -176,11 +176,9 @@ struct qs_node *qs_graph_add_node(struct qs_graph *graph, const char *name, cons
 static struct qs_port *add_port(struct qs_port **ports, size_t *count, int value,
                                 enum qs_dtype dtype)
 {
-    static const int onnx_types[] = {[QS_FLOAT] = 1, [QS_INT64] = 7, [QS_BOOL] = 9};
-
     *ports = grow(*ports, *count, sizeof **ports);
     (*ports)[*count] = (struct qs_port){
-        .value = value, .dtype = dtype, .onnx_type = onnx_types[dtype], .shape.rank = -1};
+        .value = value, .dtype = dtype, .onnx_type = (int)qs_type_of(dtype), .shape.rank = -1};
     return &(*ports)[(*count)++];
 }
 

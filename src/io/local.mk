@@ -6,7 +6,6 @@ pkginclude_HEADERS += \
 libquantscope_a_SOURCES += \
 	src/io/atomic.c src/io/atomic.h \
 	src/io/describe.c \
-	src/io/element.c src/io/element.h \
 	src/io/file.c src/io/file.h \
 	src/io/json.c src/io/json.h \
 	src/io/model.c \

@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/element.h"
 #include "ops/backward/backward.h"
 #include "ops/common.h"
 #include "ops/table.h"
-#include "ops/types.h"
 
 static const struct qs_tensor *fill_value(const struct qs_node *node)
 {
@@ -131,7 +131,7 @@ const struct qs_op qs_op_one_hot = {
 
 static int infer_eye_like(const struct qs_call *call, struct qs_error *err)
 {
-    const struct qs_type_info *type =
+    const struct qs_element_info *type =
         qs_type_find(qs_attr_int(call->node, "dtype", qs_type_of(call->in[0]->dtype)), err);
 
     if (!type)

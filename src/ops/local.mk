@@ -30,7 +30,6 @@ libquantscope_a_SOURCES += \
 	src/ops/softmax.c \
 	src/ops/table.c \
 	src/ops/table.h \
-	src/ops/types.h \
 	src/ops/unary.h \
 	src/ops/view.h \
 	src/ops/window.c \

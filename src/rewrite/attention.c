@@ -1,5 +1,5 @@
 /* Spelling out Attention as the products and the softmax that it stands for. */
-#include "ops/types.h"
+#include "base/element.h"
 #include "rewrite/editor.h"
 
 /* Every step is named after the node, and the last one's index is kept for its attributes. */

@@ -1,8 +1,8 @@
 /* Rules that remove work: copies, constant expressions, and general ops put to a plain use. */
 #include <math.h>
 
+#include "base/element.h"
 #include "base/memory.h"
-#include "ops/types.h"
 #include "quantscope/exec.h"
 #include "rewrite/editor.h"
 
@@ -16,8 +16,8 @@ static bool is_copy(const struct qs_editor *editor, int index)
 
     if (node->op != &qs_op_cast)
         return node->op == &qs_op_identity || (node->op == &qs_op_concat && node->input_count == 1);
-    const struct qs_type_info *type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
-    return type && (type->dtype != QS_INT64 || type->bits == 64) &&
+    const struct qs_element_info *type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
+    return type && (type->dtype != QS_INT64 || type->size == 8) &&
            (int)type->dtype ==
                qs_edit_usage(editor, qs_edit_input(editor, index, 0))->outline.dtype;
 }

@@ -1,7 +1,7 @@
 /* Ranks and types, as far as they follow from the graph alone. Sizes may depend on the data. */
 #include <string.h>
 
-#include "ops/types.h"
+#include "base/element.h"
 #include "rewrite/editor.h"
 
 static const struct qs_outline unknown = {QS_UNKNOWN, QS_UNKNOWN, QS_UNKNOWN, false};

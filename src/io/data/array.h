@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "io/element.h"
+#include "base/element.h"
 #include "quantscope/dataset.h"
 
 constexpr size_t QS_MAX_SAMPLES = (size_t)100000000;

@@ -45,10 +45,9 @@ static const char *store_tensor(const struct store *store, struct qs_tensor *ten
 
 static const char *type_name(const struct qs_port *port)
 {
-    for (int i = 0; i < QS_ELEMENT_COUNT; i++)
-        if (qs_elements[i].onnx_type == port->onnx_type)
-            return qs_elements[i].name;
-    return qs_elements[qs_element_of(port->dtype)].name;
+    const struct qs_element_info *type = qs_type_find(port->onnx_type, &(struct qs_error){});
+
+    return (type ? type : &qs_elements[qs_element_of(port->dtype)])->name;
 }
 
 json_t *qs_ports_to_json(const struct qs_graph *graph, const struct qs_port *ports, size_t count)

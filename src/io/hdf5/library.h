@@ -4,7 +4,7 @@
 
 #include <hdf5.h>
 
-#include "io/element.h"
+#include "base/element.h"
 
 /* Held around every call into the library and around fork, so that a child never inherits the
  * library in the middle of a call. */

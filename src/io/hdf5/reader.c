@@ -150,6 +150,13 @@ struct qs_tensor *qs_h5_read_tensor(struct qs_h5_reader *reader, const char *pat
 
     if (qs_h5_describe(reader, path, attribute, &info, err) == 0)
         data = read_numbers(reader, path, attribute, &info, err);
+    /* Weights are kept in the block that they arrived in. */
+    if (data && info.element == QS_F32) {
+        struct qs_tensor whole = {QS_FLOAT, info.shape, .data = g_steal_pointer(&data),
+                                  .references = 1};
+
+        return g_memdup2(&whole, sizeof whole);
+    }
     if (data)
         tensor = qs_tensor_new(qs_elements[info.element].dtype, &info.shape, err);
     if (tensor)

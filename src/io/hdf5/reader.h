@@ -8,7 +8,7 @@
 #ifndef QS_IO_HDF5_READER_H
 #define QS_IO_HDF5_READER_H
 
-#include "io/element.h"
+#include "base/element.h"
 #include "io/json.h"
 
 #define QS_H5_CHECKSUMS "checksums" /* a JSON object: the hash of each dataset, by path */

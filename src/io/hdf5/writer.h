@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "io/element.h"
+#include "base/element.h"
 
 struct qs_h5_writer;
 

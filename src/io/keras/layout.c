@@ -58,8 +58,7 @@ int qs_build_cast(struct qs_keras_builder *b, int x, enum qs_dtype dtype)
 {
     if (x == QS_NONE || qs_build_dtype(b, x) == dtype)
         return x;
-    return qs_build_map(b, "Cast", &x, 1,
-                        json_pack("{si}", "to", qs_elements[qs_element_of(dtype)].onnx_type));
+    return qs_build_map(b, "Cast", &x, 1, json_pack("{si}", "to", (int)qs_type_of(dtype)));
 }
 
 int qs_build_arranged(struct qs_keras_builder *b, int x, struct qs_arrangement arrangement)

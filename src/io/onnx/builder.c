@@ -67,8 +67,8 @@ static QsOnnx__Tensor *new_tensor(struct qs_builder *builder, int onnx_type,
 {
     QsOnnx__Tensor tensor = QS_ONNX__TENSOR__INIT;
     struct qs_error ignored;
-    const struct qs_type_info *type = qs_type_find(onnx_type, &ignored);
-    size_t bits = type ? (size_t)type->bits : 4; /* only weights are stored in the other types */
+    const struct qs_element_info *type = qs_type_find(onnx_type, &ignored);
+    size_t bits = type ? 8 * type->size : 4; /* only weights are stored in the other types */
 
     tensor.n_dims = (size_t)shape->rank;
     tensor.dims = qs_builder_keep(builder, g_new(int64_t, QS_MAX_RANK));

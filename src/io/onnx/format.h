@@ -2,8 +2,8 @@
 #ifndef QS_IO_ONNX_FORMAT_H
 #define QS_IO_ONNX_FORMAT_H
 
+#include "base/element.h"
 #include "io/onnx/schema.pb-c.h"
-#include "ops/types.h"
 #include "quantscope/op.h"
 
 /* AttributeProto.AttributeType */
@@ -27,10 +27,6 @@ struct qs_moved_attribute {
 /* Ends with a nullptr op. The first row that matches counts. */
 extern const struct qs_moved_attribute qs_moved_attributes[];
 bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op);
-
-/* External data is looked for in `folder`. */
-[[nodiscard]] struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,
-                                                    struct qs_error *err);
 
 /* The op that stands for an op type of the standard domain, retired ones included; or nullptr. */
 const struct qs_op *qs_onnx_op_find(const char *op_type);

@@ -200,9 +200,9 @@ static void write_cast(struct qs_builder *builder, const struct qs_node *node, c
 {
     struct qs_error ignored;
     int64_t to = qs_attr_int(node, "to", 0);
-    const struct qs_type_info *type = qs_type_find(to, &ignored);
+    const struct qs_element_info *type = qs_type_find(to, &ignored);
 
-    if (type->dtype == QS_INT64 && type->bits < 64) {
+    if (type->dtype == QS_INT64 && type->size < 8) {
         input = qs_builder_step(builder, node->name, "Cast", input, nullptr);
         qs_builder_int(builder, "to", to);
     }

@@ -6,6 +6,8 @@
 
 struct qs_onnx_file {
     QsOnnx__Model *model;  /* has a graph */
+    int fd;                /* large tensors are read from the file when they are wanted */
+    char *folder;          /* where external data lies */
     GHashTable *functions; /* private */
     size_t budget;         /* private */
     ProtobufCAllocator allocator;
@@ -20,8 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_onnx_file, qs_onnx_file_close)
 /* The model's own function that a node calls, or nullptr. */
 const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
                                               const QsOnnx__Node *node);
-/* Frees a tensor's raw bytes early, so that a large model is never in memory twice. */
-void qs_onnx_file_forget(struct qs_onnx_file *file, QsOnnx__Tensor *tensor);
+[[nodiscard]] struct qs_tensor *qs_onnx_tensor_read(const struct qs_onnx_file *file,
+                                                    const QsOnnx__Tensor *proto,
+                                                    struct qs_error *err);
 /* The version of the standard domain in a list of imports. */
 int64_t qs_onnx_standard_opset(QsOnnx__Opset *const *imports, size_t count, int64_t fallback);
 

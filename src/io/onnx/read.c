@@ -12,7 +12,6 @@ constexpr int MOST_NODES = 500000; /* functions that call each other twice multi
 struct reader {
     struct qs_onnx_file *file;
     struct qs_graph *graph;
-    const char *folder;
     size_t nodes_seen;
     struct qs_error *err;
 };
@@ -99,7 +98,7 @@ static const QsOnnx__Attribute *resolve(const struct scope *scope,
 static struct qs_tensor *attribute_tensor(struct reader *reader, const QsOnnx__Attribute *attribute)
 {
     if (attribute->t)
-        return qs_onnx_tensor_read(attribute->t, reader->folder, reader->err);
+        return qs_onnx_tensor_read(reader->file, attribute->t, reader->err);
     if (attribute->type == QS_ATTRIBUTE_FLOAT)
         return qs_tensor_of(QS_FLOAT, 0, 1, &attribute->f);
     if (attribute->type == QS_ATTRIBUTE_INT)
@@ -280,7 +279,7 @@ static int read_port(struct reader *reader, const QsOnnx__ValueInfo *info, struc
 
     if (port->value == QS_NONE || !declared)
         return qs_error_set(reader->err, "it must be a tensor with a name and a type");
-    const struct qs_type_info *type = qs_type_find(declared->elem_type, reader->err);
+    const struct qs_element_info *type = qs_type_find(declared->elem_type, reader->err);
     if (!type)
         return -1;
     port->dtype = type->dtype;
@@ -332,9 +331,8 @@ static int read_graph(struct reader *reader, struct scope *scope, const QsOnnx__
         QsOnnx__Tensor *tensor = proto->initializer[i];
 
         if (define_constant(reader, value_of(reader, scope, tensor->name),
-                            qs_onnx_tensor_read(tensor, reader->folder, reader->err)) < 0)
+                            qs_onnx_tensor_read(reader->file, tensor, reader->err)) < 0)
             return qs_error_prefix(reader->err, "tensor '%s'", tensor->name);
-        qs_onnx_file_forget(reader->file, tensor);
     }
     /* The ports come before the nodes, so that no made-up value can take their names. */
     if (read_ports(reader, scope, proto) < 0)
@@ -345,9 +343,8 @@ static int read_graph(struct reader *reader, struct scope *scope, const QsOnnx__
 static struct qs_graph *read_model(const char *path, struct qs_error *err)
 {
     g_autoptr(qs_onnx_file) file = qs_onnx_file_open(path, err);
-    g_autofree char *folder = g_path_get_dirname(path);
     g_autofree char *name = g_path_get_basename(path);
-    struct reader reader = {.file = file, .folder = folder, .err = err};
+    struct reader reader = {.file = file, .err = err};
     struct scope scope = {.prefix = ""};
 
     if (!file)

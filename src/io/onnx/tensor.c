@@ -1,18 +1,16 @@
 /* Decoding a TensorProto, whose values may be in a typed list, in raw bytes or in another file. */
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/memory.h"
-#include "base/vector.h"
-#include "io/onnx/format.h"
+#include "io/file.h"
+#include "io/onnx/parse.h"
 #include "ops/common.h"
 
-constexpr int EXTERNAL = 1; /* TensorProto.DataLocation */
+constexpr int EXTERNAL = 1;              /* TensorProto.DataLocation */
+constexpr size_t CHUNK_VALUES = 1 << 16; /* read from a file at a time */
 
 /* Little-endian values, each in the low bytes of a slot. */
 struct slots {
@@ -20,49 +18,24 @@ struct slots {
     size_t count, size;
 };
 
-static float half_to_float(uint32_t half)
+/* Fills the tensor from element `first` on. */
+static void decode(struct slots slots, const struct qs_element_info *type, struct qs_tensor *tensor,
+                   size_t first)
 {
-    uint32_t magnitude = (half & 0x7fffU) << 13;
-    /* Multiplying by 2^112 moves the exponent from a half's bias to a float's. */
-    float value = qs_bits_float(magnitude) * 0x1p112F;
+    enum qs_element element = (enum qs_element)(type - qs_elements);
+    size_t size = qs_dtype_size(tensor->dtype);
+    size_t run = slots.size == type->size ? slots.count : 1;
+    char *to = (char *)tensor->data + first * size;
 
-    if ((half & 0x7c00U) == 0)
-        value = (float)(half & 0x3ffU) * 0x1p-24F;
-    if ((half & 0x7c00U) == 0x7c00U)
-        value = qs_bits_float(magnitude | 0x7f800000U);
-    return half & 0x8000U ? -value : value;
-}
-
-static float decode_float(uint64_t bits, int onnx_type)
-{
-    double wide;
-
-    if (onnx_type == QS_ONNX_FLOAT16)
-        return half_to_float((uint32_t)bits);
-    if (onnx_type == QS_ONNX_BFLOAT16)
-        return qs_bits_float((uint32_t)bits << 16);
-    memcpy(&wide, &bits, sizeof wide);
-    return isfinite(wide) ? (float)CLAMP(wide, -G_MAXFLOAT, G_MAXFLOAT) : (float)wide;
-}
-
-static void decode(struct slots slots, int onnx_type, const struct qs_type_info *type,
-                   struct qs_tensor *tensor)
-{
-    if (onnx_type == QS_ONNX_FLOAT && slots.count) {
-        memcpy(tensor->data, slots.data, slots.count * sizeof(float));
-        return;
-    }
-    for (size_t i = 0; i < slots.count; i++) {
-        uint64_t bits = 0;
-
-        memcpy(&bits, (const char *)slots.data + i * slots.size, slots.size);
-        if (type->dtype == QS_FLOAT)
-            ((float *)tensor->data)[i] = decode_float(bits, onnx_type);
-        else if (type->dtype == QS_INT64)
-            ((int64_t *)tensor->data)[i] = qs_type_wrap(type, (int64_t)bits);
-        else
-            ((uint8_t *)tensor->data)[i] = bits != 0;
-    }
+    for (size_t i = 0; i < slots.count; i += run)
+        qs_element_convert(element == QS_U64 ? QS_I64 : element,
+                           (const char *)slots.data + i * slots.size, tensor->dtype, to + i * size,
+                           run);
+    /* The lowest double, as a mask, must stay finite. */
+    for (size_t i = 0; element == QS_F64 && i < slots.count; i++)
+        if (isfinite(((const double *)slots.data)[i]))
+            ((float *)tensor->data)[first + i] =
+                CLAMP(((float *)tensor->data)[first + i], -G_MAXFLOAT, G_MAXFLOAT);
 }
 
 static struct slots inline_slots(const QsOnnx__Tensor *proto, size_t size)
@@ -116,36 +89,35 @@ static char *resolve_inside(const char *folder, const char *location, struct qs_
     return nullptr;
 }
 
-static void *read_range(int file, uint64_t offset, size_t bytes, struct qs_error *err)
+static struct qs_tensor *read_range(int fd, size_t offset, const struct qs_element_info *type,
+                                    const struct qs_shape *shape, struct qs_error *err)
 {
-    struct stat status;
+    size_t count = qs_shape_count(shape);
+    size_t size = (size_t)MAX(lseek(fd, 0, SEEK_END), 0);
 
-    if (fstat(file, &status) < 0 || !S_ISREG(status.st_mode)) {
-        qs_error_set(err, "it is not a regular file");
-        return nullptr;
-    }
-    if (offset > (uint64_t)status.st_size || bytes > (uint64_t)status.st_size - offset) {
+    if (offset > size || count * type->size > size - offset) {
         qs_error_set(err, "the file ends before the tensor does");
         return nullptr;
     }
-    g_autofree char *data = qs_alloc(bytes, 1, err);
-    for (size_t done = 0; data && done < bytes;) {
-        ssize_t got = pread(file, data + done, bytes - done, (off_t)(offset + done));
+    g_autoptr(qs_tensor) tensor = qs_tensor_new(type->dtype, shape, err);
+    g_autofree void *chunk = g_malloc_n(CHUNK_VALUES, type->size);
+    for (size_t done = 0; tensor && done < count; done += CHUNK_VALUES) {
+        struct slots slots = {chunk, MIN(count - done, CHUNK_VALUES), type->size};
 
-        if (got <= 0) {
-            qs_error_set(err, "%s", got < 0 ? g_strerror(errno) : "the file was cut short");
+        if (qs_file_read(fd, chunk, slots.count * slots.size, offset + done * slots.size, err) < 0)
             return nullptr;
-        }
-        done += (size_t)got;
+        decode(slots, type, tensor, done);
     }
-    return g_steal_pointer(&data);
+    return g_steal_pointer(&tensor);
 }
 
-static void *read_external(const QsOnnx__Tensor *proto, const char *folder, size_t bytes,
-                           struct qs_error *err)
+static struct qs_tensor *read_external(const QsOnnx__Tensor *proto, const char *folder,
+                                       const struct qs_element_info *type,
+                                       const struct qs_shape *shape, struct qs_error *err)
 {
     const char *length = external_entry(proto, "length", nullptr);
     g_autofree char *path = resolve_inside(folder, external_entry(proto, "location", ""), err);
+    size_t bytes = qs_shape_count(shape) * type->size;
     guint64 offset;
 
     if (!path)
@@ -156,15 +128,12 @@ static void *read_external(const QsOnnx__Tensor *proto, const char *folder, size
         qs_error_set(err, "its offset or length does not fit the tensor");
         return nullptr;
     }
-    /* Without O_NONBLOCK, opening a named pipe would wait for ever. */
-    int file = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (file < 0) {
-        qs_error_set(err, "%s", g_strerror(errno));
+    int fd = qs_file_open(path, &(size_t){}, err);
+    if (fd < 0)
         return nullptr;
-    }
-    void *data = read_range(file, offset, bytes, err);
-    close(file);
-    return data;
+    struct qs_tensor *tensor = read_range(fd, offset, type, shape, err);
+    close(fd);
+    return tensor;
 }
 
 static int read_shape(const QsOnnx__Tensor *proto, struct qs_shape *shape, struct qs_error *err)
@@ -176,32 +145,33 @@ static int read_shape(const QsOnnx__Tensor *proto, struct qs_shape *shape, struc
     return qs_list_to_shape(&sizes, shape, err);
 }
 
-struct qs_tensor *qs_onnx_tensor_read(const QsOnnx__Tensor *proto, const char *folder,
+struct qs_tensor *qs_onnx_tensor_read(const struct qs_onnx_file *file, const QsOnnx__Tensor *proto,
                                       struct qs_error *err)
 {
-    const struct qs_type_info *type = qs_type_find(proto->data_type, err);
-    g_autofree void *external = nullptr;
+    const struct qs_element_info *type = qs_type_find(proto->data_type, err);
     struct qs_shape shape;
 
     if (!type || read_shape(proto, &shape, err) < 0)
         return nullptr;
-    size_t size = (size_t)type->bits / 8;
-    struct slots slots = inline_slots(proto, size);
     if (proto->data_location == EXTERNAL) {
-        external = read_external(proto, folder, qs_shape_count(&shape) * size, err);
-        if (!external) {
+        struct qs_tensor *tensor = read_external(proto, file->folder, type, &shape, err);
+
+        if (!tensor)
             qs_error_prefix(err, "external data '%s'", external_entry(proto, "location", ""));
-            return nullptr;
-        }
-        slots = (struct slots){external, qs_shape_count(&shape), size};
+        return tensor;
     }
-    if (slots.count != qs_shape_count(&shape) || proto->raw_data.len % size != 0) {
-        qs_error_set(err, "it holds %zu values, but its shape is %s", slots.count,
+    struct slots slots = inline_slots(proto, type->size);
+    size_t count = slots.count + proto->file_length / type->size;
+    if (count != qs_shape_count(&shape) ||
+        (proto->raw_data.len | proto->file_length) % type->size) {
+        qs_error_set(err, "it holds %zu values, but its shape is %s", count,
                      qs_shape_text(&shape).text);
         return nullptr;
     }
+    if (proto->file_length)
+        return read_range(file->fd, proto->file_offset, type, &shape, err);
     struct qs_tensor *tensor = qs_tensor_new(type->dtype, &shape, err);
     if (tensor)
-        decode(slots, proto->data_type, type, tensor);
+        decode(slots, type, tensor, 0);
     return tensor;
 }

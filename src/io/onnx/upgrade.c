@@ -138,9 +138,9 @@ static void complement(struct qs_graph *graph, struct qs_node *node)
 /* Indices and sizes fit in 32 bits, so only narrower casts can change a value. */
 static int upgrade_type(struct qs_node *node, const char *name, struct qs_error *err)
 {
-    const struct qs_type_info *type = qs_type_find(qs_attr_int(node, name, 0), err);
+    const struct qs_element_info *type = qs_type_find(qs_attr_int(node, name, 0), err);
 
-    if (type && (type->dtype != QS_INT64 || type->bits >= 32 || node->op != &qs_op_cast))
+    if (type && (type->dtype != QS_INT64 || type->size >= 4 || node->op != &qs_op_cast))
         qs_attr_set_int(node, name, qs_type_of(type->dtype));
     return type ? 0 : -1;
 }

@@ -2,9 +2,9 @@
 #include <glib/gstdio.h>
 #include <string.h>
 
+#include "base/element.h"
 #include "base/random.h"
 #include "ops/table.h"
-#include "ops/types.h"
 #include "quantscope/exec.h"
 #include "quantscope/export.h"
 #include "quantscope/onnx.h"

@@ -1,15 +1,23 @@
-#include "io/element.h"
+#include "base/element.h"
 
 #include "base/vector.h"
 
+__extension__ typedef _Float16 half;
+
 const struct qs_element_info qs_elements[QS_ELEMENT_COUNT] = {
-    [QS_U8] = {"uint8", 1, 'u', QS_INT64, 2},     [QS_I8] = {"int8", 1, 'i', QS_INT64, 3},
-    [QS_U16] = {"uint16", 2, 'u', QS_INT64, 4},   [QS_I16] = {"int16", 2, 'i', QS_INT64, 5},
-    [QS_U32] = {"uint32", 4, 'u', QS_INT64, 12},  [QS_I32] = {"int32", 4, 'i', QS_INT64, 6},
-    [QS_U64] = {"uint64", 8, 'u', QS_INT64, 13},  [QS_I64] = {"int64", 8, 'i', QS_INT64, 7},
-    [QS_F16] = {"float16", 2, 'f', QS_FLOAT, 10}, [QS_F32] = {"float32", 4, 'f', QS_FLOAT, 1},
-    [QS_F64] = {"float64", 8, 'f', QS_FLOAT, 11}, [QS_BF16] = {"bfloat16", 2, 'f', QS_FLOAT, 16},
-    [QS_B8] = {"bool", 1, 'b', QS_BOOL, 9},
+    [QS_U8] = {"uint8", 1, 'u', QS_INT64, QS_ONNX_UINT8},
+    [QS_I8] = {"int8", 1, 'i', QS_INT64, QS_ONNX_INT8},
+    [QS_U16] = {"uint16", 2, 'u', QS_INT64, QS_ONNX_UINT16},
+    [QS_I16] = {"int16", 2, 'i', QS_INT64, QS_ONNX_INT16},
+    [QS_U32] = {"uint32", 4, 'u', QS_INT64, QS_ONNX_UINT32},
+    [QS_I32] = {"int32", 4, 'i', QS_INT64, QS_ONNX_INT32},
+    [QS_U64] = {"uint64", 8, 'u', QS_INT64, QS_ONNX_UINT64},
+    [QS_I64] = {"int64", 8, 'i', QS_INT64, QS_ONNX_INT64},
+    [QS_F16] = {"float16", 2, 'f', QS_FLOAT, QS_ONNX_FLOAT16},
+    [QS_F32] = {"float32", 4, 'f', QS_FLOAT, QS_ONNX_FLOAT},
+    [QS_F64] = {"float64", 8, 'f', QS_FLOAT, QS_ONNX_DOUBLE},
+    [QS_BF16] = {"bfloat16", 2, 'f', QS_FLOAT, QS_ONNX_BFLOAT16},
+    [QS_B8] = {"bool", 1, 'b', QS_BOOL, QS_ONNX_BOOL},
 };
 
 int qs_element_find(char kind, size_t size)
@@ -36,15 +44,21 @@ enum qs_element qs_element_of(enum qs_dtype dtype)
     return elements[dtype];
 }
 
-/* Moved to a float's place, the bits are the value over 2^112, subnormal or not. */
-QS_INLINE float from_half(uint16_t half)
+const struct qs_element_info *qs_type_find(int64_t onnx_type, struct qs_error *err)
 {
-    uint32_t bits = (uint32_t)(half & 0x7fffU) << 13;
-    float magnitude = qs_bits_float(bits) * 0x1p112F;
+    for (int i = 0; i < QS_ELEMENT_COUNT; i++)
+        if (qs_elements[i].onnx_type == onnx_type)
+            return &qs_elements[i];
+    qs_error_set(err,
+                 "ONNX element type %" G_GINT64_FORMAT " is not supported: only floats of 16 "
+                 "bits or more, integers of 8 bits or more and booleans are",
+                 onnx_type);
+    return nullptr;
+}
 
-    if ((half & 0x7c00U) == 0x7c00U)
-        magnitude = qs_bits_float(bits | 0x7f800000U);
-    return half & 0x8000U ? -magnitude : magnitude;
+enum qs_onnx_type qs_type_of(enum qs_dtype dtype)
+{
+    return (enum qs_onnx_type)qs_elements[qs_element_of(dtype)].onnx_type;
 }
 
 QS_INLINE int64_t integer_at(enum qs_element element, const void *from, size_t i)
@@ -73,7 +87,7 @@ QS_INLINE double real_at(enum qs_element element, const void *from, size_t i)
 {
     switch (element) {
     case QS_F16:
-        return from_half(((const uint16_t *)from)[i]);
+        return (float)((const half *)from)[i];
     case QS_BF16:
         return qs_bits_float((uint32_t)((const uint16_t *)from)[i] << 16);
     case QS_F32:
@@ -94,7 +108,7 @@ QS_VECTORIZED static void to_floats(enum qs_element element, const void *from, f
             to[i] = ((const uint8_t *)from)[i];
     } else if (element == QS_F16) {
         for (size_t i = 0; i < count; i++)
-            to[i] = from_half(((const uint16_t *)from)[i]);
+            to[i] = (float)((const half *)from)[i];
     } else if (element == QS_F64) {
         for (size_t i = 0; i < count; i++)
             to[i] = (float)((const double *)from)[i];

@@ -1,6 +1,6 @@
-/* The kinds of number that files hold. */
-#ifndef QS_IO_ELEMENT_H
-#define QS_IO_ELEMENT_H
+/* The element types that files hold, and what each is computed as. */
+#ifndef QS_BASE_ELEMENT_H
+#define QS_BASE_ELEMENT_H
 
 #include "quantscope/tensor.h"
 
@@ -21,6 +21,25 @@ enum qs_element {
     QS_ELEMENT_COUNT,
 };
 
+/* ONNX's TensorProto.DataType */
+enum qs_onnx_type {
+    QS_ONNX_FLOAT = 1,
+    QS_ONNX_UINT8 = 2,
+    QS_ONNX_INT8 = 3,
+    QS_ONNX_UINT16 = 4,
+    QS_ONNX_INT16 = 5,
+    QS_ONNX_INT32 = 6,
+    QS_ONNX_INT64 = 7,
+    QS_ONNX_BOOL = 9,
+    QS_ONNX_FLOAT16 = 10,
+    QS_ONNX_DOUBLE = 11,
+    QS_ONNX_UINT32 = 12,
+    QS_ONNX_UINT64 = 13,
+    QS_ONNX_BFLOAT16 = 16,
+    QS_ONNX_UINT4 = 21,
+    QS_ONNX_INT4 = 22,
+};
+
 struct qs_element_info {
     const char *name; /* NumPy's */
     size_t size;
@@ -34,7 +53,11 @@ extern const struct qs_element_info qs_elements[QS_ELEMENT_COUNT];
 /* Both give -1 if there is no such element. */
 int qs_element_find(char kind, size_t size);
 int qs_element_named(const char *name);
+/* nullptr, with an error, for a type that models cannot compute in: strings, complex, float8... */
+[[nodiscard]] const struct qs_element_info *qs_type_find(int64_t onnx_type, struct qs_error *err);
+/* The element, and the ONNX type, that equal `dtype`. */
 enum qs_element qs_element_of(enum qs_dtype dtype);
+enum qs_onnx_type qs_type_of(enum qs_dtype dtype);
 /* Floats that become integers are cut towards zero, and are 0 if they do not fit. */
 void qs_element_convert(enum qs_element element, const void *from, enum qs_dtype dtype, void *to,
                         size_t count);
