@@ -72,6 +72,24 @@ enum qs_trait {
     /* Each output element depends only on the inputs at its own place, after broadcasting. */
     QS_OP_ELEMENTWISE = 1 << 5,
     QS_OP_KEEPS_RANK = 1 << 6, /* output 0 has the rank and type of input 0 */
+    QS_OP_COMMUTES = 1 << 7,   /* inputs 0 and 1 may change places */
+    QS_OP_REDUCES = 1 << 8,    /* over the axes in input 1, which stay under `keepdims` */
+    QS_OP_RESHAPES = 1 << 9,   /* it changes only the shape of input 0 */
+    /* It works along `axis`, which before opset 13 meant all axes from there on. */
+    QS_OP_SOFTMAX_AXIS = 1 << 10,
+};
+
+/* The rank of the output, for rewrites, which know no sizes. `n` is the length of the last input.
+ */
+enum qs_rank_rule {
+    QS_RANK_BY_TRAITS,  /* from ELEMENTWISE, KEEPS_RANK, REDUCES or `linear`; otherwise unknown */
+    QS_RANK_LIST,       /* 1 */
+    QS_RANK_MATRIX,     /* 2 */
+    QS_RANK_N,          /* n */
+    QS_RANK_AT_LEAST_N, /* that of input 0, or n */
+    QS_RANK_PLUS_N,     /* that of input 0, plus n */
+    QS_RANK_MINUS_N,
+    QS_RANK_INDEXED, /* input 1's axes replace one of input 0's */
 };
 
 /* A weight tensor seen as groups * outputs rows of K = taps * channels inputs. Input
@@ -105,6 +123,7 @@ struct qs_op {
     size_t max_outputs; /* 0 means 1 */
     enum qs_layout layout;
     unsigned traits;
+    enum qs_rank_rule rank;
 
     /* Validates everything that `run` trusts, and sets the type, shape and layout of each output.
      * It may read the inputs' data. */

@@ -102,8 +102,9 @@ static int run_add(const struct qs_call *call, struct qs_error *err)
     return combine(call, add_floats, add_integers, err);
 }
 
-const struct qs_op qs_op_add = {QS_ELEMENTWISE("Add", 7, 2, 2, QS_OP_SUMS), .infer = infer_numbers,
-                                .run = run_add, .backward = qs_sum_backward};
+const struct qs_op qs_op_add = {QS_ELEMENTWISE("Add", 7, 2, 2, QS_OP_SUMS | QS_OP_COMMUTES),
+                                .infer = infer_numbers, .run = run_add,
+                                .backward = qs_sum_backward};
 const struct qs_op qs_op_sum = {QS_ELEMENTWISE("Sum", 8, 1, SIZE_MAX, 0), .infer = infer_floats,
                                 .run = run_add, .backward = qs_sum_backward};
 
@@ -150,8 +151,9 @@ static int run_mul(const struct qs_call *call, struct qs_error *err)
     return combine(call, multiply_floats, multiply_integers, err);
 }
 
-const struct qs_op qs_op_mul = {QS_ELEMENTWISE("Mul", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_mul, .backward = qs_mul_backward};
+const struct qs_op qs_op_mul = {QS_ELEMENTWISE("Mul", 7, 2, 2, QS_OP_COMMUTES),
+                                .infer = infer_numbers, .run = run_mul,
+                                .backward = qs_mul_backward};
 
 QS_INLINE float divide(float a, float b)
 {

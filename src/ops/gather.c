@@ -72,6 +72,7 @@ const struct qs_op qs_op_gather = {
     .min_inputs = 2,
     .max_inputs = 2,
     .traits = QS_OP_SELECTS,
+    .rank = QS_RANK_INDEXED,
     .infer = infer_gather,
     .run = run_gather,
     .backward = qs_move_backward,

@@ -29,6 +29,7 @@ libquantscope_a_SOURCES += \
 	src/ops/slice.c \
 	src/ops/softmax.c \
 	src/ops/table.c \
+	src/ops/table.def \
 	src/ops/table.h \
 	src/ops/unary.h \
 	src/ops/view.h \

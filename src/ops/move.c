@@ -62,17 +62,13 @@ static int run_transpose(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_transpose = {
-    .name = "Transpose",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
-    .infer = infer_transpose,
-    .run = run_transpose,
-    .backward = qs_move_backward,
-};
+/* An op that copies the elements of input 0 to other places. */
+#define MOVING(op_name, opset, inputs, more_traits)                                                \
+    .name = (op_name), .since = (opset), .min_inputs = (inputs), .max_inputs = (inputs),           \
+    .layout = QS_LAYOUT_ANY, .traits = QS_OP_SELECTS | (more_traits), .backward = qs_move_backward
+
+const struct qs_op qs_op_transpose = {MOVING("Transpose", 1, 1, QS_OP_KEEPS_RANK),
+                                      .infer = infer_transpose, .run = run_transpose};
 
 static int infer_expand(const struct qs_call *call, struct qs_error *err)
 {
@@ -92,17 +88,8 @@ static int run_expand(const struct qs_call *call, struct qs_error *)
     return 0;
 }
 
-const struct qs_op qs_op_expand = {
-    .name = "Expand",
-    .since = 8,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_expand,
-    .run = run_expand,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_expand = {MOVING("Expand", 8, 2, 0), .rank = QS_RANK_AT_LEAST_N,
+                                   .infer = infer_expand, .run = run_expand};
 
 static int infer_tile(const struct qs_call *call, struct qs_error *err)
 {
@@ -141,17 +128,8 @@ static int run_tile(const struct qs_call *call, struct qs_error *)
     return 0;
 }
 
-const struct qs_op qs_op_tile = {
-    .name = "Tile",
-    .since = 6,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
-    .infer = infer_tile,
-    .run = run_tile,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_tile = {MOVING("Tile", 6, 2, QS_OP_KEEPS_RANK), .infer = infer_tile,
+                                 .run = run_tile};
 
 /* Views a deep tensor and its wide counterpart as [N][C][H][block][W][block]. */
 static void view_blocks(const struct qs_node *node, struct qs_strided_view *deep,
@@ -208,26 +186,8 @@ static int run_blocks(const struct qs_call *call, struct qs_error *)
     return 0;
 }
 
-const struct qs_op qs_op_depth_to_space = {
-    .name = "DepthToSpace",
-    .since = 11,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
-    .infer = infer_blocks,
-    .run = run_blocks,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_depth_to_space = {MOVING("DepthToSpace", 11, 1, QS_OP_KEEPS_RANK),
+                                           .infer = infer_blocks, .run = run_blocks};
 
-const struct qs_op qs_op_space_to_depth = {
-    .name = "SpaceToDepth",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
-    .infer = infer_blocks,
-    .run = run_blocks,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_space_to_depth = {MOVING("SpaceToDepth", 1, 1, QS_OP_KEEPS_RANK),
+                                           .infer = infer_blocks, .run = run_blocks};

@@ -113,7 +113,7 @@ static void fold_integers(const struct qs_plane *plane)
 
 static bool is_pooling(const struct qs_call *call)
 {
-    return call->node->op == &qs_op_global_average_pool || call->node->op == &qs_op_global_max_pool;
+    return call->node->op->traits & QS_OP_KEEPS_RANK;
 }
 
 /* The axes to reduce as bits, or -1. */
@@ -268,7 +268,8 @@ static int run_log_sum(const struct qs_call *call, struct qs_error *err)
 }
 
 #define REDUCTION(op_name, opset)                                                                  \
-    .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 2, .layout = QS_LAYOUT_ANY
+    .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 2,                         \
+    .layout = QS_LAYOUT_ANY, .traits = QS_OP_REDUCES
 
 const struct qs_op qs_op_reduce_sum = {REDUCTION("ReduceSum", 13), .infer = infer_reduce,
                                        .run = run_sum, .backward = qs_reduce_sum_backward};
@@ -294,26 +295,13 @@ const struct qs_op qs_op_reduce_log_sum_exp = {REDUCTION("ReduceLogSumExp", 18),
                                                .infer = infer_reduce_floats, .run = run_log_sum_exp,
                                                .backward = qs_reduce_log_sum_exp_backward};
 
-const struct qs_op qs_op_global_average_pool = {
-    .name = "GlobalAveragePool",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
-    .infer = infer_reduce_floats,
-    .run = run_mean,
-    .backward = qs_reduce_mean_backward,
-};
+/* A reduction over the spatial axes, which stay. */
+#define GLOBAL_POOL(op_name, more_traits)                                                          \
+    .name = (op_name), .since = 1, .min_inputs = 1, .max_inputs = 1, .layout = QS_LAYOUT_ANY,      \
+    .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK | (more_traits), .infer = infer_reduce_floats
 
-const struct qs_op qs_op_global_max_pool = {
-    .name = "GlobalMaxPool",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
-    .infer = infer_reduce_floats,
-    .run = run_max,
-    .backward = qs_reduce_extreme_backward,
-};
+const struct qs_op qs_op_global_average_pool = {
+    GLOBAL_POOL("GlobalAveragePool", 0), .run = run_mean, .backward = qs_reduce_mean_backward};
+
+const struct qs_op qs_op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", QS_OP_SELECTS),
+                                            .run = run_max, .backward = qs_reduce_extreme_backward};

@@ -33,17 +33,14 @@ static int infer_identity(const struct qs_call *call, struct qs_error *)
     return set_reshaped(call, &call->in[0]->shape);
 }
 
+/* An op that copies its input under another shape. */
+#define RESHAPING(op_name, opset, least, most, more_traits)                                        \
+    .name = (op_name), .since = (opset), .min_inputs = (least), .max_inputs = (most),              \
+    .layout = QS_LAYOUT_ANY, .traits = QS_OP_SELECTS | (more_traits), .run = run_copy,             \
+    .backward = qs_reshape_backward
+
 const struct qs_op qs_op_identity = {
-    .name = "Identity",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK | QS_OP_HOMOGENEOUS,
-    .infer = infer_identity,
-    .run = run_copy,
-    .backward = qs_reshape_backward,
-};
+    RESHAPING("Identity", 1, 1, 1, QS_OP_KEEPS_RANK | QS_OP_HOMOGENEOUS), .infer = infer_identity};
 
 static int infer_reshape(const struct qs_call *call, struct qs_error *err)
 {
@@ -75,17 +72,8 @@ static int infer_reshape(const struct qs_call *call, struct qs_error *err)
                         qs_shape_text(&shape).text);
 }
 
-const struct qs_op qs_op_reshape = {
-    .name = "Reshape",
-    .since = 5,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_reshape,
-    .run = run_copy,
-    .backward = qs_reshape_backward,
-};
+const struct qs_op qs_op_reshape = {RESHAPING("Reshape", 5, 2, 2, QS_OP_RESHAPES),
+                                    .rank = QS_RANK_N, .infer = infer_reshape};
 
 static int infer_flatten(const struct qs_call *call, struct qs_error *err)
 {
@@ -100,17 +88,8 @@ static int infer_flatten(const struct qs_call *call, struct qs_error *err)
                   2, {qs_shape_product(from, 0, axis), qs_shape_product(from, axis, from->rank)}});
 }
 
-const struct qs_op qs_op_flatten = {
-    .name = "Flatten",
-    .since = 11,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_flatten,
-    .run = run_copy,
-    .backward = qs_reshape_backward,
-};
+const struct qs_op qs_op_flatten = {RESHAPING("Flatten", 11, 1, 1, QS_OP_RESHAPES),
+                                    .rank = QS_RANK_MATRIX, .infer = infer_flatten};
 
 static int infer_squeeze(const struct qs_call *call, struct qs_error *err)
 {
@@ -132,17 +111,8 @@ static int infer_squeeze(const struct qs_call *call, struct qs_error *err)
     return set_reshaped(call, &shape);
 }
 
-const struct qs_op qs_op_squeeze = {
-    .name = "Squeeze",
-    .since = 13,
-    .min_inputs = 1,
-    .max_inputs = 2,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_squeeze,
-    .run = run_copy,
-    .backward = qs_reshape_backward,
-};
+const struct qs_op qs_op_squeeze = {RESHAPING("Squeeze", 13, 1, 2, QS_OP_RESHAPES),
+                                    .rank = QS_RANK_MINUS_N, .infer = infer_squeeze};
 
 static int infer_unsqueeze(const struct qs_call *call, struct qs_error *err)
 {
@@ -162,17 +132,8 @@ static int infer_unsqueeze(const struct qs_call *call, struct qs_error *err)
     return set_reshaped(call, &shape);
 }
 
-const struct qs_op qs_op_unsqueeze = {
-    .name = "Unsqueeze",
-    .since = 13,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_unsqueeze,
-    .run = run_copy,
-    .backward = qs_reshape_backward,
-};
+const struct qs_op qs_op_unsqueeze = {RESHAPING("Unsqueeze", 13, 2, 2, QS_OP_RESHAPES),
+                                      .rank = QS_RANK_PLUS_N, .infer = infer_unsqueeze};
 
 static int64_t shape_bound(const struct qs_call *call, const char *name, int64_t fallback)
 {
@@ -206,6 +167,7 @@ const struct qs_op qs_op_shape = {
     .min_inputs = 1,
     .max_inputs = 1,
     .layout = QS_LAYOUT_ANY,
+    .rank = QS_RANK_LIST,
     .infer = infer_shape,
     .run = run_shape,
     .backward = qs_zero_backward,

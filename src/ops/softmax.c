@@ -76,17 +76,13 @@ static int run_softmax(const struct qs_call *call, struct qs_error *err)
     return map_lines(call, softmax, err);
 }
 
-const struct qs_op qs_op_softmax = {
-    .name = "Softmax",
-    .since = 13,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_lines,
-    .run = run_softmax,
-    .backward = qs_softmax_backward,
-};
+/* An op that maps each line along `axis`. */
+#define ALONG_AXIS(op_name, opset, more_traits)                                                    \
+    .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 1,                         \
+    .layout = QS_LAYOUT_ANY, .traits = QS_OP_KEEPS_RANK | (more_traits), .infer = infer_lines
+
+const struct qs_op qs_op_softmax = {ALONG_AXIS("Softmax", 13, QS_OP_SOFTMAX_AXIS),
+                                    .run = run_softmax, .backward = qs_softmax_backward};
 
 QS_VECTORIZED static void log_softmax(const float *from, float *to, size_t count)
 {
@@ -107,17 +103,9 @@ static int run_log_softmax(const struct qs_call *call, struct qs_error *err)
     return map_lines(call, log_softmax, err);
 }
 
-const struct qs_op qs_op_log_softmax = {
-    .name = "LogSoftmax",
-    .since = 13,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_lines,
-    .run = run_log_softmax,
-    .backward = qs_log_softmax_backward,
-};
+const struct qs_op qs_op_log_softmax = {ALONG_AXIS("LogSoftmax", 13, QS_OP_SOFTMAX_AXIS),
+                                        .run = run_log_softmax,
+                                        .backward = qs_log_softmax_backward};
 
 static void hardmax(const float *from, float *to, size_t count)
 {
@@ -134,17 +122,8 @@ static int run_hardmax(const struct qs_call *call, struct qs_error *err)
     return map_lines(call, hardmax, err);
 }
 
-const struct qs_op qs_op_hardmax = {
-    .name = "Hardmax",
-    .since = 13,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_lines,
-    .run = run_hardmax,
-    .backward = qs_zero_backward,
-};
+const struct qs_op qs_op_hardmax = {ALONG_AXIS("Hardmax", 13, QS_OP_SOFTMAX_AXIS),
+                                    .run = run_hardmax, .backward = qs_zero_backward};
 
 QS_VECTORIZED static void unit_sum(const float *from, float *to, size_t count)
 {
@@ -171,14 +150,6 @@ static int run_lp_normalization(const struct qs_call *call, struct qs_error *err
     return map_lines(call, qs_attr_int(call->node, "p", 2) == 1 ? unit_sum : unit_length, err);
 }
 
-const struct qs_op qs_op_lp_normalization = {
-    .name = "LpNormalization",
-    .since = 1,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_lines,
-    .run = run_lp_normalization,
-    .backward = qs_lp_normalization_backward,
-};
+const struct qs_op qs_op_lp_normalization = {ALONG_AXIS("LpNormalization", 1, 0),
+                                             .run = run_lp_normalization,
+                                             .backward = qs_lp_normalization_backward};

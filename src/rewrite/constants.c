@@ -15,7 +15,8 @@ static bool is_copy(const struct qs_editor *editor, int index)
     struct qs_error ignored;
 
     if (node->op != &qs_op_cast)
-        return node->op == &qs_op_identity || (node->op == &qs_op_concat && node->input_count == 1);
+        return node->op == &qs_op_identity ||
+               (node->op->traits & QS_OP_JOINS && node->input_count == 1);
     const struct qs_element_info *type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
     return type && (type->dtype != QS_INT64 || type->size == 8) &&
            (int)type->dtype ==

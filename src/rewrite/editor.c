@@ -103,7 +103,8 @@ void qs_edit_begin(struct qs_editor *editor, struct qs_graph *graph, struct qs_e
 {
     g_autofree struct qs_link *links = qs_graph_links(graph);
 
-    *editor = (struct qs_editor){graph, g_array_new(false, false, sizeof(struct qs_usage)), err};
+    *editor = (struct qs_editor){graph, g_array_new(false, false, sizeof(struct qs_usage)),
+                                 graph->node_count, err};
     for (int value = 0; value < (int)graph->value_count; value++) {
         struct qs_usage *usage;
 
@@ -147,19 +148,9 @@ void qs_edit_end(struct qs_editor *editor)
     g_array_unref(editor->usages);
 }
 
-static int add_value(struct qs_editor *editor, const char *stem, const char *suffix,
-                     struct qs_tensor *constant)
+struct qs_emitter qs_edit_emitter(const struct qs_editor *editor, int node)
 {
-    g_autofree char *name = g_strdup_printf("%s.%s", stem, suffix);
-
-    add_usage(editor, constant);
-    return qs_graph_add_value(editor->graph, name, constant);
-}
-
-int qs_edit_new_value(struct qs_editor *editor, int named_after, const char *suffix,
-                      struct qs_tensor *constant)
-{
-    return add_value(editor, qs_edit_node(editor, named_after)->name, suffix, constant);
+    return (struct qs_emitter){editor->graph, qs_edit_node(editor, node)->name};
 }
 
 static void add_uses(struct qs_editor *editor, const int *values, size_t count)
@@ -169,24 +160,25 @@ static void add_uses(struct qs_editor *editor, const int *values, size_t count)
             qs_edit_usage(editor, values[i])->uses++;
 }
 
-int qs_edit_new_node(struct qs_editor *editor, int named_after, const struct qs_op *op,
-                     const int *inputs, size_t count)
+static void note_emitted(struct qs_editor *editor)
 {
-    int output = qs_edit_new_value(editor, named_after, op->name, nullptr);
-    int node = (int)editor->graph->node_count;
+    while (editor->usages->len < editor->graph->value_count)
+        add_usage(editor, editor->graph->values[editor->usages->len].constant);
+    while (editor->node_count < editor->graph->node_count) {
+        int index = (int)editor->node_count++;
+        const struct qs_node *node = qs_edit_node(editor, index);
 
-    qs_graph_add_node(editor->graph, editor->graph->values[output].name, op, inputs, count, &output,
-                      1);
-    qs_edit_usage(editor, output)->producer = node;
-    add_uses(editor, inputs, count);
-    qs_edit_outline(editor, node);
-    return node;
+        qs_edit_usage(editor, node->outputs[0])->producer = index;
+        add_uses(editor, node->inputs, node->input_count);
+        qs_edit_outline(editor, index);
+    }
 }
 
 void qs_edit_set_input(struct qs_editor *editor, int node, size_t index, int value)
 {
     int old = qs_edit_input(editor, node, index);
 
+    note_emitted(editor);
     add_uses(editor, &value, 1);
     qs_node_set_input(qs_edit_node(editor, node), index, value);
     qs_edit_remove(editor, release(editor, old));
@@ -202,7 +194,8 @@ void qs_edit_set_constant(struct qs_editor *editor, int node, size_t index, cons
         qs_edit_usage(editor, old)->outline.rank = constant->shape.rank;
         qs_edit_usage(editor, old)->outline.count = (int)qs_tensor_count(constant);
     } else {
-        qs_edit_set_input(editor, node, index, qs_edit_new_value(editor, node, suffix, constant));
+        qs_edit_set_input(editor, node, index,
+                          qs_emit_value(qs_edit_emitter(editor, node), suffix, constant));
     }
 }
 
@@ -211,6 +204,7 @@ void qs_edit_become(struct qs_editor *editor, int node, const struct qs_op *op, 
 {
     struct qs_node *changed = qs_edit_node(editor, node);
 
+    note_emitted(editor);
     /* The new inputs may hang on the old ones, so they are counted before those are let go. */
     add_uses(editor, inputs, count);
     for (size_t i = 0; i < changed->input_count; i++)
@@ -226,10 +220,11 @@ void qs_edit_become(struct qs_editor *editor, int node, const struct qs_op *op, 
 int qs_edit_insert_after(struct qs_editor *editor, int node, const struct qs_op *op, int operand)
 {
     int result = qs_edit_node(editor, node)->outputs[0];
-    int added =
-        qs_edit_new_node(editor, node, op, (int[]){QS_NONE, operand}, operand == QS_NONE ? 1 : 2);
-    int between = qs_edit_node(editor, added)->outputs[0];
+    int added = (int)editor->graph->node_count;
+    int between = qs_emit_node(qs_edit_emitter(editor, node), op, (int[]){QS_NONE, operand},
+                               operand == QS_NONE ? 1 : 2, QS_NONE);
 
+    note_emitted(editor);
     qs_edit_node(editor, node)->outputs[0] = between;
     qs_edit_node(editor, added)->outputs[0] = result;
     qs_edit_usage(editor, between)->producer = node;

@@ -5,6 +5,7 @@
 #ifndef QS_REWRITE_EDITOR_H
 #define QS_REWRITE_EDITOR_H
 
+#include "graph/emit.h"
 #include "ops/table.h"
 
 constexpr int QS_UNKNOWN = -1;
@@ -26,7 +27,8 @@ struct qs_usage {
 
 struct qs_editor {
     struct qs_graph *graph;
-    GArray *usages; /* a qs_usage for each value */
+    GArray *usages;    /* a qs_usage for each value */
+    size_t node_count; /* those that `usages` takes into account */
     struct qs_error *err;
 };
 
@@ -56,13 +58,9 @@ int qs_edit_producer(const struct qs_editor *editor, int value, const struct qs_
 /* The input of a two-input node that is not `value`, if the other one is. */
 int qs_edit_other_input(const struct qs_editor *editor, int node, int value);
 
-/* A value that nothing uses yet, named after another. Takes over `constant`, which may be nullptr.
+/* For new nodes and values, called after a node. The edit that puts them to use takes note of them.
  */
-int qs_edit_new_value(struct qs_editor *editor, int named_after, const char *suffix,
-                      struct qs_tensor *constant);
-/* Appends a node called after another, with a new output that nothing uses yet. */
-int qs_edit_new_node(struct qs_editor *editor, int named_after, const struct qs_op *op,
-                     const int *inputs, size_t count);
+struct qs_emitter qs_edit_emitter(const struct qs_editor *editor, int node);
 void qs_edit_set_input(struct qs_editor *editor, int node, size_t index, int value);
 /* Gives the node a constant of its own as that input, taking over the tensor. */
 void qs_edit_set_constant(struct qs_editor *editor, int node, size_t index, const char *suffix,

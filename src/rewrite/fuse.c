@@ -24,7 +24,7 @@ static int partner_of(const struct qs_editor *editor, int value, const struct qs
                       double wanted)
 {
     int node = qs_edit_producer(editor, value, op);
-    size_t sides = op == &qs_op_add || op == &qs_op_mul ? 2 : 1;
+    size_t sides = op->traits & QS_OP_COMMUTES ? 2 : 1;
 
     for (size_t side = 0; side < sides; side++) {
         int partner = qs_edit_input(editor, node, side);
@@ -237,24 +237,19 @@ int qs_fuse_layer_norm(struct qs_editor *editor, int node)
 /* Before opset 13 Softmax flattened its input, which makes no difference on the last axis. */
 int qs_fuse_flat_softmax(struct qs_editor *editor, int node)
 {
-    static const struct qs_op *const ops[] = {&qs_op_softmax, &qs_op_log_softmax, &qs_op_hardmax};
     int shape = qs_edit_producer(editor, qs_edit_input(editor, node, 1), &qs_op_shape);
     int x = qs_edit_input(editor, shape, 0);
 
     if (qs_edit_node(editor, node)->op != &qs_op_reshape || x == QS_NONE ||
         qs_edit_node(editor, shape)->attr_count)
         return 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++) {
-        int softmax = qs_edit_producer(editor, qs_edit_input(editor, node, 0), ops[i]);
-        int flatten = qs_edit_producer(editor, qs_edit_input(editor, softmax, 0), &qs_op_flatten);
-
-        if (qs_edit_input(editor, flatten, 0) == x &&
-            qs_attr_int(qs_edit_node(editor, softmax), "axis", -1) == -1 &&
-            is_last_axis(editor, x,
-                         (double)qs_attr_int(qs_edit_node(editor, flatten), "axis", 1))) {
-            qs_edit_become(editor, node, ops[i], &x, 1);
-            return 1;
-        }
-    }
-    return 0;
+    int softmax = qs_edit_usage(editor, qs_edit_input(editor, node, 0))->producer;
+    int flatten = qs_edit_producer(editor, qs_edit_input(editor, softmax, 0), &qs_op_flatten);
+    if (qs_edit_input(editor, flatten, 0) != x ||
+        !(qs_edit_node(editor, softmax)->op->traits & QS_OP_SOFTMAX_AXIS) ||
+        qs_attr_int(qs_edit_node(editor, softmax), "axis", -1) != -1 ||
+        !is_last_axis(editor, x, (double)qs_attr_int(qs_edit_node(editor, flatten), "axis", 1)))
+        return 0;
+    qs_edit_become(editor, node, qs_edit_node(editor, softmax)->op, &x, 1);
+    return 1;
 }

@@ -28,11 +28,6 @@ bool qs_edit_is_per_channel(const struct qs_editor *editor, int layer, size_t ch
             tensor->shape.dim[tensor->shape.rank - from_end] == channels);
 }
 
-static int output_of(const struct qs_editor *editor, int node)
-{
-    return qs_edit_node(editor, node)->outputs[0];
-}
-
 static void swap_last_axes(struct qs_editor *editor, int transpose, int rank)
 {
     struct qs_list order = qs_list_counting(rank);
@@ -44,18 +39,18 @@ static void swap_last_axes(struct qs_editor *editor, int transpose, int rank)
 
 static int transposed(struct qs_editor *editor, int node, int value, int rank)
 {
-    int transpose = qs_edit_new_node(editor, node, &qs_op_transpose, &value, 1);
+    int result = qs_emit_unary(qs_edit_emitter(editor, node), &qs_op_transpose, value);
 
-    swap_last_axes(editor, transpose, rank);
-    return output_of(editor, transpose);
+    swap_last_axes(editor, (int)editor->graph->node_count - 1, rank);
+    return result;
 }
 
 static int scaled(struct qs_editor *editor, int node, int value, float factor)
 {
-    int inputs[] = {
-        value, qs_edit_new_value(editor, node, "factor", qs_tensor_of(QS_FLOAT, 0, 1, &factor))};
+    struct qs_emitter e = qs_edit_emitter(editor, node);
 
-    return output_of(editor, qs_edit_new_node(editor, node, &qs_op_mul, inputs, 2));
+    return qs_emit_binary(e, &qs_op_mul, value,
+                          qs_emit_value(e, "factor", qs_tensor_of(QS_FLOAT, 0, 1, &factor)));
 }
 
 /* Moves input 2 into an Add of its own. If that turns out to be per channel, it is folded back. */
@@ -68,9 +63,9 @@ static int detach_bias(struct qs_editor *editor, int node)
     if (layer->op->layout == QS_LAYOUT_CHANNELS_LAST) {
         size_t axes = (size_t)CLAMP(qs_edit_constant(editor, node, 1)->shape.rank - 1, 1, 3);
         struct qs_tensor *shape = qs_tensor_of(QS_INT64, 1, axes, (int64_t[]){-1, 1, 1});
-        int inputs[] = {bias, qs_edit_new_value(editor, node, "bias_shape", shape)};
+        struct qs_emitter e = qs_edit_emitter(editor, node);
 
-        bias = output_of(editor, qs_edit_new_node(editor, node, &qs_op_reshape, inputs, 2));
+        bias = qs_emit_binary(e, &qs_op_reshape, bias, qs_emit_value(e, "bias_shape", shape));
     }
     if (beta != 0)
         qs_edit_insert_after(editor, node, &qs_op_add,
@@ -99,10 +94,10 @@ static int turn_round(struct qs_editor *editor, int node)
         weight = transposed(editor, node, weight, 2);
     if (!data_is_transposed && rank > 1)
         data = transposed(editor, node, data, rank);
-    qs_edit_usage(editor, data)->uses++; /* keeps both alive while they change places */
+    qs_edit_set_input(editor, node, 2, data); /* keeps it alive while the two change places */
     qs_edit_set_input(editor, node, 1, weight);
     qs_edit_set_input(editor, node, 0, data);
-    qs_edit_usage(editor, data)->uses--;
+    qs_edit_set_input(editor, node, 2, QS_NONE);
     qs_attr_remove(qs_edit_node(editor, node), "transA");
     qs_attr_remove(qs_edit_node(editor, node), "transB");
     if (rank > 1)

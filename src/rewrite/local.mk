@@ -9,10 +9,10 @@ libquantscope_a_SOURCES += \
 	src/rewrite/fuse.c \
 	src/rewrite/layers.c \
 	src/rewrite/layers.h \
-	src/rewrite/outline.c \
 	src/rewrite/schedule.c \
 	src/rewrite/simplify.c \
-	src/rewrite/transposes.c
+	src/rewrite/transposes.c \
+	src/rewrite/types.c
 
 check_PROGRAMS += \
 	tests/rewrite/test_simplify

@@ -104,7 +104,7 @@ static int transpose_result(struct qs_editor *editor, int node, const struct qs_
 int qs_sink_transpose(struct qs_editor *editor, int index)
 {
     struct qs_node *node = qs_edit_node(editor, index);
-    bool joins = node->op == &qs_op_concat;
+    bool joins = node->op->traits & QS_OP_JOINS;
     struct qs_list order;
 
     if (!(joins || node->op->traits & QS_OP_ELEMENTWISE) || !common_order(editor, index, &order))
@@ -184,7 +184,7 @@ int qs_sink_transpose_past_axes(struct qs_editor *editor, int index)
     memcpy(list.at, constant->data, qs_tensor_bytes(constant));
     if (node->op == &qs_op_pad && qs_edit_input(editor, index, 3) == QS_NONE)
         movable = untranspose_pads(&list, &order);
-    else if (g_str_has_prefix(node->op->name, "Reduce"))
+    else if (node->op->traits & QS_OP_REDUCES)
         movable = untranspose_axes(&list, qs_attr_int(node, "keepdims", 1) != 0, &order);
     if (!movable)
         return 0;

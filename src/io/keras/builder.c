@@ -1,7 +1,6 @@
 #include "io/keras/builder.h"
 
-#include <string.h>
-
+#include "ops/table.h"
 #include "quantscope/exec.h"
 
 constexpr int MAX_STEPS = 500000;
@@ -155,7 +154,7 @@ void qs_build_output(struct qs_keras_builder *b, const char *name, int x)
     for (int i = 0; i < QS_PROBES; i++)
         value.probes[i] = qs_tensor_share(qs_build_value(b, plain)->probes[i]);
     int output = add_value(b, name, value, nullptr);
-    qs_graph_add_node(b->graph, node_name, qs_op_find("Identity"), &plain, 1, &output, 1);
+    qs_graph_add_node(b->graph, node_name, &qs_op_identity, &plain, 1, &output, 1);
     struct qs_port *port = qs_graph_add_output(b->graph, output, qs_build_dtype(b, plain));
     port->shape = qs_build_shape(b, plain);
     if (port->shape.rank > 0 && port->shape.dim[0] == QS_DYNAMIC &&
@@ -198,18 +197,9 @@ json_t *qs_json_ints(const int64_t *values, size_t count)
     return list;
 }
 
-static struct qs_tensor *shape_as_tensor(const struct qs_shape *shape)
-{
-    int64_t dims[QS_MAX_RANK];
-
-    for (int axis = 0; axis < shape->rank; axis++)
-        dims[axis] = (int64_t)shape->dim[axis];
-    return qs_tensor_of(QS_INT64, 1, (size_t)shape->rank, dims);
-}
-
 static bool is_shape(const struct qs_node *node)
 {
-    return strcmp(node->op->name, "Shape") == 0;
+    return node->op == &qs_op_shape;
 }
 
 /* The node's output for one probe: computed if its inputs are known, and otherwise only its shape.
@@ -224,9 +214,7 @@ static struct qs_tensor *try_node(struct qs_keras_builder *b, const struct qs_no
     for (size_t i = 0; i < node->input_count; i++)
         if (node->inputs[i] != QS_NONE)
             in[i] = qs_build_value(b, node->inputs[i])->probes[probe];
-    if (is_shape(node))
-        return shape_as_tensor(&in[0]->shape);
-    if (known)
+    if (known || is_shape(node))
         return qs_node_evaluate(node, in, &out, b->err) < 0 ? nullptr : out;
     if (node->op->infer(&(struct qs_call){.node = node, .in = in, .out = &out}, b->err) < 0)
         return nullptr;

@@ -13,6 +13,7 @@ struct qs_builder *qs_builder_new(int opset)
     struct qs_builder builder = {
         .opset = opset,
         .blocks = g_ptr_array_new_with_free_func(g_free),
+        .graphs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_graph_free),
         .value_names = g_hash_table_new(g_str_hash, g_str_equal),
         .node_names = g_hash_table_new(g_str_hash, g_str_equal),
         .nodes = g_ptr_array_new(),
@@ -35,6 +36,7 @@ void qs_builder_free(struct qs_builder *builder)
     g_ptr_array_unref(builder->inputs);
     g_ptr_array_unref(builder->outputs);
     g_ptr_array_unref(builder->blocks);
+    g_ptr_array_unref(builder->graphs);
     g_free(builder);
 }
 
@@ -166,11 +168,6 @@ void qs_builder_int(struct qs_builder *builder, const char *name, int64_t value)
     new_attribute(builder, name, QS_ATTRIBUTE_INT)->i = value;
 }
 
-void qs_builder_float(struct qs_builder *builder, const char *name, float value)
-{
-    new_attribute(builder, name, QS_ATTRIBUTE_FLOAT)->f = value;
-}
-
 /* A graph may hold a list of one as a number, or a whole float as an integer, but ONNX may not. */
 static const char *const list_attributes[] = {
     "axes", "dilations", "kernel_shape", "output_padding", "output_shape",
@@ -198,7 +195,7 @@ void qs_builder_attribute(struct qs_builder *builder, const struct qs_attr *attr
             list->ints = tensor->data;
         }
     } else if (qs_tensor_count(tensor) == 1 && g_strv_contains(float_attributes, attr->name)) {
-        qs_builder_float(builder, attr->name, (float)qs_tensor_get(tensor, 0));
+        new_attribute(builder, attr->name, QS_ATTRIBUTE_FLOAT)->f = (float)qs_tensor_get(tensor, 0);
     } else if (qs_tensor_count(tensor) == 1 && tensor->dtype == QS_INT64) {
         qs_builder_int(builder, attr->name, *(const int64_t *)tensor->data);
     }

@@ -7,6 +7,7 @@
 struct qs_builder {
     int opset;
     GPtrArray *blocks; /* all the memory */
+    GPtrArray *graphs; /* whose constants and attributes it has borrowed */
     GHashTable *value_names, *node_names;
     GPtrArray *nodes, *initializers, *inputs, *outputs;
 };
@@ -39,7 +40,6 @@ void qs_builder_rename_result(struct qs_builder *builder, const char *name);
 /* These add an attribute to the last node. The first borrows its contents. */
 void qs_builder_attribute(struct qs_builder *builder, const struct qs_attr *attr);
 void qs_builder_int(struct qs_builder *builder, const char *name, int64_t value);
-void qs_builder_float(struct qs_builder *builder, const char *name, float value);
 
 void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name,
                      const struct qs_port *port);

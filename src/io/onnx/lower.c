@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/emit.h"
 #include "ops/table.h"
 
 constexpr int NEGATIVE_AXES = 11; /* the opset that brought them */
@@ -17,7 +18,6 @@ static const struct late_attribute {
     bool only_text;
 } late_attributes[] = {
     {"AveragePool", "dilations", 19, 1, nullptr, false},
-
     {"Pad", "mode", 19, 0, "wrap", true},
     {"Reshape", "allowzero", 14, 0, nullptr, false},
     {"Resize", "antialias", 18, 0, nullptr, false},
@@ -73,26 +73,103 @@ static const char *former_attribute(const struct qs_graph *graph, const struct q
     return nullptr;
 }
 
-static bool is_softmax(const struct qs_node *node)
+/* Newer ops in terms of older ones. The forms are PyTorch's, which runtimes recognise and fuse. */
+typedef int decomposition(struct qs_emitter e, const struct qs_node *node, const int *in);
+
+static int with_number(struct qs_emitter e, const struct qs_op *op, int x, double number)
 {
-    return node->op == &qs_op_softmax || node->op == &qs_op_log_softmax ||
-           node->op == &qs_op_hardmax;
+    return qs_emit_binary(e, op, x, qs_emit_float(e, number));
 }
 
-static bool can_spell_out(const struct qs_node *node)
+static int mean_of_last_axis(struct qs_emitter e, int x)
 {
-    if (node->op == &qs_op_layer_normalization || node->op == &qs_op_rms_normalization)
-        return node->output_count == 1 && qs_attr_int(node, "axis", -1) == -1;
-    return node->op == &qs_op_gelu || node->op == &qs_op_hard_swish || node->op == &qs_op_swish ||
-           node->op == &qs_op_mish;
+    return qs_emit_binary(e, &qs_op_reduce_mean, x, qs_emit_ints(e, &(int64_t){-1}, 1));
+}
+
+static int rms_norm(struct qs_emitter e, const struct qs_node *node, const int *in)
+{
+    int variance = mean_of_last_axis(e, with_number(e, &qs_op_pow, in[0], 2));
+    int sum = with_number(e, &qs_op_add, variance, qs_attr_float(node, "epsilon", 1e-5F));
+    int unit = qs_emit_binary(e, &qs_op_div, in[0], qs_emit_unary(e, &qs_op_sqrt, sum));
+
+    return qs_emit_binary(e, &qs_op_mul, unit, in[1]);
+}
+
+static int layer_norm(struct qs_emitter e, const struct qs_node *node, const int *in)
+{
+    int centred = qs_emit_binary(e, &qs_op_sub, in[0], mean_of_last_axis(e, in[0]));
+    int scaled = rms_norm(e, node, (int[]){centred, in[1]});
+
+    return in[2] == QS_NONE ? scaled : qs_emit_binary(e, &qs_op_add, scaled, in[2]);
+}
+
+static int gelu(struct qs_emitter e, const struct qs_node *node, const int *in)
+{
+    int curve;
+
+    if (strcmp(qs_attr_text(node, "approximate", "none"), "tanh") == 0) {
+        int cubic = with_number(e, &qs_op_mul, with_number(e, &qs_op_pow, in[0], 3), 0.044715);
+        int sum = qs_emit_binary(e, &qs_op_add, in[0], cubic);
+
+        curve = qs_emit_unary(e, &qs_op_tanh, with_number(e, &qs_op_mul, sum, sqrt(2 / G_PI)));
+    } else {
+        curve = qs_emit_unary(e, &qs_op_erf, with_number(e, &qs_op_div, in[0], G_SQRT2));
+    }
+    int gate = with_number(e, &qs_op_add, curve, 1);
+    return with_number(e, &qs_op_mul, qs_emit_binary(e, &qs_op_mul, in[0], gate), 0.5);
+}
+
+static int mish(struct qs_emitter e, const struct qs_node *, const int *in)
+{
+    int gate = qs_emit_unary(e, &qs_op_tanh, qs_emit_unary(e, &qs_op_softplus, in[0]));
+
+    return qs_emit_binary(e, &qs_op_mul, in[0], gate);
+}
+
+static int swish(struct qs_emitter e, const struct qs_node *node, const int *in)
+{
+    float alpha = qs_attr_float(node, "alpha", 1);
+    int x = alpha == 1 ? in[0] : with_number(e, &qs_op_mul, in[0], alpha);
+
+    return qs_emit_binary(e, &qs_op_mul, in[0], qs_emit_unary(e, &qs_op_sigmoid, x));
+}
+
+static int hard_swish(struct qs_emitter e, const struct qs_node *, const int *in)
+{
+    int gate = qs_emit_unary(e, &qs_op_hard_sigmoid, in[0]);
+
+    qs_attr_set_float(qs_emitted(e), "alpha", 1.0F / 6);
+    return qs_emit_binary(e, &qs_op_mul, in[0], gate);
+}
+
+/* nullptr if the node has none. */
+static decomposition *decomposition_of(const struct qs_node *node)
+{
+    static const struct {
+        const struct qs_op *op;
+        decomposition *emit;
+    } table[] = {
+        {&qs_op_gelu, gelu},
+        {&qs_op_hard_swish, hard_swish},
+        {&qs_op_mish, mish},
+        {&qs_op_swish, swish},
+        {&qs_op_layer_normalization, layer_norm},
+        {&qs_op_rms_normalization, rms_norm},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
+        if (table[i].op == node->op && node->output_count == 1 &&
+            qs_attr_int(node, "axis", -1) == -1)
+            return table[i].emit;
+    return nullptr;
 }
 
 int qs_onnx_lowest_opset(const struct qs_graph *graph, const struct qs_node *node)
 {
     int opset = node->op->since;
 
-    if (can_spell_out(node) || former_attribute(graph, node) ||
-        (is_softmax(node) && qs_attr_int(node, "axis", -1) == -1))
+    if (decomposition_of(node) || former_attribute(graph, node) ||
+        (node->op->traits & QS_OP_SOFTMAX_AXIS && qs_attr_int(node, "axis", -1) == -1))
         opset = NEGATIVE_AXES;
     if (node->op == &qs_op_pad && qs_node_input(node, 3) != QS_NONE)
         opset = 18;
@@ -106,92 +183,37 @@ size_t qs_onnx_input_count(const struct qs_graph *graph, const struct qs_node *n
     return opset < node->op->since && former_attribute(graph, node) ? 1 : node->input_count;
 }
 
-/* The spelled-out forms are PyTorch's, which runtimes recognise and fuse again. */
-struct speller {
-    struct qs_builder *builder;
-    const struct qs_node *node;
-};
-
-static const char *apply(struct speller s, const char *op_type, const char *first,
-                         const char *second)
+/* NOLINTNEXTLINE(misc-no-recursion): the parts are never decomposed */
+static void write_decomposed(struct qs_builder *builder, const struct qs_node *node,
+                             const char *const *inputs, const char *output)
 {
-    return qs_builder_step(s.builder, s.node->name, op_type, first, second);
-}
+    struct qs_graph *parts = qs_graph_new("");
+    int operands[3] = {QS_NONE, QS_NONE, QS_NONE};
 
-static const char *apply_number(struct speller s, const char *op_type, const char *first,
-                                double number)
-{
-    return apply(s, op_type, first,
-                 qs_builder_scalar(s.builder, s.node->name, ".constant", (float)number));
-}
+    g_ptr_array_add(builder->graphs, parts);
+    for (size_t i = 0; i < node->input_count && *inputs[i]; i++)
+        operands[i] = qs_graph_add_value(parts, inputs[i], nullptr);
+    size_t given = parts->value_count;
+    decomposition_of(node)((struct qs_emitter){parts, node->name}, node, operands);
+    g_autofree const char **names = g_new0(const char *, parts->value_count);
+    for (size_t i = 0; i < parts->value_count; i++)
+        names[i] = i < given ? inputs[i] : qs_builder_name(builder, parts->values[i].name, "");
+    for (size_t n = 0; n < parts->node_count; n++) {
+        const struct qs_node *part = &parts->nodes[n];
+        const char *in[3] = {};
 
-static const char *mean_of_last_axis(struct speller s, const char *x)
-{
-    static int64_t last = -1;
-    static struct qs_tensor axes = {.dtype = QS_INT64, .shape = {1, {1}}, .data = &last};
-    const char *name = s.builder->opset < qs_op_reduce_mean.since
-                           ? nullptr
-                           : qs_builder_name(s.builder, s.node->name, ".axes");
-    const char *mean = apply(s, "ReduceMean", x, name);
+        for (size_t i = 0; i < qs_onnx_input_count(parts, part, builder->opset); i++) {
+            const struct qs_tensor *constant = qs_graph_constant(parts, part->inputs[i]);
 
-    if (name)
-        qs_builder_initializer(s.builder, name, QS_ONNX_INT64, &axes.shape, axes.data);
-    else
-        qs_builder_attribute(s.builder, &(struct qs_attr){"axes", &axes, nullptr});
-    return mean;
-}
-
-static void spell_norm(struct speller s, const char *const *inputs)
-{
-    bool centres = s.node->op == &qs_op_layer_normalization;
-    const char *x =
-        centres ? apply(s, "Sub", inputs[0], mean_of_last_axis(s, inputs[0])) : inputs[0];
-    const char *variance = mean_of_last_axis(s, apply_number(s, "Pow", x, 2));
-    const char *sum = apply_number(s, "Add", variance, qs_attr_float(s.node, "epsilon", 1e-5F));
-    const char *scaled =
-        apply(s, "Mul", apply(s, "Div", x, apply(s, "Sqrt", sum, nullptr)), inputs[1]);
-
-    if (inputs[2] && *inputs[2])
-        apply(s, "Add", scaled, inputs[2]);
-}
-
-static void spell_gelu(struct speller s, const char *x)
-{
-    const char *curve;
-
-    if (strcmp(qs_attr_text(s.node, "approximate", "none"), "tanh") == 0) {
-        const char *cubic = apply_number(s, "Mul", apply_number(s, "Pow", x, 3), 0.044715);
-
-        curve = apply(s, "Tanh", apply_number(s, "Mul", apply(s, "Add", x, cubic), sqrt(2 / G_PI)),
-                      nullptr);
-    } else {
-        curve = apply(s, "Erf", apply_number(s, "Div", x, G_SQRT2), nullptr);
+            in[i] = names[part->inputs[i]];
+            if (constant)
+                qs_builder_initializer(builder, in[i], (int)qs_type_of(constant->dtype),
+                                       &constant->shape, constant->data);
+        }
+        qs_onnx_write_node(builder, parts, part, in,
+                           (const char *[]){names[part->outputs[0]], nullptr});
     }
-    apply_number(s, "Mul", apply(s, "Mul", x, apply_number(s, "Add", curve, 1)), 0.5);
-}
-
-static const char *spell_gate(struct speller s, const char *x)
-{
-    float alpha = qs_attr_float(s.node, "alpha", 1);
-
-    if (s.node->op == &qs_op_mish)
-        return apply(s, "Tanh", apply(s, "Softplus", x, nullptr), nullptr);
-    if (s.node->op == &qs_op_swish)
-        return apply(s, "Sigmoid", alpha == 1 ? x : apply_number(s, "Mul", x, alpha), nullptr);
-    const char *gate = apply(s, "HardSigmoid", x, nullptr);
-    qs_builder_float(s.builder, "alpha", 1.0F / 6);
-    return gate;
-}
-
-static void spell_out(struct speller s, const char *const *inputs, const char *output)
-{
-    if (s.node->op == &qs_op_gelu)
-        spell_gelu(s, inputs[0]);
-    else if (s.node->input_count > 1)
-        spell_norm(s, inputs);
-    else
-        apply(s, "Mul", inputs[0], spell_gate(s, inputs[0]));
-    qs_builder_rename_result(s.builder, output);
+    qs_builder_rename_result(builder, output);
 }
 
 /* Inside the graph every float is a float32 and every integer an int64. */
@@ -210,6 +232,7 @@ static void write_cast(struct qs_builder *builder, const struct qs_node *node, c
     qs_builder_int(builder, "to", qs_type_of(type->dtype));
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the parts are never decomposed */
 void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph,
                         const struct qs_node *node, const char *const *inputs,
                         const char *const *outputs)
@@ -218,8 +241,8 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
     const char *former = lowered ? former_attribute(graph, node) : nullptr;
     struct qs_tensor *list = qs_graph_constant(graph, qs_node_input(node, 1));
 
-    if (lowered && can_spell_out(node)) {
-        spell_out((struct speller){builder, node}, inputs, outputs[0]);
+    if (lowered && decomposition_of(node)) {
+        write_decomposed(builder, node, inputs, outputs[0]);
         return;
     }
     if (node->op == &qs_op_cast) {
@@ -233,7 +256,7 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
             qs_builder_attribute(builder, &node->attrs[i]);
     if (former && list)
         qs_builder_attribute(builder, &(struct qs_attr){(char *)former, list, nullptr});
-    if (lowered && is_softmax(node) && !qs_attr_find(node, "axis"))
+    if (lowered && node->op->traits & QS_OP_SOFTMAX_AXIS && !qs_attr_find(node, "axis"))
         qs_builder_int(builder, "axis", -1);
     if (node->op == &qs_op_split && builder->opset >= 18 && !inputs[1] &&
         !qs_attr_find(node, "num_outputs"))

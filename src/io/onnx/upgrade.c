@@ -1,6 +1,7 @@
 /* Bringing nodes of older opsets to the form that the ops follow. */
 #include <string.h>
 
+#include "graph/emit.h"
 #include "io/onnx/format.h"
 #include "ops/table.h"
 
@@ -15,7 +16,7 @@ const struct qs_moved_attribute qs_moved_attributes[] = {
 
 bool qs_moved_attribute_applies(const struct qs_moved_attribute *moved, const struct qs_op *op)
 {
-    return strcmp(moved->op, g_str_has_prefix(op->name, "Reduce") ? "Reduce" : op->name) == 0 ||
+    return strcmp(moved->op, op->traits & QS_OP_REDUCES ? "Reduce" : op->name) == 0 ||
            strcmp(moved->op, op->name) == 0;
 }
 
@@ -43,15 +44,7 @@ const struct qs_op *qs_onnx_op_find(const char *op_type)
     return qs_op_find(op_type);
 }
 
-static int add_value(struct qs_graph *graph, const struct qs_node *node, const char *suffix,
-                     struct qs_tensor *constant)
-{
-    g_autofree char *name = g_strdup_printf("%s.%s", node->name, suffix);
-
-    return qs_graph_add_value(graph, name, constant);
-}
-
-static void move_attributes(struct qs_graph *graph, struct qs_node *node)
+static void move_attributes(struct qs_emitter e, struct qs_node *node)
 {
     for (const struct qs_moved_attribute *moved = qs_moved_attributes; moved->op; moved++) {
         const struct qs_attr *attr = qs_attr_find(node, moved->name);
@@ -64,7 +57,7 @@ static void move_attributes(struct qs_graph *graph, struct qs_node *node)
         tensor = tensor->dtype == QS_INT64
                      ? qs_tensor_of(QS_INT64, 1, qs_tensor_count(tensor), tensor->data)
                      : qs_tensor_share(tensor);
-        qs_node_set_input(node, moved->input, add_value(graph, node, moved->name, tensor));
+        qs_node_set_input(node, moved->input, qs_emit_value(e, moved->name, tensor));
         qs_attr_remove(node, moved->name);
     }
 }
@@ -96,14 +89,8 @@ static void upgrade_resize(const struct qs_graph *graph, struct qs_node *node, b
         node->inputs[2] = QS_NONE;
 }
 
-static struct qs_node *add_step(struct qs_graph *graph, const struct qs_op *op, const int *inputs,
-                                size_t count, int output)
-{
-    return qs_graph_add_node(graph, graph->values[output].name, op, inputs, count, &output, 1);
-}
-
 /* Before opset 13 the axes from `axis` on were taken together. */
-static void upgrade_softmax(struct qs_graph *graph, struct qs_node *node)
+static void upgrade_softmax(struct qs_emitter e, struct qs_node *node)
 {
     int64_t axis = qs_attr_int(node, "axis", 1);
     int input = qs_node_input(node, 0);
@@ -112,27 +99,28 @@ static void upgrade_softmax(struct qs_graph *graph, struct qs_node *node)
 
     if (axis == -1 || input == QS_NONE || output == QS_NONE)
         return;
-    int flat = add_value(graph, node, "flat", nullptr);
-    parts[0] = add_value(graph, node, "result", nullptr);
-    parts[1] = add_value(graph, node, "shape", nullptr);
+    int flat = qs_emit_value(e, "flat", nullptr);
+    parts[0] = qs_emit_value(e, "result", nullptr);
+    parts[1] = qs_emit_value(e, "shape", nullptr);
     node->inputs[0] = flat;
     node->outputs[0] = parts[0];
     qs_attr_remove(node, "axis");
-    qs_attr_set_int(add_step(graph, &qs_op_flatten, &input, 1, flat), "axis", axis);
-    add_step(graph, &qs_op_shape, &input, 1, parts[1]);
-    add_step(graph, &qs_op_reshape, parts, 2, output);
+    qs_emit_node(e, &qs_op_flatten, &input, 1, flat);
+    qs_attr_set_int(qs_emitted(e), "axis", axis);
+    qs_emit_node(e, &qs_op_shape, &input, 1, parts[1]);
+    qs_emit_node(e, &qs_op_reshape, parts, 2, output);
 }
 
 /* Makes a node that computes erf give 1 - erf. */
-static void complement(struct qs_graph *graph, struct qs_node *node)
+static void complement(struct qs_emitter e, struct qs_node *node)
 {
     int output = node->outputs[0];
     int parts[2];
 
-    parts[0] = add_value(graph, node, "one", qs_tensor_of(QS_FLOAT, 0, 1, (float[]){1}));
-    parts[1] = add_value(graph, node, "result", nullptr);
+    parts[0] = qs_emit_value(e, "one", qs_tensor_of(QS_FLOAT, 0, 1, (float[]){1}));
+    parts[1] = qs_emit_value(e, "result", nullptr);
     node->outputs[0] = parts[1];
-    add_step(graph, &qs_op_sub, parts, 2, output);
+    qs_emit_node(e, &qs_op_sub, parts, 2, output);
 }
 
 /* Indices and sizes fit in 32 bits, so only narrower casts can change a value. */
@@ -158,6 +146,7 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
                     struct qs_error *err)
 {
     struct qs_node *node = &graph->nodes[graph->node_count - 1];
+    struct qs_emitter e = {graph, node->name};
     const struct qs_op *op = node->op;
     const struct qs_tensor *slope = qs_graph_constant(graph, qs_node_input(node, 1));
 
@@ -169,7 +158,7 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
         return qs_error_set(err, "broadcasting as before opset 7 is not supported");
     for (size_t i = 0; i < G_N_ELEMENTS(idle_attributes); i++)
         qs_attr_remove(node, idle_attributes[i]);
-    move_attributes(graph, node);
+    move_attributes(e, node);
     if (op == &qs_op_identity)
         node->input_count = MIN(node->input_count, 1);
     if (op == &qs_op_resize)
@@ -185,9 +174,9 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
         node->input_count--;
     if (op == &qs_op_cast || (op == &qs_op_eye_like && qs_attr_find(node, "dtype")))
         return upgrade_type(node, op == &qs_op_cast ? "to" : "dtype", err);
-    if (opset < 13 && (op == &qs_op_softmax || op == &qs_op_log_softmax || op == &qs_op_hardmax))
-        upgrade_softmax(graph, node);
+    if (opset < 13 && op->traits & QS_OP_SOFTMAX_AXIS)
+        upgrade_softmax(e, node);
     else if (strcmp(op_type, "Erfc") == 0 && node->output_count)
-        complement(graph, node);
+        complement(e, node);
     return 0;
 }

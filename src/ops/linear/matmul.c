@@ -240,6 +240,7 @@ const struct qs_op qs_op_gemm = {
     .min_inputs = 2,
     .max_inputs = 3,
     .traits = QS_OP_FUSES,
+    .rank = QS_RANK_MATRIX,
     .infer = gemm_infer,
     .prepare = matrix_prepare,
     .run = gemm_run,
