@@ -133,6 +133,7 @@ struct qs_op {
     void *(*prepare)(const struct qs_call *call, struct qs_error *err);
     /* Fills the outputs, which are uninitialised and never alias an input. */
     int (*run)(const struct qs_call *call, struct qs_error *err);
+    const void *variant; /* what tells apart the ops that share a `run`, which knows its type */
 
     /* Fills the wanted gradients. An op that has none says so with qs_zero_backward. */
     int (*backward)(const struct qs_reverse *reverse, struct qs_error *err);

@@ -82,6 +82,24 @@ static int combine(const struct qs_call *call, qs_plane_kernel *floats, integer_
     return 0;
 }
 
+struct kernels {
+    qs_plane_kernel *floats;
+    integer_function *integers;
+};
+
+static int run_kernels(const struct qs_call *call, struct qs_error *err)
+{
+    const struct kernels *kernels = call->node->op->variant;
+
+    return combine(call, kernels->floats, kernels->integers, err);
+}
+
+#define KERNELS(floats, integers)                                                                  \
+    .run = run_kernels, .variant = &(const struct kernels)                                         \
+    {                                                                                              \
+        floats, integers                                                                           \
+    }
+
 QS_INLINE float add(float a, float b)
 {
     return a + b;
@@ -97,16 +115,11 @@ static int64_t add_integers(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a + (uint64_t)b);
 }
 
-static int run_add(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, add_floats, add_integers, err);
-}
-
 const struct qs_op qs_op_add = {QS_ELEMENTWISE("Add", 7, 2, 2, QS_OP_SUMS | QS_OP_COMMUTES),
-                                .infer = infer_numbers, .run = run_add,
+                                .infer = infer_numbers, KERNELS(add_floats, add_integers),
                                 .backward = qs_sum_backward};
 const struct qs_op qs_op_sum = {QS_ELEMENTWISE("Sum", 8, 1, SIZE_MAX, 0), .infer = infer_floats,
-                                .run = run_add, .backward = qs_sum_backward};
+                                KERNELS(add_floats, add_integers), .backward = qs_sum_backward};
 
 QS_INLINE float subtract(float a, float b)
 {
@@ -123,13 +136,9 @@ static int64_t subtract_integers(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a - (uint64_t)b);
 }
 
-static int run_sub(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, subtract_floats, subtract_integers, err);
-}
-
 const struct qs_op qs_op_sub = {QS_ELEMENTWISE("Sub", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_sub, .backward = qs_sub_backward};
+                                KERNELS(subtract_floats, subtract_integers),
+                                .backward = qs_sub_backward};
 
 QS_INLINE float multiply(float a, float b)
 {
@@ -146,13 +155,8 @@ static int64_t multiply_integers(int64_t a, int64_t b)
     return (int64_t)((uint64_t)a * (uint64_t)b);
 }
 
-static int run_mul(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, multiply_floats, multiply_integers, err);
-}
-
 const struct qs_op qs_op_mul = {QS_ELEMENTWISE("Mul", 7, 2, 2, QS_OP_COMMUTES),
-                                .infer = infer_numbers, .run = run_mul,
+                                .infer = infer_numbers, KERNELS(multiply_floats, multiply_integers),
                                 .backward = qs_mul_backward};
 
 QS_INLINE float divide(float a, float b)
@@ -170,13 +174,9 @@ static int64_t divide_integers(int64_t a, int64_t b)
     return b == 0 || b == -1 ? multiply_integers(a, b) : a / b;
 }
 
-static int run_div(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, divide_floats, divide_integers, err);
-}
-
 const struct qs_op qs_op_div = {QS_ELEMENTWISE("Div", 7, 2, 2, 0), .infer = infer_numbers,
-                                .run = run_div, .backward = qs_div_backward};
+                                KERNELS(divide_floats, divide_integers),
+                                .backward = qs_div_backward};
 
 QS_INLINE float least(float a, float b)
 {
@@ -193,13 +193,9 @@ static int64_t least_integers(int64_t a, int64_t b)
     return MIN(a, b);
 }
 
-static int run_min(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, least_floats, least_integers, err);
-}
-
 const struct qs_op qs_op_min = {QS_ELEMENTWISE("Min", 12, 1, SIZE_MAX, 0), .infer = infer_numbers,
-                                .run = run_min, .backward = qs_extreme_backward};
+                                KERNELS(least_floats, least_integers),
+                                .backward = qs_extreme_backward};
 
 QS_INLINE float greatest(float a, float b)
 {
@@ -216,13 +212,9 @@ static int64_t greatest_integers(int64_t a, int64_t b)
     return MAX(a, b);
 }
 
-static int run_max(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, greatest_floats, greatest_integers, err);
-}
-
 const struct qs_op qs_op_max = {QS_ELEMENTWISE("Max", 12, 1, SIZE_MAX, 0), .infer = infer_numbers,
-                                .run = run_max, .backward = qs_extreme_backward};
+                                KERNELS(greatest_floats, greatest_integers),
+                                .backward = qs_extreme_backward};
 
 QS_INLINE float leak(float a, float b)
 {
@@ -234,20 +226,15 @@ QS_VECTORIZED static void leak_floats(const struct qs_plane *plane)
     combine_floats(plane, leak);
 }
 
-static int run_prelu(const struct qs_call *call, struct qs_error *err)
-{
-    return combine(call, leak_floats, nullptr, err);
-}
-
 const struct qs_op qs_op_prelu = {QS_ELEMENTWISE("PRelu", 9, 2, 2, QS_OP_HOMOGENEOUS),
-                                  .infer = infer_floats, .run = run_prelu,
+                                  .infer = infer_floats, KERNELS(leak_floats, nullptr),
                                   .backward = qs_prelu_backward};
 
 static int run_mean(const struct qs_call *call, struct qs_error *err)
 {
     float *to = call->out[0]->data;
 
-    run_add(call, err);
+    combine(call, add_floats, nullptr, err);
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] /= (float)call->node->input_count;
     return 0;

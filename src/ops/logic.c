@@ -72,8 +72,14 @@ static int apply_truth_table(const struct qs_call *call, const bool table[4], st
     return 0;
 }
 
-static int compare(const struct qs_call *call, int accepted, struct qs_error *err)
+static int run_logic(const struct qs_call *call, struct qs_error *err)
 {
+    return apply_truth_table(call, call->node->op->variant, err);
+}
+
+static int run_comparison(const struct qs_call *call, struct qs_error *err)
+{
+    int accepted = *(const int *)call->node->op->variant;
     const struct qs_tensor *operands[] = {call->out[0], call->in[0], call->in[1]};
     bool table[4] = {accepted & SAME, accepted & BELOW, accepted & ABOVE, accepted & SAME};
 
@@ -96,80 +102,56 @@ static int infer_booleans(const struct qs_call *call, struct qs_error *err)
     return qs_expect_all(call, QS_BOOL, err) < 0 ? -1 : qs_infer_broadcast(call, QS_BOOL, err);
 }
 
-static int run_equal(const struct qs_call *call, struct qs_error *err)
-{
-    return compare(call, SAME, err);
-}
+#define COMPARISON(op_name, opset, accepted)                                                       \
+    QS_ELEMENTWISE(op_name, opset, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,     \
+        .variant = &(const int)                                                                    \
+    {                                                                                              \
+        accepted                                                                                   \
+    }
 
 const struct qs_op qs_op_equal = {QS_ELEMENTWISE("Equal", 11, 2, 2, 0), .infer = infer_comparison,
-                                  .run = run_equal, .backward = qs_zero_backward};
-
-static int run_less(const struct qs_call *call, struct qs_error *err)
-{
-    return compare(call, BELOW, err);
-}
+                                  .run = run_comparison, .variant = &(const int){SAME},
+                                  .backward = qs_zero_backward};
 
 const struct qs_op qs_op_less = {QS_ELEMENTWISE("Less", 9, 2, 2, 0), .infer = infer_comparison,
-                                 .run = run_less, .backward = qs_zero_backward};
-
-static int run_greater(const struct qs_call *call, struct qs_error *err)
-{
-    return compare(call, ABOVE, err);
-}
+                                 .run = run_comparison, .variant = &(const int){BELOW},
+                                 .backward = qs_zero_backward};
 
 const struct qs_op qs_op_greater = {QS_ELEMENTWISE("Greater", 9, 2, 2, 0),
-                                    .infer = infer_comparison, .run = run_greater,
-                                    .backward = qs_zero_backward};
+                                    .infer = infer_comparison, .run = run_comparison,
+                                    .variant = &(const int){ABOVE}, .backward = qs_zero_backward};
 
-static int run_less_or_equal(const struct qs_call *call, struct qs_error *err)
-{
-    return compare(call, BELOW | SAME, err);
-}
+const struct qs_op qs_op_less_or_equal = {
+    QS_ELEMENTWISE("LessOrEqual", 12, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,
+    .variant = &(const int){BELOW | SAME}, .backward = qs_zero_backward};
 
-const struct qs_op qs_op_less_or_equal = {QS_ELEMENTWISE("LessOrEqual", 12, 2, 2, 0),
-                                          .infer = infer_comparison, .run = run_less_or_equal,
-                                          .backward = qs_zero_backward};
+const struct qs_op qs_op_greater_or_equal = {
+    QS_ELEMENTWISE("GreaterOrEqual", 12, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,
+    .variant = &(const int){ABOVE | SAME}, .backward = qs_zero_backward};
 
-static int run_greater_or_equal(const struct qs_call *call, struct qs_error *err)
-{
-    return compare(call, ABOVE | SAME, err);
-}
+/* The last arguments are its truth table. */
+#define LOGIC(op_name, inputs, ...)                                                                \
+    QS_ELEMENTWISE(op_name, 7, inputs, inputs, 0), .infer = infer_booleans, .run = run_logic,      \
+        .variant = (const bool[])                                                                  \
+    {                                                                                              \
+        __VA_ARGS__                                                                                \
+    }
 
-const struct qs_op qs_op_greater_or_equal = {QS_ELEMENTWISE("GreaterOrEqual", 12, 2, 2, 0),
-                                             .infer = infer_comparison, .run = run_greater_or_equal,
-                                             .backward = qs_zero_backward};
-
-static int run_and(const struct qs_call *call, struct qs_error *err)
-{
-    return apply_truth_table(call, (bool[]){false, false, false, true}, err);
-}
-
-const struct qs_op qs_op_and = {QS_ELEMENTWISE("And", 7, 2, 2, 0), .infer = infer_booleans,
-                                .run = run_and, .backward = qs_zero_backward};
-
-static int run_or(const struct qs_call *call, struct qs_error *err)
-{
-    return apply_truth_table(call, (bool[]){false, true, true, true}, err);
-}
+const struct qs_op qs_op_and = {
+    QS_ELEMENTWISE("And", 7, 2, 2, 0), .infer = infer_booleans, .run = run_logic,
+    .variant = (const bool[]){false, false, false, true}, .backward = qs_zero_backward};
 
 const struct qs_op qs_op_or = {QS_ELEMENTWISE("Or", 7, 2, 2, 0), .infer = infer_booleans,
-                               .run = run_or, .backward = qs_zero_backward};
+                               .run = run_logic, .variant = (const bool[]){false, true, true, true},
+                               .backward = qs_zero_backward};
 
-static int run_xor(const struct qs_call *call, struct qs_error *err)
-{
-    return apply_truth_table(call, (bool[]){false, true, true, false}, err);
-}
+const struct qs_op qs_op_xor = {
+    QS_ELEMENTWISE("Xor", 7, 2, 2, 0), .infer = infer_booleans, .run = run_logic,
+    .variant = (const bool[]){false, true, true, false}, .backward = qs_zero_backward};
 
-const struct qs_op qs_op_xor = {QS_ELEMENTWISE("Xor", 7, 2, 2, 0), .infer = infer_booleans,
-                                .run = run_xor, .backward = qs_zero_backward};
-
-static int run_not(const struct qs_call *call, struct qs_error *err)
-{
-    return apply_truth_table(call, (bool[]){true, false, false, false}, err);
-}
-
-const struct qs_op qs_op_not = {QS_ELEMENTWISE("Not", 7, 1, 1, 0), .infer = infer_booleans,
-                                .run = run_not, .backward = qs_zero_backward};
+const struct qs_op qs_op_not = {
+    QS_ELEMENTWISE("Not", 7, 1, 1, 0), .infer = infer_booleans, .run = run_logic,
+    .variant = (const bool[]){true, false, false, false}, .backward = qs_zero_backward};
 
 static int infer_float_test(const struct qs_call *call, struct qs_error *err)
 {

@@ -131,110 +131,33 @@ QS_VECTORIZED static int run_round(const struct qs_call *call, struct qs_error *
 const struct qs_op qs_op_round = {QS_FLOAT_MAP("Round", 11, 0, run_round),
                                   .backward = qs_zero_backward};
 
-static int run_log(const struct qs_call *call, struct qs_error *err)
+/* Functions of the C library, which do not vectorise. */
+struct libm {
+    float (*function)(float x);
+};
+
+static int run_libm(const struct qs_call *call, struct qs_error *err)
 {
-    return qs_map(call, logf, err);
+    return qs_map(call, ((const struct libm *)call->node->op->variant)->function, err);
 }
 
-const struct qs_op qs_op_log = {QS_FLOAT_MAP("Log", 6, 0, run_log), .backward = qs_log_backward};
+#define LIBM(op_name, opset, function)                                                             \
+    QS_FLOAT_MAP(op_name, opset, 0, run_libm), .variant = &(const struct libm)                     \
+    {                                                                                              \
+        function                                                                                   \
+    }
 
-static int run_sin(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, sinf, err);
-}
-
-const struct qs_op qs_op_sin = {QS_FLOAT_MAP("Sin", 7, 0, run_sin), .backward = qs_libm_backward};
-
-static int run_cos(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, cosf, err);
-}
-
-const struct qs_op qs_op_cos = {QS_FLOAT_MAP("Cos", 7, 0, run_cos), .backward = qs_libm_backward};
-
-static int run_tan(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, tanf, err);
-}
-
-const struct qs_op qs_op_tan = {QS_FLOAT_MAP("Tan", 7, 0, run_tan), .backward = qs_libm_backward};
-
-static int run_asin(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, asinf, err);
-}
-
-const struct qs_op qs_op_asin = {QS_FLOAT_MAP("Asin", 7, 0, run_asin),
-                                 .backward = qs_libm_backward};
-
-static int run_acos(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, acosf, err);
-}
-
-const struct qs_op qs_op_acos = {QS_FLOAT_MAP("Acos", 7, 0, run_acos),
-                                 .backward = qs_libm_backward};
-
-static int run_atan(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, atanf, err);
-}
-
-const struct qs_op qs_op_atan = {QS_FLOAT_MAP("Atan", 7, 0, run_atan),
-                                 .backward = qs_libm_backward};
-
-static int run_sinh(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, sinhf, err);
-}
-
-const struct qs_op qs_op_sinh = {QS_FLOAT_MAP("Sinh", 9, 0, run_sinh),
-                                 .backward = qs_libm_backward};
-
-static int run_cosh(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, coshf, err);
-}
-
-const struct qs_op qs_op_cosh = {QS_FLOAT_MAP("Cosh", 9, 0, run_cosh),
-                                 .backward = qs_libm_backward};
-
-static int run_asinh(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, asinhf, err);
-}
-
-const struct qs_op qs_op_asinh = {QS_FLOAT_MAP("Asinh", 9, 0, run_asinh),
-                                  .backward = qs_libm_backward};
-
-static int run_acosh(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, acoshf, err);
-}
-
-const struct qs_op qs_op_acosh = {QS_FLOAT_MAP("Acosh", 9, 0, run_acosh),
-                                  .backward = qs_libm_backward};
-
-static int run_atanh(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, atanhf, err);
-}
-
-const struct qs_op qs_op_atanh = {QS_FLOAT_MAP("Atanh", 9, 0, run_atanh),
-                                  .backward = qs_libm_backward};
-
-static int run_log1p(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, log1pf, err);
-}
-
-const struct qs_op qs_op_log1p = {QS_FLOAT_MAP("Log1p", 29, 0, run_log1p),
-                                  .backward = qs_libm_backward};
-
-static int run_expm1(const struct qs_call *call, struct qs_error *err)
-{
-    return qs_map(call, expm1f, err);
-}
-
-const struct qs_op qs_op_expm1 = {QS_FLOAT_MAP("Expm1", 29, 0, run_expm1),
-                                  .backward = qs_libm_backward};
+const struct qs_op qs_op_log = {LIBM("Log", 6, logf), .backward = qs_log_backward};
+const struct qs_op qs_op_sin = {LIBM("Sin", 7, sinf), .backward = qs_libm_backward};
+const struct qs_op qs_op_cos = {LIBM("Cos", 7, cosf), .backward = qs_libm_backward};
+const struct qs_op qs_op_tan = {LIBM("Tan", 7, tanf), .backward = qs_libm_backward};
+const struct qs_op qs_op_asin = {LIBM("Asin", 7, asinf), .backward = qs_libm_backward};
+const struct qs_op qs_op_acos = {LIBM("Acos", 7, acosf), .backward = qs_libm_backward};
+const struct qs_op qs_op_atan = {LIBM("Atan", 7, atanf), .backward = qs_libm_backward};
+const struct qs_op qs_op_sinh = {LIBM("Sinh", 9, sinhf), .backward = qs_libm_backward};
+const struct qs_op qs_op_cosh = {LIBM("Cosh", 9, coshf), .backward = qs_libm_backward};
+const struct qs_op qs_op_asinh = {LIBM("Asinh", 9, asinhf), .backward = qs_libm_backward};
+const struct qs_op qs_op_acosh = {LIBM("Acosh", 9, acoshf), .backward = qs_libm_backward};
+const struct qs_op qs_op_atanh = {LIBM("Atanh", 9, atanhf), .backward = qs_libm_backward};
+const struct qs_op qs_op_log1p = {LIBM("Log1p", 29, log1pf), .backward = qs_libm_backward};
+const struct qs_op qs_op_expm1 = {LIBM("Expm1", 29, expm1f), .backward = qs_libm_backward};

@@ -30,8 +30,9 @@ static int infer_extreme(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int find_extreme(const struct qs_call *call, double sign, struct qs_error *err)
+static int run_extreme(const struct qs_call *call, struct qs_error *err)
 {
+    double sign = *(const double *)call->node->op->variant;
     struct qs_lanes lanes = qs_tensor_lanes(call->in[0], qs_axis_attr(call, 0, err));
     bool last = qs_attr_int(call->node, "select_last_index", 0) != 0;
     int64_t *to = call->out[0]->data;
@@ -53,25 +54,16 @@ static int find_extreme(const struct qs_call *call, double sign, struct qs_error
     return 0;
 }
 
-static int run_arg_max(const struct qs_call *call, struct qs_error *err)
-{
-    return find_extreme(call, 1, err);
-}
-
 const struct qs_op qs_op_arg_max = {
     .name = "ArgMax",
     .since = 12,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer_extreme,
-    .run = run_arg_max,
+    .run = run_extreme,
+    .variant = &(const double){1},
     .backward = qs_zero_backward,
 };
-
-static int run_arg_min(const struct qs_call *call, struct qs_error *err)
-{
-    return find_extreme(call, -1, err);
-}
 
 const struct qs_op qs_op_arg_min = {
     .name = "ArgMin",
@@ -79,7 +71,8 @@ const struct qs_op qs_op_arg_min = {
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer_extreme,
-    .run = run_arg_min,
+    .run = run_extreme,
+    .variant = &(const double){-1},
     .backward = qs_zero_backward,
 };
 

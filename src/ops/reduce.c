@@ -227,67 +227,49 @@ static int run_log_sum_exp(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_sum(const struct qs_call *call, struct qs_error *err)
+struct folding {
+    enum fold fold;
+    double (*finish)(double total);
+};
+
+static int run_fold(const struct qs_call *call, struct qs_error *err)
 {
-    return reduce(call, SUM, nullptr, err);
+    const struct folding *folding = call->node->op->variant;
+
+    return reduce(call, folding->fold, folding->finish, err);
 }
 
-static int run_max(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, GREATEST, nullptr, err);
-}
-
-static int run_min(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, LEAST, nullptr, err);
-}
-
-static int run_prod(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, PRODUCT, nullptr, err);
-}
-
-static int run_l1(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, SUM_MAGNITUDES, nullptr, err);
-}
-
-static int run_l2(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, SUM_SQUARES, sqrt, err);
-}
-
-static int run_sum_square(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, SUM_SQUARES, nullptr, err);
-}
-
-static int run_log_sum(const struct qs_call *call, struct qs_error *err)
-{
-    return reduce(call, SUM, log, err);
-}
-
+#define FOLDING(fold, finish)                                                                      \
+    .run = run_fold, .variant = &(const struct folding)                                            \
+    {                                                                                              \
+        fold, finish                                                                               \
+    }
 #define REDUCTION(op_name, opset)                                                                  \
     .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 2,                         \
     .layout = QS_LAYOUT_ANY, .traits = QS_OP_REDUCES
 
 const struct qs_op qs_op_reduce_sum = {REDUCTION("ReduceSum", 13), .infer = infer_reduce,
-                                       .run = run_sum, .backward = qs_reduce_sum_backward};
+                                       FOLDING(SUM, nullptr), .backward = qs_reduce_sum_backward};
 const struct qs_op qs_op_reduce_max = {REDUCTION("ReduceMax", 18), .infer = infer_reduce,
-                                       .run = run_max, .backward = qs_reduce_extreme_backward};
+                                       FOLDING(GREATEST, nullptr),
+                                       .backward = qs_reduce_extreme_backward};
 const struct qs_op qs_op_reduce_min = {REDUCTION("ReduceMin", 18), .infer = infer_reduce,
-                                       .run = run_min, .backward = qs_reduce_extreme_backward};
+                                       FOLDING(LEAST, nullptr),
+                                       .backward = qs_reduce_extreme_backward};
 const struct qs_op qs_op_reduce_prod = {REDUCTION("ReduceProd", 18), .infer = infer_reduce,
-                                        .run = run_prod, .backward = qs_reduce_prod_backward};
+                                        FOLDING(PRODUCT, nullptr),
+                                        .backward = qs_reduce_prod_backward};
 const struct qs_op qs_op_reduce_l1 = {REDUCTION("ReduceL1", 18), .infer = infer_reduce,
-                                      .run = run_l1, .backward = qs_reduce_l1_backward};
+                                      FOLDING(SUM_MAGNITUDES, nullptr),
+                                      .backward = qs_reduce_l1_backward};
 const struct qs_op qs_op_reduce_l2 = {REDUCTION("ReduceL2", 18), .infer = infer_reduce,
-                                      .run = run_l2, .backward = qs_reduce_l2_backward};
+                                      FOLDING(SUM_SQUARES, sqrt),
+                                      .backward = qs_reduce_l2_backward};
 const struct qs_op qs_op_reduce_sum_square = {REDUCTION("ReduceSumSquare", 18),
-                                              .infer = infer_reduce, .run = run_sum_square,
+                                              .infer = infer_reduce, FOLDING(SUM_SQUARES, nullptr),
                                               .backward = qs_reduce_sum_square_backward};
 const struct qs_op qs_op_reduce_log_sum = {REDUCTION("ReduceLogSum", 18), .infer = infer_reduce,
-                                           .run = run_log_sum,
+                                           FOLDING(SUM, log),
                                            .backward = qs_reduce_log_sum_backward};
 const struct qs_op qs_op_reduce_mean = {REDUCTION("ReduceMean", 18), .infer = infer_reduce,
                                         .run = run_mean, .backward = qs_reduce_mean_backward};
@@ -304,4 +286,5 @@ const struct qs_op qs_op_global_average_pool = {
     GLOBAL_POOL("GlobalAveragePool", 0), .run = run_mean, .backward = qs_reduce_mean_backward};
 
 const struct qs_op qs_op_global_max_pool = {GLOBAL_POOL("GlobalMaxPool", QS_OP_SELECTS),
-                                            .run = run_max, .backward = qs_reduce_extreme_backward};
+                                            FOLDING(GREATEST, nullptr),
+                                            .backward = qs_reduce_extreme_backward};

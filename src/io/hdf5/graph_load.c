@@ -13,14 +13,9 @@ struct load {
     struct qs_error *err;
 };
 
-static void free_tensor(void *tensor)
-{
-    qs_tensor_free(tensor);
-}
-
 GHashTable *qs_loaded_tensors_new(void)
 {
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_tensor);
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)qs_tensor_free);
 }
 
 static struct qs_tensor *load_tensor(const struct load *load, const char *path)

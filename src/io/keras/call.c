@@ -18,29 +18,28 @@ int qs_keras_as_tensor(const json_t *json)
     return json_is_integer(value) ? (int)json_integer_value(value) : QS_NONE;
 }
 
-static int compare_keys(const void *a, const void *b)
+GList *qs_keras_sorted_keys(const json_t *object)
 {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
+    GList *keys = nullptr;
+    const char *key;
+    json_t *member;
+
+    json_object_foreach ((json_t *)object, key, member)
+        keys = g_list_prepend(keys, (void *)key);
+    return g_list_sort(keys, (GCompareFunc)strcmp);
 }
 
 void qs_keras_flatten(const json_t *json, GArray *tensors)
 {
     int x = qs_keras_as_tensor(json);
-    const char *key;
-    json_t *member;
+    g_autoptr(GList) keys = x == QS_NONE ? qs_keras_sorted_keys(json) : nullptr;
 
     if (x != QS_NONE)
         g_array_append_val(tensors, x);
     for (size_t i = 0; i < json_array_size(json); i++)
         qs_keras_flatten(json_array_get(json, i), tensors);
-    if (x != QS_NONE || !json_is_object(json))
-        return;
-    g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    json_object_foreach ((json_t *)json, key, member)
-        g_ptr_array_add(keys, (void *)key);
-    g_ptr_array_sort(keys, compare_keys);
-    for (size_t i = 0; i < keys->len; i++)
-        qs_keras_flatten(json_object_get(json, keys->pdata[i]), tensors);
+    for (const GList *key = keys; key; key = key->next)
+        qs_keras_flatten(json_object_get(json, key->data), tensors);
 }
 
 /* Tuples and arrays are stored as objects that wrap a list. */

@@ -58,6 +58,8 @@ const struct qs_keras_type *qs_keras_find_type(const json_t *layer);
 json_t *qs_keras_tensor(int x);
 /* QS_NONE if the JSON is no tensor. */
 int qs_keras_as_tensor(const json_t *json);
+/* Keras takes the members of a dictionary in this order. Release the list with g_list_free. */
+GList *qs_keras_sorted_keys(const json_t *object);
 /* Appends the tensors within lists and objects, the latter in the order of their keys. */
 void qs_keras_flatten(const json_t *json, GArray *tensors);
 /* Converts one call of a layer or a model, and gives a new list of its outputs. */

@@ -147,9 +147,7 @@ static size_t advance(struct scope *scope, const json_t *layer)
 /* The references among a model's `input_layers` or `output_layers`, in the order of Keras. */
 static void gather_references(json_t *json, json_t *references)
 {
-    g_autoptr(GList) keys = nullptr;
-    const char *key;
-    json_t *member;
+    g_autoptr(GList) keys = qs_keras_sorted_keys(json);
 
     if (is_reference(json)) {
         json_array_append(references, json);
@@ -157,9 +155,6 @@ static void gather_references(json_t *json, json_t *references)
     }
     for (size_t i = 0; i < json_array_size(json); i++)
         gather_references(json_array_get(json, i), references);
-    json_object_foreach (json, key, member)
-        keys = g_list_prepend(keys, (void *)key);
-    keys = g_list_sort(keys, (GCompareFunc)strcmp);
     for (const GList *item = keys; item; item = item->next)
         gather_references(json_object_get(json, item->data), references);
 }
