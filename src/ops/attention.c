@@ -3,7 +3,7 @@
 #include "ops/common.h"
 #include "ops/table.h"
 
-/* The rewrites spell Attention out, so that its two products can be quantized. */
+/* The rewrites decompose Attention, so that its two products can be quantized. */
 static int refuse_attention(const struct qs_call *, struct qs_error *err)
 {
     return qs_error_set(err, "Attention runs only in a simplified graph");

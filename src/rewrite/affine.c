@@ -15,7 +15,7 @@ static bool batch_norm_fits(const struct qs_editor *editor, int node, int layer,
 
     /* It scales axis 1, which holds a product's channels only if that is the last axis. */
     if (producer->op->layout != QS_LAYOUT_CHANNELS_LAST &&
-        qs_edit_usage(editor, producer->outputs[0])->outline.rank != 2)
+        qs_edit_usage(editor, producer->outputs[0])->info.rank != 2)
         return false;
     for (size_t i = 1; i < 5; i++) {
         const struct qs_tensor *constant = qs_edit_constant(editor, node, i);
@@ -104,15 +104,15 @@ static const struct qs_tensor *recorded(const struct qs_node *layer, const char 
 
 /* The statistics that a first layer's batch norm saw in training tell whether the data is
  * preprocessed as it was then. They are kept in terms of the layer's present output. */
-static void keep_expectations(struct qs_editor *editor, int node, int index,
-                              const struct affine *maps, size_t channels)
+static void keep_training_statistics(struct qs_editor *editor, int node, int index,
+                                     const struct affine *maps, size_t channels)
 {
     struct qs_node *layer = qs_edit_node(editor, index);
     const struct qs_tensor *mean = recorded(layer, "expected_mean", channels);
     const struct qs_tensor *variance = recorded(layer, "expected_variance", channels);
 
     if (qs_edit_node(editor, node)->op == &qs_op_batch_normalization &&
-        !qs_edit_usage(editor, qs_edit_input(editor, index, 0))->outline.after_layer) {
+        !qs_edit_usage(editor, qs_edit_input(editor, index, 0))->info.after_layer) {
         mean = qs_edit_constant(editor, node, 3);
         variance = qs_edit_constant(editor, node, 4);
     }
@@ -146,7 +146,7 @@ static int fold(struct qs_editor *editor, int node, size_t side, int layer,
         return -1;
     if (bias || shifts)
         qs_edit_set_constant(editor, layer, 2, "bias", map_means(bias, maps, channels));
-    keep_expectations(editor, node, layer, maps, channels);
+    keep_training_statistics(editor, node, layer, maps, channels);
     return qs_edit_bypass(editor, node, qs_edit_input(editor, node, side));
 }
 

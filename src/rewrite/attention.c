@@ -1,4 +1,4 @@
-/* Spelling out Attention as the products and the softmax that it stands for. */
+/* Decomposing Attention into the products and the softmax that it stands for. */
 #include "base/element.h"
 #include "rewrite/editor.h"
 
@@ -73,7 +73,7 @@ static int scale_scores(struct qs_emitter e, int node, int scores, int queries)
 static int mask_scores(struct qs_emitter e, int scores, int mask, int *allowed)
 {
     *allowed = mask;
-    if (mask != QS_NONE && qs_edit_usage(editor, mask)->outline.dtype != QS_BOOL) {
+    if (mask != QS_NONE && qs_edit_usage(editor, mask)->info.dtype != QS_BOOL) {
         scores = qs_emit_binary(e, &qs_op_add, scores, mask);
         *allowed = qs_emit_binary(e, &qs_op_greater_or_equal, mask, qs_emit_float(e, -G_MAXFLOAT));
     }
@@ -107,11 +107,11 @@ static int rank_of_inputs(const struct qs_editor *editor, int node)
     int rank = qs_attr_find(qs_edit_node(editor, node), "q_num_heads") ? QS_UNKNOWN : 4;
 
     for (size_t i = 0; i < 3 && rank == QS_UNKNOWN; i++)
-        rank = qs_edit_usage(editor, qs_edit_input(editor, node, i))->outline.rank;
+        rank = qs_edit_usage(editor, qs_edit_input(editor, node, i))->info.rank;
     return rank;
 }
 
-int qs_spell_attention(struct qs_editor *editor, int index)
+int qs_decompose_attention(struct qs_editor *editor, int index)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     int64_t heads[] = {qs_attr_int(node, "q_num_heads", 0), qs_attr_int(node, "kv_num_heads", 0)};

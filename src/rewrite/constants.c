@@ -19,8 +19,7 @@ static bool is_copy(const struct qs_editor *editor, int index)
                (node->op->traits & QS_OP_JOINS && node->input_count == 1);
     const struct qs_element_info *type = qs_type_find(qs_attr_int(node, "to", 0), &ignored);
     return type && (type->dtype != QS_INT64 || type->size == 8) &&
-           (int)type->dtype ==
-               qs_edit_usage(editor, qs_edit_input(editor, index, 0))->outline.dtype;
+           (int)type->dtype == qs_edit_usage(editor, qs_edit_input(editor, index, 0))->info.dtype;
 }
 
 int qs_drop_copy(struct qs_editor *editor, int node)
@@ -66,7 +65,7 @@ static void store_result(struct qs_editor *editor, int value, struct qs_tensor *
     }
     struct qs_usage *usage = qs_edit_usage(editor, value);
     usage->producer = QS_NONE;
-    usage->outline = (struct qs_outline){(int)result->dtype, result->shape.rank,
+    usage->info = (struct qs_value_info){(int)result->dtype, result->shape.rank,
                                          (int)qs_tensor_count(result), false};
     qs_graph_set_constant(editor->graph, value, result);
 }
@@ -109,7 +108,7 @@ static int use_clip(struct qs_editor *editor, int node, size_t bound_index)
     return 0;
 }
 
-int qs_use_plainer_op(struct qs_editor *editor, int index)
+int qs_canonicalize_op(struct qs_editor *editor, int index)
 {
     struct qs_node *node = qs_edit_node(editor, index);
 
@@ -122,7 +121,7 @@ int qs_use_plainer_op(struct qs_editor *editor, int index)
     if (node->op == &qs_op_max || node->op == &qs_op_min)
         return use_clip(editor, index, node->op == &qs_op_max ? 1 : 2);
     if (node->op == &qs_op_cast_like) {
-        int dtype = qs_edit_usage(editor, qs_edit_input(editor, index, 1))->outline.dtype;
+        int dtype = qs_edit_usage(editor, qs_edit_input(editor, index, 1))->info.dtype;
 
         if (dtype == QS_UNKNOWN)
             return 0;

@@ -49,10 +49,10 @@ static void add_usage(struct qs_editor *editor, const struct qs_tensor *constant
 {
     struct qs_usage usage = {.producer = QS_NONE,
                              .replacement = QS_NONE,
-                             .outline = {QS_UNKNOWN, QS_UNKNOWN, QS_UNKNOWN, false}};
+                             .info = {QS_UNKNOWN, QS_UNKNOWN, QS_UNKNOWN, false}};
 
     if (constant)
-        usage.outline = (struct qs_outline){(int)constant->dtype, constant->shape.rank,
+        usage.info = (struct qs_value_info){(int)constant->dtype, constant->shape.rank,
                                             (int)qs_tensor_count(constant), false};
     g_array_append_val(editor->usages, usage);
 }
@@ -117,8 +117,8 @@ void qs_edit_begin(struct qs_editor *editor, struct qs_graph *graph, struct qs_e
     for (size_t i = 0; i < graph->input_count; i++) {
         const struct qs_port *port = &graph->inputs[i];
 
-        qs_edit_usage(editor, port->value)->outline =
-            (struct qs_outline){(int)port->dtype, port->shape.rank, QS_UNKNOWN, false};
+        qs_edit_usage(editor, port->value)->info =
+            (struct qs_value_info){(int)port->dtype, port->shape.rank, QS_UNKNOWN, false};
     }
     for (int node = 0; node < (int)graph->node_count; node++)
         if (!is_used(editor, node))
@@ -170,7 +170,7 @@ static void note_emitted(struct qs_editor *editor)
 
         qs_edit_usage(editor, node->outputs[0])->producer = index;
         add_uses(editor, node->inputs, node->input_count);
-        qs_edit_outline(editor, index);
+        qs_edit_infer_types(editor, index);
     }
 }
 
@@ -191,8 +191,8 @@ void qs_edit_set_constant(struct qs_editor *editor, int node, size_t index, cons
 
     if (qs_graph_constant(editor->graph, old) && qs_edit_usage(editor, old)->uses == 1) {
         qs_graph_set_constant(editor->graph, old, constant);
-        qs_edit_usage(editor, old)->outline.rank = constant->shape.rank;
-        qs_edit_usage(editor, old)->outline.count = (int)qs_tensor_count(constant);
+        qs_edit_usage(editor, old)->info.rank = constant->shape.rank;
+        qs_edit_usage(editor, old)->info.count = (int)qs_tensor_count(constant);
     } else {
         qs_edit_set_input(editor, node, index,
                           qs_emit_value(qs_edit_emitter(editor, node), suffix, constant));
@@ -228,7 +228,7 @@ int qs_edit_insert_after(struct qs_editor *editor, int node, const struct qs_op 
     qs_edit_node(editor, node)->outputs[0] = between;
     qs_edit_node(editor, added)->outputs[0] = result;
     qs_edit_usage(editor, between)->producer = node;
-    qs_edit_usage(editor, between)->outline = qs_edit_usage(editor, result)->outline;
+    qs_edit_usage(editor, between)->info = qs_edit_usage(editor, result)->info;
     qs_edit_usage(editor, result)->producer = added;
     qs_edit_set_input(editor, added, 0, between);
     return added;

@@ -11,7 +11,7 @@
 constexpr int QS_UNKNOWN = -1;
 
 /* What is known of a value without running the model. Each number may be QS_UNKNOWN. */
-struct qs_outline {
+struct qs_value_info {
     int dtype, rank;
     int count;        /* of elements; followed only for the short lists that hold shapes */
     bool after_layer; /* a linear node lies on a path to it */
@@ -22,7 +22,7 @@ struct qs_usage {
     int replacement; /* the value that its readers are to read instead, or QS_NONE */
     size_t uses;     /* by nodes and as a model output */
     bool is_output;
-    struct qs_outline outline;
+    struct qs_value_info info;
 };
 
 struct qs_editor {
@@ -34,7 +34,7 @@ struct qs_editor {
 
 typedef int qs_rule(struct qs_editor *editor, int node);
 
-qs_rule qs_drop_copy, qs_fold_constants, qs_use_plainer_op, qs_spell_attention;
+qs_rule qs_drop_copy, qs_fold_constants, qs_canonicalize_op, qs_decompose_attention;
 qs_rule qs_normalize_layer, qs_fold_affine, qs_fold_padding;
 qs_rule qs_merge_transposes, qs_sink_transpose, qs_sink_transpose_past_axes;
 qs_rule qs_fuse_gate, qs_fuse_layer_norm, qs_fuse_flat_softmax;
@@ -47,8 +47,8 @@ void qs_edit_end(struct qs_editor *editor);
 struct qs_node *qs_edit_node(const struct qs_editor *editor, int node);
 struct qs_usage *qs_edit_usage(const struct qs_editor *editor, int value);
 bool qs_edit_is_live(const struct qs_editor *editor, int node);
-/* Works out the outlines of the node's outputs from those of its inputs. */
-void qs_edit_outline(struct qs_editor *editor, int index);
+/* Works out the types of the node's outputs from those of its inputs. */
+void qs_edit_infer_types(struct qs_editor *editor, int index);
 
 /* These accept QS_NONE, and give QS_NONE or nullptr for it, so that calls can be chained. */
 int qs_edit_input(const struct qs_editor *editor, int node, size_t index);

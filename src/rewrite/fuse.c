@@ -9,7 +9,7 @@ static double number(const struct qs_editor *editor, int value, int partner)
     const struct qs_tensor *constant = qs_graph_constant(editor->graph, value);
 
     if (!constant || partner == QS_NONE || qs_tensor_count(constant) != 1 ||
-        constant->shape.rank > MAX(qs_edit_usage(editor, partner)->outline.rank, 0))
+        constant->shape.rank > MAX(qs_edit_usage(editor, partner)->info.rank, 0))
         return NAN;
     return qs_tensor_get(constant, 0);
 }
@@ -136,7 +136,7 @@ int qs_fuse_gate(struct qs_editor *editor, int index)
     struct qs_node *node = qs_edit_node(editor, index);
 
     if ((node->op != &qs_op_mul && node->op != &qs_op_div) ||
-        qs_edit_usage(editor, node->outputs[0])->outline.dtype == QS_INT64)
+        qs_edit_usage(editor, node->outputs[0])->info.dtype == QS_INT64)
         return 0;
     for (size_t i = 0; i < G_N_ELEMENTS(gated_functions); i++) {
         const struct gated *function = &gated_functions[i];
@@ -154,7 +154,7 @@ int qs_fuse_gate(struct qs_editor *editor, int index)
 
 static bool is_last_axis(const struct qs_editor *editor, int value, double axis)
 {
-    return axis == -1 || (axis >= 0 && axis == qs_edit_usage(editor, value)->outline.rank - 1);
+    return axis == -1 || (axis >= 0 && axis == qs_edit_usage(editor, value)->info.rank - 1);
 }
 
 /* If the value is the mean of another over its last axis, which is kept, gives that other. */

@@ -18,7 +18,7 @@ bool qs_edit_is_per_channel(const struct qs_editor *editor, int layer, size_t ch
                             const struct qs_tensor *tensor)
 {
     const struct qs_node *node = qs_edit_node(editor, layer);
-    int rank = MAX(qs_edit_usage(editor, node->outputs[0])->outline.rank, 1);
+    int rank = MAX(qs_edit_usage(editor, node->outputs[0])->info.rank, 1);
     int from_end = node->op->layout == QS_LAYOUT_CHANNELS_LAST ? rank - 1 : 1;
 
     if (!tensor || tensor->dtype != QS_FLOAT || tensor->shape.rank > rank)
@@ -76,7 +76,7 @@ static int detach_bias(struct qs_editor *editor, int node)
 }
 
 /* W x is (x' W')', in which the constant is on the right. */
-static int turn_round(struct qs_editor *editor, int node)
+static int swap_operands(struct qs_editor *editor, int node)
 {
     const struct qs_node *layer = qs_edit_node(editor, node);
     bool is_gemm = layer->op == &qs_op_gemm;
@@ -84,7 +84,7 @@ static int turn_round(struct qs_editor *editor, int node)
     bool data_is_transposed = is_gemm && qs_attr_int(layer, "transB", 0);
     int weight = qs_edit_input(editor, node, 0);
     int data = qs_edit_input(editor, node, 1);
-    int rank = is_gemm ? 2 : qs_edit_usage(editor, data)->outline.rank;
+    int rank = is_gemm ? 2 : qs_edit_usage(editor, data)->info.rank;
 
     if (rank < 1)
         return 0;
@@ -122,8 +122,7 @@ static bool has_padded_matrix(const struct qs_editor *editor, int node)
 
     return qs_edit_node(editor, node)->op == &qs_op_matmul && weight && weight->shape.rank > 2 &&
            qs_shape_product(&weight->shape, 0, weight->shape.rank - 2) == 1 &&
-           qs_edit_usage(editor, qs_edit_input(editor, node, 0))->outline.rank >=
-               weight->shape.rank;
+           qs_edit_usage(editor, qs_edit_input(editor, node, 0))->info.rank >= weight->shape.rank;
 }
 
 static int drop_leading_axes(struct qs_editor *editor, int node)
@@ -146,7 +145,7 @@ int qs_normalize_layer(struct qs_editor *editor, int node)
     struct qs_rows rows;
 
     if (has_weight_on_left(editor, node))
-        return turn_round(editor, node);
+        return swap_operands(editor, node);
     if (has_padded_matrix(editor, node))
         return drop_leading_axes(editor, node);
     if (!qs_edit_rows(editor, node, &rows))

@@ -3,10 +3,10 @@
 #include "rewrite/editor.h"
 
 static qs_rule *const rules[] = {
-    qs_spell_attention,  qs_drop_copy,       qs_fold_constants,
-    qs_use_plainer_op,   qs_normalize_layer, qs_fold_padding,
-    qs_merge_transposes, qs_sink_transpose,  qs_sink_transpose_past_axes,
-    qs_fuse_gate,        qs_fuse_layer_norm, qs_fuse_flat_softmax,
+    qs_decompose_attention, qs_drop_copy,       qs_fold_constants,
+    qs_canonicalize_op,     qs_normalize_layer, qs_fold_padding,
+    qs_merge_transposes,    qs_sink_transpose,  qs_sink_transpose_past_axes,
+    qs_fuse_gate,           qs_fuse_layer_norm, qs_fuse_flat_softmax,
     qs_fold_affine,
 };
 
@@ -19,7 +19,7 @@ static int rewrite_node(struct qs_editor *editor, int node)
         int result;
 
         if (next == 0)
-            qs_edit_outline(editor, node);
+            qs_edit_infer_types(editor, node);
         result = rules[next](editor, node);
         if (result < 0)
             return qs_error_prefix(editor->err, "node '%s'", qs_edit_node(editor, node)->name);

@@ -2,13 +2,13 @@
  * row. For types and the lengths of lists, its `infer` is asked about stand-ins for the inputs. */
 #include "rewrite/editor.h"
 
-static const struct qs_outline unknown = {QS_UNKNOWN, QS_UNKNOWN, QS_UNKNOWN, false};
+static const struct qs_value_info unknown = {QS_UNKNOWN, QS_UNKNOWN, QS_UNKNOWN, false};
 
-static struct qs_outline of_input(const struct qs_editor *editor, int node, size_t index)
+static struct qs_value_info of_input(const struct qs_editor *editor, int node, size_t index)
 {
     int value = qs_edit_input(editor, node, index);
 
-    return value == QS_NONE ? unknown : qs_edit_usage(editor, value)->outline;
+    return value == QS_NONE ? unknown : qs_edit_usage(editor, value)->info;
 }
 
 static int sum(int a, int b)
@@ -115,7 +115,7 @@ static int count_of(const struct qs_editor *editor, int index, int rank)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     const struct qs_op *op = node->op;
-    struct qs_outline first = of_input(editor, index, 0);
+    struct qs_value_info first = of_input(editor, index, 0);
     struct qs_tensor list = {};
     int count = first.count;
 
@@ -135,19 +135,19 @@ static int count_of(const struct qs_editor *editor, int index, int rank)
     return count;
 }
 
-void qs_edit_outline(struct qs_editor *editor, int index)
+void qs_edit_infer_types(struct qs_editor *editor, int index)
 {
     const struct qs_node *node = qs_edit_node(editor, index);
     int rank = rank_of(editor, index);
-    struct qs_outline outline = {type_of(editor, index), rank > QS_MAX_RANK ? QS_UNKNOWN : rank,
+    struct qs_value_info info = {type_of(editor, index), rank > QS_MAX_RANK ? QS_UNKNOWN : rank,
                                  rank == 0 ? 1 : count_of(editor, index, rank),
                                  node->op->linear != nullptr};
-    struct qs_outline rest = node->op == &qs_op_split ? outline : unknown;
+    struct qs_value_info rest = node->op == &qs_op_split ? info : unknown;
 
     for (size_t i = 0; i < node->input_count; i++)
-        outline.after_layer |= of_input(editor, index, i).after_layer;
-    rest.after_layer = outline.after_layer;
+        info.after_layer |= of_input(editor, index, i).after_layer;
+    rest.after_layer = info.after_layer;
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i] != QS_NONE)
-            qs_edit_usage(editor, node->outputs[i])->outline = i == 0 ? outline : rest;
+            qs_edit_usage(editor, node->outputs[i])->info = i == 0 ? info : rest;
 }

@@ -7,7 +7,7 @@
 
 #include "io/hdf5/protocol.h"
 
-static int blame(const char *path, const char *attribute, struct qs_error *err)
+static int name_in_error(const char *path, const char *attribute, struct qs_error *err)
 {
     if (attribute)
         return qs_error_prefix(err, "attribute '%s' of '%s'", attribute, path);
@@ -34,7 +34,7 @@ int qs_h5_describe(struct qs_h5_reader *reader, const char *path, const char *at
     }
     if (answer)
         qs_error_set(err, "damaged HDF5 file");
-    return blame(path, attribute, err);
+    return name_in_error(path, attribute, err);
 }
 
 bool qs_h5_has(struct qs_h5_reader *reader, const char *path, const char *attribute)
@@ -115,7 +115,7 @@ static void *read_numbers(struct qs_h5_reader *reader, const char *path, const c
     if (data && size != expected)
         qs_error_set(err, "damaged HDF5 file");
     if (!data || size != expected) {
-        blame(path, attribute, err);
+        name_in_error(path, attribute, err);
         return nullptr;
     }
     if (verify(reader, path, info->element, &info->shape, data, err) < 0)
@@ -179,7 +179,7 @@ char **qs_h5_read_strings(struct qs_h5_reader *reader, const char *path, const c
     if (expect_kind(&info, QS_H5_TEXT, err) == 0)
         joined = qs_h5_ask(reader, QS_H5_READ_ALL, path, attribute, QS_MAX_TEXT, &size, err);
     if (!joined) {
-        blame(path, attribute, err);
+        name_in_error(path, attribute, err);
         return nullptr;
     }
     return split_strings(joined, size);
@@ -203,6 +203,6 @@ json_t *qs_h5_read_json(struct qs_h5_reader *reader, const char *path, const cha
     json_t *json = text ? qs_json_parse(text, err) : nullptr;
 
     if (text && !json)
-        blame(path, attribute, err);
+        name_in_error(path, attribute, err);
     return json;
 }

@@ -224,14 +224,14 @@ static struct qs_tensor *try_node(struct qs_keras_builder *b, const struct qs_no
 /* The layer's own name goes to its first node that does more than rearrange. */
 static char *node_name(struct qs_keras_builder *b, const char *op)
 {
-    static const char *const plumbing[] = {"Cast",      "Reshape",   "Shape",
-                                           "Transpose", "Unsqueeze", nullptr};
-    bool is_plumbing = g_strv_contains(plumbing, op);
+    static const char *const rearranging[] = {"Cast",      "Reshape",   "Shape",
+                                              "Transpose", "Unsqueeze", nullptr};
+    bool only_rearranges = g_strv_contains(rearranging, op);
     g_autofree char *lower = g_ascii_strdown(op, -1);
 
-    if (!is_plumbing && b->part)
+    if (!only_rearranges && b->part)
         return g_strconcat(b->layer, "/", g_steal_pointer(&b->part), nullptr);
-    if (is_plumbing || b->named)
+    if (only_rearranges || b->named)
         return g_strconcat(b->layer, "/", lower, nullptr);
     b->named = true;
     return g_strdup(b->layer);

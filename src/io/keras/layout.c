@@ -79,7 +79,7 @@ static int64_t flat_channels(const struct qs_keras_builder *b, int x)
     return qs_build_value(b, x) ? (int64_t)qs_build_value(b, x)->arrangement.flat_channels : 0;
 }
 
-static int twin_of(struct qs_keras_builder *b, int x)
+static int in_other_layout(struct qs_keras_builder *b, int x)
 {
     bool moved = qs_build_is_moved(b, x);
     int rank = qs_build_rank(b, x);
@@ -112,14 +112,14 @@ int qs_build_unflattened(struct qs_keras_builder *b, int x)
 
 int qs_build_plain(struct qs_keras_builder *b, int x)
 {
-    return qs_build_is_moved(b, x) ? twin_of(b, x) : qs_build_unflattened(b, x);
+    return qs_build_is_moved(b, x) ? in_other_layout(b, x) : qs_build_unflattened(b, x);
 }
 
 int qs_build_moved(struct qs_keras_builder *b, int x)
 {
     if (qs_build_rank(b, x) < 3)
         return qs_build_plain(b, x);
-    return qs_build_is_moved(b, x) ? x : twin_of(b, x);
+    return qs_build_is_moved(b, x) ? x : in_other_layout(b, x);
 }
 
 int qs_build_axis(struct qs_keras_builder *b, int x, int64_t axis)

@@ -30,7 +30,7 @@ static const struct {
 };
 
 /* These mean nothing to inference in float, and other opsets than their own reject them. */
-static const char *const idle_attributes[] = {
+static const char *const ignored_attributes[] = {
     "broadcast", "consumed_inputs", "is_test",       "momentum",
     "ratio",     "round_mode",      "saturate",      "seed",
     "spatial",   "stash_type",      "storage_order", "training_mode",
@@ -156,8 +156,8 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
     if ((qs_attr_int(node, "broadcast", 0) && qs_attr_find(node, "axis")) ||
         (op == &qs_op_prelu && opset < 7 && slope && qs_tensor_count(slope) > 1))
         return qs_error_set(err, "broadcasting as before opset 7 is not supported");
-    for (size_t i = 0; i < G_N_ELEMENTS(idle_attributes); i++)
-        qs_attr_remove(node, idle_attributes[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(ignored_attributes); i++)
+        qs_attr_remove(node, ignored_attributes[i]);
     move_attributes(e, node);
     if (op == &qs_op_identity)
         node->input_count = MIN(node->input_count, 1);
