@@ -208,3 +208,20 @@ def test_index_from_data_is_checked(path, quantscope, write_samples):
 def test_op_without_a_name_is_called_so(quantscope, data_folder):
     model = data_folder.parent / "tests/fuzz/findings/onnx/op-without-name.onnx"
     assert "unsupported op: (no name)" in quantscope("info", model, status=1).stderr
+
+
+@pytest.mark.parametrize("form", ["raw", "list", "float16", "double", "node", "external"])
+def test_large_weights_in_every_form(path, infer, write_samples, form):
+    """They bypass the parser, and are read in several chunks."""
+    dtype = {"float16": np.float16, "double": np.float64}.get(form, np.float32)
+    weight = np.random.default_rng(0).normal(size=(1, 150_001)).astype(dtype)
+    kind = helper.np_dtype_to_tensor_dtype(weight.dtype)
+    raw = form != "list"
+    tensor = helper.make_tensor("w", kind, weight.shape, weight.tobytes() if raw else weight, raw)
+    nodes = [helper.make_node("Constant", [], ["w"], value=tensor)] if form == "node" else []
+    nodes.append(helper.make_node("Mul", ["x", "w"], ["y"]))
+    x, y = (helper.make_tensor_value_info(name, kind, ["N", None]) for name in "xy")
+    graph = helper.make_graph(nodes, "g", [x], [y], [] if form == "node" else [tensor])
+    onnx.save(helper.make_model(graph), path, save_as_external_data=form == "external")
+    (actual,) = infer(path, write_samples({"x": np.ones((1, 1), np.float32)}))
+    np.testing.assert_array_equal(actual, weight.astype(np.float32))

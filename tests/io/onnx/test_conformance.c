@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/onnx/format.h"
+#include "io/onnx/parse.h"
 #include "quantscope/exec.h"
 #include "quantscope/onnx.h"
 #include "support/support.h"
@@ -24,7 +24,8 @@ static struct qs_tensor *read_tensor(const char *folder, const char *kind, size_
     /* The cases store bfloat16 values as uint16. */
     if (port->onnx_type == QS_ONNX_BFLOAT16)
         proto->data_type = QS_ONNX_BFLOAT16;
-    struct qs_tensor *tensor = qs_onnx_tensor_read(proto, folder, &test_error);
+    struct qs_tensor *tensor = qs_onnx_tensor_read(
+        &(struct qs_onnx_file){.fd = -1, .folder = (char *)folder}, proto, &test_error);
     qs_onnx__tensor__free_unpacked(proto, nullptr);
     return tensor;
 }
