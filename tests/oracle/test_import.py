@@ -225,3 +225,21 @@ def test_large_weights_in_every_form(path, infer, write_samples, form):
     onnx.save(helper.make_model(graph), path, save_as_external_data=form == "external")
     (actual,) = infer(path, write_samples({"x": np.ones((1, 1), np.float32)}))
     np.testing.assert_array_equal(actual, weight.astype(np.float32))
+
+
+@pytest.mark.parametrize("options", [[], ["--weight-bits", "4"]])
+def test_new_ops_are_exported_in_old_terms(
+    path, tmp_path, quantscope, infer, run_onnx, write_samples, sqnr, options
+):
+    g = Graph(opset=24)
+    x = g.input("x", (3, 8))
+    outputs = [g.Gelu(x), g.Gelu(x, approximate="tanh"), g.Mish(x), g.HardSwish(x), g.Swish(x)]
+    outputs += [g.Swish(x, alpha=1.7), g.RMSNormalization(x, g.normal(8), epsilon=0.1)]
+    outputs += [g.LayerNormalization(x, g.normal(8), *bias) for bias in ([], [g.normal(8)])]
+    g.save(path, *outputs, g.MatMul(g.input("other", (8,)), g.normal(8, 8)))
+    samples, exported = random_samples(path, 16), tmp_path / "exported.onnx"
+    data = write_samples(samples)
+    quantscope("quantize", path, data, "--rounding", "nearest", *options, "--export", exported)
+    assert onnx.load(exported).opset_import[0].version < 23
+    pairs = zip(infer(path, data), run_onnx(exported, samples, optimise=False), strict=True)
+    assert min(sqnr(*pair) for pair in list(pairs)[:-1]) > 100
