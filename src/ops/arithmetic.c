@@ -95,10 +95,7 @@ static int run_kernels(const struct qs_call *call, struct qs_error *err)
 }
 
 #define KERNELS(floats, integers)                                                                  \
-    .run = run_kernels, .variant = &(const struct kernels)                                         \
-    {                                                                                              \
-        floats, integers                                                                           \
-    }
+    .variant = &(const struct kernels){floats, integers}, .run = run_kernels
 
 QS_INLINE float add(float a, float b)
 {

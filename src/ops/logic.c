@@ -104,54 +104,23 @@ static int infer_booleans(const struct qs_call *call, struct qs_error *err)
 
 #define COMPARISON(op_name, opset, accepted)                                                       \
     QS_ELEMENTWISE(op_name, opset, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,     \
-        .variant = &(const int)                                                                    \
-    {                                                                                              \
-        accepted                                                                                   \
-    }
+        .variant = &(const int){accepted}, .backward = qs_zero_backward
 
-const struct qs_op qs_op_equal = {QS_ELEMENTWISE("Equal", 11, 2, 2, 0), .infer = infer_comparison,
-                                  .run = run_comparison, .variant = &(const int){SAME},
-                                  .backward = qs_zero_backward};
-
-const struct qs_op qs_op_less = {QS_ELEMENTWISE("Less", 9, 2, 2, 0), .infer = infer_comparison,
-                                 .run = run_comparison, .variant = &(const int){BELOW},
-                                 .backward = qs_zero_backward};
-
-const struct qs_op qs_op_greater = {QS_ELEMENTWISE("Greater", 9, 2, 2, 0),
-                                    .infer = infer_comparison, .run = run_comparison,
-                                    .variant = &(const int){ABOVE}, .backward = qs_zero_backward};
-
-const struct qs_op qs_op_less_or_equal = {
-    QS_ELEMENTWISE("LessOrEqual", 12, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,
-    .variant = &(const int){BELOW | SAME}, .backward = qs_zero_backward};
-
-const struct qs_op qs_op_greater_or_equal = {
-    QS_ELEMENTWISE("GreaterOrEqual", 12, 2, 2, 0), .infer = infer_comparison, .run = run_comparison,
-    .variant = &(const int){ABOVE | SAME}, .backward = qs_zero_backward};
+const struct qs_op qs_op_equal = {COMPARISON("Equal", 11, SAME)};
+const struct qs_op qs_op_less = {COMPARISON("Less", 9, BELOW)};
+const struct qs_op qs_op_greater = {COMPARISON("Greater", 9, ABOVE)};
+const struct qs_op qs_op_less_or_equal = {COMPARISON("LessOrEqual", 12, BELOW | SAME)};
+const struct qs_op qs_op_greater_or_equal = {COMPARISON("GreaterOrEqual", 12, ABOVE | SAME)};
 
 /* The last arguments are its truth table. */
 #define LOGIC(op_name, inputs, ...)                                                                \
     QS_ELEMENTWISE(op_name, 7, inputs, inputs, 0), .infer = infer_booleans, .run = run_logic,      \
-        .variant = (const bool[])                                                                  \
-    {                                                                                              \
-        __VA_ARGS__                                                                                \
-    }
+        .variant = (const bool[]){__VA_ARGS__}, .backward = qs_zero_backward
 
-const struct qs_op qs_op_and = {
-    QS_ELEMENTWISE("And", 7, 2, 2, 0), .infer = infer_booleans, .run = run_logic,
-    .variant = (const bool[]){false, false, false, true}, .backward = qs_zero_backward};
-
-const struct qs_op qs_op_or = {QS_ELEMENTWISE("Or", 7, 2, 2, 0), .infer = infer_booleans,
-                               .run = run_logic, .variant = (const bool[]){false, true, true, true},
-                               .backward = qs_zero_backward};
-
-const struct qs_op qs_op_xor = {
-    QS_ELEMENTWISE("Xor", 7, 2, 2, 0), .infer = infer_booleans, .run = run_logic,
-    .variant = (const bool[]){false, true, true, false}, .backward = qs_zero_backward};
-
-const struct qs_op qs_op_not = {
-    QS_ELEMENTWISE("Not", 7, 1, 1, 0), .infer = infer_booleans, .run = run_logic,
-    .variant = (const bool[]){true, false, false, false}, .backward = qs_zero_backward};
+const struct qs_op qs_op_and = {LOGIC("And", 2, false, false, false, true)};
+const struct qs_op qs_op_or = {LOGIC("Or", 2, false, true, true, true)};
+const struct qs_op qs_op_xor = {LOGIC("Xor", 2, false, true, true, false)};
+const struct qs_op qs_op_not = {LOGIC("Not", 1, true, false, false, false)};
 
 static int infer_float_test(const struct qs_call *call, struct qs_error *err)
 {

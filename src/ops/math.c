@@ -142,22 +142,21 @@ static int run_libm(const struct qs_call *call, struct qs_error *err)
 }
 
 #define LIBM(op_name, opset, function)                                                             \
-    QS_FLOAT_MAP(op_name, opset, 0, run_libm), .variant = &(const struct libm)                     \
-    {                                                                                              \
-        function                                                                                   \
-    }
+    QS_FLOAT_MAP(op_name, opset, 0, run_libm), .variant = &(const struct libm){function},          \
+        .backward = qs_libm_backward
 
-const struct qs_op qs_op_log = {LIBM("Log", 6, logf), .backward = qs_log_backward};
-const struct qs_op qs_op_sin = {LIBM("Sin", 7, sinf), .backward = qs_libm_backward};
-const struct qs_op qs_op_cos = {LIBM("Cos", 7, cosf), .backward = qs_libm_backward};
-const struct qs_op qs_op_tan = {LIBM("Tan", 7, tanf), .backward = qs_libm_backward};
-const struct qs_op qs_op_asin = {LIBM("Asin", 7, asinf), .backward = qs_libm_backward};
-const struct qs_op qs_op_acos = {LIBM("Acos", 7, acosf), .backward = qs_libm_backward};
-const struct qs_op qs_op_atan = {LIBM("Atan", 7, atanf), .backward = qs_libm_backward};
-const struct qs_op qs_op_sinh = {LIBM("Sinh", 9, sinhf), .backward = qs_libm_backward};
-const struct qs_op qs_op_cosh = {LIBM("Cosh", 9, coshf), .backward = qs_libm_backward};
-const struct qs_op qs_op_asinh = {LIBM("Asinh", 9, asinhf), .backward = qs_libm_backward};
-const struct qs_op qs_op_acosh = {LIBM("Acosh", 9, acoshf), .backward = qs_libm_backward};
-const struct qs_op qs_op_atanh = {LIBM("Atanh", 9, atanhf), .backward = qs_libm_backward};
-const struct qs_op qs_op_log1p = {LIBM("Log1p", 29, log1pf), .backward = qs_libm_backward};
-const struct qs_op qs_op_expm1 = {LIBM("Expm1", 29, expm1f), .backward = qs_libm_backward};
+const struct qs_op qs_op_log = {QS_FLOAT_MAP("Log", 6, 0, run_libm),
+                                .variant = &(const struct libm){logf}, .backward = qs_log_backward};
+const struct qs_op qs_op_sin = {LIBM("Sin", 7, sinf)};
+const struct qs_op qs_op_cos = {LIBM("Cos", 7, cosf)};
+const struct qs_op qs_op_tan = {LIBM("Tan", 7, tanf)};
+const struct qs_op qs_op_asin = {LIBM("Asin", 7, asinf)};
+const struct qs_op qs_op_acos = {LIBM("Acos", 7, acosf)};
+const struct qs_op qs_op_atan = {LIBM("Atan", 7, atanf)};
+const struct qs_op qs_op_sinh = {LIBM("Sinh", 9, sinhf)};
+const struct qs_op qs_op_cosh = {LIBM("Cosh", 9, coshf)};
+const struct qs_op qs_op_asinh = {LIBM("Asinh", 9, asinhf)};
+const struct qs_op qs_op_acosh = {LIBM("Acosh", 9, acoshf)};
+const struct qs_op qs_op_atanh = {LIBM("Atanh", 9, atanhf)};
+const struct qs_op qs_op_log1p = {LIBM("Log1p", 29, log1pf)};
+const struct qs_op qs_op_expm1 = {LIBM("Expm1", 29, expm1f)};

@@ -239,11 +239,7 @@ static int run_fold(const struct qs_call *call, struct qs_error *err)
     return reduce(call, folding->fold, folding->finish, err);
 }
 
-#define FOLDING(fold, finish)                                                                      \
-    .run = run_fold, .variant = &(const struct folding)                                            \
-    {                                                                                              \
-        fold, finish                                                                               \
-    }
+#define FOLDING(fold, finish) .variant = &(const struct folding){fold, finish}, .run = run_fold
 #define REDUCTION(op_name, opset)                                                                  \
     .name = (op_name), .since = (opset), .min_inputs = 1, .max_inputs = 2,                         \
     .layout = QS_LAYOUT_ANY, .traits = QS_OP_REDUCES

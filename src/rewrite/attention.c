@@ -70,8 +70,11 @@ static int scale_scores(struct qs_emitter e, int node, int scores, int queries)
 }
 
 /* Also gives `allowed`, which is true where a query may see a key, or QS_NONE if it always may. */
-static int mask_scores(struct qs_emitter e, int scores, int mask, int *allowed)
+static int mask_scores(const struct qs_editor *editor, int node, int scores, int *allowed)
 {
+    struct qs_emitter e = qs_edit_emitter(editor, node);
+    int mask = qs_edit_input(editor, node, 3);
+
     *allowed = mask;
     if (mask != QS_NONE && qs_edit_usage(editor, mask)->info.dtype != QS_BOOL) {
         scores = qs_emit_binary(e, &qs_op_add, scores, mask);
@@ -136,11 +139,10 @@ int qs_decompose_attention(struct qs_editor *editor, int index)
     }
     int value = qs_emit_binary(e, &qs_op_matmul, inputs[0],
                                transpose(e, inputs[1], (int64_t[]){0, 1, 3, 2}));
-    int mask = qs_edit_input(editor, index, 3);
     int allowed;
-    value = mask_scores(e, scale_scores(e, index, value, inputs[0]), mask, &allowed);
+    value = mask_scores(editor, index, scale_scores(e, index, value, inputs[0]), &allowed);
     value = qs_emit_binary(e, &qs_op_matmul, qs_emit_unary(e, &qs_op_softmax, value), inputs[2]);
-    if (mask != QS_NONE)
+    if (qs_edit_input(editor, index, 3) != QS_NONE)
         value = clear_masked_queries(e, value, allowed);
     if (rank == 3) {
         value = transpose(e, value, heads_and_tokens);
