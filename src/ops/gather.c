@@ -66,17 +66,13 @@ static int run_gather(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_gather = {
-    .name = "Gather",
-    .since = 11,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .traits = QS_OP_SELECTS,
-    .rank = QS_RANK_INDEXED,
-    .infer = infer_gather,
-    .run = run_gather,
-    .backward = qs_move_backward,
-};
+/* An op that picks elements of input 0 by the indices in input 1. */
+#define GATHERING(op_name, opset, more_traits)                                                     \
+    .name = (op_name), .since = (opset), .min_inputs = 2, .max_inputs = 2,                         \
+    .traits = QS_OP_SELECTS | (more_traits), .backward = qs_move_backward
+
+const struct qs_op qs_op_gather = {GATHERING("Gather", 11, 0), .rank = QS_RANK_INDEXED,
+                                   .infer = infer_gather, .run = run_gather};
 
 static int check_element_indices(const struct qs_call *call, struct qs_error *err)
 {
@@ -145,16 +141,9 @@ static int run_gather_elements(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_gather_elements = {
-    .name = "GatherElements",
-    .since = 11,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .traits = QS_OP_SELECTS | QS_OP_KEEPS_RANK,
-    .infer = infer_gather_elements,
-    .run = run_gather_elements,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_gather_elements = {GATHERING("GatherElements", 11, QS_OP_KEEPS_RANK),
+                                            .infer = infer_gather_elements,
+                                            .run = run_gather_elements};
 
 /* The last axis of the indices holds tuples, each of which names a run of the data. */
 struct tuples {
@@ -231,16 +220,8 @@ static int run_gather_nd(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_gather_nd = {
-    .name = "GatherND",
-    .since = 12,
-    .min_inputs = 2,
-    .max_inputs = 2,
-    .traits = QS_OP_SELECTS,
-    .infer = infer_gather_nd,
-    .run = run_gather_nd,
-    .backward = qs_move_backward,
-};
+const struct qs_op qs_op_gather_nd = {GATHERING("GatherND", 12, 0), .infer = infer_gather_nd,
+                                      .run = run_gather_nd};
 
 enum reduction {
     REPLACE,

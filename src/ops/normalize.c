@@ -74,17 +74,14 @@ static int run_batch_norm(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_batch_normalization = {
-    .name = "BatchNormalization",
-    .since = 9,
-    .min_inputs = 5,
-    .max_inputs = 5,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_per_channel,
-    .run = run_batch_norm,
-    .backward = qs_batch_norm_backward,
-};
+/* A normalisation whose parameters have one value for each channel. */
+#define PER_CHANNEL(op_name, opset, inputs)                                                        \
+    .name = (op_name), .since = (opset), .min_inputs = (inputs), .max_inputs = (inputs),           \
+    .layout = QS_LAYOUT_ANY, .traits = QS_OP_KEEPS_RANK
+
+const struct qs_op qs_op_batch_normalization = {PER_CHANNEL("BatchNormalization", 9, 5),
+                                                .infer = infer_per_channel, .run = run_batch_norm,
+                                                .backward = qs_batch_norm_backward};
 
 /* Adds up each channel of one sample and its squares, in double so that they can be subtracted. */
 QS_VECTORIZED static void sum_channels(const float *from, size_t channels, size_t positions,
@@ -163,16 +160,8 @@ static int run_instance_norm(const struct qs_call *call, struct qs_error *err)
 }
 
 const struct qs_op qs_op_instance_normalization = {
-    .name = "InstanceNormalization",
-    .since = 6,
-    .min_inputs = 3,
-    .max_inputs = 3,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_per_channel,
-    .run = run_instance_norm,
-    .backward = qs_instance_norm_backward,
-};
+    PER_CHANNEL("InstanceNormalization", 6, 3), .infer = infer_per_channel,
+    .run = run_instance_norm, .backward = qs_instance_norm_backward};
 
 static int infer_group_norm(const struct qs_call *call, struct qs_error *err)
 {
@@ -193,17 +182,9 @@ static int run_group_norm(const struct qs_call *call, struct qs_error *err)
     return normalize_groups(call, call->in[0]->shape.dim[1] / groups, err);
 }
 
-const struct qs_op qs_op_group_normalization = {
-    .name = "GroupNormalization",
-    .since = 21,
-    .min_inputs = 3,
-    .max_inputs = 3,
-    .layout = QS_LAYOUT_ANY,
-    .traits = QS_OP_KEEPS_RANK,
-    .infer = infer_group_norm,
-    .run = run_group_norm,
-    .backward = qs_group_norm_backward,
-};
+const struct qs_op qs_op_group_normalization = {PER_CHANNEL("GroupNormalization", 21, 3),
+                                                .infer = infer_group_norm, .run = run_group_norm,
+                                                .backward = qs_group_norm_backward};
 
 static int infer_layer_norm(const struct qs_call *call, struct qs_error *err)
 {

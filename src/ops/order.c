@@ -54,27 +54,14 @@ static int run_extreme(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-const struct qs_op qs_op_arg_max = {
-    .name = "ArgMax",
-    .since = 12,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .infer = infer_extreme,
-    .run = run_extreme,
-    .variant = &(const double){1},
-    .backward = qs_zero_backward,
-};
+/* The place of the greatest element times `sign`. */
+#define ARG_EXTREME(op_name, sign)                                                                 \
+    .name = (op_name), .since = 12, .min_inputs = 1, .max_inputs = 1, .infer = infer_extreme,      \
+    .variant = &(const double){sign}, .run = run_extreme
 
-const struct qs_op qs_op_arg_min = {
-    .name = "ArgMin",
-    .since = 12,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .infer = infer_extreme,
-    .run = run_extreme,
-    .variant = &(const double){-1},
-    .backward = qs_zero_backward,
-};
+const struct qs_op qs_op_arg_max = {ARG_EXTREME("ArgMax", 1), .backward = qs_zero_backward};
+
+const struct qs_op qs_op_arg_min = {ARG_EXTREME("ArgMin", -1), .backward = qs_zero_backward};
 
 static int infer_top_k(const struct qs_call *call, struct qs_error *err)
 {

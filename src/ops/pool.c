@@ -120,17 +120,14 @@ static int run_max_pool(const struct qs_call *call, struct qs_error *err)
     return pool(call, GREATEST, err);
 }
 
-const struct qs_op qs_op_max_pool = {
-    .name = "MaxPool",
-    .since = 10,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_CHANNELS_LAST,
-    .traits = QS_OP_SELECTS | QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
-    .infer = infer_pool,
-    .run = run_max_pool,
-    .backward = qs_max_pool_backward,
-};
+/* An op that slides a window over each channel. */
+#define POOL(op_name, more_traits)                                                                 \
+    .name = (op_name), .since = 10, .min_inputs = 1, .max_inputs = 1,                              \
+    .layout = QS_LAYOUT_CHANNELS_LAST,                                                             \
+    .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK | (more_traits), .infer = infer_pool
+
+const struct qs_op qs_op_max_pool = {POOL("MaxPool", QS_OP_SELECTS), .run = run_max_pool,
+                                     .backward = qs_max_pool_backward};
 
 static int run_average_pool(const struct qs_call *call, struct qs_error *err)
 {
@@ -139,14 +136,5 @@ static int run_average_pool(const struct qs_call *call, struct qs_error *err)
     return pool(call, with_padding ? MEAN_WITH_PADDING : MEAN_OF_INPUT, err);
 }
 
-const struct qs_op qs_op_average_pool = {
-    .name = "AveragePool",
-    .since = 10,
-    .min_inputs = 1,
-    .max_inputs = 1,
-    .layout = QS_LAYOUT_CHANNELS_LAST,
-    .traits = QS_OP_HOMOGENEOUS | QS_OP_KEEPS_RANK,
-    .infer = infer_pool,
-    .run = run_average_pool,
-    .backward = qs_average_pool_backward,
-};
+const struct qs_op qs_op_average_pool = {POOL("AveragePool", 0), .run = run_average_pool,
+                                         .backward = qs_average_pool_backward};
