@@ -1,8 +1,6 @@
 pkginclude_HEADERS += include/quantscope/graph.h
 
 libquantscope_a_SOURCES += \
-	src/graph/emit.c \
-	src/graph/emit.h \
 	src/graph/graph.c \
 	src/graph/links.c \
 	src/graph/node.c

@@ -12,6 +12,8 @@ libquantscope_a_SOURCES += \
 	src/ops/common.h \
 	src/ops/cubic.h \
 	src/ops/einsum.c \
+	src/ops/emit.c \
+	src/ops/emit.h \
 	src/ops/gather.c \
 	src/ops/generate.c \
 	src/ops/logic.c \

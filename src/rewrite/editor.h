@@ -5,7 +5,7 @@
 #ifndef QS_REWRITE_EDITOR_H
 #define QS_REWRITE_EDITOR_H
 
-#include "graph/emit.h"
+#include "ops/emit.h"
 #include "ops/table.h"
 
 constexpr int QS_UNKNOWN = -1;

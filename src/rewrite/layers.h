@@ -5,7 +5,7 @@
 #include "rewrite/editor.h"
 
 /* True if the node is linear, with a constant float weight that can be seen as rows. */
-bool qs_edit_rows(const struct qs_editor *editor, int node, struct qs_rows *rows);
+bool qs_edit_rows(const struct qs_editor *editor, int index, struct qs_rows *rows);
 /* True if broadcasting the tensor against the layer's output gives one float to each of its
  * `channels` and leaves its shape alone. */
 bool qs_edit_is_per_channel(const struct qs_editor *editor, int layer, size_t channels,

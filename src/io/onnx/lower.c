@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "graph/emit.h"
+#include "ops/emit.h"
 #include "ops/table.h"
 
 constexpr int NEGATIVE_AXES = 11; /* the opset that brought them */

@@ -1,8 +1,8 @@
 /* Bringing nodes of older opsets to the form that the ops follow. */
 #include <string.h>
 
-#include "graph/emit.h"
 #include "io/onnx/format.h"
+#include "ops/emit.h"
 #include "ops/table.h"
 
 const struct qs_moved_attribute qs_moved_attributes[] = {

@@ -1,4 +1,4 @@
-#include "graph/emit.h"
+#include "ops/emit.h"
 
 int qs_emit_value(struct qs_emitter e, const char *suffix, struct qs_tensor *constant)
 {

@@ -1,6 +1,6 @@
 /* Appending nodes to a graph as expressions. Each function gives the value that it made. */
-#ifndef QS_GRAPH_EMIT_H
-#define QS_GRAPH_EMIT_H
+#ifndef QS_OPS_EMIT_H
+#define QS_OPS_EMIT_H
 
 #include "quantscope/op.h"
 
