@@ -40,6 +40,8 @@ AM_TESTS_ENVIRONMENT = export QS_SOURCE='$(abs_srcdir)' QS_BINARY='$(abs_builddi
 
 include src/base/local.mk
 include src/cluster/local.mk
+include src/formats/local.mk
+include src/metrics/local.mk
 include src/graph/local.mk
 include src/ops/local.mk
 include src/ops/linear/local.mk

@@ -1,8 +1,10 @@
 /* The questions that follow a bad result: is the input right, is the loss real, where, and why.
- * Nothing here changes the quantizer, which must be ready unless a function says otherwise. */
+ * Nothing here changes the quantized model, which must be ready unless a function says otherwise.
+ */
 #ifndef QUANTSCOPE_ANALYSIS_H
 #define QUANTSCOPE_ANALYSIS_H
 
+#include "quantscope/fitter.h"
 #include "quantscope/metrics.h"
 
 constexpr int QS_MAX_INPUT_CHANNELS = 64;
@@ -14,6 +16,12 @@ struct qs_preprocessing {
     double mean[QS_MAX_INPUT_CHANNELS], std[QS_MAX_INPUT_CHANNELS];
 };
 
+/* Fits that a scan made on the side, for the next scan of the same model and samples. */
+struct qs_scan_cache {
+    struct qs_quantized *isolated;
+    uint64_t key;
+};
+
 /* What is being analysed. Everything is borrowed. */
 struct qs_study {
     const struct qs_quantized *quantized;
@@ -22,6 +30,8 @@ struct qs_study {
     struct qs_preprocessing preprocessing; /* what both sources have applied */
     size_t samples;                        /* to measure on; 0 chooses by the cost of the model */
     const struct qs_job *job;
+    struct qs_scan_cache *cache;
+    size_t metric; /* the row of qs_metric_table whose loss scans and searches go by */
 };
 
 /* Is the input right? */
@@ -41,7 +51,7 @@ struct qs_input_check {
     char *drift; /* how the evaluation data is unlike the calibration, or nullptr */
 };
 
-/* The quantizer need not be calibrated. */
+/* The model need not be calibrated. */
 [[nodiscard]] struct qs_input_check *qs_check_inputs(const struct qs_study *study,
                                                      struct qs_error *err);
 void qs_input_check_free(struct qs_input_check *check);
@@ -83,7 +93,7 @@ struct qs_breakdown {
                                                  struct qs_error *err);
 void qs_breakdown_free(struct qs_breakdown *breakdown);
 
-/* The present plan with nearest rounding everywhere. The quantizer need not be calibrated. */
+/* The present plan with nearest rounding everywhere. The model need not be calibrated. */
 [[nodiscard]] struct qs_metrics *qs_baseline(const struct qs_study *study, struct qs_error *err);
 
 /* Where? A layer is its weights and the activation quantizers that its settings decide. */
@@ -131,7 +141,7 @@ struct qs_finding {
 /* A new object that splits the error of a value's quantizer; JSON null if it has none. */
 json_t *qs_explain_quantizer(const struct qs_quantized *quantized, int value);
 
-/* Choosing widths. */
+/* Mixed precision: choosing a width for each layer. */
 
 /* With a least SQNR the model is made as small as may be; with a size alone, as good. */
 struct qs_goal {
@@ -155,7 +165,7 @@ struct qs_search {
     GArray *front, *uniform; /* of qs_tradeoff, by rising size */
 };
 
-/* The quantizer need not be calibrated. A goal that cannot be met is no failure. */
+/* The model need not be calibrated. A goal that cannot be met is no failure. */
 [[nodiscard]] struct qs_search *qs_search_mixed_precision(const struct qs_study *study,
                                                           const struct qs_goal *goal,
                                                           struct qs_error *err);

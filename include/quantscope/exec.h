@@ -6,6 +6,14 @@
 #include "quantscope/op.h"
 #include "quantscope/source.h"
 
+/* How a model's samples are grouped. It depends on the model alone, never on the machine or the
+ * number of threads, so neither do the results. */
+struct qs_batching {
+    size_t size;
+    size_t smallest; /* 1, or the size if the model fixes it; a short batch is filled up to this */
+    size_t per_task; /* batches that are worth a task of their own */
+};
+
 /* Runs the graph once. On success the caller owns the row-major outputs, one for each port. */
 [[nodiscard]] int qs_graph_evaluate(const struct qs_graph *graph,
                                     const struct qs_tensor *const *inputs,

@@ -31,6 +31,7 @@ struct qs_policy {
     const char *text; /* its source, or nullptr */
     /* Given an array that describes the layers, returns an object with
      *   "layers":    for each layer {"type": settings, "name": settings}, either being optional;
+     *   "tensors":   rules for tensors, each {"tensor": name or pattern, "settings"};
      *   "unmatched": a description of each rule that matched no layer;
      *   "unused":    the settings of those rules;
      *   "printed":   lines for the user;

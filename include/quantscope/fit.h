@@ -1,29 +1,9 @@
-/* One layer's quantized weights, and how they were reached. */
+/* A quantized weight, and how it was reached. */
 #ifndef QUANTSCOPE_FIT_H
 #define QUANTSCOPE_FIT_H
 
+#include "quantscope/metric.h"
 #include "quantscope/op.h"
-
-constexpr double QS_MAX_DB =
-    200.0; /* the SQNR given to an exact result, and minus it to no signal */
-
-/* A quantized tensor against the float one. */
-struct qs_accuracy {
-    bool known;
-    double cosine_error, sqnr_db;
-    double worst_channel_db;
-    uint64_t worst_channel;
-};
-
-/* Sums over one channel of y, the float value, and e, the quantized value less y. */
-struct qs_error_sums {
-    double signal; /* y * y */
-    double cross;  /* y * e */
-    double noise;  /* e * e */
-};
-
-double qs_decibels(double signal, double noise);
-struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t count);
 
 constexpr int QS_SOFT_BINS = 20;
 constexpr int QS_MAX_TRACE = 64;
@@ -37,38 +17,57 @@ struct qs_trace_point {
     float soft[QS_SOFT_BINS]; /* shares of the weights by h, from 0 to 1 */
 };
 
-/* A weight is scale * (code - zero_point). Scales and zero points are [scale_rows][blocks]: input k
- * of row r (see qs_rows) uses entry [r % scale_rows][k / block_size]. */
+/* A weight is scale * level(code - zero_point). Scales and zero points are [scale_rows][blocks]:
+ * input k of row r (see qs_rows) uses entry [r % scale_rows][k / block_size]. A finished fit may be
+ * shared, and is not changed. */
 struct qs_fit {
-    int bits; /* QS_FLOAT_BITS, with no tensors below, if the weights stay float */
+    int bits; /* QS_FLOAT_BITS, with no arrays below, if the weights stay float */
+    int format;
     int32_t lowest, highest;
+    bool symmetric;    /* every zero point is 0 */
     size_t scale_rows; /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
     size_t blocks, block_size;
     float *scales;
     int16_t *zero_points;
-    int16_t *codes; /* in the layout of the weight tensor */
+    void *codes; /* in the layout of the weight tensor: int8_t, or past 8 bits int16_t */
     float *bias; /* one for each row; on the int32 grid of input scale * weight scale if both have 8
                     bits or fewer */
     size_t row_count, weight_count;
 
-    /* From the moments of the calibration data; not known if the rounding needed none. */
+    /* From the Hessian of the calibration data; not known if the rounding needed none. */
     struct qs_accuracy accuracy, nearest;
     bool trained;       /* training has moved it on from there */
     int32_t iterations; /* planned */
     size_t trace_count;
     struct qs_trace_point trace[QS_MAX_TRACE];
-
-    uint64_t stamp; /* of all that the fit depends on; private to the quantizer */
 };
 
-/* Zeroed arrays of the given sizes. */
-[[nodiscard]] struct qs_fit *qs_fit_new(size_t row_count, size_t weight_count, size_t scale_rows,
-                                        size_t blocks, struct qs_error *err);
+/* A copy of `layout` with new arrays of zeros. */
+[[nodiscard]] struct qs_fit *qs_fit_new(const struct qs_fit *layout, struct qs_error *err);
+/* Both accept nullptr. */
+struct qs_fit *qs_fit_share(const struct qs_fit *fit);
 void qs_fit_free(struct qs_fit *fit);
-/* The weights that the codes stand for, in the given weight tensor's shape. */
-[[nodiscard]] struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows *rows,
-                                               const struct qs_shape *shape, struct qs_error *err);
-/* Packed codes, scales, zero points and bias. */
+typedef struct qs_fit qs_fit;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_fit, qs_fit_free)
+
+static inline int32_t qs_fit_code(const struct qs_fit *fit, size_t index)
+{
+    return fit->bits > 8 ? ((const int16_t *)fit->codes)[index]
+                         : ((const int8_t *)fit->codes)[index];
+}
+
+/* All the codes as a new array, and back: as [rows][K], or without `rows` in the weight's layout.
+ */
+[[nodiscard]] int16_t *qs_fit_codes(const struct qs_fit *fit, const struct qs_rows *rows,
+                                    struct qs_error *err);
+[[nodiscard]] int qs_fit_set_codes(struct qs_fit *fit, const struct qs_rows *rows,
+                                   const int16_t *codes, struct qs_error *err);
+/* The weights that the codes stand for, as a tensor that shares the fit and decodes on demand. */
+struct qs_tensor *qs_fit_weights(const struct qs_fit *fit, const struct qs_rows *rows,
+                                 const struct qs_shape *shape);
+/* The fit behind such a tensor. */
+const struct qs_fit *qs_fit_of(const struct qs_tensor *weights);
+/* In a file: packed codes, scales, zero points and bias. It needs none of the arrays. */
 size_t qs_fit_bytes(const struct qs_fit *fit);
 
 struct qs_problem;

@@ -11,6 +11,9 @@ struct qs_progress {
     double fraction;   /* of the stage, 0 to 1 */
     int layer;         /* the layer being worked on, or -1 */
     double layer_fraction;
+    /* That layer's unfinished fit, of which the trace and the accuracies can be read during the
+     * report; or nullptr. */
+    const struct qs_fit *fit;
 };
 
 /* `from`, moved a share of the way to `to`. */

@@ -2,13 +2,8 @@
 #ifndef QUANTSCOPE_OP_H
 #define QUANTSCOPE_OP_H
 
+#include "quantscope/format.h"
 #include "quantscope/graph.h"
-
-/* Values are scale * (code - zero_point), for codes from lowest to highest. */
-struct qs_grid {
-    float scale;
-    int32_t zero_point, lowest, highest;
-};
 
 /* An elementwise node that the node before it can apply while its results are still in cache. */
 struct qs_stage {
@@ -111,8 +106,9 @@ struct qs_linear {
      * needs the data of input 0, and the shapes of input 1 and the output. */
     void (*gather)(const struct qs_call *call, const size_t *positions, size_t count, float *to);
     size_t (*macs)(const struct qs_call *call);
-    /* ONNX Runtime has an integer kernel for it only if its output is quantized as well. */
-    bool needs_quantized_output;
+    /* `run` can do without `prepare`, by reading or decoding the weight a tile at a time. A large
+     * model is run that way, so that it holds its weights once. */
+    bool streams;
 };
 
 /* Ops follow the newest ONNX opset; importers bring older nodes up to it. */
@@ -156,8 +152,6 @@ void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid)
 struct qs_grid qs_quantize_node_grid(const struct qs_node *node);
 /* Gradients pass straight through the rounding. With this they pass the clipping as well. */
 void qs_quantize_node_pass_clipped(struct qs_node *node);
-/* ONNX's QuantizeLinear then DequantizeLinear; `to` may be `from`. */
-void qs_grid_apply(const struct qs_grid *grid, const float *from, float *to, size_t count);
 
 /* True if the node is linear with a constant weight that can be seen as rows. */
 bool qs_node_rows(const struct qs_graph *graph, const struct qs_node *node, struct qs_rows *rows);

@@ -1,11 +1,11 @@
-/* The settings of each layer, and what set them. Plain data. */
+/* The settings of each layer and tensor, and what set them. Plain data. */
 #ifndef QUANTSCOPE_PLAN_H
 #define QUANTSCOPE_PLAN_H
 
 #include <jansson.h>
 #include <stdint.h>
 
-#include "quantscope/error.h"
+#include "quantscope/target.h"
 
 constexpr int QS_FLOAT_BITS = 32; /* the width that means "not quantized" */
 constexpr int QS_AUTO = -1;       /* a setting left to the target or to measurement */
@@ -27,6 +27,8 @@ enum qs_setting {
     QS_BIAS_CORRECTION,
     QS_EQUALIZE,
     QS_SMOOTH,
+    QS_WEIGHT_FORMAT, /* an index into qs_formats, as is the next */
+    QS_ACTIVATION_FORMAT,
     QS_SETTING_COUNT,
 };
 
@@ -64,6 +66,14 @@ struct qs_settings {
     enum qs_origin origin[QS_SETTING_COUNT];
 };
 
+/* What has to be made again when a setting changes. */
+enum qs_affects : uint8_t {
+    QS_AFFECTS_GRID = 1 << 0,   /* of an activation */
+    QS_AFFECTS_CODES = 1 << 1,  /* of a weight */
+    QS_AFFECTS_SOLVER = 1 << 2, /* the codes too, but only if they are rounded with a Hessian */
+    QS_AFFECTS_RESCALING = 1 << 3,
+};
+
 struct qs_setting_info {
     const char *name; /* the policy key */
     const char *help;
@@ -77,6 +87,7 @@ struct qs_setting_info {
     bool automatic; /* also takes "auto" */
     double fallback, lowest, highest;
     const char *(*choice)(size_t index); /* nullptr past the last */
+    unsigned affects;
 };
 
 extern const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT];
@@ -98,28 +109,32 @@ struct qs_settings qs_settings_default(void);
 /* A new reference to the value as a user would write it. */
 json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting setting);
 
-/* A runtime: where its quantizers sit and which grids it takes. */
-struct qs_target {
-    const char *name;
-    bool quantizes_outputs; /* a convolution's output gets a quantizer that every reader sees */
-    bool symmetric_only;    /* every zero point is 0, and activation codes are signed */
-    bool integer_bias;
-    int widest_bits; /* anything wider stays float */
-};
+/* Takes those of `over` that affect any of these things, and are not defaults. */
+void qs_settings_overlay(struct qs_settings *settings, const struct qs_settings *over,
+                         unsigned affects);
+/* Of the settings that affect any of these things, mixed into `digest`. */
+uint64_t qs_settings_digest(const struct qs_settings *settings, unsigned affects, uint64_t digest);
 
-/* The default first; ends with a nullptr name. */
-extern const struct qs_target qs_targets[];
-[[nodiscard]] const struct qs_target *qs_target_find(const char *name, struct qs_error *err);
+/* Settings for one tensor. Those that are not defaults take the place of its layer's. */
+struct qs_tensor_settings {
+    int value; /* of the model */
+    struct qs_settings settings;
+};
 
 struct qs_plan {
     const struct qs_target *target;
     uint64_t seed;
-    size_t layer_count;
-    struct qs_settings layers[];
+    size_t layer_count, tensor_count;
+    struct qs_settings layers[]; /* and after them the tensors' */
 };
 
 /* Plans are single blocks: release them with g_free. */
 struct qs_plan *qs_plan_new(size_t layer_count);
 struct qs_plan *qs_plan_copy(const struct qs_plan *plan);
+/* Of all its values, whatever set them. */
+uint64_t qs_plan_digest(const struct qs_plan *plan);
+const struct qs_tensor_settings *qs_plan_tensors(const struct qs_plan *plan);
+/* The settings of a value of the model, which are added if need be. That moves the plan. */
+struct qs_settings *qs_plan_tensor(struct qs_plan **plan, int value);
 
 #endif

@@ -46,13 +46,20 @@ struct qs_statistics {
     struct qs_channel channels[];
 };
 
-/* Statistics are single blocks: release them with g_free. */
+/* Statistics are single blocks, and may be shared once they are complete. */
 struct qs_statistics *qs_statistics_new(size_t channel_count);
+/* Both accept nullptr. */
+struct qs_statistics *qs_statistics_share(struct qs_statistics *statistics);
+void qs_statistics_free(struct qs_statistics *statistics);
+typedef struct qs_statistics qs_statistics;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_statistics, qs_statistics_free)
 size_t qs_statistics_size(const struct qs_statistics *statistics);
 /* Adds a float tensor that holds `sample_count` samples, numbered by `numbers` (or from 0), with
- * its channels along `channel_axis` (QS_NONE for a single channel). */
+ * its channels along `channel_axis` (QS_NONE for a single channel). So many of its zeros are
+ * `padding`. */
 void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor *tensor,
-                       int channel_axis, const size_t *numbers, size_t sample_count);
+                       int channel_axis, const size_t *numbers, size_t sample_count,
+                       size_t padding);
 void qs_statistics_clear(struct qs_statistics *statistics);
 void qs_statistics_merge(struct qs_statistics *into, const struct qs_statistics *from);
 /* The largest magnitude. */
@@ -62,14 +69,6 @@ double qs_channel_mean_square(const struct qs_statistics *statistics, size_t cha
 
 struct qs_range {
     float low, high; /* low <= 0 <= high */
-};
-
-/* The kind of grid that a range is wanted for. */
-struct qs_scheme {
-    int bits;
-    bool symmetric;
-    bool is_signed; /* codes lie around 0 rather than from 0 */
-    double percentile;
 };
 
 struct qs_calibrator {

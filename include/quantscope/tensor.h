@@ -22,6 +22,14 @@ struct qs_shape {
     size_t dim[QS_MAX_RANK];
 };
 
+/* Stands in for the data of a float weight that is held as codes. */
+struct qs_decoder {
+    /* Writes `count` rows (see qs_rows) from `first`, laid out as a weight of only those rows. Only
+     * a matrix can be asked for less than all; SIZE_MAX means all. */
+    void (*decode)(const struct qs_decoder *decoder, size_t first, size_t count, float *to);
+    void (*free)(struct qs_decoder *decoder);
+};
+
 struct qs_tensor {
     enum qs_dtype dtype;
     struct qs_shape shape;
@@ -29,6 +37,7 @@ struct qs_tensor {
      * more. Only the executor makes such tensors; constants and its results are row-major. */
     bool channels_last;
     void *data;
+    struct qs_decoder *decoder; /* only in a simulation's constants, which then have no data */
     int references;
 };
 
@@ -53,7 +62,9 @@ struct qs_shape_text qs_shape_text(const struct qs_shape *shape);
                                               struct qs_error *err);
 /* A small tensor holding a copy of `values`; rank 0 with count 1 is a scalar, rank 1 a list. */
 struct qs_tensor *qs_tensor_of(enum qs_dtype dtype, int rank, size_t count, const void *values);
-/* A row-major copy. */
+/* Takes over the decoder. */
+struct qs_tensor *qs_tensor_coded(const struct qs_shape *shape, struct qs_decoder *decoder);
+/* A row-major copy, decoded if need be. */
 [[nodiscard]] struct qs_tensor *qs_tensor_copy(const struct qs_tensor *tensor,
                                                struct qs_error *err);
 /* Another reference to a tensor that nobody will write again. Accepts nullptr. */

@@ -1,8 +1,8 @@
-/* Quantization-aware training of a fitted quantizer's weights, biases and scales.
+/* Quantization-aware training of a fitted model's weights, biases and scales.
  *
- * The quantizer always holds the best state that the held-out samples have seen, as ordinary fits
- * and grids. Everything else that the run needs to go on is in a qs_training, so the two together
- * are a checkpoint, between calls and from within job->report. */
+ * The quantized model always holds the best state that the held-out samples have seen, as ordinary
+ * fits and grids. Everything else that the run needs to go on is in a qs_training, so the two
+ * together are a checkpoint, between calls and from within job->report. */
 #ifndef QUANTSCOPE_TRAIN_H
 #define QUANTSCOPE_TRAIN_H
 
@@ -88,7 +88,7 @@ constexpr int QS_MAX_CHECKS = 64;
 struct qs_training_history {
     size_t step, steps; /* updates made, and planned */
     size_t samples, held_out;
-    size_t best; /* the point whose state the quantizer holds */
+    size_t best; /* the point whose state the quantized model holds */
     size_t count;
     struct qs_training_point points[QS_MAX_CHECKS];
 };
@@ -109,7 +109,7 @@ struct qs_training {
     double gradient_size; /* of the first step, to which SGD's rate refers */
     /* Lists of floats; nullptr before the run has begun and after it has finished. */
     struct qs_tensor *arrays[QS_TRAIN_ARRAY_COUNT];
-    /* While there is a trainer: the present grid of each value of the quantizer's graph. */
+    /* While there is a trainer: the present grid of each value of the model's graph. */
     const struct qs_grid *grids;
 };
 
@@ -117,8 +117,8 @@ struct qs_training *qs_training_new(const struct qs_train_options *options);
 void qs_training_free(struct qs_training *training);
 bool qs_training_finished(const struct qs_training *training);
 
-/* Begins or resumes a run, borrowing everything. The quantizer must be ready and calibrated, and to
- * resume, both it and the samples must be those that the run was left with. */
+/* Begins or resumes a run, borrowing everything. The quantized model must be ready and calibrated,
+ * and to resume, both it and the samples must be those that the run was left with. */
 [[nodiscard]] struct qs_trainer *qs_trainer_new(struct qs_training *training,
                                                 struct qs_quantized *quantized,
                                                 const struct qs_source *source,

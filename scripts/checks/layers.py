@@ -12,8 +12,8 @@ from common.paths import ROOT
 
 # From the bottom up.
 LAYERS = [
-    *("base", "cluster", "graph", "ops", "exec", "rewrite", "quant", "train", "analysis", "io"),
-    *("experiment", "lua", "tui", "cli"),
+    *("base", "cluster", "formats", "metrics", "graph", "ops", "exec", "rewrite", "quant"),
+    *("train", "analysis", "io", "experiment", "lua", "tui", "cli"),
 ]
 # The lowest folder that may use each library that only the front ends link.
 FRONT_HEADERS = {"lua.h": "lua", "lauxlib.h": "lua", "curses.h": "tui", "ncurses.h": "tui"}

@@ -50,23 +50,22 @@ static double weight_noise(double fewest, double anchor, int choice)
 }
 
 static int predict_noise(struct qs_allocation *allocation, const struct qs_study *study,
-                         struct qs_quantized *trial, struct qs_error *err)
+                         struct qs_fitter *fitter, struct qs_quantized *trial, struct qs_error *err)
 {
     static const struct qs_variant kinds[] = {{.base = QS_EXACT, .parts = QS_PART_WEIGHTS},
                                               {.base = QS_EXACT, .parts = QS_PART_ACTIVATIONS}};
     const struct qs_plan *base = study->quantized->plan;
     size_t count = allocation->layer_count;
     struct qs_study aside = *study;
-    g_autofree struct qs_source *source =
-        qs_source_spread(study->calibration, trial->model,
-                         qs_affordable(trial, qs_scan_passes(trial, 3), SCAN_SAMPLES));
+    g_autofree struct qs_source *source = qs_source_spread(
+        study->calibration, qs_affordable(trial, qs_scan_passes(trial, 3), SCAN_SAMPLES));
     g_autofree struct qs_plan *narrowest = uniform_plan(allocation, base, 0);
     g_auto(qs_scan) anchor = {.kinds = kinds, .kind_count = 2};
     g_auto(qs_scan) fewest = {.kinds = kinds, .kind_count = 1};
 
     aside.quantized = trial;
     if (use_uniform(allocation, base, ANCHOR_CHOICE, trial, err) < 0 ||
-        qs_quantized_calibrate(trial, study->calibration, study->job, err) < 0 ||
+        qs_fitter_calibrate(fitter, trial, study->job, err) < 0 ||
         qs_scan_run(&anchor, &aside, trial->plan, source, err) < 0 ||
         qs_scan_run(&fewest, &aside, narrowest, source, err) < 0)
         return -1;
@@ -152,7 +151,7 @@ static bool is_open(const struct qs_quantized *q, size_t layer)
 }
 
 int qs_allocation_build(struct qs_allocation *allocation, const struct qs_study *study,
-                        struct qs_quantized *trial, struct qs_error *err)
+                        struct qs_fitter *fitter, struct qs_quantized *trial, struct qs_error *err)
 {
     const struct qs_quantized *q = study->quantized;
     size_t open_count = 0;
@@ -176,7 +175,7 @@ int qs_allocation_build(struct qs_allocation *allocation, const struct qs_study 
         for (size_t i = 0; i < q->layer_count; i++)
             allocation->costs[i][choice].bytes = qs_layer_bytes(trial, i);
     }
-    if (predict_noise(allocation, study, trial, err) < 0)
+    if (predict_noise(allocation, study, fitter, trial, err) < 0)
         return -1;
     climb(allocation, open_count);
     return 0;

@@ -1,10 +1,9 @@
-/* The order in which a model's layers are best given more bits.
+/* Bit allocation for mixed precision: the order in which layers are best given more bits.
  *
  * The errors that layers cause at the output are taken to add up. From the fewest bits everywhere,
  * each step widens or skips the one layer that buys the most error for its bytes. So the plan after
  * any number of steps is a point on the front of size against error. */
-#ifndef QS_ANALYSIS_ALLOCATION_H
-#define QS_ANALYSIS_ALLOCATION_H
+#pragma once
 
 #include "analysis/study.h"
 
@@ -33,8 +32,8 @@ struct qs_allocation {
 
 /* `trial` is left with another plan. */
 [[nodiscard]] int qs_allocation_build(struct qs_allocation *allocation,
-                                      const struct qs_study *study, struct qs_quantized *trial,
-                                      struct qs_error *err);
+                                      const struct qs_study *study, struct qs_fitter *fitter,
+                                      struct qs_quantized *trial, struct qs_error *err);
 void qs_allocation_clear(struct qs_allocation *allocation);
 /* A new array of each layer's choice after `point` steps, and then those that fit in `spare` bytes.
  */
@@ -48,5 +47,3 @@ struct qs_cost qs_allocation_cost(const struct qs_allocation *allocation,
 /* A copy of `base` with the choices made. */
 struct qs_plan *qs_allocation_plan(const struct qs_allocation *allocation,
                                    const struct qs_plan *base, const unsigned char *choices);
-
-#endif

@@ -7,26 +7,27 @@ constexpr int MOST_SAMPLES = 2000;
 constexpr double Z_95 = 1.959964;
 
 /* Half of Wilson's interval, which unlike the usual one does not vanish at 0 and 100%. */
-static double margin(double hits, double count)
+static double margin(const union qs_metric_sums *sums)
 {
+    double count = sums->count;
+
     if (count <= 0)
         return NAN;
-    return Z_95 * sqrt(hits * (count - hits) / count + Z_95 * Z_95 / 4) / (count + Z_95 * Z_95);
+    return Z_95 * sqrt(sums->hits * (count - sums->hits) / count + Z_95 * Z_95 / 4) /
+           (count + Z_95 * Z_95);
 }
 
 static struct qs_mode mode_of(const struct qs_probe *probe, unsigned parts,
-                              const struct qs_outcome *outcome)
+                              const struct qs_scores *scores)
 {
-    const struct qs_votes *votes = &outcome->votes;
-
     return (struct qs_mode){
         .graph = qs_probe_graph(probe, parts),
-        .sqnr_db = qs_decibels(outcome->sums.signal, outcome->sums.noise),
-        .agreement = qs_share_of(votes->agreed, votes->judged),
-        .top1 = qs_share_of(votes->top1, votes->labelled),
-        .top1_margin = margin(votes->top1, votes->labelled),
-        .top5 = qs_share_of(votes->top5, votes->labelled),
-        .top5_margin = margin(votes->top5, votes->labelled),
+        .sqnr_db = qs_score_value(scores, QS_SQNR),
+        .agreement = qs_score_value(scores, QS_AGREEMENT),
+        .top1 = qs_score_value(scores, QS_TOP1),
+        .top1_margin = margin(&scores->of[QS_TOP1]),
+        .top5 = qs_score_value(scores, QS_TOP5),
+        .top5_margin = margin(&scores->of[QS_TOP5]),
     };
 }
 
@@ -59,13 +60,13 @@ static int measure_real_fits(const struct qs_study *study, struct qs_breakdown *
     const struct qs_variant variants[] = {{QS_EXACT, QS_PART_BOTH, 0, layers},
                                           {QS_EXACT, QS_PART_ACTIVATIONS, 0, layers},
                                           {QS_EXACT, 0, 0, layers}};
-    struct qs_outcome outcomes[G_N_ELEMENTS(variants)];
+    struct qs_scores outcomes[G_N_ELEMENTS(variants)];
     g_autofree struct qs_sample_outcome *samples =
         g_new(struct qs_sample_outcome, result->source->count);
-    g_autoptr(qs_probe) probe = qs_probe_new(study->quantized, nullptr, study->job, err);
+    g_autoptr(qs_probe) probe = qs_probe_new(study->quantized, nullptr, study->job);
 
-    if (!probe || qs_probe_run(probe, result->source, variants, G_N_ELEMENTS(variants), outcomes,
-                               samples, err) < 0)
+    if (qs_probe_run(probe, result->source, variants, G_N_ELEMENTS(variants), outcomes, samples,
+                     err) < 0)
         return -1;
     for (size_t i = 0; i < G_N_ELEMENTS(variants); i++)
         result->modes[variants[i].parts] = mode_of(probe, variants[i].parts, &outcomes[i]);
@@ -93,18 +94,18 @@ static int measure_weights(const struct qs_study *study, struct qs_breakdown *re
     const struct qs_quantized *q = study->quantized;
     struct qs_variant weights = {QS_EXACT, QS_PART_WEIGHTS, 0, q->layer_count};
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
-    g_autoptr(qs_trial) trial = nullptr;
-    struct qs_outcome outcome;
+    g_autoptr(qs_quantized) trial = nullptr;
+    struct qs_scores outcome;
 
     if (weights_repair_activations(q)) {
         for (size_t i = 0; i < plan->layer_count; i++)
             plan->layers[i].value[QS_ACTIVATION_BITS] = QS_FLOAT_BITS;
-        q = trial = qs_trial_new(q, plan, err);
-        if (!trial || qs_trial_fit(trial, study->calibration, study->job, err) < 0)
+        q = trial = qs_trial_new(study, plan, study->calibration, err);
+        if (!trial)
             return -1;
     }
-    g_autoptr(qs_probe) probe = qs_probe_new(q, nullptr, study->job, err);
-    if (!probe || qs_probe_run(probe, result->source, &weights, 1, &outcome, nullptr, err) < 0)
+    g_autoptr(qs_probe) probe = qs_probe_new(q, nullptr, study->job);
+    if (qs_probe_run(probe, result->source, &weights, 1, &outcome, nullptr, err) < 0)
         return -1;
     result->modes[QS_PART_WEIGHTS] = mode_of(probe, QS_PART_WEIGHTS, &outcome);
     return 0;

@@ -11,8 +11,6 @@ constexpr double DRIFT_RATIO = 2.5;
 
 struct input_pass {
     const struct qs_study *study;
-    const struct qs_source *source;
-    struct qs_machines machines;
     struct qs_statistics **totals;
 };
 
@@ -50,15 +48,14 @@ struct qs_spread qs_spread_of(const struct qs_statistics *statistics, int channe
     return (struct qs_spread){mean, sqrt(MAX(square - mean * mean, 0))};
 }
 
-static int observe_batch(void *context, int thread, const struct qs_batch *batch,
-                         struct qs_error *err)
+/* As a merge, so that the batches come in order. Reading is all the other work there is. */
+static int observe_batch(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct input_pass *gathering = context;
+    const struct input_pass *gathering = lane->context;
     const struct qs_graph *model = gathering->study->quantized->model;
-    struct qs_machine *machine = gathering->machines.of[thread];
+    const struct qs_machine *machine = lane->machines[QS_EXACT];
+    const struct qs_batch *batch = &lane->batch;
 
-    if (qs_machine_feed(machine, gathering->source, batch, err) < 0)
-        return -1;
     for (size_t i = 0; i < model->input_count; i++) {
         struct qs_tensor input = *qs_machine_value(machine, model->inputs[i].value);
         g_autoptr(qs_tensor) converted = nullptr;
@@ -73,20 +70,15 @@ static int observe_batch(void *context, int thread, const struct qs_batch *batch
         }
         qs_statistics_add(gathering->totals[i], converted ? converted : &input,
                           qs_input_channel_axis(gathering->study, i),
-                          gathering->source->numbers + batch->first, batch->count);
+                          lane->source->numbers + batch->first, batch->count, 0);
     }
     return 0;
 }
 
-/* Reading is all the work there is, so one thread does it. */
 static int observe_inputs(const struct qs_study *study, const struct qs_source *whole,
                           struct qs_statistics **totals, struct qs_error *err)
 {
     const struct qs_quantized *q = study->quantized;
-    struct qs_job job = *study->job;
-    struct input_pass gathering = {.study = study, .totals = totals};
-    struct qs_pass pass = {
-        .batching = q->private_state->batching, .batch = observe_batch, .context = &gathering};
     size_t elements = 1;
 
     for (size_t i = 0; i < q->model->input_count; i++) {
@@ -95,15 +87,13 @@ static int observe_inputs(const struct qs_study *study, const struct qs_source *
         totals[i] = qs_statistics_new(axis == QS_NONE ? 1 : MAX(q->input_shapes[i].dim[axis], 1));
         elements += qs_shape_count(&q->input_shapes[i]);
     }
-    g_autofree struct qs_source *source = qs_source_spread(
-        whole, q->model, CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
-    pass.source = gathering.source = source;
-    job.threads = 1;
-    gathering.machines = qs_machines_start(q->model, &job);
-    qs_pass_name(&pass, "checking");
-    int rc = qs_pass_run(&pass, &job, err);
-    qs_machines_stop(&gathering.machines);
-    return rc;
+    g_autofree struct qs_source *source =
+        qs_source_spread(whole, CLAMP(MOST_ELEMENTS / elements, FEWEST_TO_COMPARE, MOST_SAMPLES));
+    return qs_study_run(study, q->model,
+                        &(struct qs_run){source, nullptr, observe_batch,
+                                         &(struct input_pass){study, totals}, .stage = "checking",
+                                         .per_task = 1, .on_every_rank = true},
+                        err);
 }
 
 /* The mean of the samples' peaks is asked too, since one outlier sample can swell a deviation. */
@@ -150,8 +140,8 @@ void qs_input_check_free(struct qs_input_check *check)
     if (!check)
         return;
     for (size_t i = 0; i < check->input_count; i++) {
-        g_free(check->calibration[i]);
-        g_free(check->evaluation[i]);
+        qs_statistics_free(check->calibration[i]);
+        qs_statistics_free(check->evaluation[i]);
     }
     g_free(check->calibration);
     g_free(check->evaluation);

@@ -4,8 +4,6 @@ pkginclude_HEADERS += \
 
 libquantscope_a_SOURCES += \
 	src/analysis/breakdown.c \
-	src/analysis/compare.c \
-	src/analysis/compare.h \
 	src/analysis/findings/causes.c \
 	src/analysis/findings/findings.c \
 	src/analysis/findings/inquiry.h \

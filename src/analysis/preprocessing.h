@@ -1,6 +1,5 @@
 /* Judging the samples' preprocessing by what the model remembers of its training. */
-#ifndef QS_ANALYSIS_PREPROCESSING_H
-#define QS_ANALYSIS_PREPROCESSING_H
+#pragma once
 
 #include "analysis/study.h"
 
@@ -26,7 +25,7 @@ struct qs_reference {
     const struct qs_tensor *mean, *variance;
     size_t channels;
 
-    struct qs_machines machines;
+    struct qs_runner *runner;
 };
 
 /* 1 if there is a reference, which must then be stopped; 0 if there is none. */
@@ -49,5 +48,3 @@ struct qs_affine {
 };
 
 struct qs_affine qs_preprocessing_map(const struct qs_preprocessing *preprocessing, size_t channel);
-
-#endif

@@ -4,28 +4,15 @@
  * quantizer does nothing and the weights are float. A variant takes each node from one or the other
  * by handing its live values over, so all variants share two sets of packed weights. Each starts
  * from a copy of a trunk run that has stopped at the first node in which it differs. */
-#ifndef QS_ANALYSIS_PROBE_H
-#define QS_ANALYSIS_PROBE_H
+#pragma once
 
 #include "analysis/study.h"
-
-enum qs_side {
-    QS_EXACT,
-    QS_ROUNDED,
-    QS_SIDES,
-};
 
 /* The base side, with the given parts of layers [first, end) taken from the other. */
 struct qs_variant {
     enum qs_side base;
     unsigned parts;
     size_t first, end;
-};
-
-/* A variant's float outputs together, against the float model's. */
-struct qs_outcome {
-    struct qs_error_sums sums;
-    struct qs_votes votes;
 };
 
 struct qs_sample_outcome {
@@ -35,10 +22,9 @@ struct qs_sample_outcome {
 
 struct qs_probe;
 
-/* The quantizer gives the grids, and `fits` (nullptr: its own) the weights. */
-[[nodiscard]] struct qs_probe *qs_probe_new(const struct qs_quantized *q,
-                                            const struct qs_fit *const *fits,
-                                            const struct qs_job *job, struct qs_error *err);
+/* The model gives the grids, and `fits` (nullptr: its own) the weights. */
+struct qs_probe *qs_probe_new(const struct qs_quantized *q, const struct qs_fit *const *fits,
+                              const struct qs_job *job);
 void qs_probe_free(struct qs_probe *probe);
 typedef struct qs_probe qs_probe;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_probe, qs_probe_free)
@@ -47,7 +33,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_probe, qs_probe_free)
  */
 [[nodiscard]] int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
                                const struct qs_variant *variants, size_t count,
-                               struct qs_outcome *outcomes, struct qs_sample_outcome *samples,
+                               struct qs_scores *outcomes, struct qs_sample_outcome *samples,
                                struct qs_error *err);
 /* Adds up each layer's own output error, when it is given the float model's input to quantize. */
 [[nodiscard]] int qs_probe_alone(struct qs_probe *probe, const struct qs_source *source,
@@ -58,7 +44,7 @@ struct qs_graph *qs_probe_graph(const struct qs_probe *probe, unsigned parts);
 /* scan.c: what each layer does to the output. */
 
 struct qs_effect {
-    double noise; /* over signal; NaN if it is not known */
+    double noise; /* the loss of the study's metric; NaN if it is not known */
     bool estimated;
 };
 
@@ -74,7 +60,7 @@ struct qs_scan {
 
 /* About how often a scan runs the model on each sample. */
 double qs_scan_passes(const struct qs_quantized *q, size_t kind_count);
-/* Scans with the solo fits of a plan. */
+/* Scans with the isolated fits of a plan. */
 [[nodiscard]] int qs_scan_run(struct qs_scan *scan, const struct qs_study *study,
                               const struct qs_plan *plan, const struct qs_source *source,
                               struct qs_error *err);
@@ -84,5 +70,3 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(qs_scan, qs_scan_clear)
 
 /* A new array of the indices of `values`, the largest first and equal ones in order. */
 size_t *qs_order_falling(const double *values, size_t count);
-
-#endif

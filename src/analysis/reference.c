@@ -30,54 +30,49 @@ struct qs_affine qs_preprocessing_map(const struct qs_preprocessing *preprocessi
 }
 
 /* Gives the input what the other preprocessing would have made of the stored samples. */
-static int feed(const struct candidate *candidate, struct qs_machine *machine,
-                const struct qs_batch *batch, struct qs_error *err)
+static void preprocess(const struct qs_lane *lane)
 {
-    const struct qs_reference *w = candidate->reference;
-
-    if (qs_machine_feed(machine, w->samples, batch, err) < 0)
-        return -1;
+    const struct candidate *candidate = lane->context;
+    const struct qs_reference *reference = candidate->reference;
+    const struct qs_machine *machine = lane->machines[QS_EXACT];
     const struct qs_tensor *input =
-        qs_machine_value(machine, qs_machine_graph(machine)->inputs[w->input].value);
-    size_t run = qs_shape_product(&input->shape, w->axis + 1, input->shape.rank);
+        qs_machine_value(machine, qs_machine_graph(machine)->inputs[reference->input].value);
+    size_t run = qs_shape_product(&input->shape, reference->axis + 1, input->shape.rank);
     float *values = input->data;
-    for (size_t c = 0; c < w->input_channels; c++) {
-        struct qs_affine had = qs_preprocessing_map(&w->study->preprocessing, c);
+    for (size_t c = 0; c < reference->input_channels; c++) {
+        struct qs_affine had = qs_preprocessing_map(&reference->study->preprocessing, c);
         struct qs_affine wanted = qs_preprocessing_map(candidate->preprocessing, c);
         double gain = wanted.gain / had.gain;
 
         for (size_t first = c * run, count = qs_tensor_count(input); first < count;
-             first += w->input_channels * run)
+             first += reference->input_channels * run)
             for (size_t i = first; i < first + run; i++)
                 values[i] = (float)((values[i] - had.offset) * gain + wanted.offset);
     }
-    return 0;
 }
 
-static int sum_channels(void *context, int thread, const struct qs_batch *batch, void *totals,
-                        struct qs_error *err)
+static int sum_channels(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct candidate *candidate = context;
-    const struct qs_reference *w = candidate->reference;
-    struct qs_machine *machine = w->machines.of[thread];
-    struct channel_sums *sums = totals;
+    const struct qs_reference *reference = ((const struct candidate *)lane->context)->reference;
+    struct qs_machine *machine = lane->machines[QS_EXACT];
+    struct channel_sums *sums = lane->sums;
     ptrdiff_t strides[QS_MAX_RANK];
 
-    if (feed(candidate, machine, batch, err) < 0 ||
-        qs_machine_run(machine, 0, w->end, nullptr, err) < 0)
+    preprocess(lane);
+    if (qs_machine_run(machine, 0, reference->end, nullptr, err) < 0)
         return -1;
-    const struct qs_tensor *tensor = qs_machine_value(machine, w->value);
+    const struct qs_tensor *tensor = qs_machine_value(machine, reference->value);
     if (!tensor)
         return 0;
     qs_tensor_strides(tensor, strides);
     const float *values = tensor->data;
     for (size_t i = 0, c = 0, count = qs_tensor_count(tensor); i < count;) {
-        for (size_t end = i + (size_t)strides[w->value_axis]; i < end; i++) {
+        for (size_t end = i + (size_t)strides[reference->value_axis]; i < end; i++) {
             sums[c].count++;
             sums[c].sum += values[i];
             sums[c].square_sum += (double)values[i] * values[i];
         }
-        c = c + 1 == w->channels ? 0 : c + 1;
+        c = c + 1 == reference->channels ? 0 : c + 1;
     }
     return 0;
 }
@@ -89,62 +84,59 @@ static double median_of(const double *values, size_t count)
     return values[order[count / 2]];
 }
 
-int qs_reference_residuals(struct qs_reference *w, const struct qs_preprocessing *preprocessing,
-                           double *residuals, struct qs_error *err)
+int qs_reference_residuals(struct qs_reference *reference,
+                           const struct qs_preprocessing *preprocessing, double *residuals,
+                           struct qs_error *err)
 {
-    g_autofree struct channel_sums *sums = g_new0(struct channel_sums, w->channels);
-    g_autofree double *variances = g_new(double, w->channels);
-    struct qs_tally tally = {"checking", sums, w->channels * sizeof *sums, sum_channels,
-                             .context = &(struct candidate){w, preprocessing}};
+    g_autofree struct channel_sums *sums = g_new0(struct channel_sums, reference->channels);
+    g_autofree double *variances = g_new(double, reference->channels);
+    struct qs_run run = {reference->samples,
+                         sum_channels,
+                         .context = &(struct candidate){reference, preprocessing},
+                         sums,
+                         reference->channels * sizeof *sums,
+                         .stage = "checking"};
     double least = 0;
 
-    if (qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err) < 0)
+    if (qs_runner_run(reference->runner, &run, err) < 0)
         return -1;
-    for (size_t c = 0; c < w->channels; c++) {
-        variances[c] = qs_tensor_get(w->variance, c);
+    for (size_t c = 0; c < reference->channels; c++) {
+        variances[c] = qs_tensor_get(reference->variance, c);
         least = MAX(least, DEAD_VARIANCE * DEAD_VARIANCE * variances[c]);
     }
-    least = MAX(least, DEAD_VARIANCE * median_of(variances, w->channels));
-    for (size_t c = 0; c < w->channels; c++) {
+    least = MAX(least, DEAD_VARIANCE * median_of(variances, reference->channels));
+    for (size_t c = 0; c < reference->channels; c++) {
         double mean = sums[c].sum / sums[c].count;
         double ratio = (sums[c].square_sum / sums[c].count - mean * mean) / variances[c];
         bool speaks = variances[c] > least && ratio > 0 && isfinite(ratio);
 
-        residuals[2 * c] = speaks ? (mean - qs_tensor_get(w->mean, c)) / sqrt(variances[c]) : 0;
+        residuals[2 * c] =
+            speaks ? (mean - qs_tensor_get(reference->mean, c)) / sqrt(variances[c]) : 0;
         residuals[2 * c + 1] = speaks ? log(ratio) / 2 : 0;
     }
     return 0;
 }
 
-static int count_hits(void *context, int thread, const struct qs_batch *batch, void *votes,
-                      struct qs_error *err)
+static int count_hits(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct candidate *candidate = context;
-    const struct qs_reference *w = candidate->reference;
-    struct qs_machine *machine = w->machines.of[thread];
-    struct qs_scratch scratch = {};
-    struct qs_tensor output;
-    int rc = -1;
-
-    if (feed(candidate, machine, batch, err) == 0 &&
-        qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count, nullptr, err) == 0)
-        rc = qs_machine_output(machine, 0, batch, &scratch, &output, err);
-    if (rc == 0)
-        qs_vote(votes, &output, &output, batch, w->samples->labels);
-    g_free(scratch.data);
-    return rc;
+    preprocess(lane);
+    if (qs_lane_finish(lane, QS_EXACT, nullptr, err) < 0)
+        return -1;
+    return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_EXACT], lane->sums, err);
 }
 
-int qs_reference_top1(struct qs_reference *w, const struct qs_preprocessing *preprocessing,
+int qs_reference_top1(struct qs_reference *reference, const struct qs_preprocessing *preprocessing,
                       double *top1, struct qs_error *err)
 {
-    struct qs_votes votes = {};
-    struct qs_tally tally = {
-        "checking",   &votes, sizeof votes, count_hits, &(struct candidate){w, preprocessing},
-        .heavy = true};
-    int rc = qs_tally_run(&tally, w->study->quantized, w->samples, w->study->job, err);
+    struct qs_scores scores = {};
+    int rc =
+        qs_runner_run(reference->runner,
+                      &(struct qs_run){reference->samples, count_hits,
+                                       .context = &(struct candidate){reference, preprocessing},
+                                       &scores, sizeof scores, .stage = "checking", .per_task = 1},
+                      err);
 
-    *top1 = qs_share_of(votes.top1, votes.labelled);
+    *top1 = qs_score_value(&scores, QS_TOP1);
     return rc;
 }
 
@@ -157,114 +149,116 @@ static const struct qs_tensor *recorded(const struct qs_node *node, const char *
 
 /* A batch norm before any layer is still a node. One after a first layer has been folded into it,
  * and has left its statistics there. */
-static void find_batch_norm(struct qs_reference *w)
+static void find_batch_norm(struct qs_reference *reference)
 {
-    const struct qs_quantized *q = w->study->quantized;
+    const struct qs_quantized *q = reference->study->quantized;
     const struct qs_graph *model = q->model;
     size_t layer = 0;
 
-    for (size_t i = 0; i < model->node_count && !w->mean; i++) {
+    for (size_t i = 0; i < model->node_count && !reference->mean; i++) {
         const struct qs_node *node = &model->nodes[i];
         bool is_layer = layer < q->layer_count && node->name == q->layers[layer].name;
 
         if (layer == 0 && node->op == qs_op_find("BatchNormalization")) {
-            w->mean = qs_graph_constant(model, qs_node_input(node, 3));
-            w->variance = qs_graph_constant(model, qs_node_input(node, 4));
-            w->value = node->inputs[0];
-            w->value_axis = 1;
-            w->end = i;
-            w->direct = true;
-            w->channels = w->mean ? qs_tensor_count(w->mean) : 0;
+            reference->mean = qs_graph_constant(model, qs_node_input(node, 3));
+            reference->variance = qs_graph_constant(model, qs_node_input(node, 4));
+            reference->value = node->inputs[0];
+            reference->value_axis = 1;
+            reference->end = i;
+            reference->direct = true;
+            reference->channels = reference->mean ? qs_tensor_count(reference->mean) : 0;
         } else if (is_layer && q->layers[layer].weight) {
-            w->mean = recorded(node, "expected_mean");
-            w->variance = recorded(node, "expected_variance");
-            w->value = node->outputs[0];
-            w->value_axis = node->op->layout == QS_LAYOUT_CHANNELS_LAST
-                                ? 1
-                                : q->layers[layer].output_shape.rank - 1;
-            w->end = i + 1;
-            w->channels = qs_layer_channels(&q->layers[layer]);
+            reference->mean = recorded(node, "expected_mean");
+            reference->variance = recorded(node, "expected_variance");
+            reference->value = node->outputs[0];
+            reference->value_axis = node->op->layout == QS_LAYOUT_CHANNELS_LAST
+                                        ? 1
+                                        : q->layers[layer].output_shape.rank - 1;
+            reference->end = i + 1;
+            reference->channels = qs_layer_channels(&q->layers[layer]);
         }
-        w->layer = q->layer_count ? (int)layer : QS_NONE;
+        reference->layer = q->layer_count ? (int)layer : QS_NONE;
         layer += is_layer;
     }
-    if (!w->mean || !w->variance || !w->channels || qs_tensor_count(w->mean) != w->channels ||
-        qs_tensor_count(w->variance) != w->channels) {
-        w->value = QS_NONE;
-        w->layer = q->layer_count ? 0 : QS_NONE;
+    if (!reference->mean || !reference->variance || !reference->channels ||
+        qs_tensor_count(reference->mean) != reference->channels ||
+        qs_tensor_count(reference->variance) != reference->channels) {
+        reference->value = QS_NONE;
+        reference->layer = q->layer_count ? 0 : QS_NONE;
     }
 }
 
-static int note_peaks(void *context, int thread, const struct qs_batch *batch, void *peaks,
-                      struct qs_error *err)
+static int note_peaks(struct qs_lane *lane, struct qs_error *)
 {
-    const struct qs_reference *w = context;
-    struct qs_machine *machine = w->machines.of[thread];
-    int input = qs_machine_graph(machine)->inputs[w->input].value;
+    const struct qs_reference *reference = lane->context;
+    const struct qs_machine *machine = lane->machines[QS_EXACT];
+    int input = qs_machine_graph(machine)->inputs[reference->input].value;
 
-    if (qs_machine_feed(machine, w->samples, batch, err) < 0)
-        return -1;
-    for (size_t row = 0; row < batch->count; row++)
-        ((double *)peaks)[batch->first + row] =
-            qs_sample_peak(qs_machine_value(machine, input), row, batch->rows);
+    for (size_t row = 0; row < lane->batch.count; row++)
+        ((double *)lane->sums)[lane->batch.first + row] =
+            qs_sample_peak(qs_machine_value(machine, input), row, lane->batch.rows);
     return 0;
 }
 
 /* One outlier sample would pass for a wrong scale of all samples. */
-static int choose_samples(struct qs_reference *w, struct qs_error *err)
+static int choose_samples(struct qs_reference *reference, struct qs_error *err)
 {
-    const struct qs_quantized *q = w->study->quantized;
-    const struct qs_source *all = w->study->calibration;
+    const struct qs_quantized *q = reference->study->quantized;
+    const struct qs_source *all = reference->study->calibration;
     size_t count = MIN(all->count, qs_affordable(q, 6, MOST_SAMPLES));
     size_t chosen[MOST_SAMPLES];
     double peaks[MOST_SAMPLES] = {};
-    struct qs_tally tally = {"checking", peaks, sizeof peaks, note_peaks, .context = w};
     size_t kept = 0;
 
     for (size_t i = 0; i < count; i++)
         chosen[i] = i * all->count / count;
-    w->samples = qs_source_select(all, q->model, chosen, count);
-    if (qs_tally_run(&tally, q, w->samples, w->study->job, err) < 0)
+    reference->samples = qs_source_select(all, chosen, count);
+    if (qs_runner_run(reference->runner,
+                      &(struct qs_run){reference->samples, note_peaks, .context = reference, peaks,
+                                       sizeof peaks, .stage = "checking"},
+                      err) < 0)
         return -1;
     double median = median_of(peaks, count);
     for (size_t i = 0; i < count; i++)
         if (median == 0 || peaks[i] <= OUTLIER_RATIO * median)
             chosen[kept++] = chosen[i];
-    g_free(w->samples);
-    w->samples = qs_source_select(all, q->model, chosen, kept);
+    g_free(reference->samples);
+    reference->samples = qs_source_select(all, chosen, kept);
     return 0;
 }
 
-int qs_reference_start(struct qs_reference *w, const struct qs_study *study, struct qs_error *err)
+int qs_reference_start(struct qs_reference *reference, const struct qs_study *study,
+                       struct qs_error *err)
 {
     const struct qs_quantized *q = study->quantized;
     size_t float_inputs = 0;
     size_t tokens = 1;
 
-    *w = (struct qs_reference){.study = study, .layer = QS_NONE};
+    *reference = (struct qs_reference){.study = study, .layer = QS_NONE};
     for (size_t i = 0; i < q->model->input_count; i++) {
         if (q->model->inputs[i].dtype == QS_FLOAT) {
-            w->input = i;
+            reference->input = i;
             float_inputs++;
         }
     }
-    find_batch_norm(w);
-    if (w->value != QS_NONE && w->layer != QS_NONE)
-        tokens = qs_layer_tokens(q, (size_t)w->layer);
-    if (float_inputs != 1 || (w->value == QS_NONE && !study->calibration->labels) ||
+    find_batch_norm(reference);
+    if (reference->value != QS_NONE && reference->layer != QS_NONE)
+        tokens = qs_layer_tokens(q, (size_t)reference->layer);
+    if (float_inputs != 1 || (reference->value == QS_NONE && !study->calibration->labels) ||
         tokens * study->calibration->count < FEWEST_TOKENS)
         return 0;
-    w->axis = qs_input_channel_axis(study, w->input);
-    w->input_channels = w->axis == QS_NONE ? 1 : q->input_shapes[w->input].dim[w->axis];
-    w->machines = qs_machines_start(q->model, study->job);
-    if (choose_samples(w, err) == 0)
+    reference->axis = qs_input_channel_axis(study, reference->input);
+    reference->input_channels =
+        reference->axis == QS_NONE ? 1 : q->input_shapes[reference->input].dim[reference->axis];
+    reference->runner = qs_runner_new(q->model, nullptr, &q->batching, study->job);
+    if (choose_samples(reference, err) == 0)
         return 1;
-    qs_reference_stop(w);
+    qs_reference_stop(reference);
     return -1;
 }
 
-void qs_reference_stop(struct qs_reference *w)
+void qs_reference_stop(struct qs_reference *reference)
 {
-    qs_machines_stop(&w->machines);
-    g_clear_pointer(&w->samples, g_free);
+    g_clear_pointer(&reference->runner, qs_runner_free);
+    g_clear_pointer(&reference->samples, g_free);
 }

@@ -45,6 +45,7 @@ struct scanner {
     const struct qs_source *source;
     size_t layer_count;
     GArray *variants;
+    size_t metric;
 };
 
 static void add_variant(struct scanner *s, size_t kind, size_t first, size_t end)
@@ -74,7 +75,7 @@ static void share_out(const struct qs_scan *scan, const struct qs_variant *varia
 static int run_variants(struct scanner *s, const size_t *counts, struct qs_error *err)
 {
     struct qs_variant whole = {.base = QS_ROUNDED};
-    g_autofree struct qs_outcome *outcomes = g_new(struct qs_outcome, s->variants->len + 1);
+    g_autofree struct qs_scores *outcomes = g_new(struct qs_scores, s->variants->len + 1);
     size_t next = 0;
 
     g_array_append_val(s->variants, whole);
@@ -83,9 +84,9 @@ static int run_variants(struct scanner *s, const size_t *counts, struct qs_error
         return -1;
     for (size_t kind = 0; kind < s->scan->kind_count; kind++)
         for (size_t end = next + counts[kind]; next < end; next++)
-            share_out(s->scan, &variants[next], qs_noise_ratio(&outcomes[next].sums),
+            share_out(s->scan, &variants[next], MAX(qs_score_loss(&outcomes[next], s->metric), 0),
                       s->scan->effects + kind * s->layer_count);
-    s->scan->everything = qs_noise_ratio(&outcomes[next].sums);
+    s->scan->everything = MAX(qs_score_loss(&outcomes[next], s->metric), 0);
     g_array_set_size(s->variants, 0);
     return 0;
 }
@@ -123,12 +124,11 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
 {
     size_t count = study->quantized->layer_count;
     bool grouped = count > MOST_ONE_BY_ONE;
-    g_autofree const struct qs_fit **fits = qs_solo_fits(study, plan, err);
+    g_autofree const struct qs_fit **fits = qs_isolated_fits(study, plan, err);
     g_autoptr(qs_probe) probe = nullptr;
     g_autoptr(GArray) variants = g_array_new(false, false, sizeof(struct qs_variant));
-    g_autofree struct qs_source *few =
-        qs_source_spread(source, study->quantized->model, ALONE_SAMPLES);
-    struct scanner scanner = {scan, nullptr, source, count, variants};
+    g_autofree struct qs_source *few = qs_source_spread(source, ALONE_SAMPLES);
+    struct scanner scanner = {scan, nullptr, source, count, variants, study->metric};
 
     scan->alone = g_new0(struct qs_error_sums, count + 1);
     scan->effects = g_new(struct qs_effect, scan->kind_count * count + 1);
@@ -136,9 +136,8 @@ int qs_scan_run(struct qs_scan *scan, const struct qs_study *study, const struct
         scan->effects[i] = (struct qs_effect){NAN, true};
     if (!fits)
         return -1;
-    scanner.probe = probe = qs_probe_new(study->quantized, fits, study->job, err);
-    if (!probe ||
-        ((grouped || scan->wants_alone) && qs_probe_alone(probe, few, scan->alone, err) < 0) ||
+    scanner.probe = probe = qs_probe_new(study->quantized, fits, study->job);
+    if (((grouped || scan->wants_alone) && qs_probe_alone(probe, few, scan->alone, err) < 0) ||
         try_groups(&scanner, grouped ? GROUPS : count, err) < 0)
         return -1;
     return grouped ? try_suspects(&scanner, err) : 0;

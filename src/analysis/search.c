@@ -1,5 +1,5 @@
-/* Finding the point of the allocation that meets a goal, with few real fits. Each fit corrects the
- * allocation's predictions, which then say where to try next. */
+/* Mixed precision: finding the point of the bit allocation that meets a goal, with few real fits.
+ * Each fit corrects the allocation's predictions, which then say where to try next. */
 #include <math.h>
 #include <string.h>
 
@@ -16,6 +16,8 @@ constexpr int FRONT_POINTS = 64;
 struct searcher {
     struct qs_study study; /* with samples held out, if it had none */
     struct qs_quantized *trial;
+    struct qs_fitter *fitter;
+    struct qs_scan_cache cache;
     struct qs_allocation allocation;
     struct qs_source *fitted_on, *held_out, *few;
     size_t point_count;
@@ -43,8 +45,8 @@ static int hold_out(struct searcher *s, struct qs_error *err)
         else
             kept[kept_count++] = i;
     }
-    s->study.calibration = s->fitted_on = qs_source_select(all, s->trial->model, kept, kept_count);
-    s->study.evaluation = s->held_out = qs_source_select(all, s->trial->model, held, held_count);
+    s->study.calibration = s->fitted_on = qs_source_select(all, kept, kept_count);
+    s->study.evaluation = s->held_out = qs_source_select(all, held, held_count);
     return 0;
 }
 
@@ -61,11 +63,9 @@ static double expect(const struct searcher *s, double noise)
     double correction = 0;
 
     for (size_t point = 0; point < s->point_count; point++) {
-        double at;
-
         if (isnan(s->measured[point]))
             continue;
-        at = qs_decibels(1, point_at(s, point).noise);
+        double at = qs_decibels(1, point_at(s, point).noise);
         if (at >= predicted) {
             double share = at > below ? (predicted - below) / (at - below) : 1;
 
@@ -86,13 +86,14 @@ static int measure(struct searcher *s, const unsigned char *choices, const struc
     if (qs_quantized_set_plan(s->trial, plan, err) < 0)
         return -1;
     s->result->fits += !qs_quantized_ready(s->trial);
-    if (qs_trial_fit(s->trial, s->study.calibration, s->study.job, err) < 0)
+    if (qs_trial_fit(s->fitter, s->trial, s->study.job, err) < 0)
         return -1;
-    struct qs_metrics *metrics = qs_measure(s->trial, source, s->study.job, err);
-    if (!metrics)
+    g_autoptr(qs_simulation) simulation = qs_simulation_draft(s->trial);
+    struct qs_scores scores = {};
+    if (qs_score_models(s->trial->graph, simulation->graph, &s->trial->batching, source,
+                        "measuring", s->study.job, &scores, err) < 0)
         return -1;
-    *sqnr_db = metrics->output.sqnr_db;
-    qs_metrics_free(metrics);
+    *sqnr_db = qs_decibels(1, qs_score_loss(&scores, s->study.metric));
     return 0;
 }
 
@@ -110,11 +111,10 @@ static json_t *changes_for(const struct searcher *s, const unsigned char *choice
 
     for (size_t i = 0; i < q->layer_count; i++) {
         bool skip = choices[i] == QS_SKIP_CHOICE;
-        json_t *settings;
 
         if (!s->allocation.open[i])
             continue;
-        settings =
+        json_t *settings =
             skip ? json_object() : json_pack("{si}", "weight_bits", QS_FEWEST_BITS + choices[i]);
         if (skip || qs_layer_setting(q, i, QS_SKIP) != 0)
             json_object_set_new(settings, "skip", json_boolean(skip));
@@ -311,9 +311,12 @@ static int draw_uniform(struct searcher *s, struct qs_error *err)
 
 static int search(struct searcher *s, const struct qs_goal *goal, struct qs_error *err)
 {
-    s->trial = qs_trial_new(s->study.quantized, s->study.quantized->plan, err);
-    if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0) ||
-        qs_allocation_build(&s->allocation, &s->study, s->trial, err) < 0)
+    s->trial = qs_quantized_afresh(s->study.quantized, s->study.quantized->plan, err);
+    if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0))
+        return -1;
+    s->fitter = qs_fitter_new(s->study.calibration);
+    s->study.cache = &s->cache;
+    if (qs_allocation_build(&s->allocation, &s->study, s->fitter, s->trial, err) < 0)
         return -1;
     s->few = qs_study_samples(&s->study, 2, TRIAL_SAMPLES);
     s->result->samples = s->study.evaluation->count;
@@ -338,6 +341,8 @@ struct qs_search *qs_search_mixed_precision(const struct qs_study *study,
         g_clear_pointer(&s.result, qs_search_free);
     qs_allocation_clear(&s.allocation);
     qs_quantized_free(s.trial);
+    qs_quantized_free(s.cache.isolated);
+    qs_fitter_free(s.fitter);
     g_free(s.measured);
     g_free(s.few);
     g_free(s.held_out);

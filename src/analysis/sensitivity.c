@@ -27,8 +27,8 @@ static struct qs_sensitivity *assemble(const struct qs_quantized *q, const struc
 {
     size_t count = q->layer_count;
     struct qs_sensitivity *result = g_malloc(sizeof *result + count * sizeof *result->layers);
-    /* The scan's solo fits do not repair each other. What that repair gains is given back, so that
-     * except_db can be read against the real SQNR. */
+    /* The scan's isolated fits do not repair each other. What that repair gains is given back, so
+     * that except_db can be read against the real SQNR. */
     double repair = metrics->output.sqnr_db - qs_decibels(1, scan->everything);
 
     *result = (struct qs_sensitivity){metrics->samples, metrics->output.sqnr_db, count};

@@ -1,6 +1,5 @@
 /* The element types that files hold, and what each is computed as. */
-#ifndef QS_BASE_ELEMENT_H
-#define QS_BASE_ELEMENT_H
+#pragma once
 
 #include "quantscope/tensor.h"
 
@@ -61,5 +60,3 @@ enum qs_onnx_type qs_type_of(enum qs_dtype dtype);
 /* Floats that become integers are cut towards zero, and are 0 if they do not fit. */
 void qs_element_convert(enum qs_element element, const void *from, enum qs_dtype dtype, void *to,
                         size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Memory whose size the user's files decide. Small bookkeeping uses GLib's allocators instead. */
-#ifndef QS_BASE_MEMORY_H
-#define QS_BASE_MEMORY_H
+#pragma once
 
 #include <stdckdint.h>
 #include <stddef.h>
@@ -41,5 +40,3 @@ static inline size_t qs_round_up(size_t a, size_t multiple)
 {
     return qs_divide_up(a, multiple) * multiple;
 }
-
-#endif

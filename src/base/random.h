@@ -1,9 +1,9 @@
 /* Seeded random numbers that are the same on every machine and in every release (SplitMix64). */
-#ifndef QS_BASE_RANDOM_H
-#define QS_BASE_RANDOM_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* The state is any number; start it with the seed. */
 static inline uint64_t qs_random_next(uint64_t *state)
@@ -23,6 +23,15 @@ static inline uint64_t qs_random_stream(uint64_t seed, uint64_t stream)
     return qs_random_next(&state);
 }
 
+/* A hash that has taken in one more number. */
+static inline uint64_t qs_mix(uint64_t hash, double value)
+{
+    uint64_t bits;
+
+    memcpy(&bits, &value, sizeof bits);
+    return qs_random_stream(hash, bits);
+}
+
 /* In [0, 1). */
 static inline double qs_random_uniform(uint64_t *state)
 {
@@ -37,5 +46,3 @@ static inline size_t qs_stratified(size_t index, size_t parts, size_t total, uin
 
     return first + (size_t)((qs_random_next(state) >> 32) * length >> 32);
 }
-
-#endif

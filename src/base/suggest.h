@@ -1,6 +1,5 @@
 /* Looking a user's word up in a table of names. */
-#ifndef QS_BASE_SUGGEST_H
-#define QS_BASE_SUGGEST_H
+#pragma once
 
 #include <stddef.h>
 
@@ -13,5 +12,3 @@
                                const char *what, struct qs_error *err);
 /* The least number of bytes to insert, delete or change; long words are cut short. */
 size_t qs_edit_distance(const char *a, const char *b);
-
-#endif

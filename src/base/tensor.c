@@ -97,11 +97,21 @@ struct qs_tensor *qs_tensor_of(enum qs_dtype dtype, int rank, size_t count, cons
     return wrap(dtype, &(struct qs_shape){rank, {count}}, data);
 }
 
+struct qs_tensor *qs_tensor_coded(const struct qs_shape *shape, struct qs_decoder *decoder)
+{
+    struct qs_tensor *tensor = wrap(QS_FLOAT, shape, nullptr);
+
+    tensor->decoder = decoder;
+    return tensor;
+}
+
 struct qs_tensor *qs_tensor_copy(const struct qs_tensor *tensor, struct qs_error *err)
 {
     struct qs_tensor *copy = qs_tensor_new(tensor->dtype, &tensor->shape, err);
 
-    if (copy)
+    if (copy && tensor->decoder)
+        tensor->decoder->decode(tensor->decoder, 0, SIZE_MAX, copy->data);
+    else if (copy)
         qs_tensor_assign(copy, tensor);
     return copy;
 }
@@ -116,6 +126,8 @@ struct qs_tensor *qs_tensor_share(struct qs_tensor *tensor)
 void qs_tensor_free(struct qs_tensor *tensor)
 {
     if (tensor && g_atomic_int_dec_and_test(&tensor->references)) {
+        if (tensor->decoder)
+            tensor->decoder->free(tensor->decoder);
         g_free(tensor->data);
         g_free(tensor);
     }

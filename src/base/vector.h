@@ -1,7 +1,6 @@
 /* Hot loops are plain C, compiled once for each instruction set and chosen when the program starts.
  */
-#ifndef QS_BASE_VECTOR_H
-#define QS_BASE_VECTOR_H
+#pragma once
 
 #include <math.h>
 #include <stdint.h>
@@ -77,5 +76,3 @@ QS_INLINE float qs_log(float x)
     return (float)n * 0.69314718F +
            z * (2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7))));
 }
-
-#endif

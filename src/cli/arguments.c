@@ -216,7 +216,7 @@ static int check_operands(const struct qs_request *request, struct qs_error *err
         return qs_error_set(err, "unexpected argument '%s'",
                             request->operands[subcommand->most_operands]);
     if (request->operand_count < subcommand->fewest_operands ||
-        ((subcommand->traits & QS_NEEDS_OUTPUT) && !request->flags[QS_FLAG_OUTPUT]))
+        ((subcommand->traits & QS_WRITES_OUTPUT) && !request->flags[QS_FLAG_OUTPUT]))
         return qs_error_set(err, "usage: quantscope %s %s", subcommand->name, subcommand->operands);
     return 0;
 }

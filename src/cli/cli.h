@@ -1,6 +1,5 @@
 /* The command line, for the files of this folder. */
-#ifndef QS_CLI_CLI_H
-#define QS_CLI_CLI_H
+#pragma once
 
 #include <stdio.h>
 
@@ -49,7 +48,7 @@ struct qs_request {
 };
 
 enum qs_subcommand_trait {
-    QS_NEEDS_OUTPUT = 1 << 0,
+    QS_WRITES_OUTPUT = 1 << 0,
     QS_TAKES_RANKS = 1 << 1, /* its work can be shared under mpirun */
 };
 
@@ -115,5 +114,3 @@ char *qs_printable(const char *text);
 
 /* blas.c. May start the program again, and not return. */
 void qs_tune_blas(char **argv);
-
-#endif

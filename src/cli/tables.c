@@ -8,7 +8,7 @@
 
 constexpr int MOST_COLUMNS = 16;
 
-static const struct qs_field as_it_is = {};
+static const struct qs_report_field as_it_is = {};
 
 struct table {
     size_t columns;
@@ -29,7 +29,7 @@ static size_t width_of(const char *text)
 }
 
 /* Without `fields` there are no headings, and `columns` columns of text. */
-static struct table table_new(const struct qs_field *fields, size_t columns)
+static struct table table_new(const struct qs_report_field *fields, size_t columns)
 {
     struct table table = {columns, .cells = g_ptr_array_new_with_free_func(g_free)};
 
@@ -46,7 +46,7 @@ static void add_text(struct table *table, const char *text)
     g_ptr_array_add(table->cells, qs_printable(text));
 }
 
-static void add_value(struct table *table, const struct qs_field *field, const json_t *value)
+static void add_value(struct table *table, const struct qs_report_field *field, const json_t *value)
 {
     g_autofree char *text = qs_field_text(field, value);
 
@@ -106,11 +106,11 @@ static void print_reasons(const json_t *layers)
 
 void qs_print_layers(const json_t *layers)
 {
-    g_autofree struct qs_field *fields = qs_layer_fields(QS_IN_TEXT);
+    g_autofree struct qs_report_field *fields = qs_layer_fields(QS_IN_TEXT);
     struct table table = table_new(fields, 0);
 
     qs_each_item (layers, index, layer)
-        for (const struct qs_field *field = fields; field->heading; field++) {
+        for (const struct qs_report_field *field = fields; field->heading; field++) {
             bool applies = json_is_integer(json_object_get(layer, "weight_bits")) ||
                            strcmp(field->path, "settings.rounding") != 0;
 
@@ -225,7 +225,7 @@ void qs_print_file(const json_t *description)
 }
 
 /* "a -> b", or one of them if they read the same. */
-static char *change_text(const struct qs_field *field, const json_t *pair)
+static char *change_text(const struct qs_report_field *field, const json_t *pair)
 {
     g_autofree char *first = qs_field_text(field, json_array_get(pair, 0));
     g_autofree char *second = qs_field_text(field, json_array_get(pair, 1));
@@ -235,7 +235,7 @@ static char *change_text(const struct qs_field *field, const json_t *pair)
 }
 
 /* The field may hold one value, a pair, or pairs by name. */
-static void add_change(struct table *table, const struct qs_field *field, const json_t *row)
+static void add_change(struct table *table, const struct qs_report_field *field, const json_t *row)
 {
     const json_t *value = qs_value_at(row, field->path);
     g_autoptr(GString) list = g_string_new(nullptr);
@@ -254,7 +254,7 @@ static void add_change(struct table *table, const struct qs_field *field, const 
 
 static void print_totals(const json_t *difference)
 {
-    static const struct qs_field rows[] = {
+    static const struct qs_report_field rows[] = {
         {"target", .path = "target"},
         {"samples", .path = "samples"},
         {"bytes", .path = "bytes"},
@@ -273,7 +273,7 @@ static void print_totals(const json_t *difference)
 
 void qs_print_difference(const json_t *difference)
 {
-    static const struct qs_field fields[] = {
+    static const struct qs_report_field fields[] = {
         {"#", .path = "index"},
         {"layer", "name", .left = true},
         {"codes changed %", "codes_changed", "%.3g", .factor = 100},

@@ -1,4 +1,4 @@
-#include "cluster/cluster.h"
+#include "cluster/collectives.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 /* Half-finished runs of many batches, in memory up to a budget and on disk beyond it. */
-#ifndef QS_EXEC_CACHE_H
-#define QS_EXEC_CACHE_H
+#pragma once
 
 #include "exec/machine.h"
 
@@ -14,5 +13,3 @@ void qs_cache_free(struct qs_cache *cache);
                                  struct qs_error *err);
 [[nodiscard]] int qs_cache_load(struct qs_cache *cache, size_t index, struct qs_machine *machine,
                                 struct qs_error *err);
-
-#endif

@@ -1,12 +1,12 @@
 /* Whole runs of a graph: once, or over a set of samples. */
 #include "quantscope/exec.h"
 
-#include "exec/pass.h"
+#include "exec/runner.h"
 
-static int evaluate(struct qs_machine *machine, const struct qs_tensor *const *inputs,
-                    struct qs_tensor **outputs, struct qs_error *err)
+int qs_graph_evaluate(const struct qs_graph *graph, const struct qs_tensor *const *inputs,
+                      struct qs_tensor **outputs, struct qs_error *err)
 {
-    const struct qs_graph *graph = qs_machine_graph(machine);
+    g_autoptr(qs_machine) machine = qs_machine_alone(graph);
 
     for (size_t i = 0; i < graph->input_count; i++)
         if (qs_machine_put(machine, graph->inputs[i].value, inputs[i], err) < 0)
@@ -22,16 +22,6 @@ static int evaluate(struct qs_machine *machine, const struct qs_tensor *const *i
         }
     }
     return 0;
-}
-
-int qs_graph_evaluate(const struct qs_graph *graph, const struct qs_tensor *const *inputs,
-                      struct qs_tensor **outputs, struct qs_error *err)
-{
-    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
-    int rc = evaluate(machines.of[0], inputs, outputs, err);
-
-    qs_machines_stop(&machines);
-    return rc;
 }
 
 int qs_node_evaluate(const struct qs_node *node, const struct qs_tensor *const *inputs,
@@ -62,71 +52,41 @@ int qs_node_evaluate(const struct qs_node *node, const struct qs_tensor *const *
 }
 
 struct inference {
-    const struct qs_graph *graph;
-    const struct qs_source *source;
-    struct qs_machines machines;
-    struct qs_batch *batches; /* the one that each thread holds */
-    struct qs_scratch *scratch;
-    struct qs_tensor *views;
-    const struct qs_tensor **outputs;
     qs_sink *sink;
     void *context;
 };
 
-static int infer_batch(void *context, int thread, const struct qs_batch *batch,
-                       struct qs_error *err)
+static int infer_batch(struct qs_lane *lane, struct qs_error *err)
 {
-    struct inference *run = context;
-    struct qs_machine *machine = run->machines.of[thread];
-
-    run->batches[thread] = *batch;
-    if (qs_machine_feed(machine, run->source, batch, err) < 0)
-        return -1;
-    return qs_machine_run(machine, 0, run->graph->node_count, nullptr, err);
+    return qs_lane_finish(lane, QS_EXACT, nullptr, err);
 }
 
-static int deliver(void *context, int thread, struct qs_error *err)
+static int deliver(struct qs_lane *lane, struct qs_error *err)
 {
-    struct inference *run = context;
-    const struct qs_batch *batch = &run->batches[thread];
+    const struct inference *inference = lane->context;
+    size_t count = qs_machine_graph(lane->machines[QS_EXACT])->output_count;
+    g_autofree const struct qs_tensor **outputs = g_new(const struct qs_tensor *, count);
 
-    for (size_t i = 0; i < run->graph->output_count; i++) {
-        if (qs_machine_output(run->machines.of[thread], i, batch, &run->scratch[i], &run->views[i],
-                              err) < 0)
+    for (size_t i = 0; i < count; i++) {
+        outputs[i] = qs_lane_output(lane, i, lane->machines[QS_EXACT], i, err);
+        if (!outputs[i])
             return -1;
-        run->outputs[i] = &run->views[i];
     }
-    return run->sink(run->context, batch->first, batch->count, run->outputs, err);
+    return inference->sink(inference->context, lane->batch.first, lane->batch.count, outputs, err);
 }
 
 int qs_infer(const struct qs_graph *graph, const struct qs_source *source, qs_sink *sink,
              void *context, const struct qs_job *job, struct qs_error *err)
 {
-    struct inference run = {
-        .graph = graph,
-        .source = source,
-        .machines = qs_machines_start(graph, job),
-        .batches = g_new(struct qs_batch, job->threads),
-        .scratch = g_new0(struct qs_scratch, graph->output_count),
-        .views = g_new(struct qs_tensor, graph->output_count),
-        .outputs = g_new(const struct qs_tensor *, graph->output_count),
-        .sink = sink,
-        .context = context,
-    };
-    struct qs_pass pass = {
-        .source = source, .batch = infer_batch, .merge = deliver, .context = &run};
-    int rc = qs_batching_choose(graph, source->shapes, &pass.batching, nullptr, err);
+    struct qs_batching batching;
 
-    pass.batching.per_task = 1; /* each batch is delivered before its machine takes the next */
-    qs_pass_name(&pass, "running");
-    if (rc == 0)
-        rc = qs_pass_run(&pass, job, err);
-    for (size_t i = 0; i < graph->output_count; i++)
-        g_free(run.scratch[i].data);
-    qs_machines_stop(&run.machines);
-    g_free(run.batches);
-    g_free(run.scratch);
-    g_free(run.views);
-    g_free(run.outputs);
-    return rc;
+    if (qs_batching_choose(graph, source->shapes, &batching, nullptr, err) < 0)
+        return -1;
+    g_autoptr(qs_runner) runner = qs_runner_new(graph, nullptr, &batching, job);
+    /* Each batch is delivered before its machine takes the next. */
+    return qs_runner_run(runner,
+                         &(struct qs_run){source, infer_batch, deliver,
+                                          &(struct inference){sink, context}, .stage = "running",
+                                          .per_task = 1, .on_every_rank = true},
+                         err);
 }

@@ -3,12 +3,15 @@ pkginclude_HEADERS += \
 	include/quantscope/source.h
 
 libquantscope_a_SOURCES += \
-	src/exec/batching.c \
+	src/exec/batching.c src/exec/batching.h \
 	src/exec/cache.c src/exec/cache.h \
 	src/exec/infer.c \
+	src/exec/lane.c \
 	src/exec/machine.c src/exec/machine.h \
-	src/exec/pass.c src/exec/pass.h \
+	src/exec/map.c src/exec/map.h \
 	src/exec/pool.c src/exec/pool.h \
+	src/exec/runner.c src/exec/runner.h \
+	src/exec/score.c src/exec/score.h \
 	src/exec/selection.c \
 	src/exec/tape.c src/exec/tape.h
 

@@ -8,6 +8,7 @@
 #include "exec/pool.h"
 
 constexpr int MAX_STAGES = 6;
+constexpr size_t MOST_PACKED_BYTES = 64 << 20; /* of matrices, past which a program streams them */
 
 struct qs_program {
     const struct qs_graph *graph;
@@ -15,6 +16,7 @@ struct qs_program {
     _Atomic(void *) *prepared; /* for each node, once it has run: forward, then backward */
     pthread_mutex_t preparing;
     size_t most_inputs, most_outputs;
+    size_t matrix_bytes;
 };
 
 struct qs_machine {
@@ -22,7 +24,7 @@ struct qs_machine {
     struct qs_parked *slots; /* for each value; the data is nullptr unless it is live */
     struct qs_pool pool;
     struct qs_scratch scratch;
-    bool skip_products;
+    bool owns_program, skip_products;
     struct qs_scratch *homes; /* if values are kept: the buffer that each had last, or nullptr */
     void *own_preparation;    /* of the present call, if it cannot be shared */
 
@@ -33,6 +35,11 @@ struct qs_machine {
     struct qs_scratch *conversions;
     struct qs_parked *results;
 };
+
+static bool can_stream(const struct qs_graph *graph, const struct qs_node *node)
+{
+    return qs_node_rows(graph, node, &(struct qs_rows){}) && node->op->linear->streams;
+}
 
 struct qs_program *qs_program_new(const struct qs_graph *graph)
 {
@@ -45,6 +52,9 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
     for (size_t i = 0; i < graph->node_count; i++) {
         program->most_inputs = MAX(program->most_inputs, graph->nodes[i].input_count);
         program->most_outputs = MAX(program->most_outputs, graph->nodes[i].output_count);
+        if (can_stream(graph, &graph->nodes[i]))
+            program->matrix_bytes +=
+                qs_tensor_bytes(qs_graph_constant(graph, graph->nodes[i].inputs[1]));
     }
     return program;
 }
@@ -81,6 +91,14 @@ struct qs_machine *qs_machine_new(struct qs_program *program)
     return machine;
 }
 
+struct qs_machine *qs_machine_alone(const struct qs_graph *graph)
+{
+    struct qs_machine *machine = qs_machine_new(qs_program_new(graph));
+
+    machine->owns_program = true;
+    return machine;
+}
+
 void qs_machine_free(struct qs_machine *machine)
 {
     if (!machine)
@@ -100,6 +118,8 @@ void qs_machine_free(struct qs_machine *machine)
     g_free(machine->in);
     g_free(machine->out);
     g_free(machine->slots);
+    if (machine->owns_program)
+        qs_program_free(machine->program);
     g_free(machine);
 }
 
@@ -254,6 +274,16 @@ static int bind_inputs(struct qs_machine *machine, const struct qs_node *node, s
                 return -1;
             tensor = &machine->views[i];
         }
+        if (tensor && tensor->decoder && !(i == 1 && node->op->linear)) {
+            float *data =
+                qs_scratch_reserve(&machine->conversions[i], qs_tensor_bytes(tensor), err);
+
+            if (!data)
+                return -1;
+            tensor->decoder->decode(tensor->decoder, 0, SIZE_MAX, data);
+            machine->views[i] = (struct qs_tensor){.shape = tensor->shape, .data = data};
+            tensor = &machine->views[i];
+        }
         machine->in[i] = tensor;
     }
     return 0;
@@ -302,24 +332,40 @@ static bool has_constant_operands(const struct qs_graph *graph, const struct qs_
     return true;
 }
 
+static void *prepare(struct qs_machine *machine, struct qs_call *call, bool backward,
+                     struct qs_error *err)
+{
+    const struct qs_op *op = call->node->op;
+    const struct qs_tensor *coded = op->linear && call->in[1]->decoder ? call->in[1] : nullptr;
+    g_autoptr(qs_tensor) decoded = coded ? qs_tensor_copy(coded, err) : nullptr;
+
+    if (coded && !decoded)
+        return nullptr;
+    if (coded)
+        machine->in[1] = decoded;
+    void *prepared = (backward ? op->prepare_backward : op->prepare)(call, err);
+    if (coded)
+        machine->in[1] = coded;
+    return prepared;
+}
+
 static int prepare_call(struct qs_machine *machine, struct qs_call *call, bool backward,
                         struct qs_error *err)
 {
     struct qs_program *program = machine->program;
     const struct qs_node *node = call->node;
-    void *(*prepare)(const struct qs_call *, struct qs_error *) =
-        backward ? node->op->prepare_backward : node->op->prepare;
     _Atomic(void *) *kept = &program->prepared[2 * (node - program->graph->nodes) + backward];
 
     g_clear_pointer(&machine->own_preparation, g_free);
-    if (!prepare)
+    if (!(backward ? node->op->prepare_backward : node->op->prepare) ||
+        (program->matrix_bytes > MOST_PACKED_BYTES && can_stream(program->graph, node)))
         return 0;
     if (!has_constant_operands(program->graph, node)) {
-        machine->own_preparation = prepare(call, err);
+        machine->own_preparation = prepare(machine, call, backward, err);
     } else if (!*kept) {
         pthread_mutex_lock(&program->preparing);
         if (!*kept)
-            *kept = prepare(call, err);
+            *kept = prepare(machine, call, backward, err);
         pthread_mutex_unlock(&program->preparing);
     }
     call->prepared = machine->own_preparation ? machine->own_preparation : *kept;
@@ -357,11 +403,9 @@ static void release_finished(struct qs_machine *machine, const int *values, size
                              size_t last_run)
 {
     for (size_t i = 0; !machine->homes && i < count; i++) {
-        const struct qs_link *link;
-
         if (values[i] == QS_NONE)
             continue;
-        link = &machine->program->links[values[i]];
+        const struct qs_link *link = &machine->program->links[values[i]];
         if (!link->is_output &&
             (!link->reader_count || (size_t)link->readers[link->reader_count - 1] <= last_run))
             release(machine, &machine->slots[values[i]]);

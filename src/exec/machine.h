@@ -1,6 +1,5 @@
 /* Running a range of a graph's nodes on one thread. */
-#ifndef QS_EXEC_MACHINE_H
-#define QS_EXEC_MACHINE_H
+#pragma once
 
 #include "base/memory.h"
 #include "quantscope/op.h"
@@ -27,7 +26,11 @@ struct qs_observer {
 struct qs_machine;
 
 struct qs_machine *qs_machine_new(struct qs_program *program);
+/* One with a program of its own. */
+struct qs_machine *qs_machine_alone(const struct qs_graph *graph);
 void qs_machine_free(struct qs_machine *machine);
+typedef struct qs_machine qs_machine;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_machine, qs_machine_free)
 const struct qs_graph *qs_machine_graph(const struct qs_machine *machine);
 /* From now on linear nodes give zeros without computing, which is enough to learn shapes. */
 void qs_machine_skip_products(struct qs_machine *machine);
@@ -69,5 +72,3 @@ void qs_machine_unpark(struct qs_machine *machine, GArray *parked);
 [[nodiscard]] int qs_tensor_view(const struct qs_tensor *tensor, bool channels_last,
                                  struct qs_scratch *scratch, struct qs_tensor *view,
                                  struct qs_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* One thread's spare buffers. The one freed last is used first, because it is still in cache. */
-#ifndef QS_EXEC_POOL_H
-#define QS_EXEC_POOL_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -17,5 +16,3 @@ struct qs_pool {
                                              struct qs_error *err);
 void qs_pool_give(struct qs_pool *pool, struct qs_scratch buffer);
 void qs_pool_drain(struct qs_pool *pool);
-
-#endif

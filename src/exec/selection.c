@@ -1,11 +1,10 @@
 /* A source that reads chosen samples of another. */
-#include "exec/pass.h"
+#include "quantscope/source.h"
 
-/* One block: this, then the labels, the numbers and the samples. */
+/* One block: this, then the labels, the numbers, the samples and their shapes. */
 struct selection {
     struct qs_source source;
     const struct qs_source *whole;
-    size_t input_count;
     size_t *samples;
     int64_t labels[];
 };
@@ -15,13 +14,13 @@ static int read_selected(const struct qs_source *source, size_t first, size_t co
 {
     const struct selection *selection = source->context;
     const size_t *samples = selection->samples + first;
-    g_autofree struct qs_tensor *rest = g_new(struct qs_tensor, selection->input_count);
-    g_autofree struct qs_tensor **targets = g_new(struct qs_tensor *, selection->input_count);
+    g_autofree struct qs_tensor *rest = g_new(struct qs_tensor, source->input_count);
+    g_autofree struct qs_tensor **targets = g_new(struct qs_tensor *, source->input_count);
 
     for (size_t row = 0, run; row < count; row += run) {
         for (run = 1; row + run < count && samples[row + run] == samples[row] + run;)
             run++;
-        for (size_t i = 0; i < selection->input_count; i++) {
+        for (size_t i = 0; i < source->input_count; i++) {
             rest[i] = *inputs[i];
             rest[i].shape.dim[0] -= row;
             rest[i].data =
@@ -34,36 +33,36 @@ static int read_selected(const struct qs_source *source, size_t first, size_t co
     return 0;
 }
 
-struct qs_source *qs_source_select(const struct qs_source *source, const struct qs_graph *graph,
-                                   const size_t *samples, size_t count)
+struct qs_source *qs_source_select(const struct qs_source *source, const size_t *samples,
+                                   size_t count)
 {
+    size_t shape_bytes = source->own_shapes ? source->input_count * sizeof(struct qs_shape) : 0;
     struct selection *selection =
-        g_malloc(sizeof *selection + count * (sizeof(int64_t) + 2 * sizeof(size_t)));
+        g_malloc(sizeof *selection + count * (sizeof(int64_t) + 2 * sizeof(size_t) + shape_bytes));
     size_t *numbers = (size_t *)(selection->labels + count);
+    struct qs_shape *shapes = (struct qs_shape *)(numbers + 2 * count);
 
-    selection->source = (struct qs_source){.count = count,
-                                           .shapes = source->shapes,
-                                           .labels = source->labels ? selection->labels : nullptr,
-                                           .numbers = numbers,
-                                           .read = read_selected,
-                                           .context = selection};
-    selection->whole = source;
-    selection->input_count = graph->input_count;
-    selection->samples = numbers + count;
+    *selection = (struct selection){*source, source, numbers + count};
+    selection->source.count = count;
+    selection->source.own_shapes = source->own_shapes ? shapes : nullptr;
+    selection->source.labels = source->labels ? selection->labels : nullptr;
+    selection->source.numbers = numbers;
+    selection->source.read = read_selected;
+    selection->source.context = selection;
     for (size_t i = 0; i < count; i++) {
         selection->samples[i] = samples[i];
         selection->labels[i] = source->labels ? source->labels[samples[i]] : 0;
         numbers[i] = source->numbers ? source->numbers[samples[i]] : samples[i];
+        memcpy((char *)shapes + i * shape_bytes, qs_source_shapes(source, samples[i]), shape_bytes);
     }
     return &selection->source;
 }
 
-struct qs_source *qs_source_spread(const struct qs_source *source, const struct qs_graph *graph,
-                                   size_t count)
+struct qs_source *qs_source_spread(const struct qs_source *source, size_t count)
 {
     count = MIN(count, source->count);
     g_autofree size_t *samples = g_new(size_t, count);
     for (size_t i = 0; i < count; i++)
         samples[i] = i * source->count / count;
-    return qs_source_select(source, graph, samples, count);
+    return qs_source_select(source, samples, count);
 }

@@ -2,8 +2,7 @@
  *
  * Say once what is wanted. Then, for each batch: feed and run the tape's machine, seed the
  * gradients of outputs, and go backward. */
-#ifndef QS_EXEC_TAPE_H
-#define QS_EXEC_TAPE_H
+#pragma once
 
 #include "exec/machine.h"
 
@@ -26,5 +25,3 @@ void qs_tape_collect(struct qs_tape *tape, int node, struct qs_sums sums);
 /* A wanted gradient, laid out as its value is, or nullptr if none reached it. It lasts until the
  * next seed. */
 const struct qs_tensor *qs_tape_gradient(const struct qs_tape *tape, int value);
-
-#endif

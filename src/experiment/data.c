@@ -7,6 +7,7 @@ constexpr int DEFAULT_SAMPLES = 1024;
 
 void qs_data_clear(struct qs_data *samples)
 {
+    qs_fitter_free(samples->fitter);
     qs_dataset_free(samples->calibration);
     qs_dataset_free(samples->evaluation);
     json_decref(samples->options);
@@ -59,7 +60,9 @@ static int open_evaluation(struct qs_experiment *experiment, const struct qs_gra
 static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
 {
     qs_dataset_free(experiment->data.calibration);
+    qs_fitter_free(experiment->data.fitter);
     experiment->data.calibration = data;
+    experiment->data.fitter = qs_fitter_new(&data->source);
     g_clear_pointer(&experiment->data.problem, g_free);
     json_decref(experiment->data.record);
     experiment->data.record =
@@ -238,6 +241,14 @@ const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, st
     if (experiment->data.problem)
         qs_error_prefix(err, "%s", experiment->data.problem);
     return nullptr;
+}
+
+int qs_data_calibrate(struct qs_experiment *experiment, struct qs_error *err)
+{
+    if (!qs_data_calibration(experiment, err))
+        return -1;
+    return qs_fitter_calibrate(experiment->data.fitter, experiment->quantized, &experiment->job,
+                               err);
 }
 
 const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)

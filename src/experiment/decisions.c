@@ -2,6 +2,8 @@
 #include "experiment/state.h"
 
 constexpr int MOST_UNDO_STEPS = 256;
+constexpr int MOST_UNDO_MODELS =
+    8; /* earlier steps keep only their decisions, and are fitted again */
 
 static void clear_decisions(void *block)
 {
@@ -10,6 +12,7 @@ static void clear_decisions(void *block)
     json_decref(decisions->options);
     json_decref(decisions->policy);
     json_decref(decisions->edits);
+    qs_quantized_free(decisions->left);
 }
 
 void qs_decisions_release(void *decisions)
@@ -22,6 +25,7 @@ static void make_present(struct qs_history *history, struct qs_decisions decisio
     json_incref(decisions.options);
     json_incref(decisions.policy);
     json_incref(decisions.edits);
+    decisions.left = nullptr;
     g_clear_pointer(&history->present, qs_decisions_release);
     history->present = g_rc_box_dup(sizeof decisions, &decisions);
 }
@@ -71,6 +75,37 @@ static int plan_layer(const struct qs_decisions *decisions, const json_t *common
     return 0;
 }
 
+GArray *qs_tensors_named(const struct qs_graph *model, const char *pattern)
+{
+    GArray *values = g_array_new(false, false, sizeof(int));
+    int exact = pattern ? qs_graph_find_value(model, pattern) : QS_NONE;
+
+    for (int value = 0; pattern && value < (int)model->value_count; value++)
+        if (exact == QS_NONE ? g_pattern_match_simple(pattern, model->values[value].name)
+                             : value == exact)
+            g_array_append_val(values, value);
+    return values;
+}
+
+static int plan_tensors(const struct qs_graph *model, const json_t *policy, struct qs_plan **plan,
+                        struct qs_error *err)
+{
+    qs_each_item (json_object_get(policy, "tensors"), index, rule) {
+        const json_t *settings = json_object_get(rule, "settings");
+        g_autoptr(GArray) values = qs_tensors_named(model, qs_text_at(rule, "tensor"));
+        struct qs_settings checked = qs_settings_default();
+        int rc = apply(&checked, settings, QS_FROM_NAME_RULE, err);
+
+        for (guint i = 0; rc == 0 && i < values->len; i++)
+            rc = apply(qs_plan_tensor(plan, g_array_index(values, int, i)), settings,
+                       QS_FROM_NAME_RULE, err);
+        if (rc < 0)
+            return qs_error_prefix(err, "%s: tensor '%s'", qs_text_at(policy, "name"),
+                                   qs_text_at(rule, "tensor"));
+    }
+    return 0;
+}
+
 static struct qs_plan *build_plan(const struct qs_experiment *experiment,
                                   const struct qs_decisions *decisions, struct qs_error *err)
 {
@@ -92,26 +127,28 @@ static struct qs_plan *build_plan(const struct qs_experiment *experiment,
     for (size_t i = 0; i < plan->layer_count; i++)
         if (plan_layer(decisions, common, i, quantized->layers[i].name, &plan->layers[i], err) < 0)
             return nullptr;
-    return g_steal_pointer(&plan);
-}
-
-static bool same_values(const struct qs_plan *a, const struct qs_plan *b)
-{
-    for (size_t i = 0; i < a->layer_count; i++)
-        for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
-            if (a->layers[i].value[setting] != b->layers[i].value[setting])
-                return false;
-    return a->target == b->target && a->seed == b->seed;
+    return plan_tensors(quantized->model, decisions->policy, &plan, err) < 0
+               ? nullptr
+               : g_steal_pointer(&plan);
 }
 
 int qs_decide(struct qs_experiment *experiment, const struct qs_decisions *decisions,
               struct qs_error *err)
 {
     g_autofree struct qs_plan *plan = build_plan(experiment, decisions, err);
-    bool same = plan && same_values(plan, experiment->quantized->plan);
+    bool same = plan && qs_plan_digest(plan) == qs_plan_digest(experiment->quantized->plan);
+    g_autoptr(qs_quantized) next =
+        qs_quantized_copy(decisions->left ? decisions->left : experiment->quantized);
 
-    if (!plan || qs_quantized_set_plan(experiment->quantized, plan, err) < 0)
+    if (!plan || qs_quantized_set_plan(next, plan, err) < 0)
         return -1;
+    same = same && !decisions->left;
+    /* By their contents, so that experiment->quantized stays where it is. */
+    struct qs_quantized left = *experiment->quantized;
+    *experiment->quantized = *next;
+    *next = left;
+    qs_quantized_free(experiment->history.present->left);
+    experiment->history.present->left = g_steal_pointer(&next);
     make_present(&experiment->history, *decisions);
     experiment->results.version += !same;
     experiment->files.changes++;
@@ -174,6 +211,10 @@ void qs_undo_push(struct qs_experiment *experiment, struct qs_decisions *before)
 
     if (before != experiment->history.present)
         g_ptr_array_add(undo, g_rc_box_acquire(before));
+    if (undo->len > MOST_UNDO_MODELS)
+        g_clear_pointer(
+            &((struct qs_decisions *)undo->pdata[undo->len - 1 - MOST_UNDO_MODELS])->left,
+            qs_quantized_free);
     if (undo->len > MOST_UNDO_STEPS)
         g_ptr_array_remove_index(undo, 0);
 }

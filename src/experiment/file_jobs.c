@@ -97,7 +97,7 @@ static json_t *infer_snapshot(const char *path, const char *data, const char *ou
     g_autoptr(json_t) merged = json_copy(experiment->data.options);
     json_object_del(merged, "samples");
     json_object_update(merged, (json_t *)options);
-    struct qs_simulation *simulation = qs_simulation_new(experiment->quantized, nullptr, err);
+    struct qs_simulation *simulation = qs_simulation_new(experiment->quantized, err);
     if (!simulation)
         return nullptr;
     json_t *result = infer(simulation->graph, data, output, merged, host, err);

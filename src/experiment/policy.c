@@ -66,7 +66,7 @@ static char *answers_as_text(const struct qs_quantized *quantized, const json_t 
         json_object_update(settings, json_object_get(layer_rules, "name"));
         json_object_set_new(by_name, quantized->layers[i].name, settings);
     }
-    return qs_lua_rules(nullptr, by_name);
+    return qs_lua_rules(nullptr, by_name, json_object_get(answer, "tensors"));
 }
 
 static int decide(struct qs_experiment *experiment, json_t *answer, struct qs_error *err)
@@ -84,12 +84,11 @@ static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const
 {
     const struct qs_quantized *quantized = experiment->quantized;
     g_autoptr(json_t) layers = json_array();
-    g_autoptr(json_t) answer = nullptr;
     g_autofree char *replayed = nullptr;
 
     for (size_t i = 0; i < quantized->layer_count; i++)
         json_array_append_new(layers, layer_facts(quantized, i));
-    answer = policy->decide(policy, layers, quantized->calibrated, err);
+    g_autoptr(json_t) answer = policy->decide(policy, layers, quantized->calibrated, err);
     if (!answer || check_unused(policy->name, answer, err) < 0)
         return -1;
     relay(&experiment->host, policy->name, answer);
@@ -105,6 +104,14 @@ static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const
         json_object_set_new(answer, "waiting", qs_json_size(experiment->policies.waiting->len + 1));
     if (decide(experiment, answer, err) < 0)
         return -1;
+    qs_each_item (json_object_get(answer, "tensors"), index, rule) {
+        g_autoptr(GArray) values =
+            qs_tensors_named(experiment->quantized->model, qs_text_at(rule, "tensor"));
+
+        if (!values->len)
+            qs_host_say(&experiment->host, QS_WARNING, "%s: '%s' matches no tensor",
+                        qs_text_at(answer, "name"), qs_text_at(rule, "tensor"));
+    }
     qs_history_add(experiment, "policy_text", json_pack("{so}", "text", qs_json_raw(replayed)));
     return 0;
 }
@@ -154,12 +161,11 @@ int qs_policy_use_text(struct qs_experiment *experiment, const char *name, const
 int qs_policy_use_file(struct qs_experiment *experiment, const char *path, struct qs_error *err)
 {
     struct stat before = {};
-    g_autofree char *text = nullptr;
     g_autofree char *name = g_strdup(path);
     g_autofree char *absolute = g_canonicalize_filename(path, nullptr);
 
     stat(path, &before);
-    text = qs_text_file_read(path, err);
+    g_autofree char *text = qs_text_file_read(path, err);
     if (!text || qs_policy_use_text(experiment, name, text, absolute, err) < 0)
         return -1;
     qs_experiment_protect(experiment, absolute);
@@ -185,8 +191,7 @@ int qs_policy_settle(struct qs_experiment *experiment, struct qs_error *err)
                             "%s was saved before the statistics that it needs; load it again, "
                             "since the Lua in a snapshot is never run",
                             qs_text_at(record, "name"));
-    const struct qs_source *source = qs_data_calibration(experiment, err);
-    if (!source || qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) < 0)
+    if (qs_data_calibrate(experiment, err) < 0)
         return -1;
     return ask(experiment, experiment->policies.waiting->pdata[number - 1],
                qs_text_at(record, "path"), err);

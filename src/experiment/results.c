@@ -8,6 +8,7 @@ void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *
     g_clear_pointer(&experiment->results.metrics, qs_metrics_free);
     g_clear_pointer(&experiment->results.training, qs_training_free);
     g_clear_pointer(&experiment->results.score, json_decref);
+    g_clear_pointer(&experiment->results.scans.isolated, qs_quantized_free);
     json_object_clear(experiment->results.analyses);
     experiment->results.version++;
     experiment->files.changes++;

@@ -31,6 +31,8 @@ static struct qs_plan *defaults_of(const struct qs_plan *saved, bool has_decisio
     struct qs_settings standard = qs_settings_default();
     struct qs_plan *plan = qs_plan_copy(saved);
 
+    if (has_decisions)
+        plan->tensor_count = 0;
     for (size_t i = 0; has_decisions && i < plan->layer_count; i++)
         for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
             if (plan->layers[i].origin[setting] != QS_FROM_DEFAULT) {
@@ -60,7 +62,8 @@ static void restore_decisions(struct qs_experiment *experiment, const json_t *se
         json_object_set_new(policy, "name", json_string("policy"));
     qs_history_clear(&experiment->history);
     experiment->history = qs_history_new(
-        &(struct qs_decisions){options, policy, edits, json_array_size(entries)}, entries);
+        &(struct qs_decisions){options, policy, edits, .entry_count = json_array_size(entries)},
+        entries);
     experiment->history.start = member(session, "start", JSON_OBJECT);
     experiment->history.defaults =
         defaults_of(experiment->quantized->plan, json_object_get(session, "options") != nullptr);

@@ -1,12 +1,12 @@
 /* The inside of an experiment, for the files of this folder. Calls go one way: each file calls only
  * those listed before it here, with report/ coming before policy.c. After them come experiment.c
  * and file_jobs.c, then commands/, then worker/. */
-#ifndef QS_EXPERIMENT_STATE_H
-#define QS_EXPERIMENT_STATE_H
+#pragma once
 
 #include <sys/stat.h>
 
 #include "experiment/values.h"
+#include "quantscope/analysis.h"
 #include "quantscope/command.h"
 #include "quantscope/dataset.h"
 #include "quantscope/train.h"
@@ -24,6 +24,7 @@ struct qs_files {
 /* Owned by data.c. */
 struct qs_data {
     struct qs_dataset *calibration, *evaluation;
+    struct qs_fitter *fitter; /* on the calibration data */
     json_t *options;
     json_t *record; /* {"path", "hash", "samples", "total"} of the calibration data, or nullptr */
     char *problem;  /* why the recorded data is not open, or nullptr */
@@ -35,6 +36,9 @@ typedef struct qs_decisions {
     json_t *policy;     /* what qs_policy.decide gave, with "name", "text" and "path"; or nullptr */
     json_t *edits;      /* settings by layer name, or nullptr */
     size_t entry_count; /* how much of the history led here */
+    /* The one exception: the model as it was when other decisions took over, for undo; or nullptr.
+     */
+    struct qs_quantized *left;
 } qs_decisions;
 
 /* Owned by decisions.c. */
@@ -63,6 +67,7 @@ struct qs_results {
     json_t *score;    /* {"float", "quantized"} by the scorer, or nullptr */
     json_t *analyses; /* by command: {"serial", "version", "value"} */
     uint64_t analysis_serial;
+    struct qs_scan_cache scans;
 };
 
 struct qs_experiment {
@@ -133,6 +138,8 @@ void qs_history_clear(struct qs_history *history);
  * changed. */
 [[nodiscard]] int qs_decide(struct qs_experiment *experiment, const struct qs_decisions *decisions,
                             struct qs_error *err);
+/* A new array of the values (int) that have this name or, if none has, match it as a pattern. */
+GArray *qs_tensors_named(const struct qs_graph *model, const char *pattern);
 /* Lays the plan's options among these over the present ones. */
 [[nodiscard]] int qs_decide_options(struct qs_experiment *experiment, const json_t *options,
                                     struct qs_error *err);
@@ -164,6 +171,8 @@ void qs_data_clear(struct qs_data *samples);
                                  const json_t *options, struct qs_error *err);
 /* Opens a snapshot's recorded data. If that is gone or has changed, the host is told. */
 void qs_data_reopen(struct qs_experiment *experiment);
+/* Gathers the statistics, unless they are there. */
+[[nodiscard]] int qs_data_calibrate(struct qs_experiment *experiment, struct qs_error *err);
 /* The samples to calibrate on, and those to measure on. */
 [[nodiscard]] const struct qs_source *qs_data_calibration(struct qs_experiment *experiment,
                                                           struct qs_error *err);
@@ -215,5 +224,3 @@ char *qs_recovery_find(const struct qs_experiment *experiment);
 void qs_recovery_drop(struct qs_experiment *experiment);
 /* Replaces the work with what qs_recovery_find finds. */
 [[nodiscard]] int qs_recovery_restore(struct qs_experiment *experiment, struct qs_error *err);
-
-#endif

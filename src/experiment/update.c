@@ -1,14 +1,20 @@
 /* Bringing the fits and the metrics up to date with the plan. */
 #include "experiment/state.h"
 
-static void warn_of_lost_training(const struct qs_experiment *experiment)
+static void warn_of_overrides(const struct qs_experiment *experiment)
 {
     const struct qs_quantized *quantized = experiment->quantized;
     size_t lost = 0;
 
     for (const struct qs_layer *layer = quantized->layers;
-         layer < quantized->layers + quantized->layer_count; layer++)
+         layer < quantized->layers + quantized->layer_count; layer++) {
         lost += layer->fit && layer->fit->trained && !layer->fresh;
+        if (layer->too_wide && !layer->fresh)
+            qs_host_say(&experiment->host, QS_WARNING,
+                        "layer '%s' has %zu inputs, and a Hessian is made for at most %d: it is "
+                        "rounded to nearest",
+                        layer->name, qs_rows_width(&layer->rows), QS_WIDEST_HESSIAN);
+    }
     if (lost)
         qs_host_say(
             &experiment->host, QS_WARNING,
@@ -22,11 +28,10 @@ static int fit(struct qs_experiment *experiment, struct qs_error *err)
         return -1;
     if (qs_quantized_ready(experiment->quantized))
         return 0;
-    const struct qs_source *source = qs_data_calibration(experiment, err);
-    if (!source)
+    if (!qs_data_calibration(experiment, err))
         return -1;
-    warn_of_lost_training(experiment);
-    return qs_quantized_fit(experiment->quantized, source, &experiment->job, err);
+    warn_of_overrides(experiment);
+    return qs_fitter_fit(experiment->data.fitter, experiment->quantized, &experiment->job, err);
 }
 
 /* Rises with each finished piece of work. */

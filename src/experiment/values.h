@@ -1,6 +1,5 @@
 /* Between C, the user's text and JSON. Functions that give a json_t give a new reference. */
-#ifndef QS_EXPERIMENT_VALUES_H
-#define QS_EXPERIMENT_VALUES_H
+#pragma once
 
 #include "io/json.h"
 
@@ -51,5 +50,3 @@ json_t *qs_json_refuse(const json_t *value, const char *wanted, struct qs_error 
 
 /* A small text file as UTF-8 with plain line ends, whatever editor saved it. To be freed. */
 [[nodiscard]] char *qs_text_file_read(const char *path, struct qs_error *err);
-
-#endif

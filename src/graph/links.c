@@ -8,11 +8,9 @@ static void add_readers(const struct qs_graph *graph, struct qs_link *links, int
         const struct qs_node *node = &graph->nodes[n];
 
         for (size_t i = 0; i < node->input_count; i++) {
-            struct qs_link *link;
-
             if (node->inputs[i] == QS_NONE)
                 continue;
-            link = &links[node->inputs[i]];
+            struct qs_link *link = &links[node->inputs[i]];
             if (storage)
                 storage[link->readers - storage + (ptrdiff_t)link->reader_count] = (int)n;
             link->reader_count++;

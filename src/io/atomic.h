@@ -1,7 +1,6 @@
 /* Replacing a file so that, whatever happens, it holds either the old content or all of the new.
  * A symbolic link is followed, and permissions are kept. Errors name the file. */
-#ifndef QS_IO_ATOMIC_H
-#define QS_IO_ATOMIC_H
+#pragma once
 
 #include <stddef.h>
 
@@ -26,5 +25,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_atomic, qs_atomic_free)
 /* All of the above at once. A device or pipe, such as /dev/stdout, is simply written to. */
 [[nodiscard]] int qs_atomic_write(const char *path, const void *data, size_t size,
                                   struct qs_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading plain files and zip archives. Errors leave it to the caller to name the file. */
-#ifndef QS_IO_FILE_H
-#define QS_IO_FILE_H
+#pragma once
 
 #include <sys/types.h>
 #include <zip.h>
@@ -32,5 +31,3 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(zip_file_t, zip_fclose)
 /* A whole member and a NUL after it, to be released with g_free. */
 [[nodiscard]] char *qs_zip_load(zip_t *zip, const char *name, size_t limit, size_t *size,
                                 struct qs_error *err);
-
-#endif

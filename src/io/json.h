@@ -1,6 +1,5 @@
 /* JSON as files hold it. */
-#ifndef QS_IO_JSON_H
-#define QS_IO_JSON_H
+#pragma once
 
 #include <jansson.h>
 
@@ -22,5 +21,3 @@ json_t *qs_json_from_shape(const struct qs_shape *shape);
                                    struct qs_error *err);
 /* A number, or lists of them to any depth. They are floats if any is written as one. */
 [[nodiscard]] struct qs_tensor *qs_json_to_tensor(const json_t *json, struct qs_error *err);
-
-#endif

@@ -37,11 +37,10 @@ static void describe_arguments(lua_State *lua)
         const char *problem;
         json_t *value = lua_istable(lua, i) ? qs_lua_to_json(lua, i, &problem) : nullptr;
         char shown[LONGEST_SHOWN];
-        char *text;
 
         if (!value)
             continue;
-        text = qs_lua_literal(value);
+        char *text = qs_lua_literal(value);
         json_decref(value);
         g_strlcpy(shown, text, sizeof shown);
         g_free(text);

@@ -1,6 +1,5 @@
 /* Between Lua values and JSON. These functions may raise Lua errors. */
-#ifndef QS_LUA_CONVERT_H
-#define QS_LUA_CONVERT_H
+#pragma once
 
 #include <jansson.h>
 #include <lauxlib.h>
@@ -20,5 +19,3 @@ const char *qs_lua_push_printed(lua_State *lua);
 int qs_lua_load_text(lua_State *lua, const char *name, const char *text);
 /* The error on top of the stack as text, without calling any of the user's code. */
 const char *qs_lua_error_text(lua_State *lua);
-
-#endif

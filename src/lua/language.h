@@ -1,6 +1,5 @@
 /* Lua for the front ends: policies, batch scripts and the workbench's prompt. */
-#ifndef QS_LUA_LANGUAGE_H
-#define QS_LUA_LANGUAGE_H
+#pragma once
 
 #include "quantscope/worker.h"
 
@@ -22,5 +21,3 @@ struct qs_console *qs_console_new(struct qs_worker *worker);
 void qs_console_free(struct qs_console *console);
 /* Queues a line and returns its ticket. `selected_row` counts from 0. */
 uint64_t qs_console_submit(struct qs_console *console, const char *line, int selected_row);
-
-#endif

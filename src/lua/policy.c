@@ -168,10 +168,26 @@ static void report_unmatched(struct qs_policy_call *call, lua_Integer number,
     json_array_append(json_object_get(call->answer, "unused"), settings);
 }
 
+/* The library knows the tensors, and matches them. */
+static void add_tensor_rule(lua_State *lua, struct qs_policy_call *call, json_t *tensor,
+                            json_t *settings)
+{
+    if (json_is_array(tensor)) {
+        qs_each_item (tensor, index, item)
+            add_tensor_rule(lua, call, item, settings);
+    } else if (!json_is_string(tensor) ||
+               !g_utf8_validate(json_string_value(tensor), -1, nullptr)) {
+        luaL_error(lua, "a rule's tensor must be text, or a list of texts");
+    } else {
+        json_array_append_new(json_object_get(call->answer, "tensors"),
+                              json_pack("{sO sO}", "tensor", tensor, "settings", settings));
+    }
+}
+
 static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer number,
                        const json_t *names)
 {
-    static const char *const selector_keys[] = {"name", "match", "op"};
+    static const char *const selector_keys[] = {"name", "match", "op", "tensor"};
     json_t *settings = hold_table(lua, -1, "each rule");
     json_t *selectors = *qs_lua_push_holder(lua) = json_object();
     struct selection selection = {lua, names, nullptr};
@@ -181,6 +197,12 @@ static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer 
     for (size_t i = 0; i < G_N_ELEMENTS(selector_keys); i++) {
         json_object_set(selectors, selector_keys[i], json_object_get(settings, selector_keys[i]));
         json_object_del(settings, selector_keys[i]);
+    }
+    if (json_object_get(selectors, "tensor")) {
+        if (json_object_size(selectors) > 1)
+            luaL_error(lua, "a rule names either tensors or layers, not both");
+        add_tensor_rule(lua, call, json_object_get(selectors, "tensor"), settings);
+        return;
     }
     for (size_t i = 0; i < json_array_size(call->layers); i++) {
         selection.facts = json_array_get(call->layers, i);
@@ -277,8 +299,8 @@ int qs_lua_call_policy(lua_State *lua, struct qs_policy_call *call, struct qs_er
 
     for (size_t i = 0; i < json_array_size(call->layers); i++)
         json_array_append_new(results, json_object());
-    json_object_update_new(call->answer,
-                           json_pack("{so s[] s[]}", "layers", results, "unmatched", "unused"));
+    json_object_update_new(call->answer, json_pack("{so s[] s[] s[]}", "layers", results, "tensors",
+                                                   "unmatched", "unused"));
     lua_pushcfunction(lua, call_policy);
     lua_pushlightuserdata(lua, call);
     lua_rotate(lua, -3, 2);

@@ -1,6 +1,5 @@
 /* Policies: asking a Lua function or list of rules about each layer. */
-#ifndef QS_LUA_POLICY_H
-#define QS_LUA_POLICY_H
+#pragma once
 
 #include "lua/convert.h"
 #include "quantscope/experiment.h"
@@ -26,5 +25,3 @@ int qs_lua_blame(const struct qs_policy_call *call, size_t layer, const char *me
 /* A policy that runs `text` in a sandbox, afresh for each decision. */
 [[nodiscard]] struct qs_policy *qs_lua_sandboxed_policy(const char *name, const char *text,
                                                         struct qs_error *err);
-
-#endif

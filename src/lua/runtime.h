@@ -1,6 +1,5 @@
 /* An interpreter with all of Lua, for the user's own programs: scripts, metrics and the prompt. */
-#ifndef QS_LUA_RUNTIME_H
-#define QS_LUA_RUNTIME_H
+#pragma once
 
 #include "lua/convert.h"
 #include "quantscope/experiment.h"
@@ -37,5 +36,3 @@ struct qs_scorer *qs_runtime_scorer(lua_State *lua, int index);
 int qs_lua_open_module(lua_State *lua);
 /* Pushes an experiment that belongs to somebody else. */
 void qs_lua_push_experiment(lua_State *lua, struct qs_experiment *experiment);
-
-#endif

@@ -1,6 +1,5 @@
 /* Walking several tensors together, whatever their layouts, with NumPy's broadcasting. */
-#ifndef QS_OPS_BROADCAST_H
-#define QS_OPS_BROADCAST_H
+#pragma once
 
 #include "ops/common.h"
 
@@ -43,5 +42,3 @@ void qs_broadcast_copy(struct qs_tensor *to, const struct qs_tensor *from);
 /* Gives output 0 that type, the shape of all the inputs together, and the layout of most data. */
 [[nodiscard]] int qs_infer_broadcast(const struct qs_call *call, enum qs_dtype dtype,
                                      struct qs_error *err);
-
-#endif

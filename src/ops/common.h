@@ -1,6 +1,5 @@
 /* What the ops share: checks for `infer`, and views of a tensor along one axis. */
-#ifndef QS_OPS_COMMON_H
-#define QS_OPS_COMMON_H
+#pragma once
 
 #include "quantscope/op.h"
 
@@ -74,5 +73,3 @@ struct qs_ranked {
 
 /* Sorts from the highest score down, with NaN first and ties in order of index. */
 void qs_rank_descending(struct qs_ranked *items, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Keys's cubic interpolation kernel. */
-#ifndef QS_OPS_CUBIC_H
-#define QS_OPS_CUBIC_H
+#pragma once
 
 /* `slope` is that of the kernel at a distance of 1. */
 static inline float qs_cubic_weight(float distance, float slope)
@@ -9,5 +8,3 @@ static inline float qs_cubic_weight(float distance, float slope)
         return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1;
     return distance < 2 ? slope * (((distance - 5) * distance + 8) * distance - 4) : 0;
 }
-
-#endif

@@ -275,14 +275,13 @@ static int reverse_einsum(const struct qs_reverse *reverse, struct qs_error *err
             reverse->from[0], call->node->input_count > 1 ? call->in[1 - i] : &one, reverse->to[i]};
         struct equation turned = equation;
         struct arrangement result;
-        const float *packed;
 
         if (!reverse->to[i] || !qs_tensor_count(reverse->to[i]))
             continue;
         turned.terms[0] = equation.terms[RESULT];
         turned.terms[1] = equation.terms[1 - i];
         turned.terms[RESULT] = equation.terms[i];
-        packed = contract(call, &turned, tensors, &result, err);
+        const float *packed = contract(call, &turned, tensors, &result, err);
         if (!packed)
             return -1;
         add_unpacked(reverse->to[i]->data, &result, packed);

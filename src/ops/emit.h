@@ -1,6 +1,5 @@
 /* Appending nodes to a graph as expressions. Each function gives the value that it made. */
-#ifndef QS_OPS_EMIT_H
-#define QS_OPS_EMIT_H
+#pragma once
 
 #include "quantscope/op.h"
 
@@ -24,5 +23,3 @@ int qs_emit_binary(struct qs_emitter e, const struct qs_op *op, int x, int y);
 int qs_emit_ternary(struct qs_emitter e, const struct qs_op *op, int x, int y, int z);
 /* The node that was added last, to be given attributes. */
 struct qs_node *qs_emitted(struct qs_emitter e);
-
-#endif

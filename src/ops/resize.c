@@ -288,11 +288,10 @@ static int run_resize(const struct qs_call *call, struct qs_error *err)
     for (int i = stage.shape.rank - 1; i >= 0; i--) {
         struct tap *taps = (struct tap *)(buffers + 2 * largest);
         size_t count = tap_count(&r, &r.axes[i]);
-        float *to;
 
         if (!changes(&r.axes[i]))
             continue;
-        to = --passes == 0 ? call->out[0]->data : buffers + (size_t)(passes % 2) * largest;
+        float *to = --passes == 0 ? call->out[0]->data : buffers + (size_t)(passes % 2) * largest;
         for (size_t place = 0; place < r.axes[i].to; place++)
             find_taps(&r, &r.axes[i], place, taps + place * count, count);
         resize_axis(&stage, to, i, &r, taps);
@@ -332,14 +331,13 @@ static int reverse_resize(const struct qs_reverse *reverse, struct qs_error *err
         return -1;
     for (int i = 0; i < stage->shape.rank; i++) {
         struct qs_shape shape = stage->shape;
-        struct qs_tensor *next;
         struct tap *taps;
 
         if (!changes(&r.axes[i]))
             continue;
         shape.dim[i] = r.axes[i].from;
         taps = qs_call_scratch(&reverse->call, tap_count(&r, &r.axes[i]) * sizeof *taps, err);
-        next = taps ? qs_tensor_new(QS_FLOAT, &shape, err) : nullptr;
+        struct qs_tensor *next = taps ? qs_tensor_new(QS_FLOAT, &shape, err) : nullptr;
         if (!next)
             return -1;
         next->channels_last = stage->channels_last;

@@ -261,11 +261,10 @@ static int run_roi_align(const struct qs_call *call, struct qs_error *err)
         size_t sample = (size_t)((const int64_t *)call->in[2]->data)[n];
         struct bins bins[] = {bins_of(call->node, box[1], box[3], dim[2], half_pixel),
                               bins_of(call->node, box[0], box[2], dim[3], half_pixel)};
-        struct image image;
 
         if (sample >= call->in[0]->shape.dim[0])
             return qs_error_set(err, "box %zu names an image outside the batch", n);
-        image = image_of(call->in[0], sample);
+        struct image image = image_of(call->in[0], sample);
         for (size_t bin = 0; bin < dim[2] * dim[3]; bin++, to += image.channels)
             average_bin(&image, bins, bin / dim[3], bin % dim[3], to);
     }

@@ -1,6 +1,5 @@
 /* Every op, for the table and for the rewrites that look for patterns. */
-#ifndef QS_OPS_TABLE_H
-#define QS_OPS_TABLE_H
+#pragma once
 
 #include "ops/linear/linear.h"
 #include "quantscope/op.h"
@@ -8,5 +7,3 @@
 #define QS_OP(op) extern const struct qs_op op;
 #include "ops/table.def"
 #undef QS_OP
-
-#endif

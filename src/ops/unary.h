@@ -1,6 +1,5 @@
 /* Functions of one float, in forms that vectorise, and the loop that applies them. */
-#ifndef QS_OPS_UNARY_H
-#define QS_OPS_UNARY_H
+#pragma once
 
 #include "base/vector.h"
 #include "ops/broadcast.h"
@@ -48,5 +47,3 @@ QS_INLINE float qs_erf(float x)
 
     return s < 0.0625F ? series : copysignf(far, x);
 }
-
-#endif

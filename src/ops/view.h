@@ -1,6 +1,5 @@
 /* A strided window onto a tensor's memory, for ops that only move elements. */
-#ifndef QS_OPS_VIEW_H
-#define QS_OPS_VIEW_H
+#pragma once
 
 #include "quantscope/tensor.h"
 
@@ -36,5 +35,3 @@ static inline void qs_view_copy(struct qs_strided_view to, struct qs_strided_vie
 {
     qs_strided_copy(to.data, to.strides, from.data, from.strides, &to.shape, to.size);
 }
-
-#endif

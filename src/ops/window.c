@@ -72,7 +72,6 @@ int qs_window_read(const struct qs_node *node, const struct qs_shape *input, con
         return -1;
     for (int axis = 0; axis < 2; axis++) {
         ptrdiff_t stride = w->stride[axis];
-        ptrdiff_t room;
 
         if (g_str_has_prefix(padding, "SAME")) {
             ptrdiff_t needed = (w->in[axis] - 1) / stride * stride + reach(w, axis);
@@ -80,7 +79,7 @@ int qs_window_read(const struct qs_node *node, const struct qs_shape *input, con
             split_padding(w, axis, MAX(needed - w->in[axis], 0),
                           strcmp(padding, "SAME_UPPER") == 0);
         }
-        room = w->in[axis] + w->before[axis] + w->after[axis] - reach(w, axis);
+        ptrdiff_t room = w->in[axis] + w->before[axis] + w->after[axis] - reach(w, axis);
         room += round_up ? stride - 1 : 0;
         if (room < 0)
             return qs_error_set(err, "the input %s is smaller than the window",

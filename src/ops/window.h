@@ -1,6 +1,5 @@
 /* The geometry of a sliding window, for convolutions and pooling. */
-#ifndef QS_OPS_WINDOW_H
-#define QS_OPS_WINDOW_H
+#pragma once
 
 #include "quantscope/op.h"
 
@@ -24,5 +23,3 @@ struct qs_window {
 /* Makes `output` the channels-last float result for that input. */
 void qs_window_output(const struct qs_window *window, const struct qs_shape *input, size_t channels,
                       struct qs_tensor *output);
-
-#endif

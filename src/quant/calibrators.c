@@ -152,7 +152,8 @@ static struct qs_range least_squares(const struct qs_statistics *statistics,
     /* Clipping must gain clearly: data that already lies on a grid gains nothing by it. */
     double least = 0.95 * squared_error(model, whole);
 
-    if (fits_whole_numbers(statistics, scheme, &whole))
+    /* A float format's error is in proportion to the value, so clipping gains it nothing. */
+    if (scheme->format != QS_INT || fits_whole_numbers(statistics, scheme, &whole))
         return whole;
     search_end(model, whole, true, true, &best, &least);
     for (int round = 0; !scheme->symmetric && whole.low < 0 && round < 4; round++)

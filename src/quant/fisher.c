@@ -15,9 +15,8 @@ constexpr int TILE = 256; /* tokens gathered at a time */
 
 struct worker {
     struct qs_tape *tape;
-    struct qs_scratch patches, input;
     float **jacobians; /* for each layer, [samples][rows][width] */
-    struct qs_batch batch;
+    struct qs_lane *lane;
 };
 
 struct study {
@@ -25,7 +24,6 @@ struct study {
     const struct qs_source *source;
     struct qs_fisher *fishers;
     float **means; /* for each layer, of its inputs: bias correction takes away their part */
-    struct qs_machines machines;
     struct worker *workers;
 };
 
@@ -38,8 +36,8 @@ static int start_worker(const struct study *s, struct worker *worker, struct qs_
         if (!s->fishers[i].inputs)
             continue;
         qs_tape_want(worker->tape, s->q->layers[i].output);
-        worker->jacobians[i] = qs_alloc(s->q->private_state->batching.size * s->q->layers[i].params,
-                                        sizeof(float), err);
+        worker->jacobians[i] =
+            qs_alloc(s->q->batching.size * s->q->layers[i].params, sizeof(float), err);
         if (!worker->jacobians[i])
             return -1;
     }
@@ -49,21 +47,21 @@ static int start_worker(const struct study *s, struct worker *worker, struct qs_
 static int seed_outputs(const struct study *s, struct worker *worker,
                         const struct qs_machine *machine, struct qs_error *err)
 {
-    uint64_t random = qs_random_stream(s->q->plan->seed, worker->batch.index);
+    uint64_t random = qs_random_stream(s->q->plan->seed, worker->lane->batch.index);
 
     for (size_t i = 0; i < s->q->graph->output_count; i++) {
         int value = s->q->graph->outputs[i].value;
         const struct qs_tensor *output = qs_machine_value(machine, value);
-        g_autoptr(qs_tensor) signs = nullptr;
 
         if (output->dtype != QS_FLOAT || qs_graph_constant(s->q->graph, value))
             continue;
-        signs = qs_tensor_new(QS_FLOAT, &output->shape, err);
+        g_autoptr(qs_tensor) signs = qs_tensor_new(QS_FLOAT, &output->shape, err);
         if (!signs)
             return -1;
         for (size_t j = 0, count = qs_tensor_count(signs); j < count; j++)
             ((float *)signs->data)[j] = qs_random_next(&random) >> 63 ? 1 : -1;
-        if (qs_tape_seed(worker->tape, value, signs, err) < 0)
+        const struct qs_tensor *seed = qs_lane_unpadded(worker->lane, 0, signs, nullptr, err);
+        if (!seed || qs_tape_seed(worker->tape, value, seed, err) < 0)
             return -1;
     }
     return 0;
@@ -96,47 +94,44 @@ static int fill_jacobians(const struct study *s, struct worker *worker,
 {
     const struct qs_layer *layer = &s->q->layers[index];
     struct qs_tensor *gradient = (struct qs_tensor *)qs_tape_gradient(worker->tape, layer->output);
-    size_t samples = worker->batch.rows;
-    float *patches = qs_scratch_reserve(
-        &worker->patches, TILE * layer->rows.groups * qs_rows_width(&layer->rows) * sizeof(float),
-        err);
-    struct qs_tensor input;
-    struct qs_call call = {.node = qs_layer_node(s->q, index),
-                           .in = (const struct qs_tensor *[]){&input, layer->weight, nullptr},
-                           .out = &gradient};
+    size_t samples = worker->lane->batch.rows;
+    size_t inputs = layer->rows.groups * qs_rows_width(&layer->rows);
+    struct qs_tensor *patches =
+        qs_lane_tensor(worker->lane, 0, &(struct qs_tensor){.shape = {2, {TILE, inputs}}}, err);
+    const struct qs_tensor *in[] = {nullptr, layer->weight, nullptr};
+    struct qs_call call = {.node = qs_layer_node(s->q, index), .in = in, .out = &gradient};
 
     memset(worker->jacobians[index], 0, samples * layer->params * sizeof(float));
     if (!gradient)
         return 0;
-    if (!patches || qs_tensor_view(qs_machine_value(machine, layer->input), gradient->channels_last,
-                                   &worker->input, &input, err) < 0)
+    in[0] = qs_lane_view(worker->lane, 1, qs_machine_value(machine, layer->input),
+                         gradient->channels_last, err);
+    if (!patches || !in[0])
         return -1;
     size_t tokens = qs_tensor_count(gradient) / qs_rows_count(&layer->rows);
-    for (size_t sample = 0; sample < worker->batch.count; sample++) {
+    for (size_t sample = 0; sample < worker->lane->batch.count; sample++) {
         float *jacobian = worker->jacobians[index] + sample * layer->params;
         size_t end = tokens * (sample + 1) / samples;
 
         for (size_t first = tokens * sample / samples; first < end; first += TILE)
-            add_tile(s, index, &call, first, MIN(TILE, end - first), patches, jacobian);
+            add_tile(s, index, &call, first, MIN(TILE, end - first), patches->data, jacobian);
         if (qs_peak_bits(jacobian, layer->params) >= qs_float_bits(1e12F) ||
-            qs_sample_peak(&input, sample, samples) >
+            qs_sample_peak(in[0], sample, samples) >
                 1.001F * s->q->quantizers[layer->input].statistics->inlier_max)
             memset(jacobian, 0, layer->params * sizeof *jacobian);
     }
     return 0;
 }
 
-static int trace_batch(void *context, int thread, const struct qs_batch *batch,
-                       struct qs_error *err)
+static int trace_batch(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct study *s = context;
-    struct worker *worker = &s->workers[thread];
-    struct qs_machine *machine = s->machines.of[thread];
+    const struct study *s = lane->context;
+    struct worker *worker = &s->workers[lane->thread];
+    struct qs_machine *machine = lane->machines[QS_EXACT];
 
-    worker->batch = *batch;
+    worker->lane = lane;
     if ((!worker->tape && start_worker(s, worker, machine, err) < 0) ||
-        qs_machine_feed(machine, s->source, batch, err) < 0 ||
-        qs_machine_run(machine, 0, s->q->graph->node_count, nullptr, err) < 0 ||
+        qs_lane_finish(lane, QS_EXACT, nullptr, err) < 0 ||
         seed_outputs(s, worker, machine, err) < 0 || qs_tape_backward(worker->tape, err) < 0)
         return -1;
     for (size_t i = 0; i < s->q->layer_count; i++)
@@ -162,10 +157,10 @@ static void add_products(const struct study *s, const struct worker *worker, siz
     size_t needed = qs_divide_up(ROWS_PER_INPUT * width, s->source->count);
     size_t kept = MIN(MAX(needed, CHEAP_PRODUCT / width / width), outputs);
     uint64_t random =
-        qs_random_stream(qs_random_stream(s->q->plan->seed, index), worker->batch.index);
+        qs_random_stream(qs_random_stream(s->q->plan->seed, index), worker->lane->batch.index);
 
     for (size_t group = 0; group < layer->rows.groups; group++) {
-        for (size_t sample = 0; sample < worker->batch.count; sample++) {
+        for (size_t sample = 0; sample < worker->lane->batch.count; sample++) {
             float *jacobian =
                 worker->jacobians[index] + sample * layer->params + group * outputs * width;
 
@@ -180,13 +175,13 @@ static void add_products(const struct study *s, const struct worker *worker, siz
     }
 }
 
-static int merge_batch(void *context, int thread, struct qs_error *)
+static int merge_batch(struct qs_lane *lane, struct qs_error *)
 {
-    const struct study *s = context;
+    const struct study *s = lane->context;
 
     for (size_t i = 0; i < s->q->layer_count; i++)
         if (s->fishers[i].inputs)
-            add_products(s, &s->workers[thread], i);
+            add_products(s, &s->workers[lane->thread], i);
     return 0;
 }
 
@@ -217,34 +212,29 @@ static int start_layer(struct study *s, size_t index, struct qs_error *err)
 
 static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
 {
-    struct qs_pass pass = {.source = s->source,
-                           .batching = s->q->private_state->batching,
-                           .batch = trace_batch,
-                           .merge = merge_batch,
-                           .context = s,
-                           .shared = true};
+    const struct qs_quantized *q = s->q;
+    g_autoptr(qs_runner) runner = qs_runner_new(q->graph, nullptr, &q->batching, job);
+    g_autofree struct qs_reduction *sums = g_new(struct qs_reduction, 2 * q->layer_count);
+    struct qs_run run = {
+        s->source,    trace_batch, merge_batch, s, .reductions = sums, .stage = "differentiating",
+        .per_task = 1};
 
-    pass.batching.per_task = 1;
-    qs_pass_name(&pass, "differentiating");
-    s->machines = qs_machines_start(s->q->graph, job);
-    int rc = qs_pass_run(&pass, job, err);
+    for (size_t i = 0; i < q->layer_count; i++) {
+        const struct qs_rows *rows = &q->layers[i].rows;
+
+        if (!s->fishers[i].inputs)
+            continue;
+        sums[run.reduction_count++] =
+            (struct qs_reduction){QS_SUM_FLOATS, s->fishers[i].inputs, .count = input_pairs(rows)};
+        sums[run.reduction_count++] = (struct qs_reduction){
+            QS_SUM_FLOATS, s->fishers[i].outputs, .count = qs_rows_count(rows) * rows->outputs};
+    }
+    int rc = qs_runner_run(runner, &run, err);
     for (struct worker *worker = s->workers; worker < s->workers + job->threads; worker++) {
-        for (size_t i = 0; worker->jacobians && i < s->q->layer_count; i++)
+        for (size_t i = 0; worker->jacobians && i < q->layer_count; i++)
             g_free(worker->jacobians[i]);
         g_free(worker->jacobians);
-        g_free(worker->patches.data);
-        g_free(worker->input.data);
         qs_tape_free(worker->tape);
-    }
-    qs_machines_stop(&s->machines);
-    for (size_t i = 0; rc == 0 && i < s->q->layer_count; i++) {
-        const struct qs_rows *rows = &s->q->layers[i].rows;
-
-        if (s->fishers[i].inputs &&
-            (qs_cluster_sum_floats(s->fishers[i].inputs, input_pairs(rows), err) < 0 ||
-             qs_cluster_sum_floats(s->fishers[i].outputs, qs_rows_count(rows) * rows->outputs,
-                                   err) < 0))
-            rc = -1;
     }
     return rc;
 }

@@ -27,6 +27,14 @@ float qs_range_threshold(struct qs_range range)
 
 struct qs_grid qs_grid_for(struct qs_range range, const struct qs_scheme *scheme)
 {
+    const struct qs_format *uneven = qs_uneven(scheme->format);
+
+    if (uneven) {
+        float scale = qs_range_threshold(range) / uneven->level(uneven->highest);
+
+        return (struct qs_grid){scale > 0 ? MAX(scale, SMALLEST_SCALE) : DEAD_SCALE, 0,
+                                uneven->lowest, uneven->highest, scheme->format};
+    }
     int32_t half = 1 << (scheme->bits - 1);
     struct qs_grid grid = {.lowest = scheme->is_signed ? -half : 0};
     double scale = scheme->symmetric ? qs_range_threshold(range) / (half - 1.0)
@@ -41,8 +49,7 @@ struct qs_grid qs_grid_for(struct qs_range range, const struct qs_scheme *scheme
 
 struct qs_range qs_grid_range(const struct qs_grid *grid)
 {
-    return (struct qs_range){grid->scale * (float)(grid->lowest - grid->zero_point),
-                             grid->scale * (float)(grid->highest - grid->zero_point)};
+    return (struct qs_range){qs_grid_value(grid, grid->lowest), qs_grid_value(grid, grid->highest)};
 }
 
 /* Integrals from 0 to x of the rounding error and of its square, on an endless grid. */
@@ -95,6 +102,22 @@ static void estimate_bin(struct side *side, double start, double end, double wei
     side->used_up_to = MAX(side->used_up_to, top);
 }
 
+/* A bin is narrow beside the gaps of a float format, so its values are taken to lie at `x`. */
+static void estimate_point(const struct qs_grid *grid, struct side *side, float x, double weight,
+                           struct qs_estimate *sums)
+{
+    int32_t code = qs_grid_code(grid, x);
+    double error = qs_grid_value(grid, code) - x;
+    bool clipped = abs(code) == side->last && error * x < 0;
+
+    sums->signal += weight * x * x;
+    *(clipped ? &sums->clipping : &sums->rounding) += weight * error * error;
+    sums->mean_shift += weight * error;
+    sums->clipped_share += clipped * weight;
+    sums->levels_used += abs(code) > side->used_up_to;
+    side->used_up_to = abs(code);
+}
+
 struct qs_estimate qs_grid_estimate(const struct qs_grid *grid,
                                     const struct qs_statistics *statistics)
 {
@@ -112,12 +135,13 @@ struct qs_estimate qs_grid_estimate(const struct qs_grid *grid,
         };
 
         for (size_t bin = 0; bin < QS_BINS; bin++) {
-            double end;
-
             if (!histogram->counts[sign][bin])
                 continue;
-            end = MIN(qs_histogram_edge(histogram, bin + 1), peak);
-            if (end > 0)
+            double end = MIN(qs_histogram_edge(histogram, bin + 1), peak);
+            if (end > 0 && grid->format != QS_INT)
+                estimate_point(grid, &side, (float)(side.direction * end),
+                               (double)histogram->counts[sign][bin], &sums);
+            else if (end > 0)
                 estimate_bin(&side, MIN(qs_histogram_edge(histogram, bin), end * (1 - 1e-6)), end,
                              (double)histogram->counts[sign][bin], &sums);
         }

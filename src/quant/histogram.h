@@ -1,6 +1,5 @@
 /* Filling and reading the histograms of quantscope/statistics.h. */
-#ifndef QS_QUANT_HISTOGRAM_H
-#define QS_QUANT_HISTOGRAM_H
+#pragma once
 
 #include "quantscope/statistics.h"
 
@@ -20,5 +19,3 @@ size_t qs_histogram_bin(const struct qs_histogram *histogram, double magnitude);
 uint32_t qs_peak_bits(const float *values, size_t count);
 /* The same as a number, for one of the `rows` samples that make up a tensor. */
 float qs_sample_peak(const struct qs_tensor *tensor, size_t row, size_t rows);
-
-#endif

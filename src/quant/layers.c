@@ -1,8 +1,6 @@
-/* Finding the layers of a graph, and what the plan means for each. */
-#include <xxhash.h>
-
+/* What the plan means for each layer and weight. */
 #include "base/random.h"
-#include "quant/state.h"
+#include "quant/private.h"
 
 constexpr int MEAN_TOKENS = 512;
 
@@ -19,205 +17,24 @@ const float *qs_layer_bias(const struct qs_quantized *q, size_t layer)
     return bias ? bias->data : nullptr;
 }
 
-static bool is_layer(const struct qs_node *node)
+size_t qs_layer_channels(const struct qs_layer *layer)
 {
-    return node->op->linear && node->outputs[0] != QS_NONE;
+    return layer->weight ? qs_rows_count(&layer->rows) : 1;
 }
 
-static int find_result(const struct qs_quantized *q, int output)
+size_t qs_layer_tokens(const struct qs_quantized *q, size_t index)
 {
-    int reader = qs_link_sole_reader(&q->private_state->links[output]);
-    const struct qs_node *node = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
-    struct qs_stage stage;
+    const struct qs_layer *layer = &q->layers[index];
 
-    if (node && node->op->stage && node->inputs[0] == output &&
-        node->op->stage(q->graph, node, &stage) && stage.kind == QS_STAGE_CLAMP)
-        return node->outputs[0];
-    return output;
+    return MAX(qs_shape_count(&layer->output_shape) / (qs_layer_channels(layer) * q->batching.smallest), 1);
 }
 
-static int find_shortcut(const struct qs_quantized *q, const struct qs_layer *layer)
-{
-    const struct qs_quantized_private *own = q->private_state;
-    int reader = qs_link_sole_reader(&own->links[layer->output]);
-    const struct qs_node *sum = reader == QS_NONE ? nullptr : &q->graph->nodes[reader];
-
-    if (!sum || !(sum->op->traits & QS_OP_SUMS) || sum->input_count != 2)
-        return QS_NONE;
-    int other = sum->inputs[sum->inputs[0] == layer->output];
-    if (qs_graph_constant(q->graph, other) || own->links[other].producer >= layer->node ||
-        !qs_shape_equal(&own->tensors[other].shape, &layer->output_shape))
-        return QS_NONE;
-    return other;
-}
-
-int qs_layer_sum(const struct qs_quantized *q, const struct qs_layer *layer)
-{
-    int sum = qs_link_sole_reader(&q->private_state->links[layer->output]);
-
-    return find_result(q, q->graph->nodes[sum].outputs[0]);
-}
-
-/* Rounding needs a constant bias of one value for each row, or none. */
-static bool has_weights(const struct qs_graph *graph, const struct qs_node *node,
-                        struct qs_rows *rows)
-{
-    int bias = qs_node_input(node, 2);
-
-    return qs_node_rows(graph, node, rows) && !qs_graph_constant(graph, node->inputs[0]) &&
-           (bias == QS_NONE ||
-            (qs_graph_constant(graph, bias) &&
-             qs_tensor_count(qs_graph_constant(graph, bias)) == qs_rows_count(rows)));
-}
-
-static const struct qs_tensor *describe(const struct qs_quantized *q, int value)
-{
-    const struct qs_tensor *constant = qs_graph_constant(q->graph, value);
-
-    return constant ? constant : &q->private_state->tensors[value];
-}
-
-static void describe_layer(struct qs_quantized *q, size_t index, int node_index)
-{
-    struct qs_quantized_private *own = q->private_state;
-    const struct qs_node *node = &q->graph->nodes[node_index];
-    struct qs_layer *layer = &q->layers[index];
-    struct qs_tensor *output = &own->tensors[node->outputs[0]];
-    const struct qs_tensor *in[] = {describe(q, node->inputs[0]), describe(q, node->inputs[1])};
-    bool swapped = qs_graph_constant(q->graph, node->inputs[0]) != nullptr;
-
-    layer->node = node_index;
-    layer->input = node->inputs[swapped];
-    layer->output = node->outputs[0];
-    layer->operand =
-        qs_graph_constant(q->graph, node->inputs[!swapped]) ? QS_NONE : node->inputs[1];
-    layer->input_shape = in[swapped]->shape;
-    layer->output_shape = output->shape;
-    layer->result = find_result(q, layer->output);
-    layer->weight = has_weights(q->graph, node, &layer->rows)
-                        ? qs_graph_constant(q->graph, node->inputs[1])
-                        : nullptr;
-    layer->shortcut = layer->weight ? find_shortcut(q, layer) : QS_NONE;
-    layer->params = layer->weight ? qs_tensor_count(layer->weight) : 0;
-    layer->macs =
-        node->op->linear->macs(&(struct qs_call){.node = node, .in = in, .out = &output}) /
-        own->batching.smallest;
-
-    own->node_layers[node_index] = (int)index;
-    if (layer->weight)
-        own->weight_digests[index] =
-            XXH3_64bits(layer->weight->data, qs_tensor_bytes(layer->weight));
-    if (layer->weight && qs_layer_bias(q, index))
-        own->weight_digests[index] +=
-            XXH3_64bits(qs_layer_bias(q, index), qs_rows_count(&layer->rows) * sizeof(float));
-}
-
-/* The first layer to ask decides along which axis the channels lie. */
-static void watch(struct qs_quantized *q, size_t layer, int value)
-{
-    if (value == QS_NONE || q->private_state->watches[value].observed ||
-        qs_graph_constant(q->graph, value))
-        return;
-    struct qs_watch *entry = &q->private_state->watches[value];
-    const struct qs_shape *shape = &q->private_state->tensors[value].shape;
-    *entry = (struct qs_watch){.observed = true, .channel_axis = QS_NONE, .channel_count = 1};
-    if (q->layers[layer].weight && shape->rank) {
-        bool spatial = qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
-
-        entry->channel_axis = spatial ? 1 : shape->rank - 1;
-        entry->channel_count = MAX(shape->dim[entry->channel_axis], 1);
-    }
-}
-
-static void choose_watches(struct qs_quantized *q)
+int qs_layer_near(const struct qs_quantized *q, int node)
 {
     for (size_t i = 0; i < q->layer_count; i++)
-        if (q->layers[i].weight)
-            watch(q, i, q->layers[i].input);
-    for (size_t i = 0; i < q->layer_count; i++) {
-        watch(q, i, q->layers[i].result);
-        watch(q, i, q->layers[i].shortcut);
-    }
-    for (size_t i = 0; i < q->layer_count; i++) {
-        watch(q, i, q->layers[i].input);
-        watch(q, i, q->layers[i].operand);
-    }
-}
-
-void qs_release_graph(struct qs_quantized *q)
-{
-    struct qs_quantized_private *own = q->private_state;
-
-    for (size_t value = 0; q->graph && value < q->graph->value_count; value++)
-        g_free(q->quantizers[value].statistics);
-    g_clear_pointer(&q->quantizers, g_free);
-    g_clear_pointer(&q->graph, qs_graph_free);
-    g_clear_pointer(&own->links, g_free);
-    g_clear_pointer(&own->tensors, g_free);
-    g_clear_pointer(&own->watches, g_free);
-    g_clear_pointer(&own->node_layers, g_free);
-    g_clear_pointer(&own->weight_digests, g_free);
-    g_clear_pointer(&own->twins, qs_quantized_free);
-    q->calibrated = false;
-}
-
-/* Layers take their names from the model, which outlives each graph. */
-static void name_layers(struct qs_quantized *q)
-{
-    const struct qs_graph *model = q->model;
-
-    for (size_t i = 0; i < model->node_count; i++)
-        q->layer_count += is_layer(&model->nodes[i]);
-    q->layers = g_new0(struct qs_layer, q->layer_count + 1);
-    for (size_t i = 0, layer = 0; i < model->node_count; i++)
-        if (is_layer(&model->nodes[i]))
-            q->layers[layer++] =
-                (struct qs_layer){.name = model->nodes[i].name, .op = model->nodes[i].op->name};
-}
-
-static bool has_the_layers(const struct qs_quantized *q, const struct qs_graph *graph)
-{
-    size_t count = 0;
-
-    for (const struct qs_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
-        if (is_layer(node) && g_strcmp0(q->layers[count++].name, node->name) != 0)
-            return false;
-    return count == q->layer_count && graph->input_count == q->model->input_count &&
-           graph->output_count == q->model->output_count;
-}
-
-int qs_adopt_graph(struct qs_quantized *q, struct qs_graph *graph, struct qs_error *err)
-{
-    struct qs_quantized_private *own = q->private_state;
-    g_autoptr(qs_graph) owned = graph;
-    g_autofree struct qs_tensor *tensors = g_new0(struct qs_tensor, graph->value_count);
-    struct qs_batching batching;
-
-    if (!q->layers)
-        name_layers(q);
-    if (!has_the_layers(q, graph))
-        return qs_error_set(err, "the rescaled graph does not have the model's layers");
-    if (qs_batching_choose(graph, q->input_shapes, &batching, tensors, err) < 0)
-        return -1;
-    /* The model's own batches are kept, so that rescaling one layer disturbs no other. */
-    if (!q->graph)
-        own->batching = batching;
-
-    qs_release_graph(q);
-    q->graph = g_steal_pointer(&owned);
-    q->quantizers = g_new0(struct qs_quantizer, graph->value_count);
-    own->tensors = g_steal_pointer(&tensors);
-    own->links = qs_graph_links(graph);
-    own->watches = g_new0(struct qs_watch, graph->value_count);
-    own->node_layers = g_new(int, graph->node_count);
-    own->weight_digests = g_new0(uint64_t, q->layer_count);
-    for (size_t i = 0, layer = 0; i < graph->node_count; i++) {
-        own->node_layers[i] = QS_NONE;
-        if (is_layer(&graph->nodes[i]))
-            describe_layer(q, layer++, (int)i);
-    }
-    choose_watches(q);
-    return 0;
+        if (q->layers[i].node >= node)
+            return (int)i;
+    return (int)q->layer_count - 1;
 }
 
 double qs_layer_setting(const struct qs_quantized *q, size_t layer, enum qs_setting setting)
@@ -225,23 +42,50 @@ double qs_layer_setting(const struct qs_quantized *q, size_t layer, enum qs_sett
     return q->plan->layers[layer].value[setting];
 }
 
-static int allowed_bits(const struct qs_quantized *q, size_t layer, enum qs_setting setting)
+struct qs_settings qs_settings_for(const struct qs_quantized *q, size_t layer, int value)
 {
-    int bits = (int)qs_layer_setting(q, layer, setting);
+    struct qs_settings settings = q->plan->layers[layer];
 
-    return qs_layer_setting(q, layer, QS_SKIP) != 0 || bits > q->plan->target->widest_bits
-               ? QS_FLOAT_BITS
-               : bits;
+    if (value != q->layers[layer].input)
+        settings.value[QS_THRESHOLD] = QS_AUTO;
+    if (q->quantizers[value].rule != QS_NONE)
+        qs_settings_overlay(&settings, &qs_plan_tensors(q->plan)[q->quantizers[value].rule].settings,
+                            ~0U);
+    return settings;
+}
+
+static int allowed_bits(const struct qs_target *target, const struct qs_settings *settings,
+                        enum qs_setting width, enum qs_setting format)
+{
+    int bits = (int)settings->value[width];
+    int own = qs_formats[(size_t)settings->value[format]]->bits;
+
+    if (settings->value[QS_SKIP] != 0 || bits == QS_FLOAT_BITS)
+        return QS_FLOAT_BITS;
+    return own ? own : bits > target->widest_bits ? QS_FLOAT_BITS : bits;
+}
+
+int qs_weight_bits(const struct qs_target *target, const struct qs_settings *settings)
+{
+    return allowed_bits(target, settings, QS_WEIGHT_BITS, QS_WEIGHT_FORMAT);
+}
+
+int qs_activation_bits(const struct qs_target *target, const struct qs_settings *settings)
+{
+    return allowed_bits(target, settings, QS_ACTIVATION_BITS, QS_ACTIVATION_FORMAT);
 }
 
 int qs_layer_weight_bits(const struct qs_quantized *q, size_t layer)
 {
-    return q->layers[layer].weight ? allowed_bits(q, layer, QS_WEIGHT_BITS) : QS_FLOAT_BITS;
+    return q->layers[layer].weight ? qs_weight_bits(q->plan->target, &q->plan->layers[layer])
+                                   : QS_FLOAT_BITS;
 }
 
 int qs_layer_wanted_bits(const struct qs_quantized *q, size_t layer)
 {
-    return allowed_bits(q, layer, QS_ACTIVATION_BITS);
+    struct qs_settings settings = qs_settings_for(q, layer, q->layers[layer].input);
+
+    return qs_activation_bits(q->plan->target, &settings);
 }
 
 int qs_layer_activation_bits(const struct qs_quantized *q, size_t layer)
@@ -251,11 +95,6 @@ int qs_layer_activation_bits(const struct qs_quantized *q, size_t layer)
     return qs_reads_quantized(q, entry->node, entry->input)
                ? q->quantizers[entry->input].scheme.bits
                : QS_FLOAT_BITS;
-}
-
-bool qs_layer_is_symmetric(const struct qs_quantized *q, size_t layer)
-{
-    return qs_layer_setting(q, layer, QS_SYMMETRIC) != 0;
 }
 
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t layer)
@@ -268,38 +107,59 @@ bool qs_layer_needs_hessian(const struct qs_quantized *q, size_t layer)
     return qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS && qs_layer_rounding(q, layer)->solve;
 }
 
-/* The smallest block that the target has a kernel for. */
-static size_t block_size(const struct qs_quantized *q, size_t layer)
+static struct qs_fit layout_of(const struct qs_target *target, const struct qs_settings *settings,
+                               const struct qs_shape *shape, const struct qs_rows *rows,
+                               unsigned needs)
 {
-    double size = qs_layer_setting(q, layer, QS_BLOCK_SIZE);
+    const double *value = settings->value;
+    struct qs_fit fit = {.bits = qs_weight_bits(target, settings)};
+    const struct qs_format *uneven = qs_uneven((int)value[QS_WEIGHT_FORMAT]);
 
-    return size != QS_AUTO ? (size_t)size : q->plan->target->symmetric_only ? 64 : 32;
+    if (fit.bits == QS_FLOAT_BITS)
+        return fit;
+    fit.format = (int)value[QS_WEIGHT_FORMAT];
+    fit.symmetric = uneven || value[QS_SYMMETRIC] != 0;
+    fit.highest = uneven ? uneven->highest : (1 << (fit.bits - 1)) - 1;
+    /* Runtimes expect full-width symmetric weights to leave out the lowest code. */
+    fit.lowest = uneven ? uneven->lowest : -fit.highest - !(fit.bits >= 8 && fit.symmetric);
+    fit.row_count = qs_rows_count(rows);
+    fit.weight_count = qs_shape_count(shape);
+    fit.scale_rows = value[QS_GRANULARITY] == QS_PER_TENSOR || (needs & QS_NEEDS_ONE_SCALE)
+                         ? 1
+                         : shape->dim[rows->axis];
+    fit.block_size = qs_rows_width(rows);
+    if (value[QS_GRANULARITY] == QS_PER_BLOCK && shape->rank == 2)
+        fit.block_size = MIN(value[QS_BLOCK_SIZE] == QS_AUTO ? target->block_size
+                                                             : (size_t)value[QS_BLOCK_SIZE],
+                             fit.block_size);
+    fit.blocks = qs_divide_up(qs_rows_width(rows), fit.block_size);
+    return fit;
 }
 
 struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
-    double granularity = qs_layer_setting(q, index, QS_GRANULARITY);
-    struct qs_fit fit = {.bits = qs_layer_weight_bits(q, index)};
-    bool is_matrix = layer->weight && layer->weight->shape.rank == 2;
 
-    if (fit.bits == QS_FLOAT_BITS)
-        return fit;
-    fit.highest = (1 << (fit.bits - 1)) - 1;
-    /* Runtimes expect full-width symmetric weights to leave out the lowest code. */
-    fit.lowest = -fit.highest - !(fit.bits >= 8 && qs_layer_is_symmetric(q, index));
-    fit.row_count = qs_rows_count(&layer->rows);
-    fit.weight_count = layer->params;
-    fit.scale_rows = layer->weight->shape.dim[layer->rows.axis];
-    /* TensorRT's documents disagree on a transposed convolution's channel axis. */
-    if (granularity == QS_PER_TENSOR ||
-        (q->plan->target->symmetric_only && layer->rows.axis && !is_matrix))
-        fit.scale_rows = 1;
-    fit.block_size = qs_rows_width(&layer->rows);
-    if (granularity == QS_PER_BLOCK && is_matrix)
-        fit.block_size = MIN(block_size(q, index), fit.block_size);
-    fit.blocks = qs_divide_up(qs_rows_width(&layer->rows), fit.block_size);
-    return fit;
+    if (!layer->weight)
+        return (struct qs_fit){.bits = QS_FLOAT_BITS};
+    return layout_of(q->plan->target, &q->plan->layers[index], &layer->weight->shape, &layer->rows,
+                     qs_target_rule(q->plan->target, qs_layer_node(q, index)->op)->needs);
+}
+
+struct qs_rows qs_constant_rows(const struct qs_tensor *constant)
+{
+    size_t width = qs_shape_product(&constant->shape, 1, constant->shape.rank);
+
+    return (struct qs_rows){1, constant->shape.dim[0], 1, width, .output_stride = width,
+                            .channel_stride = 1};
+}
+
+struct qs_fit qs_constant_layout(const struct qs_quantized *q, int value)
+{
+    const struct qs_tensor *constant = qs_graph_constant(q->graph, value);
+    struct qs_rows rows = qs_constant_rows(constant);
+
+    return layout_of(q->plan->target, &q->quantizers[value].settings, &constant->shape, &rows, 0);
 }
 
 size_t qs_layer_bytes(const struct qs_quantized *q, size_t index)
@@ -307,20 +167,21 @@ size_t qs_layer_bytes(const struct qs_quantized *q, size_t index)
     const struct qs_layer *layer = &q->layers[index];
     struct qs_fit fit = qs_layer_layout(q, index);
 
-    if (!layer->weight)
-        return 0;
-    return qs_packed_bytes(fit.bits, layer->params, fit.scale_rows * fit.blocks,
-                           qs_rows_count(&layer->rows), !qs_layer_is_symmetric(q, index));
+    if (layer->weight && fit.bits == QS_FLOAT_BITS)
+        return (layer->params + qs_rows_count(&layer->rows)) * sizeof(float);
+    return qs_fit_bytes(&fit);
 }
 
 float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer)
 {
+    const struct qs_grid *input = &q->quantizers[q->layers[layer].input].grid;
+    struct qs_fit layout = qs_layer_layout(q, layer);
     /* Runtimes round a float bias to this grid themselves. No integer kernel takes wider operands,
      * and their product would leave the bias no room. */
-    bool integer = qs_layer_activation_bits(q, layer) <= 8 && qs_layer_weight_bits(q, layer) <= 8 &&
-                   qs_layer_layout(q, layer).blocks == 1;
+    bool integer = qs_layer_activation_bits(q, layer) <= 8 && layout.bits <= 8 &&
+                   layout.blocks == 1 && layout.format == QS_INT && input->format == QS_INT;
 
-    return integer ? q->quantizers[q->layers[layer].input].grid.scale : 0;
+    return integer ? input->scale : 0;
 }
 
 bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer)

@@ -1,21 +1,16 @@
-/* The tables of settings and targets. */
+/* The table of settings, and plans. */
 #include "quantscope/plan.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "base/suggest.h"
 #include "quantscope/fit.h"
 #include "quantscope/statistics.h"
 
 const char *const qs_origin_names[QS_ORIGIN_COUNT] = {"default", "option", "type rule", "name rule",
                                                       "edit"};
-
-const struct qs_target qs_targets[] = {
-    {.name = "onnxruntime", .quantizes_outputs = true, .integer_bias = true, .widest_bits = 16},
-    {.name = "tensorrt", .symmetric_only = true, .widest_bits = 8},
-    {},
-};
 
 static const char *granularity_name(size_t index)
 {
@@ -42,9 +37,9 @@ static const char *rounding_name(size_t index)
     return qs_roundings[index].name;
 }
 
-static const char *target_name(size_t index)
+static const char *format_name(size_t index)
 {
-    return qs_targets[index].name;
+    return qs_formats[index] ? qs_formats[index]->name : nullptr;
 }
 
 static const char *setting_name(size_t index)
@@ -53,40 +48,55 @@ static const char *setting_name(size_t index)
 }
 
 const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
-    [QS_SKIP] = {"skip", "Leave the layer's weights and input in float", QS_KIND_BOOLEAN},
+    [QS_SKIP] = {"skip", "Leave the layer's weights and input in float", QS_KIND_BOOLEAN,
+                 .affects = QS_AFFECTS_CODES | QS_AFFECTS_RESCALING},
     [QS_WEIGHT_BITS] = {"weight_bits", "Width of the weights: 2 to 8, 16 or float", QS_KIND_BITS,
-                        .fallback = 8, .lowest = 2, .highest = 16},
+                        .fallback = 8, .lowest = 2, .highest = 16,
+                        .affects = QS_AFFECTS_CODES | QS_AFFECTS_RESCALING},
     [QS_ACTIVATION_BITS] = {"activation_bits", "Width of the layer's input: 4 to 16 or float",
-                            QS_KIND_BITS, .fallback = 8, .lowest = 4, .highest = 16},
+                            QS_KIND_BITS, .fallback = 8, .lowest = 4, .highest = 16,
+                            .affects = QS_AFFECTS_GRID | QS_AFFECTS_RESCALING},
     [QS_GRANULARITY] = {"granularity", "What shares a weight scale", QS_KIND_CHOICE,
-                        .choice = granularity_name},
+                        .choice = granularity_name,
+                        .affects = QS_AFFECTS_CODES | QS_AFFECTS_RESCALING},
     [QS_BLOCK_SIZE] = {"block_size", "Inputs in a block, for Gemm and MatMul", QS_KIND_INTEGER,
-                       .automatic = true, .fallback = QS_AUTO, .lowest = 2, .highest = 65536},
+                       .automatic = true, .fallback = QS_AUTO, .lowest = 2, .highest = 65536,
+                       .affects = QS_AFFECTS_CODES},
     [QS_SYMMETRIC] = {"symmetric",
                       "Grids centred on zero; auto is for weights, and where the target needs it",
-                      QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+                      QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO,
+                      .affects = QS_AFFECTS_GRID | QS_AFFECTS_CODES | QS_AFFECTS_RESCALING},
     [QS_WEIGHT_RANGE] = {"weight_range", "How weight scales are chosen", QS_KIND_CHOICE,
-                         .choice = weight_range_name},
+                         .choice = weight_range_name, .affects = QS_AFFECTS_CODES},
     [QS_CALIBRATOR] = {"calibrator", "How activation ranges are chosen", QS_KIND_CHOICE,
-                       .choice = calibrator_name},
+                       .choice = calibrator_name, .affects = QS_AFFECTS_GRID},
     [QS_PERCENTILE] = {"percentile", "Percentage of values that the percentile calibrator keeps",
-                       QS_KIND_REAL, .fallback = 99.999, .lowest = 50, .highest = 100},
+                       QS_KIND_REAL, .fallback = 99.999, .lowest = 50, .highest = 100,
+                       .affects = QS_AFFECTS_GRID},
     [QS_THRESHOLD] = {"threshold", "Magnitude at which the layer's input is clipped", QS_KIND_REAL,
-                      .automatic = true, .fallback = QS_AUTO, .lowest = 1e-12, .highest = 1e30},
+                      .automatic = true, .fallback = QS_AUTO, .lowest = 1e-12, .highest = 1e30,
+                      .affects = QS_AFFECTS_GRID},
     [QS_ROUNDING] = {"rounding", "How weights become codes", QS_KIND_CHOICE,
-                     .choice = rounding_name},
+                     .choice = rounding_name, .affects = QS_AFFECTS_CODES | QS_AFFECTS_RESCALING},
     [QS_ITERATIONS] = {"iterations", "AdaRound's iterations", QS_KIND_INTEGER, .automatic = true,
-                       .fallback = QS_AUTO, .lowest = 1, .highest = 1000000},
+                       .fallback = QS_AUTO, .lowest = 1, .highest = 1000000,
+                       .affects = QS_AFFECTS_SOLVER},
     [QS_EFFORT] = {"effort", "How long to search for better codes", QS_KIND_CHOICE,
-                   .choice = effort_name},
+                   .choice = effort_name, .affects = QS_AFFECTS_SOLVER | QS_AFFECTS_RESCALING},
     [QS_BIAS_CORRECTION] = {"bias_correction", "Move the bias to cancel the mean error",
-                            QS_KIND_BOOLEAN, .fallback = 1},
+                            QS_KIND_BOOLEAN, .fallback = 1, .affects = QS_AFFECTS_CODES},
     [QS_EQUALIZE] = {"equalize",
                      "Cross-layer equalization: rescale the input's channels in the layer before",
-                     QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+                     QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO,
+                     .affects = QS_AFFECTS_RESCALING},
     [QS_SMOOTH] = {"smooth",
                    "SmoothQuant: rescale channels with a Mul where no layer can take the factors",
-                   QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO},
+                   QS_KIND_BOOLEAN, .automatic = true, .fallback = QS_AUTO,
+                   .affects = QS_AFFECTS_RESCALING},
+    [QS_WEIGHT_FORMAT] = {"weight_format", "The number format of the weights", QS_KIND_CHOICE,
+                          .choice = format_name, .affects = QS_AFFECTS_CODES},
+    [QS_ACTIVATION_FORMAT] = {"activation_format", "The number format of the layer's input",
+                              QS_KIND_CHOICE, .choice = format_name, .affects = QS_AFFECTS_GRID},
 };
 
 struct qs_settings qs_settings_default(void)
@@ -101,13 +111,6 @@ struct qs_settings qs_settings_default(void)
 int qs_setting_find(const char *name, struct qs_error *err)
 {
     return qs_name_find(name, setting_name, "setting", err);
-}
-
-const struct qs_target *qs_target_find(const char *name, struct qs_error *err)
-{
-    int index = qs_name_find(name, target_name, "target", err);
-
-    return index < 0 ? nullptr : &qs_targets[index];
 }
 
 static bool is_word(const json_t *value, const char *word)
@@ -215,16 +218,36 @@ json_t *qs_settings_get(const struct qs_settings *settings, enum qs_setting sett
     return qs_setting_json(&qs_setting_table[setting], settings->value[setting]);
 }
 
-static size_t plan_size(size_t layer_count)
+void qs_settings_overlay(struct qs_settings *settings, const struct qs_settings *over,
+                         unsigned affects)
 {
-    return sizeof(struct qs_plan) + layer_count * sizeof(struct qs_settings);
+    for (int i = 0; i < QS_SETTING_COUNT; i++) {
+        if ((qs_setting_table[i].affects & affects) && over->origin[i] != QS_FROM_DEFAULT) {
+            settings->value[i] = over->value[i];
+            settings->origin[i] = over->origin[i];
+        }
+    }
+}
+
+uint64_t qs_settings_digest(const struct qs_settings *settings, unsigned affects, uint64_t digest)
+{
+    for (int i = 0; i < QS_SETTING_COUNT; i++)
+        if (qs_setting_table[i].affects & affects)
+            digest = qs_mix(digest, settings->value[i]);
+    return digest;
+}
+
+static size_t plan_size(size_t layer_count, size_t tensor_count)
+{
+    return sizeof(struct qs_plan) + layer_count * sizeof(struct qs_settings) +
+           tensor_count * sizeof(struct qs_tensor_settings);
 }
 
 struct qs_plan *qs_plan_new(size_t layer_count)
 {
-    struct qs_plan *plan = g_malloc0(plan_size(layer_count));
+    struct qs_plan *plan = g_malloc0(plan_size(layer_count, 0));
 
-    plan->target = qs_targets;
+    plan->target = qs_targets[0];
     plan->layer_count = layer_count;
     for (size_t i = 0; i < layer_count; i++)
         plan->layers[i] = qs_settings_default();
@@ -233,5 +256,44 @@ struct qs_plan *qs_plan_new(size_t layer_count)
 
 struct qs_plan *qs_plan_copy(const struct qs_plan *plan)
 {
-    return g_memdup2(plan, plan_size(plan->layer_count));
+    return g_memdup2(plan, plan_size(plan->layer_count, plan->tensor_count));
+}
+
+uint64_t qs_plan_digest(const struct qs_plan *plan)
+{
+    uint64_t digest = qs_random_stream(g_str_hash(plan->target->name), plan->seed);
+
+    for (size_t i = 0; i < plan->layer_count; i++)
+        digest = qs_settings_digest(&plan->layers[i], ~0U, digest);
+    /* Here it also matters whether a value was given, since only then is it used. */
+    for (size_t i = 0; i < plan->tensor_count; i++) {
+        const struct qs_tensor_settings *tensor = &qs_plan_tensors(plan)[i];
+
+        digest = qs_settings_digest(&tensor->settings, ~0U, qs_mix(digest, tensor->value));
+        for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
+            digest = qs_mix(digest, tensor->settings.origin[setting] != QS_FROM_DEFAULT);
+    }
+    return digest;
+}
+
+const struct qs_tensor_settings *qs_plan_tensors(const struct qs_plan *plan)
+{
+    return (const void *)(plan->layers + plan->layer_count);
+}
+
+struct qs_settings *qs_plan_tensor(struct qs_plan **plan, int value)
+{
+    size_t count = (*plan)->tensor_count;
+    size_t index = 0;
+
+    while (index < count && qs_plan_tensors(*plan)[index].value != value)
+        index++;
+    if (index == count) {
+        *plan = g_realloc(*plan, plan_size((*plan)->layer_count, count + 1));
+        (*plan)->tensor_count++;
+    }
+    struct qs_tensor_settings *entry = (struct qs_tensor_settings *)qs_plan_tensors(*plan) + index;
+    if (index == count)
+        *entry = (struct qs_tensor_settings){value, qs_settings_default()};
+    return &entry->settings;
 }

@@ -16,11 +16,22 @@ static size_t size_for(size_t channel_count)
 
 struct qs_statistics *qs_statistics_new(size_t channel_count)
 {
-    struct qs_statistics *statistics = g_malloc(size_for(channel_count));
+    struct qs_statistics *statistics = g_atomic_rc_box_alloc(size_for(channel_count));
 
     statistics->channel_count = channel_count;
     qs_statistics_clear(statistics);
     return statistics;
+}
+
+struct qs_statistics *qs_statistics_share(struct qs_statistics *statistics)
+{
+    return statistics ? g_atomic_rc_box_acquire(statistics) : nullptr;
+}
+
+void qs_statistics_free(struct qs_statistics *statistics)
+{
+    if (statistics)
+        g_atomic_rc_box_release(statistics);
 }
 
 size_t qs_statistics_size(const struct qs_statistics *statistics)
@@ -169,7 +180,7 @@ static float add_peaks(struct qs_statistics *statistics, const struct qs_tensor 
 }
 
 void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor *tensor,
-                       int channel_axis, const size_t *numbers, size_t sample_count)
+                       int channel_axis, const size_t *numbers, size_t sample_count, size_t padding)
 {
     size_t count = qs_tensor_count(tensor);
     struct qs_tensor finite = *tensor;
@@ -196,9 +207,9 @@ void qs_statistics_add(struct qs_statistics *statistics, const struct qs_tensor 
     add_channels(statistics, finite.data, count,
                  channel_axis == QS_NONE ? 1 : (size_t)strides[channel_axis]);
     statistics->whole_numbers = statistics->whole_numbers && are_whole(finite.data, count);
-    statistics->values.zeros -= non_finite;
+    statistics->values.zeros -= non_finite + padding;
     statistics->non_finite += non_finite;
-    statistics->count += count - non_finite;
+    statistics->count += count - non_finite - padding;
     statistics->samples += sample_count;
 }
 

@@ -106,10 +106,8 @@ void qs_edit_begin(struct qs_editor *editor, struct qs_graph *graph, struct qs_e
     *editor = (struct qs_editor){graph, g_array_new(false, false, sizeof(struct qs_usage)),
                                  graph->node_count, err};
     for (int value = 0; value < (int)graph->value_count; value++) {
-        struct qs_usage *usage;
-
         add_usage(editor, graph->values[value].constant);
-        usage = qs_edit_usage(editor, value);
+        struct qs_usage *usage = qs_edit_usage(editor, value);
         usage->producer = links[value].producer;
         usage->is_output = links[value].is_output;
         usage->uses = links[value].reader_count + usage->is_output;

@@ -2,8 +2,7 @@
  *
  * A rule looks from one node back at its producers. It gives 1 if it changed the graph, 0 if it
  * does not apply, and -1 on failure. Adding a node moves the others, so rules hold indices. */
-#ifndef QS_REWRITE_EDITOR_H
-#define QS_REWRITE_EDITOR_H
+#pragma once
 
 #include "ops/emit.h"
 #include "ops/table.h"
@@ -74,5 +73,3 @@ int qs_edit_insert_after(struct qs_editor *editor, int node, const struct qs_op 
 bool qs_edit_bypass(struct qs_editor *editor, int node, int value);
 /* Removes a node whose outputs have been given another source. */
 void qs_edit_remove(struct qs_editor *editor, int node);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the rules about weighted layers share. */
-#ifndef QS_REWRITE_LAYERS_H
-#define QS_REWRITE_LAYERS_H
+#pragma once
 
 #include "rewrite/editor.h"
 
@@ -16,5 +15,3 @@ static inline double qs_channel_value(const struct qs_tensor *tensor, size_t cha
 {
     return qs_tensor_get(tensor, qs_tensor_count(tensor) == 1 ? 0 : channel);
 }
-
-#endif

@@ -16,11 +16,9 @@ static int rewrite_node(struct qs_editor *editor, int node)
     size_t next = 0;
 
     while (next < G_N_ELEMENTS(rules) && qs_edit_is_live(editor, node)) {
-        int result;
-
         if (next == 0)
             qs_edit_infer_types(editor, node);
-        result = rules[next](editor, node);
+        int result = rules[next](editor, node);
         if (result < 0)
             return qs_error_prefix(editor->err, "node '%s'", qs_edit_node(editor, node)->name);
         changed |= result;

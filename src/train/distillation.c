@@ -1,5 +1,6 @@
-/* Matching the float model inside as well (Romero et al., 2015). A few outputs say little about
- * each of many weights, and the quantizers' noise drowns that; the layers' inputs say far more. */
+/* Distillation from the float model: at the outputs, and at features inside (Romero et al., 2015).
+ * A few outputs say little about each of many weights, and the quantizers' noise drowns that; the
+ * layers' inputs say far more. */
 #include "base/vector.h"
 #include "train/trainer.h"
 
@@ -42,30 +43,39 @@ QS_VECTORIZED static void scale_difference(float *to, const float *actual, const
         to[i] = fabsf(exact[i]) < 1e17F ? (actual[i] - exact[i]) * factor : 0;
 }
 
-/* Each value's squared error counts as a share of its own signal, as that of the outputs does. */
-static int seed_feature(void *context, int value, const struct qs_tensor *exact,
-                        struct qs_error *err)
+int qs_seed_difference(struct qs_lane *lane, int value, const struct qs_tensor *exact, float factor,
+                       struct qs_error *err)
 {
-    struct qs_train_worker *worker = context;
-    const struct qs_trainer *t = worker->trainer;
-    const struct qs_distilled_feature *feature = &t->features[value];
-    const struct qs_statistics *statistics = t->q->quantizers[value].statistics;
-    const struct qs_tensor *actual = qs_machine_value(worker->recorder, feature->as_read);
-    double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
-    struct qs_tensor seed = *actual;
-    struct qs_tensor view;
+    const struct qs_train_worker *worker =
+        &((struct qs_trainer *)lane->context)->workers[lane->thread];
+    const struct qs_tensor *actual = qs_machine_value(worker->recorder, value);
+    size_t count = qs_tensor_count(actual);
 
-    if (!qs_shape_equal(&exact->shape, &actual->shape))
+    /* A selection such as that of a detector may differ in length. */
+    if (actual->dtype != QS_FLOAT || !qs_shape_equal(&exact->shape, &actual->shape))
         return 0;
-    seed.data = qs_scratch_reserve(&worker->seed, qs_tensor_bytes(actual), err);
-    if (!seed.data || qs_tensor_view(exact, actual->channels_last, &worker->exact, &view, err) < 0)
+    struct qs_tensor *difference = qs_lane_tensor(lane, 0, actual, err);
+    exact = qs_lane_view(lane, 1, exact, actual->channels_last, err);
+    if (!difference || !exact)
         return -1;
-    scale_difference(seed.data, actual->data, view.data, qs_tensor_count(actual),
-                     (float)(2 * feature->weight * t->training->signal / signal));
-    return qs_tape_seed(worker->tape, feature->as_read, &seed, err);
+    /* The rows that only fill the batch count for nothing. */
+    size_t used = actual->shape.rank && actual->shape.dim[0] % lane->batch.rows == 0
+                      ? count / lane->batch.rows * lane->batch.count
+                      : count;
+    scale_difference(difference->data, actual->data, exact->data, used, factor);
+    memset((float *)difference->data + used, 0, (count - used) * sizeof(float));
+    const struct qs_tensor *seed = qs_lane_unpadded(lane, 1, difference, nullptr, err);
+    return seed ? qs_tape_seed(worker->tape, value, seed, err) : -1;
 }
 
-struct qs_observer qs_distillation_observer(struct qs_train_worker *worker)
+/* Each feature's squared error counts as a share of its own signal, as that of the outputs does. */
+int qs_distill_feature(void *lane, int value, const struct qs_tensor *exact, struct qs_error *err)
 {
-    return (struct qs_observer){worker->trainer->distilled, seed_feature, worker};
+    const struct qs_trainer *t = ((struct qs_lane *)lane)->context;
+    const struct qs_distilled_feature *feature = &t->features[value];
+    const struct qs_statistics *statistics = t->q->quantizers[value].statistics;
+    double signal = mean_square(t, value) * (double)statistics->count / (double)statistics->samples;
+
+    return qs_seed_difference(lane, feature->as_read, exact,
+                              (float)(2 * feature->weight * t->training->signal / signal), err);
 }

@@ -40,7 +40,7 @@ static float *input_means(const struct qs_quantized *q, const struct qs_layer *l
     const struct qs_rows *rows = &layer->rows;
     size_t width = qs_rows_width(rows);
     float *means = g_new0(float, rows->groups *width);
-    double share = (double)(layer->macs * q->private_state->batching.smallest) /
+    double share = (double)(layer->macs * q->batching.smallest) /
                    (double)MAX(qs_shape_count(&layer->output_shape) * width, 1);
 
     if (!statistics || statistics->channel_count != rows->groups * rows->channels)
@@ -82,7 +82,6 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
     const struct qs_quantized *q = t->q;
     enum qs_weight_scales mode =
         (enum qs_weight_scales)qs_trainer_option(t, QS_TRAIN_WEIGHT_SCALES);
-    size_t largest = 0;
 
     t->layers = g_new0(struct qs_trained_layer, q->layer_count);
     for (size_t i = 0; i < q->layer_count; i++) {
@@ -104,12 +103,15 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
         };
         t->layer_count++;
         t->parameter_count = layer->scales + fit->scale_rows * fit->blocks;
-        largest = MAX(largest, fit->weight_count);
-        if (measure_rows(&q->layers[i], layer->sizes, err) < 0)
+        /* Updates are written into the simulation's weights, which so cannot be codes. */
+        struct qs_tensor *weights = qs_tensor_new(QS_FLOAT, &q->layers[i].weight->shape, err);
+        struct qs_graph *graph = t->simulation->graph;
+        qs_graph_set_constant(graph, graph->nodes[t->simulation->layer_nodes[i]].inputs[1],
+                              weights);
+        if (!weights || measure_rows(&q->layers[i], layer->sizes, err) < 0)
             return -1;
     }
-    t->codes = qs_alloc(largest, sizeof *t->codes, err);
-    return t->codes ? 0 : -1;
+    return 0;
 }
 
 QS_VECTORIZED static void round_block(const float *levels, float *restrict weights,
@@ -141,20 +143,23 @@ static float mean_product(const struct qs_trainer *t, const struct qs_trained_la
     return cblas_sdot((int)width, matrix + row * width, 1, qs_row_means(t, layer, row), 1);
 }
 
-static void take_layer(struct qs_trainer *t, const struct qs_trained_layer *trained)
+static int take_layer(struct qs_trainer *t, const struct qs_trained_layer *trained,
+                      struct qs_error *err)
 {
     const struct qs_layer *layer = &t->q->layers[trained->index];
     const struct qs_fit *fit = layer->fit;
     float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
     float *levels = parameters + trained->levels;
+    g_autofree int16_t *codes = qs_fit_codes(fit, &layer->rows, err);
 
-    qs_rows_pack(&layer->rows, fit->codes, t->codes, sizeof *t->codes);
+    if (!codes)
+        return -1;
     qs_rows_pack(&layer->rows, layer->weight->data, levels, sizeof *levels);
     for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
 
         for (size_t i = block.first; i < block.first + block.count; i++) {
-            float level = (float)(t->codes[i] - fit->zero_points[block.entry]);
+            float level = (float)(codes[i] - fit->zero_points[block.entry]);
 
             levels[i] = qs_clamp(levels[i] / fit->scales[block.entry], level - START_OFFSET,
                                  level + START_OFFSET);
@@ -166,15 +171,18 @@ static void take_layer(struct qs_trainer *t, const struct qs_trained_layer *trai
     for (size_t row = 0; row < fit->row_count; row++)
         parameters[trained->bias + row] =
             fit->bias[row] + mean_product(t, trained, t->gradient, row);
+    return 0;
 }
 
-void qs_parameters_take(struct qs_trainer *t)
+int qs_parameters_take(struct qs_trainer *t, struct qs_error *err)
 {
     for (size_t i = 0; i < t->layer_count; i++)
-        take_layer(t, &t->layers[i]);
+        if (take_layer(t, &t->layers[i], err) < 0)
+            return -1;
     for (const struct qs_trained_grid *grid = t->grids; grid < t->grids + t->grid_count; grid++)
         qs_trainer_array(t, QS_TRAIN_PARAMETERS)[grid->scale] =
             t->q->quantizers[grid->value].grid.scale;
+    return 0;
 }
 
 /* Input 1 or 2 of a layer in the simulation, which has these constants to itself. */
@@ -203,24 +211,31 @@ void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *la
         bias[row] = unit > 0 ? qs_clamp(nearbyintf(exact / unit), -0x1p30F, 0x1p30F) * unit : exact;
     }
     qs_rows_unpack(&model->rows, matrix, simulated(t, layer->index, 1), sizeof *matrix);
-    qs_program_forget(t->students.program, t->simulation->layer_nodes[layer->index]);
+    qs_program_forget(t->runner->programs[QS_ROUNDED], t->simulation->layer_nodes[layer->index]);
 }
 
-static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *trained)
+static int install_layer(struct qs_trainer *t, const struct qs_trained_layer *trained,
+                         struct qs_error *err)
 {
-    const struct qs_layer *layer = &t->q->layers[trained->index];
+    struct qs_layer *layer = &t->q->layers[trained->index];
     const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
     const float *levels = parameters + trained->levels;
-    struct qs_fit *fit = layer->fit;
+    g_autoptr(qs_fit) fit = qs_fit_new(layer->fit, err);
+    g_autofree int16_t *codes = qs_alloc(layer->params, sizeof *codes, err);
 
+    if (!fit || !codes)
+        return -1;
+    memcpy(fit->zero_points, layer->fit->zero_points,
+           fit->scale_rows * fit->blocks * sizeof(int16_t));
     for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
 
         for (size_t i = block.first; i < block.first + block.count; i++)
-            t->codes[i] = (int16_t)(qs_clamp(nearbyintf(levels[i]), block.low, block.high) +
-                                    (float)fit->zero_points[block.entry]);
+            codes[i] = (int16_t)(qs_clamp(nearbyintf(levels[i]), block.low, block.high) +
+                                 (float)fit->zero_points[block.entry]);
     }
-    qs_rows_unpack(&layer->rows, t->codes, fit->codes, sizeof *t->codes);
+    if (qs_fit_set_codes(fit, &layer->rows, codes, err) < 0)
+        return -1;
     memcpy(fit->scales, parameters + trained->scales,
            fit->scale_rows * fit->blocks * sizeof(float));
     memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
@@ -228,11 +243,15 @@ static void install_layer(struct qs_trainer *t, const struct qs_trained_layer *t
     /* These describe codes that are gone. */
     fit->accuracy = fit->nearest = (struct qs_accuracy){};
     fit->trace_count = 0;
+    qs_fit_free(layer->fit);
+    layer->fit = g_steal_pointer(&fit);
+    return 0;
 }
 
 int qs_parameters_install(struct qs_trainer *t, struct qs_error *err)
 {
     for (size_t i = 0; i < t->layer_count; i++)
-        install_layer(t, &t->layers[i]);
+        if (install_layer(t, &t->layers[i], err) < 0)
+            return -1;
     return qs_quantized_resume(t->q, t->present, err);
 }

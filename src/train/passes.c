@@ -1,6 +1,5 @@
-/* Taking samples through the simulation, on all threads and ranks. */
+/* Taking samples through the teacher and the student. */
 #include "base/vector.h"
-#include "cluster/cluster.h"
 #include "train/trainer.h"
 
 constexpr int LEAST_TASKS = 4; /* in an update, so that a few threads have work */
@@ -24,49 +23,31 @@ static void collect_gradients(const struct qs_trainer *t, const struct qs_train_
 
 int qs_train_workers_start(struct qs_trainer *t, struct qs_error *err)
 {
-    t->teachers = qs_machines_start(t->q->graph, t->job);
-    t->students = qs_machines_start(t->simulation->graph, t->job);
-    t->workers = g_new0(struct qs_train_worker, t->students.count);
+    t->runner = qs_runner_new(t->q->graph, t->simulation->graph, &t->q->batching, t->job);
+    t->workers = g_new0(struct qs_train_worker, t->job->threads);
     t->peaks = g_new0(float, 2 * t->grid_count + 1);
     t->gradient = qs_alloc(t->parameter_count, sizeof *t->gradient, err);
-    for (int i = 0; i < t->students.count; i++) {
-        struct qs_train_worker *worker = &t->workers[i];
-
-        worker->trainer = t;
-        worker->teacher = t->teachers.of[i];
-        worker->student = t->students.of[i];
-        worker->recorder = qs_machine_new(t->students.program);
-        worker->tape = qs_tape_new(worker->recorder);
-        worker->peaks = g_new0(float, 2 * t->grid_count + 1);
+    for (struct qs_train_worker *w = t->workers; w < t->workers + t->job->threads; w++) {
+        w->recorder = qs_machine_new(t->runner->programs[QS_ROUNDED]);
+        w->tape = qs_tape_new(w->recorder);
+        w->peaks = g_new0(float, 2 * t->grid_count + 1);
     }
     return t->gradient ? 0 : -1;
 }
 
 void qs_train_workers_stop(struct qs_trainer *t)
 {
-    for (int i = 0; i < t->students.count; i++) {
-        struct qs_train_worker *worker = &t->workers[i];
-
-        qs_tape_free(worker->tape);
-        qs_machine_free(worker->recorder);
-        g_free(worker->gradient);
-        g_free(worker->peaks);
-        g_free(worker->exact.data);
-        g_free(worker->actual.data);
-        g_free(worker->seed.data);
+    for (int i = 0; t->workers && i < t->job->threads; i++) {
+        qs_tape_free(t->workers[i].tape);
+        qs_machine_free(t->workers[i].recorder);
+        g_free(t->workers[i].gradient);
+        g_free(t->workers[i].peaks);
     }
-    qs_machines_stop(&t->teachers);
-    qs_machines_stop(&t->students);
+    qs_runner_free(t->runner);
     g_free(t->workers);
     g_free(t->peaks);
     g_free(t->gradient);
 }
-
-struct pass {
-    struct qs_trainer *t;
-    const struct qs_source *source;
-    bool learns;
-};
 
 /* Made on first use, since a batch may give work to only a few of many threads. */
 static int clear_gradient(const struct qs_trainer *t, struct qs_train_worker *worker,
@@ -83,30 +64,35 @@ static int clear_gradient(const struct qs_trainer *t, struct qs_train_worker *wo
     return 0;
 }
 
-static int run_batch(void *context, int thread, const struct qs_batch *batch, struct qs_error *err)
+static int run_batch(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct pass *pass = context;
-    const struct qs_trainer *t = pass->t;
-    struct qs_train_worker *worker = &t->workers[thread];
-    struct qs_machine *machine = pass->learns ? worker->recorder : worker->student;
-    struct qs_observer features = qs_distillation_observer(worker);
-    bool taught = !pass->learns || qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_DISTILL;
+    const struct qs_trainer *t = lane->context;
+    const struct qs_graph *graph = t->simulation->graph;
+    struct qs_train_worker *worker = &t->workers[lane->thread];
+    const struct qs_machine *teacher = lane->machines[QS_EXACT];
+    struct qs_machine *student = t->learns ? worker->recorder : lane->machines[QS_ROUNDED];
+    struct qs_observer features = {t->distilled, qs_distill_feature, lane};
+    bool distills = qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_DISTILL;
 
-    worker->tally = (struct qs_loss_sums){};
-    if (qs_machine_feed(machine, pass->source, batch, err) < 0 ||
-        (taught && qs_machine_feed_like(worker->teacher, machine, err) < 0) ||
-        qs_machine_run(machine, 0, t->simulation->graph->node_count, nullptr, err) < 0)
+    if (qs_machine_feed_like(student, teacher, err) < 0 ||
+        qs_machine_run(student, 0, graph->node_count, nullptr, err) < 0 ||
+        (!distills && qs_cross_entropy_add(lane, student, err) < 0))
         return -1;
-    if (taught && qs_machine_run(worker->teacher, 0, t->q->graph->node_count,
-                                 pass->learns ? &features : nullptr, err) < 0)
+    if ((distills || !t->learns) &&
+        (qs_lane_finish(lane, QS_EXACT, t->learns ? &features : nullptr, err) < 0 ||
+         qs_lane_score(lane, teacher, student, &((struct qs_loss_sums *)lane->sums)->scores, err) <
+             0))
         return -1;
-    if (qs_loss_add(t, worker, machine, taught, pass->source, batch, err) < 0)
-        return -1;
-    if (!pass->learns)
+    if (!t->learns)
         return 0;
+    for (size_t i = 0; distills && i < graph->output_count; i++)
+        if (qs_seed_difference(lane, graph->outputs[i].value,
+                               qs_machine_value(teacher, t->q->graph->outputs[i].value), 2,
+                               err) < 0)
+            return -1;
     if (clear_gradient(t, worker, err) < 0)
         return -1;
-    qs_ranges_observe(t, machine, worker->peaks);
+    qs_ranges_observe(t, student, worker->peaks);
     return qs_tape_backward(worker->tape, err);
 }
 
@@ -116,18 +102,11 @@ QS_VECTORIZED static void add(float *restrict total, const float *restrict part,
         total[i] += part[i];
 }
 
-static int merge_batch(void *context, int thread, struct qs_error *)
+static int merge_batch(struct qs_lane *lane, struct qs_error *)
 {
-    const struct pass *pass = context;
-    struct qs_trainer *t = pass->t;
-    const struct qs_train_worker *worker = &t->workers[thread];
+    struct qs_trainer *t = lane->context;
+    const struct qs_train_worker *worker = &t->workers[lane->thread];
 
-    t->tally.loss += worker->tally.loss;
-    t->tally.outputs.signal += worker->tally.outputs.signal;
-    t->tally.outputs.cross += worker->tally.outputs.cross;
-    t->tally.outputs.noise += worker->tally.outputs.noise;
-    if (!pass->learns)
-        return 0;
     add(t->gradient, worker->gradient, t->parameter_count);
     for (size_t i = 0; i < 2 * t->grid_count; i++)
         t->peaks[i] = MAX(t->peaks[i], worker->peaks[i]);
@@ -141,25 +120,22 @@ static struct qs_progress progress_at(const struct qs_trainer *t, size_t step)
                                 .layer = QS_NONE};
 }
 
-static int run_pass(struct pass *context, size_t batch_size, struct qs_error *err)
+static int run_pass(struct qs_trainer *t, const struct qs_source *source, size_t batch_size,
+                    bool learns, struct qs_error *err)
 {
-    struct qs_trainer *t = context->t;
     size_t step = t->training->history.step;
-    struct qs_pass pass = {
-        .source = context->source,
-        .batching = {batch_size, t->q->private_state->batching.smallest, 1},
-        .batch = run_batch,
-        .merge = merge_batch,
-        .context = context,
-        .from = progress_at(t, step),
-        .to = progress_at(t, step + context->learns),
-        .shared = true,
-    };
+    const struct qs_reduction learnt[] = {{QS_SUM_FLOATS, t->gradient, .count = t->parameter_count},
+                                          {QS_MAX_FLOATS, t->peaks, .count = 2 * t->grid_count}};
 
+    t->learns = learns;
     t->tally = (struct qs_loss_sums){};
-    if (qs_pass_run(&pass, t->job, err) < 0)
-        return -1;
-    return qs_cluster_sum((double *)&t->tally, sizeof t->tally / sizeof(double), err);
+    return qs_runner_run(t->runner,
+                         &(struct qs_run){source, run_batch, learns ? merge_batch : nullptr, t,
+                                          &t->tally, sizeof t->tally, learnt,
+                                          learns ? G_N_ELEMENTS(learnt) : 0,
+                                          .from = progress_at(t, step),
+                                          progress_at(t, step + learns), batch_size, 1},
+                         err);
 }
 
 /* A power of two, so that the usual batches fall into even parts. */
@@ -178,14 +154,10 @@ int qs_pass_learn(struct qs_trainer *t, const struct qs_source *samples, struct 
 {
     memset(t->gradient, 0, t->parameter_count * sizeof *t->gradient);
     memset(t->peaks, 0, 2 * t->grid_count * sizeof *t->peaks);
-    if (run_pass(&(struct pass){t, samples, true},
-                 task_size(&t->q->private_state->batching, samples->count), err) < 0 ||
-        qs_cluster_sum_floats(t->gradient, t->parameter_count, err) < 0)
-        return -1;
-    return qs_cluster_max_floats(t->peaks, 2 * t->grid_count, err);
+    return run_pass(t, samples, task_size(&t->q->batching, samples->count), true, err);
 }
 
 int qs_pass_check(struct qs_trainer *t, struct qs_error *err)
 {
-    return run_pass(&(struct pass){t, t->held_out, false}, t->q->private_state->batching.size, err);
+    return run_pass(t, t->held_out, t->q->batching.size, false, err);
 }

@@ -14,10 +14,8 @@ static bool is_observed(enum qs_ranges mode)
 static enum qs_ranges mode_of(const struct qs_trainer *t, const struct qs_quantizer *quantizer)
 {
     const struct qs_statistics *statistics = t->q->quantizers[quantizer->leader].statistics;
-    size_t layer = (size_t)quantizer->layer;
 
-    if ((t->q->layers[layer].input == quantizer->leader &&
-         qs_layer_setting(t->q, layer, QS_THRESHOLD) != QS_AUTO) ||
+    if (quantizer->settings.value[QS_THRESHOLD] != QS_AUTO ||
         (statistics->whole_numbers && fmodf(1, quantizer->grid.scale) == 0))
         return QS_RANGES_FIXED;
     return (enum qs_ranges)qs_trainer_option(t, QS_TRAIN_RANGES);
@@ -61,14 +59,11 @@ void qs_ranges_lay_out(struct qs_trainer *t)
         t->present[value] = t->q->quantizers[value].grid;
     }
     for (size_t i = 0; i < graph->node_count; i++) {
-        struct qs_node *node = &graph->nodes[i];
+        const struct qs_role *role = &t->simulation->roles[i];
 
-        if (node->op == &qs_op_quantize) {
-            /* One end is the model's own value, and the simulation added the other. */
-            int value = MIN(node->inputs[0], node->outputs[0]);
-
-            t->quantizer_nodes[value] = (int)i;
-            join_grid(t, value, node);
+        if (role->part == QS_PART_ACTIVATIONS) {
+            t->quantizer_nodes[role->source] = (int)i;
+            join_grid(t, role->source, &graph->nodes[i]);
         }
     }
 }

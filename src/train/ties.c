@@ -35,10 +35,9 @@ static double error_of(const struct member *members, float scale)
 
     for (int role = 0; role < ROLES; role++) {
         struct qs_grid grid = members[role].grid;
-        struct qs_estimate estimate;
 
         grid.scale = scale > 0 ? scale : grid.scale;
-        estimate = qs_grid_estimate(&grid, members[role].statistics);
+        struct qs_estimate estimate = qs_grid_estimate(&grid, members[role].statistics);
         sum += members[role].weight *
                (estimate.clipping + (scale > 0 && role == SUM ? 0 : estimate.rounding));
     }

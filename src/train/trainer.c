@@ -1,4 +1,4 @@
-/* The history of a run: which samples come when, and when the held-out ones are asked. */
+/* A run of training: which samples come when, and when the held-out ones are asked. */
 #include "train/trainer.h"
 
 #include <math.h>
@@ -96,8 +96,8 @@ static int plan_history(struct qs_trainer *t, struct qs_error *err)
     return 0;
 }
 
-/* One sample of each stretch is held out, since the set may be sorted by class. It is drawn at
- * random, or it might always be one of those that the fit has leaned on most. */
+/* One sample of each stratum is held out, since the set may be sorted by class. It is drawn at
+ * random, or it might always be one of those that the fit has relied on most. */
 static void split_samples(struct qs_trainer *t)
 {
     const struct qs_training_history *history = &t->training->history;
@@ -106,7 +106,7 @@ static void split_samples(struct qs_trainer *t)
 
     for (size_t i = 0; i < history->held_out; i++)
         held[i] = qs_stratified(i, history->held_out, t->source->count, &random);
-    t->held_out = qs_source_select(t->source, t->q->graph, held, history->held_out);
+    t->held_out = qs_source_select(t->source, held, history->held_out);
     t->trainees = g_new(size_t, history->samples);
     t->order = g_new(size_t, history->samples);
     t->epoch = SIZE_MAX;
@@ -180,7 +180,18 @@ static int start_arrays(struct qs_trainer *t, struct qs_error *err)
         if (!t->training->arrays[i])
             return -1;
     }
-    qs_parameters_take(t);
+    return qs_parameters_take(t, err);
+}
+
+static int check_formats(const struct qs_quantized *q, struct qs_error *err)
+{
+    for (size_t i = 0; i < q->layer_count; i++)
+        if (q->layers[i].fit->format != QS_INT)
+            return qs_error_set(err, "layer '%s': only integers can be trained", q->layers[i].name);
+    for (size_t value = 0; value < q->graph->value_count; value++)
+        if (q->quantizers[value].grid.format != QS_INT)
+            return qs_error_set(err, "tensor '%s': only integers can be trained",
+                                q->quantizers[value].name);
     return 0;
 }
 
@@ -189,8 +200,8 @@ static int start(struct qs_trainer *t, struct qs_error *err)
     if (qs_train_check(&t->training->options, t->q->graph, t->source, err) < 0 ||
         plan_history(t, err) < 0)
         return -1;
-    t->simulation = qs_simulation_new(t->q, nullptr, err);
-    if (!t->simulation || qs_parameters_lay_out(t, err) < 0)
+    t->simulation = qs_simulation_new(t->q, err);
+    if (!t->simulation || check_formats(t->q, err) < 0 || qs_parameters_lay_out(t, err) < 0)
         return -1;
     qs_ranges_lay_out(t);
     qs_ties_choose(t);
@@ -234,7 +245,6 @@ void qs_trainer_free(struct qs_trainer *t)
     g_free(t->grid_of);
     g_free(t->quantizer_nodes);
     g_free(t->present);
-    g_free(t->codes);
     g_free(t->distilled);
     g_free(t->features);
     g_free(t->held_out);
@@ -243,12 +253,12 @@ void qs_trainer_free(struct qs_trainer *t)
     g_free(t);
 }
 
-/* Matching is measured as noise over signal, so that the loss reads as an SQNR. */
+/* Distillation is measured as noise over signal, so that the loss reads as an SQNR. */
 static double mean_loss(const struct qs_trainer *t, size_t samples)
 {
     if (qs_trainer_option(t, QS_TRAIN_LOSS) == QS_LOSS_LABELS)
         return t->tally.loss / (double)samples;
-    return t->tally.outputs.noise / t->training->signal / (double)samples;
+    return t->tally.scores.of[QS_SQNR].errors.noise / t->training->signal / (double)samples;
 }
 
 static int learn(struct qs_trainer *t, struct qs_error *err)
@@ -257,7 +267,6 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
     g_autofree size_t *samples = g_new(size_t, count);
     g_autofree struct qs_source *batch = nullptr;
     struct qs_variation variation = {
-        .input_count = t->q->graph->input_count,
         .seed = qs_random_stream(~t->q->plan->seed, t->training->history.step),
         .jitter = (float)qs_trainer_option(t, QS_TRAIN_JITTER),
         .shift = (float)qs_trainer_option(t, QS_TRAIN_SHIFT),
@@ -266,7 +275,7 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
 
     for (size_t i = 0; i < count; i++)
         samples[i] = sample_at(t, t->training->history.step * count + i);
-    variation.samples = batch = qs_source_select(t->source, t->q->graph, samples, count);
+    variation.samples = batch = qs_source_select(t->source, samples, count);
     if (qs_pass_learn(t, matches ? qs_variation_source(&variation) : batch, err) < 0)
         return -1;
     t->training->loss_sum += mean_loss(t, count);
@@ -293,8 +302,9 @@ static int check(struct qs_trainer *t, struct qs_error *err)
     if (qs_pass_check(t, err) < 0)
         return -1;
     if (history->count == 0)
-        training->signal = MAX(t->tally.outputs.signal / (double)history->held_out, 1e-30);
-    struct qs_accuracy accuracy = qs_accuracy_of(&t->tally.outputs, 1);
+        training->signal =
+            MAX(t->tally.scores.of[QS_SQNR].errors.signal / (double)history->held_out, 1e-30);
+    struct qs_accuracy accuracy = qs_accuracy_of(&t->tally.scores.of[QS_SQNR].errors, 1);
     *point = (struct qs_training_point){
         .step = history->step,
         .loss =

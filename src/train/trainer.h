@@ -1,9 +1,8 @@
 /* What the trainer's own files share. */
-#ifndef QS_TRAIN_TRAINER_H
-#define QS_TRAIN_TRAINER_H
+#pragma once
 
+#include "exec/score.h"
 #include "exec/tape.h"
-#include "quant/state.h"
 #include "quantscope/train.h"
 
 constexpr float QS_SMALLEST_SCALE = 1e-18F;
@@ -26,7 +25,7 @@ struct qs_trained_layer {
 
 /* The quantizers that share one grid. */
 struct qs_trained_grid {
-    int value;    /* of the quantizer's graph: the one whose range decides */
+    int value;    /* of the model's graph: the one whose range decides */
     int observed; /* of the simulation: that value before it is rounded */
     size_t scale; /* its place in the list */
     int lead;     /* the grid whose scale it takes from the first update on; often itself */
@@ -41,19 +40,15 @@ struct qs_distilled_feature {
 /* What a pass adds up. */
 struct qs_loss_sums {
     double loss;
-    struct qs_error_sums outputs;
+    struct qs_scores scores;
 };
 
-/* One thread's machines. */
+/* What a thread has beside its lane, whose machines are the teacher and the student. */
 struct qs_train_worker {
-    const struct qs_trainer *trainer;
-    struct qs_machine *teacher, *student; /* the float model and the simulation */
-    struct qs_machine *recorder;          /* the simulation, keeping its values for the tape */
+    struct qs_machine *recorder; /* the student again, keeping its values for the tape */
     struct qs_tape *tape;
     float *gradient;
     float *peaks; /* for each grid, the largest magnitudes below and above zero */
-    struct qs_loss_sums tally;
-    struct qs_scratch exact, actual, seed;
 };
 
 struct qs_trainer {
@@ -66,21 +61,22 @@ struct qs_trainer {
     struct qs_trained_layer *layers;
     struct qs_trained_grid *grids;
     size_t layer_count, grid_count, parameter_count;
-    int *grid_of;            /* for each value of the quantizer's graph, or QS_NONE */
+    int *grid_of;            /* for each value of the model's graph, or QS_NONE */
     int *quantizer_nodes;    /* for each such value with a grid, its node in the simulation */
     struct qs_grid *present; /* for each such value */
-    int16_t *codes;          /* room for the largest layer */
 
     struct qs_source *held_out;
     size_t *trainees; /* the other samples */
     size_t *order;    /* those, shuffled for the epoch below */
     size_t epoch;
 
-    struct qs_machines teachers, students;
+    struct qs_runner *runner;
     struct qs_train_worker *workers;
-    bool *distilled; /* for each value of the quantizer's graph, as are the features */
+    bool *distilled; /* for each value of the model's graph, as are the features */
     struct qs_distilled_feature *features;
     bool gives_probabilities; /* output 0 has been through a softmax */
+
+    bool learns; /* in the present pass */
 
     /* Of the last pass, over all threads and ranks. */
     float *gradient, *peaks;
@@ -122,7 +118,7 @@ const float *qs_row_means(const struct qs_trainer *t, const struct qs_trained_la
                           size_t row);
 [[nodiscard]] int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err);
 /* Fills the list from the quantizer's fits and grids. */
-void qs_parameters_take(struct qs_trainer *t);
+[[nodiscard]] int qs_parameters_take(struct qs_trainer *t, struct qs_error *err);
 /* Gives the simulation one layer's rounded weights and bias, after qs_ranges_apply. `matrix` is
  * room for the weights. */
 void qs_parameters_apply(struct qs_trainer *t, const struct qs_trained_layer *layer, float *matrix);
@@ -151,7 +147,6 @@ void qs_ties_choose(struct qs_trainer *t);
 struct qs_variation {
     struct qs_source source;
     const struct qs_source *samples;
-    size_t input_count;
     uint64_t seed;
     float jitter, shift;
 };
@@ -161,18 +156,21 @@ const struct qs_source *qs_variation_source(struct qs_variation *variation);
 /* features.c */
 
 void qs_distillation_choose(struct qs_trainer *t);
-/* For the teacher's run after the recorder's: seeds the tape at each distilled value. */
-struct qs_observer qs_distillation_observer(struct qs_train_worker *worker);
+/* A qs_observer's `see`, given the lane, for the teacher's run after the recorder's: seeds the tape
+ * at each distilled feature. */
+[[nodiscard]] int qs_distill_feature(void *lane, int value, const struct qs_tensor *exact,
+                                     struct qs_error *err);
+/* Seeds the tape at a value of the recorder with factor * (actual - exact). */
+[[nodiscard]] int qs_seed_difference(struct qs_lane *lane, int value, const struct qs_tensor *exact,
+                                     float factor, struct qs_error *err);
 
 /* loss.c */
 
 bool qs_gives_probabilities(const struct qs_quantized *q);
-/* Adds a finished run to the worker's tally. It is compared with the teacher's run if there was
- * one, and seeds the tape if the machine is the recorder. */
-[[nodiscard]] int qs_loss_add(const struct qs_trainer *t, struct qs_train_worker *worker,
-                              const struct qs_machine *machine, bool taught,
-                              const struct qs_source *source, const struct qs_batch *batch,
-                              struct qs_error *err);
+/* Adds the cross-entropy of a finished run to the lane's sums, and seeds the tape if the machine is
+ * the recorder. */
+[[nodiscard]] int qs_cross_entropy_add(struct qs_lane *lane, const struct qs_machine *machine,
+                                       struct qs_error *err);
 
 /* passes.c */
 
@@ -189,5 +187,3 @@ void qs_train_workers_stop(struct qs_trainer *t);
 void qs_update(struct qs_trainer *t);
 /* Gives the simulation all the parameters. */
 void qs_update_simulation(struct qs_trainer *t);
-
-#endif

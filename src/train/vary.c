@@ -1,4 +1,4 @@
-/* New samples out of old ones. The float model can answer for any input, so matching it need not
+/* New samples out of old ones. The float model can answer for any input, so distillation need not
  * stop at the few samples that there are, whose rounding errors it would soon learn by heart. */
 #include "base/random.h"
 #include "base/vector.h"
@@ -106,11 +106,12 @@ static int read_varied(const struct qs_source *source, size_t first, size_t coun
 
     if (v->samples->read(v->samples, first, count, inputs, err) < 0)
         return -1;
-    for (size_t i = 0; i < v->input_count; i++) {
-        size_t length = qs_shape_count(&source->shapes[i]);
+    for (size_t i = 0; i < source->input_count; i++) {
+        const struct qs_shape *shape = &qs_source_shapes(source, first)[i];
+        size_t length = qs_shape_count(shape);
 
         for (size_t row = 0; inputs[i]->dtype == QS_FLOAT && length > 0 && row < count; row++)
-            vary(v, (float *)inputs[i]->data + row * length, &source->shapes[i],
+            vary(v, (float *)inputs[i]->data + row * length, shape,
                  qs_random_stream(v->seed, first + row));
     }
     return 0;

@@ -23,8 +23,9 @@ static struct summary summarise(const struct qs_frame *frame, int width)
     const json_t *baseline = qs_result(frame, "baseline");
     const struct qs_metrics *metrics = frame->metrics;
     double sqnr = metrics ? metrics->output.sqnr_db : qs_number_at(baseline, "sqnr_db");
-    double agreement = metrics ? metrics->agreement : qs_number_at(baseline, "agreement");
-    double top1 = metrics ? metrics->top1 : qs_number_at(baseline, "top1");
+    double agreement =
+        metrics ? metrics->values[QS_AGREEMENT] : qs_number_at(baseline, "agreement");
+    double top1 = metrics ? metrics->values[QS_TOP1] : qs_number_at(baseline, "top1");
     bool stale = metrics ? frame->metrics_stale : qs_result_is_stale(frame, "baseline");
     enum qs_style style =
         metrics && qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);

@@ -1,6 +1,5 @@
 /* The library's commands on keys: their arguments come from the selection and from prompts. */
-#ifndef QS_TUI_COMMANDS_H
-#define QS_TUI_COMMANDS_H
+#pragma once
 
 #include "tui/screen.h"
 
@@ -19,5 +18,3 @@ void qs_save_and_quit(struct qs_screen *screen);
 /* For bindings. */
 void qs_save_as(struct qs_screen *screen, int direction);
 void qs_start_lua(struct qs_screen *screen, int direction);
-
-#endif

@@ -1,6 +1,5 @@
 /* A line editor with Emacs keys, history and completion. */
-#ifndef QS_TUI_EDITOR_H
-#define QS_TUI_EDITOR_H
+#pragma once
 
 #include "tui/draw/text.h"
 
@@ -28,5 +27,3 @@ void qs_editor_press(struct qs_line_editor *editor, int key);
 void qs_editor_remember(struct qs_line_editor *editor);
 /* Scrolls sideways to keep the caret in sight. */
 void qs_editor_draw(const struct qs_line_editor *editor, struct qs_pen *pen);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the user or the system did. */
-#ifndef QS_TUI_EVENT_H
-#define QS_TUI_EVENT_H
+#pragma once
 
 #define QS_CONTROL(letter) ((letter) - 'a' + 1)
 
@@ -40,5 +39,3 @@ struct qs_event {
     int x, y;   /* of the mouse */
     int signal; /* for QS_KEY_TERMINATE */
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* A key means what the view binds it to, else what qs_general_keys does, else it opens a view, else
  * it starts the command that has it in the library's table. */
-#ifndef QS_TUI_KEYS_H
-#define QS_TUI_KEYS_H
+#pragma once
 
 #include "tui/draw/figure.h"
 #include "tui/view.h"
@@ -24,5 +23,3 @@ struct qs_key_pair qs_binding_hint_pair(const struct qs_binding *binding, bool a
 char *qs_key_pair_name(struct qs_key_pair keys, bool ascii);
 /* "space", "^C", "←" */
 struct qs_figure qs_key_name(int key, bool ascii);
-
-#endif

@@ -60,7 +60,8 @@ static void take_outcome(struct qs_screen *screen)
         if (screen->note.expires)
             g_string_truncate(screen->note.text, 0);
         screen->earlier = screen->latest;
-        screen->latest = (struct qs_screen_outcome){metrics->output.sqnr_db, metrics->agreement};
+        screen->latest =
+            (struct qs_screen_outcome){metrics->output.sqnr_db, metrics->values[QS_AGREEMENT]};
     }
 }
 

@@ -1,6 +1,5 @@
 /* A moved threshold is drawn and estimated at once, and becomes an edit when it comes to rest. */
-#ifndef QS_TUI_PREVIEW_H
-#define QS_TUI_PREVIEW_H
+#pragma once
 
 #include "tui/screen.h"
 
@@ -14,5 +13,3 @@ void qs_preview_move(struct qs_screen *screen, double threshold);
 /* Submits it now, if it is waiting. */
 void qs_preview_commit(struct qs_screen *screen);
 void qs_preview_update(struct qs_screen *screen);
-
-#endif

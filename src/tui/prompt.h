@@ -1,6 +1,5 @@
 /* The status line as a place to type a line, or to answer a question with one key. */
-#ifndef QS_TUI_PROMPT_H
-#define QS_TUI_PROMPT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -45,5 +44,3 @@ void qs_prompt_press(struct qs_screen *screen, int key);
 qs_completer qs_complete_path, qs_complete_layer, qs_complete_lua;
 /* Adds the words that a setting takes. */
 void qs_add_setting_values(GPtrArray *words, size_t setting);
-
-#endif

@@ -1,6 +1,5 @@
 /* Puts the terminal back if the process crashes or exits while the screen is up. */
-#ifndef QS_TUI_RESCUE_H
-#define QS_TUI_RESCUE_H
+#pragma once
 
 #include <termios.h>
 
@@ -9,5 +8,3 @@
  * vanishes with it. */
 void qs_rescue_arm(const struct termios *modes, const char *sequence);
 void qs_rescue_disarm(void);
-
-#endif

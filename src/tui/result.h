@@ -1,6 +1,5 @@
 /* Reading the analyses' JSON. Whatever is missing reads as nullptr, NaN or an empty text. */
-#ifndef QS_TUI_RESULT_H
-#define QS_TUI_RESULT_H
+#pragma once
 
 #include "experiment/values.h"
 #include "quantscope/worker.h"
@@ -14,5 +13,3 @@ const char *qs_member_text(const json_t *object, const char *key);
 /* A setting's value as a user would type it, to be freed. */
 char *qs_value_text(const json_t *value);
 char *qs_setting_text(const struct qs_settings *settings, enum qs_setting setting);
-
-#endif

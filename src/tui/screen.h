@@ -1,7 +1,6 @@
 /* The state of the workbench's screen. It takes events and fills a canvas, so it needs no terminal.
  * Drawing reads the frame and never calls the worker. */
-#ifndef QS_TUI_SCREEN_H
-#define QS_TUI_SCREEN_H
+#pragma once
 
 #include "lua/language.h"
 #include "tui/draw/table.h"
@@ -106,5 +105,3 @@ void qs_screen_fit(struct qs_screen *screen);
 void qs_screen_cancel(struct qs_screen *screen);
 /* Asks first if work would be lost. */
 void qs_screen_quit(struct qs_screen *screen);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which layers the keys act on: the cursor, marks and searching by name. */
-#ifndef QS_TUI_SELECTION_H
-#define QS_TUI_SELECTION_H
+#pragma once
 
 #include "tui/screen.h"
 
@@ -23,5 +22,3 @@ void qs_toggle_mark(struct qs_screen *screen, int direction);
 void qs_mark_matches(struct qs_screen *screen, int direction);
 void qs_start_find(struct qs_screen *screen, int direction);
 void qs_find_next(struct qs_screen *screen, int direction);
-
-#endif

@@ -1,6 +1,5 @@
 /* The real terminal. There is one, used from one thread; nothing else calls curses. */
-#ifndef QS_TUI_TERMINAL_H
-#define QS_TUI_TERMINAL_H
+#pragma once
 
 #include "quantscope/error.h"
 #include "tui/draw/canvas.h"
@@ -17,5 +16,3 @@ void qs_terminal_show(const struct qs_canvas *canvas);
 void qs_terminal_wait(int other_fd, int milliseconds);
 /* Never blocks; the key is QS_KEY_NONE when there are no more events. */
 struct qs_event qs_terminal_read(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The workbench's screen. */
-#ifndef QS_TUI_TUI_H
-#define QS_TUI_TUI_H
+#pragma once
 
 #include "lua/language.h"
 #include "quantscope/worker.h"
@@ -9,5 +8,3 @@
  * The terminal is restored in each case. LC_CTYPE must have been set from the environment. */
 [[nodiscard]] int qs_tui_run(struct qs_worker *worker, struct qs_console *console,
                              struct qs_error *err);
-
-#endif

@@ -1,7 +1,6 @@
 /* A view fills the screen between the tabs and the status line. To add one, write a file in views/
  * and give it a row in qs_views. */
-#ifndef QS_TUI_VIEW_H
-#define QS_TUI_VIEW_H
+#pragma once
 
 #include "tui/draw/canvas.h"
 
@@ -43,5 +42,3 @@ extern const struct qs_view *const qs_views[];
 extern const struct qs_view qs_view_layers, qs_view_input, qs_view_loss, qs_view_where, qs_view_why,
     qs_view_range, qs_view_fit, qs_view_channels, qs_view_search, qs_view_compare, qs_view_train,
     qs_view_settings, qs_view_messages, qs_view_help;
-
-#endif

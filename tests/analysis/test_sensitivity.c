@@ -7,17 +7,24 @@
 /* Layer `odd` gets `its` parts, and all others `others`. */
 static double brute_force(const struct trial *trial, size_t odd, unsigned its, unsigned others)
 {
-    g_autofree unsigned char *parts = g_malloc(trial->q->layer_count);
     g_autoptr(qs_tensor) exact = trial_run(trial, trial->samples, false);
     g_autoptr(qs_tensor) output = nullptr;
     const struct qs_tensor *input = trial->samples;
 
-    for (size_t i = 0; i < trial->q->layer_count; i++)
-        parts[i] = (unsigned char)(i == odd ? its : others);
-    struct qs_simulation *simulation = qs_simulation_new(trial->q, parts, &test_error);
-    assert_ok(simulation &&
-              qs_graph_evaluate(simulation->graph, &input, &output, &test_error) == 0);
-    qs_simulation_free(simulation);
+    g_autoptr(qs_simulation) simulation = qs_simulation_new(trial->q, &test_error);
+    assert_ok(simulation);
+    for (size_t i = 0; i < simulation->graph->node_count; i++) {
+        const struct qs_role *role = &simulation->roles[i];
+        struct qs_node *node = &simulation->graph->nodes[i];
+
+        if (!role->part || (((size_t)role->layer == odd ? its : others) & role->part))
+            continue;
+        if (role->part == QS_PART_ACTIVATIONS)
+            node->op = qs_op_find("Identity");
+        for (size_t j = 1; role->part == QS_PART_WEIGHTS && j <= 2; j++)
+            node->inputs[j] = qs_node_input(&trial->q->graph->nodes[role->source], j);
+    }
+    assert_ok(qs_graph_evaluate(simulation->graph, &input, &output, &test_error) == 0);
     return test_sqnr(exact, output);
 }
 

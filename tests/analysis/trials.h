@@ -5,10 +5,12 @@
 #include "quantscope/analysis.h"
 #include "support/network.h"
 
-static inline struct qs_study study_of(const struct trial *trial)
+static inline struct qs_study study_of(struct trial *trial)
 {
-    return (struct qs_study){
-        .quantized = trial->q, .calibration = &trial->storage.source, .job = &trial->job};
+    return (struct qs_study){.quantized = trial->q,
+                             .calibration = &trial->storage.source,
+                             .job = &trial->job,
+                             .cache = &trial->scans};
 }
 
 static inline void apply_changes(struct trial *trial, const json_t *changes)

@@ -212,7 +212,40 @@ LUA
     done
 }
 
-run_cases wrong_usage_is_status_2 outputs_never_replace_inputs \
+# The hashes and the SQNR are those that the release of format version 1 reported.
+version_1_training_opens_and_resumes() {
+    cp "$QS_SOURCE"/tests/io/fixtures/{trained-v1,checkpoint-v1,samples}.h5 .
+    "$qs" quantize trained-v1.h5 samples.h5 --json report.json -o again.h5 | grep 'SQNR 28.77 dB' &&
+        [[ $(grep -cE '193df4efdb6de7f9|776ba2624fb9e0ad|32c7c35cade36c76|"trained": true' report.json) == 6 ]] &&
+        identical trained-v1.h5 again.h5 && h5dump -a version again.h5 | grep '(0): 2' &&
+        "$qs" train checkpoint-v1.h5 samples.h5 -o resumed.h5 | grep 'trained 8 of 8 steps' &&
+        identical trained-v1.h5 resumed.h5
+}
+
+rules_can_name_tensors() {
+    echo 'return { { tensor = "image", activation_bits = 4 }, { tensor = "nothing*", skip = true } }' >rules.lua
+    quantize --policy rules.lua -o first.h5 --write-policy written.lua 2>err | grep -E '^ *1 +stem +.* 8 +4 ' &&
+        grep "'nothing\*' matches no tensor" err && quantize --policy written.lua -o second.h5 &&
+        identical first.h5 second.h5 &&
+        policy_fails "either tensors or layers" 'return { tensor = "image", op = "Conv" }' &&
+        policy_fails "tensor 'image'" 'return { tensor = "image", bits = 4 }'
+}
+
+undo_brings_back_the_earlier_codes() {
+    cat >undo.lua <<'LUA'
+local s = require("quantscope").open("model.h5", "data.h5", { samples = 64, weight_bits = 3 })
+s:train { steps = 20 }
+s:save("before.h5")
+s:set(1, { weight_bits = 4 })
+s:quantize()
+s:undo()
+s:save("after.h5")
+LUA
+    "$qs" run undo.lua && identical before.h5 after.h5
+}
+
+run_cases version_1_training_opens_and_resumes rules_can_name_tensors \
+    undo_brings_back_the_earlier_codes wrong_usage_is_status_2 outputs_never_replace_inputs \
     quantize_and_run_give_the_same_codes history_and_plan_replay snapshots_outlive_their_data \
     bad_policies_are_named policies_as_editors_save_them examples_run reports_are_written \
     goals_are_met_or_refused failed_writes_harm_nothing signals_stop_a_script \

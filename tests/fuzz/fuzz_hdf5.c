@@ -181,7 +181,7 @@ static void try_snapshot(void)
         fuzz_check_refusal(&err);
     if (!snapshot || !qs_quantized_ready(snapshot->quantized))
         return;
-    struct qs_simulation *simulation = qs_simulation_new(snapshot->quantized, nullptr, &err);
+    struct qs_simulation *simulation = qs_simulation_new(snapshot->quantized, &err);
     if (simulation)
         fuzz_run_zeros(simulation->graph, snapshot->quantized->input_shapes);
     qs_simulation_free(simulation);

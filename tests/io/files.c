@@ -88,7 +88,7 @@ struct qs_tensor *test_run(const struct qs_graph *graph, const struct qs_tensor 
 
 struct qs_tensor *test_simulate(const struct qs_quantized *quantized, const struct qs_tensor *input)
 {
-    struct qs_simulation *simulation = qs_simulation_new(quantized, nullptr, &test_error);
+    struct qs_simulation *simulation = qs_simulation_new(quantized, &test_error);
 
     assert_ok(simulation != nullptr);
     struct qs_tensor *output = test_run(simulation->graph, input);

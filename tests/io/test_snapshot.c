@@ -3,6 +3,7 @@
 
 #include "io/files.h"
 #include "io/hdf5/format.h"
+#include "support/network.h"
 
 struct work {
     struct qs_snapshot snapshot;
@@ -37,7 +38,7 @@ static void start(struct work *work)
 
 static void fit(const struct work *work, struct qs_quantized *quantized)
 {
-    assert_ok(qs_quantized_fit(quantized, work->source, &work->job, &test_error) == 0);
+    assert_ok(test_fit(quantized, work->source, &work->job) == 0);
 }
 
 static void finish(struct work *work)
@@ -67,7 +68,8 @@ static void assert_same_work(const struct qs_quantized *a, const struct qs_quant
         assert_int_equal(a->layers[i].fresh, b->layers[i].fresh);
         assert_int_equal(!first, !second);
         if (first && first->weight_count) {
-            assert_memory_equal(first->codes, second->codes, first->weight_count * sizeof(int16_t));
+            assert_memory_equal(first->codes, second->codes,
+                                first->weight_count * (first->bits > 8 ? 2 : 1));
             assert_memory_equal(first->trace, second->trace,
                                 first->trace_count * sizeof *first->trace);
             assert_true(first->accuracy.sqnr_db == second->accuracy.sqnr_db);
@@ -133,7 +135,7 @@ static void metrics_session_and_tensors_are_kept(G_GNUC_UNUSED void **state)
     assert_true(loaded->metrics->output.sqnr_db == work.snapshot.metrics->output.sqnr_db);
     assert_true(loaded->metrics->layers[2].cosine_error ==
                 work.snapshot.metrics->layers[2].cosine_error);
-    assert_true(isnan(loaded->metrics->top1));
+    assert_true(isnan(loaded->metrics->values[QS_TOP1]));
     const struct qs_tensor *kept = g_hash_table_lookup(loaded->tensors, "adam/m");
     assert_memory_equal(kept->data, work.samples->data, qs_tensor_bytes(work.samples));
     finish(&work);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "exec/pass.h"
+#include "exec/machine.h"
 #include "exec/tape.h"
 #include "ops/backward/backward.h"
 #include "ops/common.h"
@@ -389,18 +389,18 @@ static int reverse_beside(const struct qs_op *op)
     int input = test_input(graph, "x", &x->shape);
     int inner = test_node(graph, "inner", op, &input, 1);
     int output = test_node(graph, "y", &qs_op_add, LIST(int, inner, input));
-    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
-    struct qs_tape *tape = qs_tape_new(machines.of[0]);
+    g_autoptr(qs_machine) machine = qs_machine_alone(graph);
+    struct qs_tape *tape = qs_tape_new(machine);
 
     qs_tape_want(tape, input);
-    assert_ok(qs_machine_put(machines.of[0], input, x, &test_error) == 0);
-    assert_ok(qs_machine_run(machines.of[0], 0, 2, nullptr, &test_error) == 0);
+    assert_ok(qs_machine_put(machine, input, x, &test_error) == 0);
+    assert_ok(qs_machine_run(machine, 0, 2, nullptr, &test_error) == 0);
     assert_ok(qs_tape_seed(tape, output, x, &test_error) == 0);
     int rc = qs_tape_backward(tape, &test_error);
     if (rc == 0)
         assert_memory_equal(qs_tape_gradient(tape, input)->data, x->data, qs_tensor_bytes(x));
     qs_tape_free(tape);
-    qs_machines_stop(&machines);
+    g_clear_pointer(&machine, qs_machine_free);
     return rc;
 }
 
@@ -423,17 +423,17 @@ static void check_quantizer(bool pass_clipped, const float *expected)
     int input = test_input(graph, "x", &x->shape);
     int rounded = test_node(graph, "rounded", &qs_op_quantize, &input, 1);
     int output = test_node(graph, "y", &qs_op_add, LIST(int, rounded, input));
-    struct qs_machines machines = qs_machines_start(graph, &(struct qs_job){.threads = 1});
-    struct qs_tape *tape = qs_tape_new(machines.of[0]);
+    g_autoptr(qs_machine) machine = qs_machine_alone(graph);
+    struct qs_tape *tape = qs_tape_new(machine);
     float by_scale = 0;
 
-    qs_quantize_node_set_grid(&graph->nodes[0], &(struct qs_grid){0.5F, 2, 0, 15});
+    qs_quantize_node_set_grid(&graph->nodes[0], &(struct qs_grid){0.5F, 2, 0, 15, QS_INT});
     if (pass_clipped)
         qs_quantize_node_pass_clipped(&graph->nodes[0]);
     qs_tape_want(tape, input);
     qs_tape_collect(tape, 0, (struct qs_sums){.scale = &by_scale});
-    assert_ok(qs_machine_put(machines.of[0], input, x, &test_error) == 0);
-    assert_ok(qs_machine_run(machines.of[0], 0, 2, nullptr, &test_error) == 0);
+    assert_ok(qs_machine_put(machine, input, x, &test_error) == 0);
+    assert_ok(qs_machine_run(machine, 0, 2, nullptr, &test_error) == 0);
     for (int pass = 1; pass <= 2; pass++) {
         assert_ok(qs_tape_seed(tape, output, seed, &test_error) == 0);
         assert_ok(qs_tape_backward(tape, &test_error) == 0);
@@ -441,7 +441,7 @@ static void check_quantizer(bool pass_clipped, const float *expected)
         assert_near(by_scale, (float)pass * (-2 + 10 * (1 - 1.2F) + 100 * 13), 1e-3);
     }
     qs_tape_free(tape);
-    qs_machines_stop(&machines);
+    g_clear_pointer(&machine, qs_machine_free);
 }
 
 static void quantizers_pass_gradients_straight_through(void **)

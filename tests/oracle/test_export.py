@@ -11,6 +11,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from common import runtime
 from graphs import SHARED_MODELS, Graph, random_samples, real_inputs, shared_samples
@@ -226,6 +227,45 @@ def test_odd_widths_are_clipped_on_unseen_values(
         result = export(model, samples, f"--rounding nearest {options}")
         simulated = infer(result.snapshot, write_samples(loud))
         assert sqnr(simulated, run_onnx(result.path, loud, optimise=False)) > 35
+
+
+def test_fp8_agrees_with_the_reference_evaluator(tmp_path, quantscope, infer, write_samples, sqnr):
+    model = convolutional(tmp_path / "model.onnx")
+    samples = random_samples(model, 16)
+    data, path, snapshot = write_samples(samples), tmp_path / "fp8.onnx", tmp_path / "fp8.h5"
+    formats = "--weight-format", "fp8", "--activation-format", "fp8"
+    refusal = quantscope("quantize", model, data, *formats, status=1)
+    assert "onnxruntime does not take the format fp8" in refusal.stderr
+    files = "--export", path, "-o", snapshot
+    quantscope("quantize", model, data, *formats, "--target", "tensorrt", *files)
+    onnx.checker.check_model(path, full_check=True)
+    types = {tensor.data_type for tensor in onnx.load(path).graph.initializer}
+    assert TensorProto.FLOAT8E4M3FN in types and TensorProto.INT8 not in types
+    assert sqnr(infer(snapshot, data), ReferenceEvaluator(str(path)).run(None, samples)) > 50
+
+
+def test_tensors_with_settings_of_their_own(tmp_path, confirm):
+    g = Graph()
+    rows = g.Gather(g.normal(10, 32), g.input("ids", [7], TensorProto.INT64))
+    gate = g.Sigmoid(g.MatMul(rows, g.normal(32, 16)))
+    model = g.save(tmp_path / "model.onnx", g.MatMul(g.Tanh(gate), g.normal(16, 4)))
+    policy = tmp_path / "policy.lua"
+    policy.write_text(
+        'return { { tensor = "constant0", weight_bits = 4 },'
+        ' { tensor = "sigmoid*", activation_bits = 5 } }'
+    )
+    plain = confirm(model, random_samples(model, 64))
+    result = confirm(model, random_samples(model, 64), f"--policy {policy}")
+    assert result.report["metrics"]["sqnr_db"] < plain.report["metrics"]["sqnr_db"] - 6
+    floats = [t for t in result.model.graph.initializer if t.data_type == TensorProto.FLOAT]
+    assert [10, 32] not in [list(tensor.dims) for tensor in floats]
+
+
+def test_a_layer_too_wide_for_a_hessian_says_so(tmp_path, quantscope, write_samples):
+    g = Graph()
+    model = g.save(tmp_path / "model.onnx", g.MatMul(g.input("x", [12289]), g.normal(12289, 2)))
+    result = quantscope("quantize", model, write_samples(random_samples(model, 8)))
+    assert "has 12289 inputs" in result.stderr and "rounded to nearest" in result.stderr
 
 
 def test_skipped_layer_keeps_its_float_weights(tmp_path, confirm):

@@ -25,7 +25,7 @@ static struct qs_statistics *statistics_of(const struct qs_tensor *tensor)
 {
     struct qs_statistics *statistics = qs_statistics_new(CHANNELS);
 
-    qs_statistics_add(statistics, tensor, 1, nullptr, tensor->shape.dim[0]);
+    qs_statistics_add(statistics, tensor, 1, nullptr, tensor->shape.dim[0], 0);
     return statistics;
 }
 
@@ -55,8 +55,8 @@ static double true_error(const struct qs_tensor *tensor, struct qs_range range,
 
 static void histograms_merge_exactly_in_any_order(void **)
 {
-    g_autofree struct qs_statistics *direct = qs_statistics_new(CHANNELS);
-    g_autofree struct qs_statistics *merged = qs_statistics_new(CHANNELS);
+    g_autoptr(qs_statistics) direct = qs_statistics_new(CHANNELS);
+    g_autoptr(qs_statistics) merged = qs_statistics_new(CHANNELS);
     const double sizes[] = {1e-3, 1, 1e6, 1e-20, 30};
     const size_t count = G_N_ELEMENTS(sizes);
 
@@ -64,9 +64,9 @@ static void histograms_merge_exactly_in_any_order(void **)
         g_autoptr(qs_tensor) forward = test_random(SHAPE(3, CHANNELS, 7), sizes[i], i);
         g_autoptr(qs_tensor) backward =
             test_random(SHAPE(3, CHANNELS, 7), sizes[count - 1 - i], count - 1 - i);
-        g_autofree struct qs_statistics *part = statistics_of(backward);
+        g_autoptr(qs_statistics) part = statistics_of(backward);
 
-        qs_statistics_add(direct, forward, 1, nullptr, 3);
+        qs_statistics_add(direct, forward, 1, nullptr, 3, 0);
         qs_statistics_merge(merged, part);
     }
     assert_int_equal(direct->values.top, merged->values.top);
@@ -83,7 +83,7 @@ static void channels_are_the_same_in_either_layout(void **)
     turned->channels_last = true;
     qs_tensor_assign(turned, plain);
     for (int layout = 0; layout < 2; layout++) {
-        g_autofree struct qs_statistics *statistics = statistics_of(layout ? turned : plain);
+        g_autoptr(qs_statistics) statistics = statistics_of(layout ? turned : plain);
 
         for (size_t c = 0; c < CHANNELS; c++) {
             double sum = 0;
@@ -108,7 +108,7 @@ static void estimates_match_the_true_error(void **)
 {
     for (int i = 0; i < 12; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
-        g_autofree struct qs_statistics *statistics = statistics_of(tensor);
+        g_autoptr(qs_statistics) statistics = statistics_of(tensor);
         struct qs_scheme scheme = {.bits = 4 + 2 * (i % 3), .symmetric = i % 4 > 1};
         struct qs_range range = qs_range_within(statistics, 2 + i);
         struct qs_grid grid = qs_grid_for(range, &scheme);
@@ -124,7 +124,7 @@ static void mse_is_as_good_as_trying_every_threshold(void **)
 {
     for (int i = 0; i < 4; i++) {
         g_autoptr(qs_tensor) tensor = activations((uint64_t)i, i % 2);
-        g_autofree struct qs_statistics *statistics = statistics_of(tensor);
+        g_autoptr(qs_statistics) statistics = statistics_of(tensor);
         struct qs_scheme scheme = {.bits = i < 2 ? 4 : 6, .symmetric = i == 2};
         double least = INFINITY;
 
@@ -149,7 +149,7 @@ static int by_magnitude(const void *a, const void *b)
 static void simple_calibrators_follow_their_definitions(void **)
 {
     g_autoptr(qs_tensor) tensor = activations(7, false);
-    g_autofree struct qs_statistics *statistics = statistics_of(tensor);
+    g_autoptr(qs_statistics) statistics = statistics_of(tensor);
     struct qs_scheme scheme = {.bits = 8, .percentile = 99.5};
     size_t count = qs_tensor_count(tensor);
     float *values = tensor->data;
@@ -177,7 +177,7 @@ static void searching_calibrators_cut_off_a_far_tail(void **)
     struct qs_scheme scheme = {.bits = 4};
 
     ((float *)tensor->data)[11] = 60;
-    g_autofree struct qs_statistics *statistics = statistics_of(tensor);
+    g_autoptr(qs_statistics) statistics = statistics_of(tensor);
     assert_in_range(calibrate("kl", statistics, &scheme).high, 4, 20);
     assert_in_range(calibrate("emd", statistics, &scheme).high, 17, 30);
 }
@@ -188,7 +188,7 @@ static void every_calibrator_survives_degenerate_tensors(void **)
 
     for (size_t i = 0; i < 2 * G_N_ELEMENTS(fillings); i++) {
         g_autoptr(qs_tensor) tensor = qs_tensor_new(QS_FLOAT, SHAPE(2, CHANNELS, 3), &test_error);
-        g_autofree struct qs_statistics *statistics = nullptr;
+        g_autoptr(qs_statistics) statistics = nullptr;
         struct qs_scheme scheme = {
             .bits = i % 3 ? 8 : 16, .symmetric = i % 2, .percentile = 99.999};
 
@@ -212,7 +212,7 @@ static void pixels_are_held_exactly(void **)
 
     for (size_t i = 0; i < qs_tensor_count(tensor); i++)
         ((float *)tensor->data)[i] = fminf(floorf(20 * ((float *)tensor->data)[i]), 241);
-    g_autofree struct qs_statistics *statistics = statistics_of(tensor);
+    g_autoptr(qs_statistics) statistics = statistics_of(tensor);
     assert_true(true_error(tensor, calibrate("mse", statistics, &scheme), &scheme) == 0);
 }
 

@@ -105,8 +105,7 @@ static void cancelled_work_goes_on_to_the_same_result(void **)
     start(&trial);
     trial.job.report = count_down;
     trial.job.context = &reports;
-    for (reports = 1;
-         qs_quantized_fit(trial.q, &trial.storage.source, &trial.job, &test_error) < 0;) {
+    for (reports = 1; test_fit(trial.q, &trial.storage.source, &trial.job) < 0;) {
         assert_ok(test_error.cancelled);
         reports = 1 + 7 * ++cancellations;
     }

@@ -6,7 +6,7 @@ static double objective(double alpha, double slope, double beta)
 {
     double h = CLAMP(1.2 / (1 + exp(-alpha)) - 0.1, 0, 1);
 
-    return slope * h + (beta > 0 ? QS_PENALTY_WEIGHT * (1 - pow(fabs(2 * h - 1), beta)) : 0);
+    return slope * h + (beta > 0 ? QS_LAMBDA * (1 - pow(fabs(2 * h - 1), beta)) : 0);
 }
 
 static void gradient_matches_finite_differences(void **)
@@ -22,12 +22,13 @@ static void gradient_matches_finite_differences(void **)
                                objective(alpha - nudge, slope, betas[b])) /
                               (2 * nudge);
 
-            assert_near(qs_soft_rounding_gradient(qs_soft_rounding(alpha), slope, betas[b]),
+            assert_near(qs_adaround_gradient(qs_rectified_sigmoid(alpha), slope, betas[b]),
                         expected, 2e-5);
         }
     }
     for (int i = 1; i < 20; i++)
-        assert_near(qs_soft_rounding(qs_soft_rounding_inverse((float)i / 20)), (float)i / 20, 1e-5);
+        assert_near(qs_rectified_sigmoid(qs_rectified_sigmoid_inverse((float)i / 20)),
+                    (float)i / 20, 1e-5);
 }
 
 static void start_dense(struct trial *trial, size_t inputs, size_t outputs, size_t samples,
@@ -92,7 +93,7 @@ static void tiny_layers_come_near_the_best_codes(void **)
                 least = fmin(least, error_of(&trial, row, codes));
             }
             for (size_t k = 0; k < INPUTS; k++)
-                codes[k] = trial.q->layers[0].fit->codes[k * OUTPUTS + row];
+                codes[k] = qs_fit_code(trial.q->layers[0].fit, k * OUTPUTS + row);
             ours += error_of(&trial, row, codes);
             best += least;
         }
@@ -126,7 +127,7 @@ static void the_sums_give_the_measured_error(void **)
         assert_near(fit->accuracy.sqnr_db, trial_sqnr(&trial, trial.samples), 0.02);
         assert_true(fit->accuracy.sqnr_db > fit->nearest.sqnr_db + 1);
         for (size_t i = 0; i < fit->weight_count; i++)
-            assert_true(fit->codes[i] >= fit->lowest && fit->codes[i] <= fit->highest);
+            assert_true(qs_fit_code(fit, i) >= fit->lowest && qs_fit_code(fit, i) <= fit->highest);
         trial_end(&trial);
     }
 }

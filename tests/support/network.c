@@ -97,6 +97,7 @@ void trial_start(struct trial *trial, struct qs_graph *graph, struct qs_tensor *
 void trial_end(struct trial *trial)
 {
     qs_quantized_free(trial->q);
+    qs_quantized_free(trial->scans.isolated);
     qs_tensor_free(trial->samples);
 }
 
@@ -115,9 +116,16 @@ void trial_set(struct trial *trial, int layer, const char *settings)
     assert_ok(qs_quantized_set_plan(trial->q, plan, &test_error) == 0);
 }
 
+int test_fit(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job)
+{
+    g_autoptr(qs_fitter) fitter = qs_fitter_new(source);
+
+    return qs_fitter_fit(fitter, q, job, &test_error);
+}
+
 void trial_fit(struct trial *trial)
 {
-    assert_ok(qs_quantized_fit(trial->q, &trial->storage.source, &trial->job, &test_error) == 0);
+    assert_ok(test_fit(trial->q, &trial->storage.source, &trial->job) == 0);
     assert_true(qs_quantized_ready(trial->q));
 }
 
@@ -125,7 +133,7 @@ struct qs_tensor *trial_run(const struct trial *trial, const struct qs_tensor *i
                             bool quantized)
 {
     struct qs_simulation *simulation =
-        quantized ? qs_simulation_new(trial->q, nullptr, &test_error) : nullptr;
+        quantized ? qs_simulation_new(trial->q, &test_error) : nullptr;
     struct qs_tensor *output = nullptr;
 
     assert_ok(simulation || !quantized);
@@ -151,7 +159,7 @@ uint64_t trial_digest(const struct trial *trial)
     for (size_t i = 0; i < q->layer_count; i++) {
         const struct qs_fit *fit = q->layers[i].fit;
 
-        digest = XXH64(fit->codes, fit->weight_count * sizeof *fit->codes, digest);
+        digest = XXH64(fit->codes, fit->weight_count * (fit->bits > 8 ? 2 : 1), digest);
         digest = XXH64(fit->scales, fit->scale_rows * fit->blocks * sizeof *fit->scales, digest);
         digest = XXH64(fit->bias, fit->row_count * sizeof *fit->bias, digest);
     }

@@ -2,7 +2,7 @@
 #ifndef QS_TESTS_NETWORK_H
 #define QS_TESTS_NETWORK_H
 
-#include "quantscope/quantized.h"
+#include "quantscope/analysis.h"
 #include "support/support.h"
 
 /* Layers with random weights that keep the size of their input, and small random biases. */
@@ -21,14 +21,17 @@ struct qs_graph *net_residual(void);
 /* Samples whose neighbouring values are alike, as in real data. */
 struct qs_tensor *net_samples(const struct qs_shape *shape, uint64_t seed);
 
-/* A quantizer with its samples. */
+/* A quantized model with its samples. */
 struct trial {
     struct qs_quantized *q;
     struct qs_tensor *samples;
     struct test_source storage;
     struct qs_job job;
+    struct qs_scan_cache scans;
 };
 
+/* With a fitter of its own. */
+int test_fit(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job);
 /* Takes over the graph and the samples. */
 void trial_start(struct trial *trial, struct qs_graph *graph, struct qs_tensor *samples);
 void trial_end(struct trial *trial);

@@ -109,6 +109,7 @@ const struct qs_source *test_source(struct test_source *storage, const struct qs
 {
     *storage = (struct test_source){
         .source = {.count = samples->shape.dim[0],
+                   .input_count = 1,
                    .shapes = &storage->shape,
                    .read = read_samples,
                    .context = storage},

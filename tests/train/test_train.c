@@ -254,7 +254,7 @@ static struct qs_tensor *varied(const struct qs_tensor *samples, float jitter, f
     struct qs_tensor *result = qs_tensor_new(QS_FLOAT, &samples->shape, &test_error);
     struct test_source storage;
     struct qs_variation variation = {.samples = test_source(&storage, samples),
-                                     .input_count = 1,
+
                                      .jitter = jitter,
                                      .shift = shift};
     const struct qs_source *source = qs_variation_source(&variation);

@@ -54,7 +54,7 @@ static void make_quantizer(struct fixture *f)
 
     ((float *)values->data)[5 * 8 * 16 + 3 * 16] = 12;
     f->statistics = qs_statistics_new(8);
-    qs_statistics_add(f->statistics, values, 1, nullptr, 64);
+    qs_statistics_add(f->statistics, values, 1, nullptr, 64, 0);
     f->quantizer = (struct qs_quantizer_view){.statistics = f->statistics, .enabled = true};
     f->quantizer.scheme = (struct qs_scheme){.bits = 4, .percentile = 99.9};
     for (size_t i = 0; qs_calibrators[i].name; i++)
@@ -102,8 +102,8 @@ static int set_up(void **state)
                                      &f->trace};
     }
     f->results = json_loads(json, 0, nullptr);
-    f->metrics =
-        (struct qs_metrics){.output = {true, 0.003, 22.1, 20, 0}, .agreement = 0.965, .top1 = NAN};
+    f->metrics = (struct qs_metrics){.output = {true, 0.003, 22.1, 20, 0},
+                                     .values = {[QS_AGREEMENT] = 0.965, [QS_TOP1] = NAN}};
     f->frame = (struct qs_frame){.model_name = "net",
                                  .target = "onnxruntime",
                                  .samples = 1024,
@@ -133,7 +133,7 @@ static int tear_down(void **state)
     f->screen->frame = nullptr;
     qs_screen_free(f->screen);
     json_decref(f->results);
-    g_free(f->statistics);
+    qs_statistics_free(f->statistics);
     g_free(f->weights);
     g_free(f);
     return 0;
@@ -176,7 +176,7 @@ static void a_running_fit_shows_in_its_row_and_the_status_line(void **state)
     f->trace.count = 19;
     f->rows[0].fresh = f->rows[1].fresh = false;
     f->frame.activity = "quantize";
-    f->frame.progress = (struct qs_progress){"fitting", 0.25, 0, 0.62};
+    f->frame.progress = (struct qs_progress){"fitting", 0.25, 0, .layer_fraction = 0.62};
     f->frame.seconds_left = 75;
     f->frame.fitting = &f->trace;
     EXPECT(f, qs_view_layers, "conv0 .*━━── 62%", "conv1 .*waiting", "iteration 180/300", "β 9.2",

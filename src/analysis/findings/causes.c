@@ -44,7 +44,7 @@ json_t *qs_explain_quantizer(const struct qs_quantized *q, int value)
     double error = estimate.clipping + estimate.rounding;
     /* The shift of the mean is part of both other errors, and is taken out of each in proportion.
      */
-    double shift = MIN(qs_share_of(pow(estimate.mean_shift, 2), error), 1);
+    double shift = MIN(pow(estimate.mean_shift, 2) / error, 1);
 
     return json_pack("{ss so so so so so sI sI so so sI}", "tensor", q->graph->values[value].name,
                      "sqnr_db", real_or_null(qs_decibels(estimate.signal, error)), "clipping",
@@ -151,7 +151,7 @@ static bool offer_rescaling(const struct suspect *s, struct qs_finding *finding)
 
     for (size_t i = 0; i < plan->layer_count; i++)
         plan->layers[i].value[QS_EQUALIZE] = plan->layers[i].value[QS_SMOOTH] = QS_AUTO;
-    g_autoptr(qs_trial) willing = qs_trial_new(s->q, plan, &ignored);
+    g_autoptr(qs_quantized) willing = qs_quantized_afresh(s->q, plan, &ignored);
     g_autoptr(GPtrArray) regions = willing ? qs_regions_find(willing) : g_ptr_array_new();
     for (guint i = 0; i < regions->len; i++) {
         const struct qs_region *region = g_ptr_array_index(regions, i);
@@ -248,7 +248,7 @@ static struct qs_finding *note_mixture(const struct suspect *s)
 static struct qs_finding *note_imbalance(const struct suspect *s)
 {
     size_t widest;
-    double ratio = qs_channel_imbalance(s->statistics, &widest);
+    double ratio = qs_channel_imbalance(s->statistics, nullptr, &widest);
 
     if (ratio < UNEQUAL_RATIO)
         return nullptr;

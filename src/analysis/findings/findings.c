@@ -300,7 +300,7 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
         if (!outlier || (!count && i + 1 == spread->count))
             chosen[count++] = i * all->count / spread->count;
     }
-    return qs_source_select(all, q->model, chosen, count);
+    return qs_source_select(all, chosen, count);
 }
 
 static int scan_layers(const struct qs_inquiry *inquiry, struct qs_error *err)

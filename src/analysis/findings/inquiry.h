@@ -1,6 +1,5 @@
 /* What the files that make findings share. */
-#ifndef QS_ANALYSIS_INQUIRY_H
-#define QS_ANALYSIS_INQUIRY_H
+#pragma once
 
 #include "analysis/study.h"
 
@@ -55,10 +54,10 @@ struct qs_mixture qs_mixture_at(const struct qs_graph *graph, const struct qs_si
                                 const struct qs_node *node);
 /* The same for the Concat that a value of the quantizer's graph comes from unchanged. */
 struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value);
-/* The largest range of a tensor's channels over the median one, and that channel. */
-double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *widest);
-/* The first layer at or after a node of the quantizer's graph, or the last, or QS_NONE. */
-int qs_layer_near(const struct qs_quantized *q, int node);
+/* The largest range of a tensor's channels, times `factors` if given, over the median one; and that
+ * channel. */
+double qs_channel_imbalance(const struct qs_statistics *statistics, const float *factors,
+                            size_t *widest);
 
 /* causes.c: a new finding that says why a part of a layer costs what it does, with its fix. */
 struct qs_finding *qs_blame(const struct qs_inquiry *inquiry, size_t layer, enum qs_part part,
@@ -70,5 +69,3 @@ void qs_note_tensors(const struct qs_inquiry *inquiry);
 [[nodiscard]] int qs_note_weights(const struct qs_inquiry *inquiry, struct qs_error *err);
 /* The largest magnitude of each row of a layer's float weights, as a new array. */
 double *qs_row_peaks(const struct qs_layer *layer);
-
-#endif

@@ -10,17 +10,6 @@ constexpr float MASK_BELOW = -5000.0F;
 constexpr float LARGE_ABOVE = 500.0F;
 constexpr int MIXED_RATIO = 30;
 
-struct inspection {
-    const struct qs_source *source;
-    struct qs_machines machines;
-    const bool *watched;
-};
-
-struct look {
-    struct qs_sighting *sightings;
-    double weight; /* the batch's share of the samples */
-};
-
 QS_VECTORIZED static void sight(const float *values, size_t count, double weight,
                                 struct qs_sighting *sighting)
 {
@@ -48,42 +37,32 @@ QS_VECTORIZED static void sight(const float *values, size_t count, double weight
 
 static int see(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
 {
-    const struct look *look = context;
+    const struct qs_lane *lane = context;
 
     if (tensor->dtype == QS_FLOAT)
-        sight(tensor->data, qs_tensor_count(tensor), look->weight, &look->sightings[value]);
+        sight(tensor->data, qs_tensor_count(tensor),
+              (double)lane->batch.count / (double)lane->source->count,
+              (struct qs_sighting *)lane->sums + value);
     return 0;
 }
 
-static int inspect_batch(void *context, int thread, const struct qs_batch *batch, void *sums,
-                         struct qs_error *err)
+static int inspect_batch(struct qs_lane *lane, struct qs_error *err)
 {
-    const struct inspection *inspection = context;
-    struct qs_machine *machine = inspection->machines.of[thread];
-    struct look look = {sums, (double)batch->count / (double)inspection->source->count};
-
-    if (qs_machine_feed(machine, inspection->source, batch, err) < 0)
-        return -1;
-    return qs_machine_run(machine, 0, qs_machine_graph(machine)->node_count,
-                          &(struct qs_observer){inspection->watched, see, &look}, err);
+    return qs_lane_finish(lane, QS_EXACT, &(struct qs_observer){lane->context, see, lane}, err);
 }
 
 static int inspect_graph(const struct qs_inquiry *inquiry, const struct qs_graph *graph,
                          const struct qs_source *source, struct qs_sighting **sightings,
                          struct qs_error *err)
 {
-    g_autofree bool *all = g_new(bool, graph->value_count);
-    struct inspection inspection = {source, qs_machines_start(graph, inquiry->study->job),
-                                    memset(all, true, graph->value_count)};
-    struct qs_tally tally = {.stage = "inspecting",
-                             .bytes = graph->value_count * sizeof **sightings,
-                             .batch = inspect_batch,
-                             .context = &inspection};
+    g_autofree bool *all = memset(g_new(bool, graph->value_count), true, graph->value_count);
 
-    tally.totals = *sightings = g_malloc0(tally.bytes);
-    int rc = qs_tally_run(&tally, inquiry->q, source, inquiry->study->job, err);
-    qs_machines_stop(&inspection.machines);
-    return rc;
+    *sightings = g_new0(struct qs_sighting, graph->value_count);
+    return qs_study_run(inquiry->study, graph,
+                        &(struct qs_run){source, inspect_batch, .context = all, *sightings,
+                                         graph->value_count * sizeof **sightings,
+                                         .stage = "inspecting"},
+                        err);
 }
 
 static bool has_joins(const struct qs_graph *graph)
@@ -98,7 +77,7 @@ int qs_inspect(struct qs_inquiry *inquiry, struct qs_error *err)
 {
     const struct qs_quantized *q = inquiry->q;
     g_autofree struct qs_source *source =
-        qs_source_spread(inquiry->study->calibration, q->model, qs_affordable(q, 16, MOST_SAMPLES));
+        qs_source_spread(inquiry->study->calibration, qs_affordable(q, 16, MOST_SAMPLES));
 
     inquiry->inspected = source->count;
     if (inspect_graph(inquiry, q->graph, source, &inquiry->sightings, err) < 0)
@@ -139,7 +118,7 @@ struct qs_mixture qs_mixture_at(const struct qs_graph *graph, const struct qs_si
 struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
 {
     const struct qs_quantized *q = inquiry->q;
-    const struct qs_link *links = q->private_state->links;
+    const struct qs_link *links = q->links;
 
     while (links[value].producer != QS_NONE) {
         const struct qs_node *node = &q->graph->nodes[links[value].producer];
@@ -152,24 +131,18 @@ struct qs_mixture qs_mixture_behind(const struct qs_inquiry *inquiry, int value)
     return (struct qs_mixture){};
 }
 
-double qs_channel_imbalance(const struct qs_statistics *statistics, size_t *widest)
+double qs_channel_imbalance(const struct qs_statistics *statistics, const float *factors,
+                            size_t *widest)
 {
     g_autofree double *peaks = g_new(double, statistics->channel_count);
     size_t alive = 0;
 
     for (size_t c = 0; c < statistics->channel_count; c++) {
-        peaks[c] = MAX(-statistics->channels[c].min, statistics->channels[c].max);
+        peaks[c] = MAX(-statistics->channels[c].min, statistics->channels[c].max) *
+                   (factors ? factors[c] : 1);
         alive += peaks[c] > 0;
     }
     g_autofree size_t *order = qs_order_falling(peaks, statistics->channel_count);
     *widest = order[0];
     return alive ? peaks[order[0]] / peaks[order[alive / 2]] : 1;
-}
-
-int qs_layer_near(const struct qs_quantized *q, int node)
-{
-    for (size_t i = 0; i < q->layer_count; i++)
-        if (q->layers[i].node >= node)
-            return (int)i;
-    return (int)q->layer_count - 1;
 }

@@ -9,7 +9,7 @@ constexpr int FAR_TOO_FEW_SAMPLES = 8;
 
 static int producer_of(const struct qs_quantized *q, int value)
 {
-    return q->private_state->links[value].producer;
+    return q->links[value].producer;
 }
 
 static int layer_of_value(const struct qs_quantized *q, int value)
@@ -50,7 +50,7 @@ static bool is_non_finite(const struct qs_inquiry *inquiry, int value)
     /* Minus infinity in a mask is a sentinel. */
     return non_finite_in(inquiry, value) > 0 &&
            !(sighting->masked > 0 && sighting->masked >= sighting->non_finite &&
-             !inquiry->q->private_state->links[value].is_output);
+             !inquiry->q->links[value].is_output);
 }
 
 static void note_non_finite(const struct qs_inquiry *inquiry)
@@ -160,11 +160,10 @@ static void note_mixtures(const struct qs_inquiry *inquiry)
         return;
     for (size_t i = 0; i < graph->node_count; i++) {
         struct qs_mixture mixture = qs_mixture_at(graph, sightings, &graph->nodes[i]);
-        int joined;
 
         if (!mixture.node || mixture.node->outputs[0] == QS_NONE)
             continue;
-        joined = qs_graph_find_value(q->graph, graph->values[mixture.node->outputs[0]].name);
+        int joined = qs_graph_find_value(q->graph, graph->values[mixture.node->outputs[0]].name);
         qs_note(inquiry, "mixed_units", joined == QS_NONE ? QS_NONE : layer_of_value(q, joined),
                 "Concat '%s' joins '%s' (up to %.3g) with '%s' (up to %.3g); %s",
                 mixture.node->name, graph->values[mixture.small].name,
@@ -173,25 +172,24 @@ static void note_mixtures(const struct qs_inquiry *inquiry)
     }
 }
 
-/* The original holds the statistics of the model as it came. */
 static void note_rescaling(const struct qs_inquiry *inquiry)
 {
     const struct qs_quantized *q = inquiry->q;
-    const struct qs_quantized *original =
-        q->private_state->original ? q->private_state->original->first : nullptr;
     double worst = RESCALED_RATIO;
     size_t layers = 0;
     size_t channel = 0;
     int layer = QS_NONE;
 
-    for (size_t i = 0; original && q->rescaled && i < q->layer_count; i++) {
-        const struct qs_statistics *before =
-            original->quantizers[original->layers[i].input].statistics;
-        const struct qs_statistics *after = q->quantizers[q->layers[i].input].statistics;
+    for (size_t i = 0; i < q->layer_count; i++) {
+        const struct qs_attr *factors = qs_attr_find(qs_layer_node(q, i), QS_INPUT_FACTORS);
+        const struct qs_statistics *input = q->quantizers[q->layers[i].input].statistics;
         size_t widest;
-        double now = after ? qs_channel_imbalance(after, &widest) : INFINITY;
-        double ratio = before ? qs_channel_imbalance(before, &widest) : 0;
 
+        if (!input || !factors || !factors->tensor || factors->tensor->dtype != QS_FLOAT ||
+            qs_tensor_count(factors->tensor) != input->channel_count)
+            continue;
+        double now = qs_channel_imbalance(input, nullptr, &widest);
+        double ratio = qs_channel_imbalance(input, factors->tensor->data, &widest);
         if (ratio < RESCALED_RATIO || ratio < 2 * now)
             continue;
         layers++;

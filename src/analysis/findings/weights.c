@@ -118,12 +118,11 @@ static int count_overflows(const struct qs_quantized *q, size_t index, struct ce
     float bias_scale = qs_layer_bias_scale(q, index);
     /* Depthwise kernels widen their operands first. */
     bool in_pairs = bias_scale > 0 && (layer->rows.groups == 1 || layer->rows.channels > 1);
-    g_autofree int16_t *codes = qs_alloc(layer->params, sizeof *codes, err);
+    g_autofree int16_t *codes = qs_fit_codes(fit, &layer->rows, err);
     size_t counts[TROUBLES] = {};
 
     if (!codes)
         return -1;
-    qs_rows_pack(&layer->rows, fit->codes, codes, sizeof *codes);
     for (size_t row = 0; row < fit->row_count; row++) {
         size_t entry = row % fit->scale_rows;
         double bias = bias_scale > 0 ? fabsf(fit->bias[row]) / bias_scale / fit->scales[entry] : 0;

@@ -42,6 +42,7 @@ static int open_study(struct qs_experiment *experiment, const json_t *arguments,
         .preprocessing = preprocessing_of(experiment),
         .samples = samples >= 1 ? (size_t)MIN(samples, (double)evaluation->count) : 0,
         .job = &experiment->job,
+        .cache = &experiment->results.scans,
     };
     if (!isnan(samples) && (samples < 1 || samples != floor(samples)))
         return qs_error_set(err, "samples must be a positive whole number, not %g", samples);
@@ -56,7 +57,7 @@ static int open_fitted_study(struct qs_experiment *experiment, const json_t *arg
     /* A fit that needed no statistics may have gathered none. */
     if (experiment->quantized->calibrated)
         return 0;
-    return qs_quantized_calibrate(experiment->quantized, study->calibration, study->job, err);
+    return qs_data_calibrate(experiment, err);
 }
 
 static json_t *inputs(struct qs_experiment *experiment, const json_t *arguments,

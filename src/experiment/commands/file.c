@@ -85,11 +85,9 @@ static json_t *report(struct qs_experiment *experiment, const json_t *arguments,
     if (!format && !extension)
         format = "";
     for (size_t i = 0; i < G_N_ELEMENTS(report_formats); i++) {
-        g_autoptr(json_t) content = nullptr;
-
         if (g_ascii_strcasecmp(format ? format : extension + 1, report_formats[i].name) != 0)
             continue;
-        content = qs_describe_report(experiment, report_formats[i].detailed);
+        g_autoptr(json_t) content = qs_describe_report(experiment, report_formats[i].detailed);
         return qs_command_write(experiment, arguments, report_formats[i].format(content), err);
     }
     qs_error_set(err, "report: the file's extension, or the format, must be html, json or csv");

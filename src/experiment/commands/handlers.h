@@ -1,6 +1,5 @@
 /* What the handlers of commands share. */
-#ifndef QS_EXPERIMENT_HANDLERS_H
-#define QS_EXPERIMENT_HANDLERS_H
+#pragma once
 
 #include "experiment/state.h"
 
@@ -23,5 +22,3 @@ static inline size_t qs_layer_argument(const json_t *number)
 /* Writes `text`, which is taken over, to the argument "path". Without one, it is the result. */
 [[nodiscard]] json_t *qs_command_write(struct qs_experiment *experiment, const json_t *arguments,
                                        char *text, struct qs_error *err);
-
-#endif

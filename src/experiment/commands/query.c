@@ -29,7 +29,7 @@ static json_t *codes(struct qs_experiment *experiment, const json_t *arguments,
         return json_null();
     json_t *list = json_array();
     for (size_t i = 0; i < fit->weight_count; i++)
-        json_array_append_new(list, json_integer(fit->codes[i]));
+        json_array_append_new(list, json_integer(qs_fit_code(fit, i)));
     return list;
 }
 

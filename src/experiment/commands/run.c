@@ -126,7 +126,6 @@ static int check_arguments(const struct qs_experiment *experiment, const struct 
 
     for (const struct qs_argument *argument = command->arguments; argument->name; argument++) {
         const json_t *value = json_object_get(given, argument->name);
-        json_t *accepted;
 
         known += value != nullptr;
         if (!value || json_is_null(value)) {
@@ -134,7 +133,7 @@ static int check_arguments(const struct qs_experiment *experiment, const struct 
                 return qs_error_set(err, "%s: '%s' is missing", signature, argument->name);
             continue;
         }
-        accepted = check_argument(experiment, argument->type, value, err);
+        json_t *accepted = check_argument(experiment, argument->type, value, err);
         if (!accepted)
             return qs_error_prefix(err, "%s: %s", command->name, argument->name);
         json_object_set_new(checked, argument->name, accepted);

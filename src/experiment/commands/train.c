@@ -119,7 +119,7 @@ static int run(struct qs_experiment *experiment, const struct run_control *contr
     struct qs_error unsaved;
     int rc = 0;
 
-    if (source && qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) == 0)
+    if (source && qs_data_calibrate(experiment, err) == 0)
         trainer = qs_trainer_new(training, experiment->quantized, source, &experiment->job, err);
     if (!trainer)
         return -1;

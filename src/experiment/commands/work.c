@@ -13,13 +13,8 @@ static json_t *quantize(struct qs_experiment *experiment, const json_t *, struct
 
 static json_t *calibrate(struct qs_experiment *experiment, const json_t *, struct qs_error *err)
 {
-    if (!experiment->quantized->calibrated) {
-        const struct qs_source *source = qs_data_calibration(experiment, err);
-
-        if (!source ||
-            qs_quantized_calibrate(experiment->quantized, source, &experiment->job, err) < 0)
-            return nullptr;
-    }
+    if (!experiment->quantized->calibrated && qs_data_calibrate(experiment, err) < 0)
+        return nullptr;
     return qs_command_done(qs_policy_settle(experiment, err));
 }
 

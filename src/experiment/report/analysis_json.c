@@ -111,9 +111,9 @@ json_t *qs_baseline_json(const struct qs_metrics *metrics)
     }
     put_size(result, "samples", metrics->samples);
     put(result, "sqnr_db", metrics->output.sqnr_db);
-    put(result, "agreement", metrics->agreement);
-    put(result, "top1", metrics->top1);
-    put(result, "float_top1", metrics->float_top1);
+    put(result, "agreement", metrics->values[QS_AGREEMENT]);
+    put(result, "top1", metrics->values[QS_TOP1]);
+    put(result, "float_top1", metrics->float_values[QS_TOP1]);
     json_object_set_new(result, "layers", layers);
     return result;
 }

@@ -1,6 +1,5 @@
 /* The results of the analyses as JSON. Each function gives a new reference. */
-#ifndef QS_EXPERIMENT_ANALYSIS_JSON_H
-#define QS_EXPERIMENT_ANALYSIS_JSON_H
+#pragma once
 
 #include "quantscope/analysis.h"
 
@@ -12,5 +11,3 @@ json_t *qs_sensitivity_json(const struct qs_quantized *quantized,
                             const struct qs_sensitivity *sensitivity);
 json_t *qs_findings_json(const GPtrArray *findings);
 json_t *qs_search_json(const struct qs_search *search, const struct qs_goal *goal);
-
-#endif

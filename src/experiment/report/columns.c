@@ -36,9 +36,9 @@ const struct qs_layer_column qs_layer_columns[] = {
     {},
 };
 
-struct qs_field *qs_layer_fields(enum qs_medium medium)
+struct qs_report_field *qs_layer_fields(enum qs_medium medium)
 {
-    struct qs_field *fields = g_new0(struct qs_field, G_N_ELEMENTS(qs_layer_columns));
+    struct qs_report_field *fields = g_new0(struct qs_report_field, G_N_ELEMENTS(qs_layer_columns));
     size_t count = 0;
 
     for (const struct qs_layer_column *column = qs_layer_columns; column->media; column++)
@@ -56,7 +56,7 @@ const json_t *qs_value_at(const json_t *object, const char *path)
     return object;
 }
 
-char *qs_field_text(const struct qs_field *field, const json_t *value)
+char *qs_field_text(const struct qs_report_field *field, const json_t *value)
 {
     if (json_is_boolean(value))
         return g_strdup(json_is_true(value) ? "yes" : "no");

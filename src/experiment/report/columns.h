@@ -1,11 +1,10 @@
 /* The columns of the layer table, for the screen, text, HTML and CSV alike. */
-#ifndef QS_EXPERIMENT_COLUMNS_H
-#define QS_EXPERIMENT_COLUMNS_H
+#pragma once
 
 #include "experiment/values.h"
 
 /* One value of a JSON row, as people read it. A list of these ends with a nullptr heading. */
-struct qs_field {
+struct qs_report_field {
     const char *heading;
     const char *path;   /* keys joined by dots */
     const char *format; /* of a number; nullptr shows the value as it is */
@@ -22,7 +21,7 @@ enum qs_medium {
 
 struct qs_layer_column {
     unsigned media;
-    struct qs_field field;
+    struct qs_report_field field;
     int width, widest, rank; /* on the screen; see tui/draw/table.h */
 };
 
@@ -30,9 +29,7 @@ struct qs_layer_column {
 extern const struct qs_layer_column qs_layer_columns[];
 
 /* The list of those for one medium, to be freed. */
-struct qs_field *qs_layer_fields(enum qs_medium medium);
+struct qs_report_field *qs_layer_fields(enum qs_medium medium);
 const json_t *qs_value_at(const json_t *object, const char *path);
 /* A value in the field's format, to be freed. */
-char *qs_field_text(const struct qs_field *field, const json_t *value);
-
-#endif
+char *qs_field_text(const struct qs_report_field *field, const json_t *value);

@@ -201,6 +201,14 @@ static json_t *describe_trace(const struct qs_fit *fit)
     return points;
 }
 
+/* Of the codes as a snapshot stores them. */
+static guint64 hash_codes(const struct qs_fit *fit)
+{
+    g_autofree int16_t *codes = qs_fit_codes(fit, nullptr, &(struct qs_error){});
+
+    return codes ? XXH3_64bits(codes, fit->weight_count * sizeof *codes) : 0;
+}
+
 static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
 {
     json_object_update_new(object, qs_describe_accuracy(&fit->accuracy));
@@ -208,10 +216,8 @@ static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
     if (fit->nearest.known)
         json_object_set_new(object, "nearest", qs_describe_accuracy(&fit->nearest));
     if (qs_fit_has_codes(fit))
-        json_object_set_new(
-            object, "codes_hash",
-            json_sprintf("%016" G_GINT64_MODIFIER "x",
-                         (guint64)XXH3_64bits(fit->codes, fit->weight_count * sizeof *fit->codes)));
+        json_object_set_new(object, "codes_hash",
+                            json_sprintf("%016" G_GINT64_MODIFIER "x", hash_codes(fit)));
     if (detailed)
         json_object_set_new(object, "trace", describe_trace(fit));
 }
@@ -300,15 +306,18 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
         json_array_append_new(outputs, output);
     }
     json_t *object = qs_describe_accuracy(&metrics->output);
-    json_object_update_new(
-        object,
-        json_pack("{so so so so so so sb sO* so}", "samples", qs_json_size(metrics->samples),
-                  "agreement", qs_json_number(metrics->agreement), "top1",
-                  qs_json_number(metrics->top1), "top5", qs_json_number(metrics->top5),
-                  "float_top1", qs_json_number(metrics->float_top1), "float_top5",
-                  qs_json_number(metrics->float_top5), "held_out",
-                  qs_text_at(experiment->data.options, "eval") != nullptr, "score",
-                  experiment->results.score, "outputs", outputs));
+    json_object_set_new(object, "samples", qs_json_size(metrics->samples));
+    for (size_t i = 0; qs_metric_table[i]; i++) {
+        g_autofree char *float_name = g_strconcat("float_", qs_metric_table[i]->name, nullptr);
+
+        json_object_set_new(object, qs_metric_table[i]->name, qs_json_number(metrics->values[i]));
+        if (qs_metric_table[i]->float_value)
+            json_object_set_new(object, float_name, qs_json_number(metrics->float_values[i]));
+    }
+    json_object_update_new(object,
+                           json_pack("{sb sO* so}", "held_out",
+                                     qs_text_at(experiment->data.options, "eval") != nullptr,
+                                     "score", experiment->results.score, "outputs", outputs));
     return object;
 }
 

@@ -1,7 +1,6 @@
 /* The state of the work as JSON: what Lua, reports and the layer table are made from.
  * Each function gives a new reference; what is not known is null or left out. */
-#ifndef QS_EXPERIMENT_DESCRIBE_H
-#define QS_EXPERIMENT_DESCRIBE_H
+#pragma once
 
 #include "quantscope/experiment.h"
 
@@ -35,5 +34,3 @@ json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed
 json_t *qs_describe_thresholds(const struct qs_quantized *quantized);
 /* What differs between two pieces of work, layer by layer. */
 json_t *qs_describe_difference(const struct qs_experiment *a, const struct qs_experiment *b);
-
-#endif

@@ -37,7 +37,7 @@ static double share_of_codes_changed(const struct qs_fit *a, const struct qs_fit
     if (a->weight_count != b->weight_count)
         return 1;
     for (size_t i = 0; i < a->weight_count; i++)
-        changed += a->codes[i] != b->codes[i];
+        changed += qs_fit_code(a, i) != qs_fit_code(b, i);
     return (double)changed / (double)MAX(a->weight_count, 1);
 }
 

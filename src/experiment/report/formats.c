@@ -41,10 +41,10 @@ static void put_cell(GString *out, const json_t *value)
 /* A layer as one flat object, with the same keys whatever is known. */
 static json_t *flatten(const json_t *layer)
 {
-    g_autofree struct qs_field *fields = qs_layer_fields(QS_IN_CSV);
+    g_autofree struct qs_report_field *fields = qs_layer_fields(QS_IN_CSV);
     json_t *row = json_object();
 
-    for (const struct qs_field *field = fields; field->heading; field++) {
+    for (const struct qs_report_field *field = fields; field->heading; field++) {
         g_autofree char *key = g_strdelimit(g_strdup(field->path), ".", '_');
 
         json_object_update_new(row, json_pack("{sO?}", key, qs_value_at(layer, field->path)));

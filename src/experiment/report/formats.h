@@ -1,6 +1,5 @@
 /* A report (see describe.h) as the text of a file, to be freed. */
-#ifndef QS_EXPERIMENT_FORMATS_H
-#define QS_EXPERIMENT_FORMATS_H
+#pragma once
 
 #include <jansson.h>
 
@@ -10,5 +9,3 @@ char *qs_format_json(const json_t *value);
 char *qs_format_csv(const json_t *report);
 /* One page that needs no other file. It plots what a detailed report holds. */
 char *qs_format_html(const json_t *report);
-
-#endif

@@ -45,7 +45,7 @@ static bool is_known(const json_t *object, const char *path)
     return qs_value_at(object, path) && !json_is_null(qs_value_at(object, path));
 }
 
-static void put_value(GString *out, const json_t *object, const struct qs_field *column)
+static void put_value(GString *out, const json_t *object, const struct qs_report_field *column)
 {
     g_autofree char *text = qs_field_text(column, qs_value_at(object, column->path));
 
@@ -55,11 +55,11 @@ static void put_value(GString *out, const json_t *object, const struct qs_field 
 static void put_plain(GString *out, const char *before, const json_t *object, const char *path)
 {
     g_string_append(out, before);
-    put_value(out, object, &(struct qs_field){.path = path});
+    put_value(out, object, &(struct qs_report_field){.path = path});
 }
 
 /* The class of a column's cells, or nullptr if no row has anything in it. */
-static const char *column_class(const json_t *rows, const struct qs_field *column)
+static const char *column_class(const json_t *rows, const struct qs_report_field *column)
 {
     qs_each_item (rows, i, row)
         if (is_known(row, column->path))
@@ -68,7 +68,7 @@ static const char *column_class(const json_t *rows, const struct qs_field *colum
 }
 
 /* `columns` ends with a nullptr heading. */
-static void put_table(GString *out, const json_t *rows, const struct qs_field *columns)
+static void put_table(GString *out, const json_t *rows, const struct qs_report_field *columns)
 {
     g_autoptr(GPtrArray) classes = g_ptr_array_new();
 
@@ -129,7 +129,7 @@ static void put_curves(GString *out, struct qs_svg_plot plot, const struct curve
 
 static void put_overview(GString *out, const json_t *report)
 {
-    static const struct qs_field tiles[] = {
+    static const struct qs_report_field tiles[] = {
         {"output SQNR, dB", "metrics.sqnr_db", .format = "%.2f"},
         {"agreement, %", "metrics.agreement", "%.2f", .factor = 100},
         {"top-1, %", "metrics.top1", "%.2f", .factor = 100},
@@ -181,7 +181,7 @@ static void put_findings(GString *out, const json_t *findings)
 
 static void put_inputs(GString *out, const json_t *inputs)
 {
-    static const struct qs_field columns[] = {
+    static const struct qs_report_field columns[] = {
         {"input", .path = "name"},
         {"min", "calibration.min", .format = "%.4g"},
         {"max", "calibration.max", .format = "%.4g"},
@@ -200,15 +200,16 @@ static void put_inputs(GString *out, const json_t *inputs)
 
 static void put_breakdown(GString *out, const json_t *breakdown)
 {
-    static const struct qs_field modes[] = {{"quantized", .path = "name"},
-                                            {"SQNR, dB", "sqnr_db", .format = "%.2f"},
-                                            {"agreement, %", "agreement", "%.2f", .factor = 100},
-                                            {"top-1, %", "top1", "%.2f", .factor = 100},
-                                            {"&plusmn;", "top1_margin", "%.2f", .factor = 100},
-                                            {"top-5, %", "top5", "%.2f", .factor = 100},
-                                            {"your metric", "score", .format = "%.5g"},
-                                            {}};
-    static const struct qs_field worst[] = {
+    static const struct qs_report_field modes[] = {
+        {"quantized", .path = "name"},
+        {"SQNR, dB", "sqnr_db", .format = "%.2f"},
+        {"agreement, %", "agreement", "%.2f", .factor = 100},
+        {"top-1, %", "top1", "%.2f", .factor = 100},
+        {"&plusmn;", "top1_margin", "%.2f", .factor = 100},
+        {"top-5, %", "top5", "%.2f", .factor = 100},
+        {"your metric", "score", .format = "%.5g"},
+        {}};
+    static const struct qs_report_field worst[] = {
         {"sample", .path = "sample"},         {"SQNR, dB", "sqnr_db", .format = "%.1f"},
         {"label", .path = "label"},           {"float class", .path = "float_class"},
         {"quantized class", .path = "class"}, {}};
@@ -248,7 +249,7 @@ static void put_search(GString *out, const json_t *search)
 
 static void put_layers(GString *out, const json_t *layers)
 {
-    g_autofree struct qs_field *columns = qs_layer_fields(QS_IN_HTML);
+    g_autofree struct qs_report_field *columns = qs_layer_fields(QS_IN_HTML);
     const struct curve curves[] = {
         {"measured, with the error of the layers before", layers, "index", "accumulated.sqnr_db"},
         {"this layer rounded to nearest", layers, "index", "nearest.sqnr_db"},

@@ -95,7 +95,18 @@ char *qs_lua_literal(const json_t *value)
     return g_string_free(out, false);
 }
 
-char *qs_lua_rules(const json_t *common, const json_t *by_name)
+static void put_rule(GString *out, const char *selector, const char *name, const json_t *settings)
+{
+    if (json_object_size(settings) == 0)
+        return;
+    g_string_append_printf(out, "  { %s = ", selector);
+    put_string(out, name);
+    g_string_append(out, ", ");
+    put_members(out, settings);
+    g_string_append(out, " },\n");
+}
+
+char *qs_lua_rules(const json_t *common, const json_t *by_name, const json_t *tensors)
 {
     GString *out = g_string_new("return {\n");
 
@@ -104,15 +115,10 @@ char *qs_lua_rules(const json_t *common, const json_t *by_name)
         put_value(out, common);
         g_string_append(out, ",\n");
     }
-    qs_each_member (by_name, name, settings) {
-        if (json_object_size(settings) == 0)
-            continue;
-        g_string_append(out, "  { name = ");
-        put_string(out, name);
-        g_string_append(out, ", ");
-        put_members(out, settings);
-        g_string_append(out, " },\n");
-    }
+    qs_each_member (by_name, name, settings)
+        put_rule(out, "name", name, settings);
+    qs_each_item (tensors, index, rule)
+        put_rule(out, "tensor", qs_text_at(rule, "tensor"), json_object_get(rule, "settings"));
     g_string_append(out, "}\n");
     return g_string_free(out, false);
 }
@@ -159,7 +165,20 @@ char *qs_lua_policy(const struct qs_quantized *quantized)
                 json_object_set_new(json_object_get(by_name, quantized->layers[i].name), key,
                                     qs_settings_get(&plan->layers[i], setting));
     }
-    g_autofree char *rules = qs_lua_rules(common, by_name);
+    g_autoptr(json_t) tensors = json_array();
+    for (size_t i = 0; i < plan->tensor_count; i++) {
+        const struct qs_tensor_settings *tensor = &qs_plan_tensors(plan)[i];
+        json_t *settings = json_object();
+
+        for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
+            if (tensor->settings.origin[setting] != QS_FROM_DEFAULT)
+                json_object_set_new(settings, qs_setting_table[setting].name,
+                                    qs_settings_get(&tensor->settings, setting));
+        json_array_append_new(tensors, json_pack("{ss so}", "tensor",
+                                                 quantized->model->values[tensor->value].name,
+                                                 "settings", settings));
+    }
+    g_autofree char *rules = qs_lua_rules(common, by_name, tensors);
     return g_strdup_printf("-- A quantscope policy, made for --target %s --seed %" G_GUINT64_FORMAT
                            ".\n-- A rule without a name applies to every layer.\n%s",
                            plan->target->name, plan->seed, rules);

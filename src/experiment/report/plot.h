@@ -1,6 +1,5 @@
 /* Small SVG plots for the HTML report. Colours and fonts come from the page's style sheet. */
-#ifndef QS_EXPERIMENT_PLOT_H
-#define QS_EXPERIMENT_PLOT_H
+#pragma once
 
 #include <glib.h>
 
@@ -30,5 +29,3 @@ struct qs_svg_plot {
 void qs_plot_draw(GString *out, const struct qs_svg_plot *plot);
 /* Appends text, which may be nullptr, so that no browser takes any of it for markup. */
 void qs_html_text(GString *out, const char *text);
-
-#endif

@@ -119,7 +119,8 @@ static bool fit_is_marked(const struct qs_framer *framer, size_t layer)
     const struct qs_fit *fit = framer->experiment->quantized->layers[layer].fit;
 
     return framer->table && framer->marks[layer].fit == fit &&
-           (!fit || framer->marks[layer].stamp == fit->stamp);
+           (!fit ||
+            framer->marks[layer].stamp == framer->experiment->quantized->layers[layer].fit_stamp);
 }
 
 static struct qs_row row_of(const struct qs_framer *framer, size_t i)
@@ -176,7 +177,7 @@ static void update_table(struct qs_framer *framer)
         const struct qs_fit *fit = quantized->layers[i].fit;
 
         table->rows[i] = row_of(framer, i);
-        framer->marks[i] = (struct fit_mark){fit, fit ? fit->stamp : 0};
+        framer->marks[i] = (struct fit_mark){fit, quantized->layers[i].fit_stamp};
     }
     qs_shared_drop(framer->table);
     framer->table = table;
@@ -339,9 +340,10 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     frame->activity = status->activity;
     frame->paused = status->paused;
     frame->progress = status->progress;
+    frame->progress.fit = nullptr;
     frame->seconds_left = status->seconds_left;
-    if (quantized->fitting && status->progress.layer >= 0)
-        frame->fitting = qs_trace_new(quantized->fitting);
+    if (status->progress.fit && status->progress.layer >= 0)
+        frame->fitting = qs_trace_new(status->progress.fit);
     frame->rows = framer->table->rows;
     frame->row_count = framer->table->count;
     frame->input = qs_shared_take(framer->input);

@@ -1,6 +1,5 @@
 /* Making frames out of an experiment, sharing what has not changed since the last one. */
-#ifndef QS_EXPERIMENT_FRAME_H
-#define QS_EXPERIMENT_FRAME_H
+#pragma once
 
 #include "quantscope/worker.h"
 
@@ -23,5 +22,3 @@ void qs_framer_say(struct qs_framer *framer, enum qs_severity severity, const ch
 void qs_framer_refresh(struct qs_framer *framer);
 const struct qs_frame *qs_framer_make(struct qs_framer *framer,
                                       const struct qs_frame_status *status);
-
-#endif

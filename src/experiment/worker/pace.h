@@ -1,6 +1,5 @@
 /* Estimating the time left in a stage of the work. */
-#ifndef QS_EXPERIMENT_PACE_H
-#define QS_EXPERIMENT_PACE_H
+#pragma once
 
 #include "quantscope/job.h"
 
@@ -30,5 +29,3 @@ static inline double qs_pace_seconds_left(struct qs_pace *pace, const struct qs_
         return -1;
     return (now - pace->first_time) / done * (1 - progress->fraction);
 }
-
-#endif

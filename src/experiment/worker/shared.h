@@ -1,7 +1,6 @@
 /* Immutable blocks that threads share by counting references. GLib has the like, but its atomics
  * are hidden from ThreadSanitizer. */
-#ifndef QS_EXPERIMENT_SHARED_H
-#define QS_EXPERIMENT_SHARED_H
+#pragma once
 
 #include <stddef.h>
 
@@ -11,5 +10,3 @@ void *qs_shared_copy(const void *data, size_t size);
 /* Both accept nullptr. */
 const void *qs_shared_take(const void *block);
 void qs_shared_drop(const void *block);
-
-#endif

@@ -87,12 +87,15 @@ static void count_on_grid(struct qs_weight_view *view, const struct qs_fit *fit,
             size_t entry =
                 row % fit->scale_rows * fit->blocks + (fit->blocks > 1 ? k / fit->block_size : 0);
 
-            count_value(view, matrix[row * width + k] / fit->scales[entry] +
-                                  (float)fit->zero_points[entry]);
+            float level = matrix[row * width + k] / fit->scales[entry];
+            struct qs_grid unit = {1, 0, fit->lowest, fit->highest, fit->format};
+
+            count_value(view, fit->format == QS_INT ? level + (float)fit->zero_points[entry]
+                                                    : (float)qs_grid_code(&unit, level));
         }
     for (size_t i = 0; i < fit->weight_count; i++) {
-        view->levels_used += !used[(uint16_t)fit->codes[i]];
-        used[(uint16_t)fit->codes[i]] = true;
+        view->levels_used += !used[(uint16_t)qs_fit_code(fit, i)];
+        used[(uint16_t)qs_fit_code(fit, i)] = true;
     }
 }
 

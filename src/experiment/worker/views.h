@@ -1,6 +1,5 @@
 /* The parts of a frame that describe one layer. Each is a shared block (see shared.h). */
-#ifndef QS_EXPERIMENT_VIEWS_H
-#define QS_EXPERIMENT_VIEWS_H
+#pragma once
 
 #include "quantscope/worker.h"
 
@@ -10,5 +9,3 @@ const struct qs_quantizer_view *qs_quantizer_view_new(const struct qs_quantized 
                                                       int value, const struct qs_grid *grids);
 /* nullptr for a layer without weights. */
 const struct qs_weight_view *qs_weight_view_new(const struct qs_layer *layer);
-
-#endif

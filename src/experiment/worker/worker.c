@@ -216,24 +216,23 @@ static bool report(void *context, const struct qs_progress *progress)
     if (progress->stage)
         record_progress(worker, progress);
     do {
-        bool wanted;
-
         pthread_mutex_lock(&worker->lock);
         if (worker->paused && worker->status.paused && !worker->wants_frame && !must_stop(worker))
             wait_a_while(worker);
         stop = must_stop(worker);
         paused = worker->paused;
-        wanted = worker->wants_frame || paused != worker->status.paused;
+        bool wanted = worker->wants_frame || paused != worker->status.paused;
         pthread_mutex_unlock(&worker->lock);
         if (stop)
-            return false;
+            break;
         if (wanted || (!paused && qs_now() >= worker->next_frame))
             publish(worker, false);
         if (paused)
             worker->pace = (struct qs_pace){};
         run_periodic_checks(worker, true);
     } while (paused);
-    return true;
+    worker->status.progress.fit = nullptr; /* it lasts only as long as the report */
+    return !stop;
 }
 
 static void say(void *context, enum qs_severity severity, const char *text)
@@ -287,17 +286,13 @@ static void *work(void *context)
     struct qs_worker *worker = context;
 
     for (;;) {
-        struct task *task;
-        bool stopping;
-        bool wanted;
-
         pthread_mutex_lock(&worker->lock);
         if (!worker->queue && !worker->wants_frame && !worker->stopping)
             wait_a_while(worker);
         take_next(worker);
-        task = worker->running;
-        stopping = worker->stopping;
-        wanted = worker->wants_frame;
+        struct task *task = worker->running;
+        bool stopping = worker->stopping;
+        bool wanted = worker->wants_frame;
         pthread_mutex_unlock(&worker->lock);
 
         if (task)

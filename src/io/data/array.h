@@ -1,6 +1,5 @@
 /* Arrays in a file or folder, read by rows. Errors leave it to the caller to name the file. */
-#ifndef QS_IO_DATA_ARRAY_H
-#define QS_IO_DATA_ARRAY_H
+#pragma once
 
 #include <sys/stat.h>
 
@@ -81,5 +80,3 @@ bool qs_array_is_under(const struct qs_array *array, const char *place);
 [[nodiscard]] int qs_collect_npz(struct qs_collection *collection, struct qs_error *err);
 [[nodiscard]] int qs_collect_images(struct qs_collection *collection,
                                     const struct qs_image_request *request, struct qs_error *err);
-
-#endif

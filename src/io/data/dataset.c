@@ -95,6 +95,7 @@ static int choose_samples(struct qs_dataset *dataset, size_t limit, struct qs_er
     }
     dataset->total = total;
     dataset->source = (struct qs_source){.count = count,
+                                         .input_count = state->feed_count,
                                          .shapes = state->shapes,
                                          .numbers = state->numbers,
                                          .read = read_samples,

@@ -1,6 +1,5 @@
 /* From the rows of one array to the samples of one model input. */
-#ifndef QS_IO_DATA_FEED_H
-#define QS_IO_DATA_FEED_H
+#pragma once
 
 #include "io/data/array.h"
 
@@ -57,5 +56,3 @@ struct qs_label_search {
 [[nodiscard]] int qs_labels_read(struct qs_collection *collection,
                                  const struct qs_label_search *search, int64_t **labels,
                                  struct qs_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* The image files in a folder, and the classes that their names give. */
-#ifndef QS_IO_DATA_FOLDER_H
-#define QS_IO_DATA_FOLDER_H
+#pragma once
 
 #include "io/data/array.h"
 
@@ -8,5 +7,3 @@
 [[nodiscard]] GPtrArray *qs_folder_list(struct qs_collection *collection, struct qs_error *err);
 /* A class for each file, or nullptr. `classes` is the model's count, or 0. */
 int64_t *qs_folder_labels(struct qs_collection *collection, const GPtrArray *files, size_t classes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Decoded pictures, of 8 bits a channel. */
-#ifndef QS_IO_DATA_IMAGE_H
-#define QS_IO_DATA_IMAGE_H
+#pragma once
 
 #include "quantscope/dataset.h"
 
@@ -29,5 +28,3 @@ bool qs_image_sniff(const char *path);
 /* Resizes with an antialiased bilinear filter, then keeps the centre, which must fit. */
 [[nodiscard]] int qs_image_reframe(struct qs_image *image, struct qs_image_size resized,
                                    struct qs_image_size kept, struct qs_error *err);
-
-#endif

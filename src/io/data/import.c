@@ -63,7 +63,8 @@ static int copy_rows(const struct import *import, const struct qs_feed *feed, st
         (shape.rank ? qs_h5_append : qs_h5_put_array)(import->writer, name, element, &shape, rows);
         done += shape.dim[0];
 
-        struct qs_progress progress = {"importing", (double)done / (double)MAX(chosen, 1), -1, 0};
+        struct qs_progress progress = {"importing", (double)done / (double)MAX(chosen, 1),
+                                       .layer = QS_NONE};
 
         if (qs_h5_check(import->writer, err) < 0 ||
             (import->job && qs_job_report(import->job, &progress, err) < 0))

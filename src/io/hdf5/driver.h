@@ -1,7 +1,6 @@
 /* How libhdf5 reaches the disk. After a failed write the library cannot close a file, and keeps its
  * memory and descriptor for good. So this driver hides failures from it, and tells the caller. */
-#ifndef QS_IO_HDF5_DRIVER_H
-#define QS_IO_HDF5_DRIVER_H
+#pragma once
 
 #include <hdf5.h>
 
@@ -12,5 +11,3 @@ struct qs_h5_target {
 
 /* Makes a file access list use `target`, which must outlive the file. Needs the library's lock. */
 herr_t qs_h5_use_target(hid_t access, struct qs_h5_target *target);
-
-#endif

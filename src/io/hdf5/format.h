@@ -1,6 +1,5 @@
 /* Our own formats: the marks on a file, and graphs. docs/formats.md is the specification. */
-#ifndef QS_IO_HDF5_FORMAT_H
-#define QS_IO_HDF5_FORMAT_H
+#pragma once
 
 #include "io/hdf5/reader.h"
 #include "io/hdf5/writer.h"
@@ -8,7 +7,6 @@
 
 #define QS_FORMAT_MODEL "quantscope-model"
 #define QS_FORMAT_SNAPSHOT "quantscope-snapshot"
-constexpr int QS_FORMAT_VERSION = 1;
 
 #define QS_H5_GRAPH "graph"
 #define QS_H5_CONSTANTS "constants"
@@ -30,5 +28,3 @@ json_t *qs_ports_to_json(const struct qs_graph *graph, const struct qs_port *por
 GHashTable *qs_loaded_tensors_new(void);
 [[nodiscard]] struct qs_graph *qs_graph_load(struct qs_h5_reader *reader, const char *path,
                                              GHashTable *loaded, struct qs_error *err);
-
-#endif

@@ -101,13 +101,13 @@ static int load_attributes(const struct load *load, struct qs_node *node, json_t
                             MAX_ATTRIBUTES);
     json_object_foreach (attributes, name, json) {
         const char *path = qs_json_get_text(json, "dataset", nullptr);
-        struct qs_tensor *tensor;
 
         if (json_is_string(json)) {
             qs_attr_set_text(node, name, json_string_value(json));
             continue;
         }
-        tensor = path ? load_tensor(load, path) : qs_json_to_tensor(json, load->err);
+        struct qs_tensor *tensor =
+            path ? load_tensor(load, path) : qs_json_to_tensor(json, load->err);
         if (!tensor)
             return qs_error_prefix(load->err, "attribute '%s'", name);
         qs_attr_set_tensor(node, name, tensor);

@@ -1,6 +1,5 @@
 /* What the two users of libhdf5 share: the writer, and the child process that reads. */
-#ifndef QS_IO_HDF5_LIBRARY_H
-#define QS_IO_HDF5_LIBRARY_H
+#pragma once
 
 #include <hdf5.h>
 
@@ -23,5 +22,3 @@ struct qs_h5_cause {
 };
 
 struct qs_h5_cause qs_h5_cause(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a reader and its child process say to each other. */
-#ifndef QS_IO_HDF5_PROTOCOL_H
-#define QS_IO_HDF5_PROTOCOL_H
+#pragma once
 
 #include "io/hdf5/reader.h"
 
@@ -54,5 +53,3 @@ struct qs_h5_reader {
     struct qs_h5_link *link;
     json_t *checksums; /* or nullptr */
 };
-
-#endif

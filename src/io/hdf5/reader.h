@@ -5,8 +5,7 @@
  * `attribute` is the name of an attribute of the object at `path`, or nullptr for the object
  * itself.
  */
-#ifndef QS_IO_HDF5_READER_H
-#define QS_IO_HDF5_READER_H
+#pragma once
 
 #include "base/element.h"
 #include "io/json.h"
@@ -69,5 +68,3 @@ bool qs_h5_has(struct qs_h5_reader *reader, const char *path, const char *attrib
 /* XXH3 of the bytes, seeded with XXH3 of type and shape as in "float32[8, 3]"; a new string of
  * hexadecimal digits. Text counts as a list of uint8. */
 json_t *qs_h5_checksum(enum qs_element element, const struct qs_shape *shape, const void *data);
-
-#endif

@@ -1,7 +1,6 @@
 /* Writing HDF5 files, atomically. The first failure is kept and later calls do nothing, so a caller
  * need only check at the end. Groups are made as paths need them. Errors name the file. */
-#ifndef QS_IO_HDF5_WRITER_H
-#define QS_IO_HDF5_WRITER_H
+#pragma once
 
 #include <jansson.h>
 
@@ -39,5 +38,3 @@ void qs_h5_set_text(struct qs_h5_writer *writer, const char *path, const char *n
                     const char *text);
 void qs_h5_set_number(struct qs_h5_writer *writer, const char *path, const char *name,
                       enum qs_element element, const void *number);
-
-#endif

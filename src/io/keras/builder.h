@@ -2,8 +2,7 @@
  *
  * A tensor is the index of a value in the graph. The first failure is kept, and from then on every
  * function gives QS_NONE and every tensor has rank 0: converters need not check each step. */
-#ifndef QS_IO_KERAS_BUILDER_H
-#define QS_IO_KERAS_BUILDER_H
+#pragma once
 
 #include "io/hdf5/reader.h"
 #include "quantscope/graph.h"
@@ -94,5 +93,3 @@ int qs_build_match_columns(struct qs_keras_builder *b, int x, int rows);
 void qs_build_align(struct qs_keras_builder *b, int *operands, size_t count);
 /* An elementwise op, on operands of any arrangement and type. */
 int qs_build_binary(struct qs_keras_builder *b, const char *op, int x, int y);
-
-#endif

@@ -1,6 +1,5 @@
 /* Keras models. Errors leave it to the caller to name the file, and to simplify the graph. */
-#ifndef QS_IO_KERAS_KERAS_H
-#define QS_IO_KERAS_KERAS_H
+#pragma once
 
 #include <zip.h>
 
@@ -14,5 +13,3 @@ bool qs_keras_is_zip(zip_t *zip);
 [[nodiscard]] struct qs_graph *qs_keras_read_hdf5(struct qs_h5_reader *reader,
                                                   struct qs_error *err);
 [[nodiscard]] struct qs_graph *qs_keras_read_zip(zip_t *zip, struct qs_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of layer types, and one call of a layer. */
-#ifndef QS_IO_KERAS_LAYER_H
-#define QS_IO_KERAS_LAYER_H
+#pragma once
 
 #include "io/keras/builder.h"
 
@@ -124,5 +123,3 @@ int qs_keras_unit_length(struct qs_keras_builder *b, int x, const struct qs_kera
                                         struct qs_error *err);
 [[nodiscard]] int qs_keras_weights_zip(struct qs_h5_reader *reader, json_t *model,
                                        struct qs_error *err);
-
-#endif

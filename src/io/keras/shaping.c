@@ -202,13 +202,12 @@ static int convert_split(struct qs_keras_call *call)
 
     for (int64_t i = 0; i < count && !b->failed; i++) {
         int64_t end = length / count * (i + 1);
-        int piece;
 
         if (json_is_array(json) && i < count - 1)
             end = given.item[i] + (by_length ? start : 0);
         if (length < 0 || (i < count - 1 && end < start))
             return qs_build_fail(b, "the lengths of its pieces must be fixed");
-        piece = qs_build_slice(b, x, axis, start, i == count - 1 ? length : end);
+        int piece = qs_build_slice(b, x, axis, start, i == count - 1 ? length : end);
         piece =
             qs_build_arranged(b, piece, (struct qs_arrangement){.moved = qs_build_is_moved(b, x)});
         if (i == 0)

@@ -131,11 +131,10 @@ static size_t advance(struct scope *scope, const json_t *layer)
 
     while (json_array_size(done) < json_array_size(nodes) && qs_build_step(scope->b)) {
         const json_t *node = json_array_get(nodes, json_array_size(done));
-        json_auto_t *call = nullptr;
 
         scope->waiting = false;
-        call = json_object_get(node, "args") ? resolve(scope, node)
-                                             : resolve_old_call(scope, layer, node);
+        json_auto_t *call = json_object_get(node, "args") ? resolve(scope, node)
+                                                          : resolve_old_call(scope, layer, node);
         if (scope->waiting)
             break;
         json_array_append_new(done, qs_keras_apply(scope->b, layer, json_object_get(call, "args"),

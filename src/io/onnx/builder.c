@@ -70,8 +70,10 @@ static QsOnnx__Tensor *new_tensor(struct qs_builder *builder, int onnx_type,
     QsOnnx__Tensor tensor = QS_ONNX__TENSOR__INIT;
     struct qs_error ignored;
     const struct qs_element_info *type = qs_type_find(onnx_type, &ignored);
-    size_t bits = type ? 8 * type->size : 4; /* only weights are stored in the other types */
+    size_t bits = type ? 8 * type->size : 4; /* int4 and uint4, unless it is a number format's */
 
+    for (const struct qs_format *const *format = qs_formats; *format; format++)
+        bits = (*format)->onnx_type == onnx_type ? (size_t)(*format)->bits : bits;
     tensor.n_dims = (size_t)shape->rank;
     tensor.dims = qs_builder_keep(builder, g_new(int64_t, QS_MAX_RANK));
     for (int axis = 0; axis < shape->rank; axis++)

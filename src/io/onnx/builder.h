@@ -1,6 +1,5 @@
 /* Assembling an ONNX model. Everything handed out lasts until the builder is freed. */
-#ifndef QS_IO_ONNX_BUILDER_H
-#define QS_IO_ONNX_BUILDER_H
+#pragma once
 
 #include "io/onnx/format.h"
 
@@ -47,5 +46,3 @@ void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name
 /* Replaces the file atomically, and gives its size. */
 [[nodiscard]] int qs_builder_save(struct qs_builder *builder, const char *graph_name,
                                   const char *path, size_t *size, struct qs_error *err);
-
-#endif

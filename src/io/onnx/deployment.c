@@ -3,17 +3,15 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/table.h"
-
-/* ONNX Runtime's way: a kernel is integer if it lies between DQ and Q. TensorRT looks at inputs. */
-static bool fuses_outputs(const struct qs_deployment *d)
+static bool fuses_qdq(const struct qs_deployment *d)
 {
-    return d->quantized->plan->target->quantizes_outputs;
+    return d->quantized->plan->target->fuses_qdq;
 }
 
 static int if_quantizer(const struct qs_deployment *d, int node)
 {
-    return node != QS_NONE && d->graph->nodes[node].op == &qs_op_quantize ? node : QS_NONE;
+    return node != QS_NONE && d->simulation->roles[node].part == QS_PART_ACTIVATIONS ? node
+                                                                                     : QS_NONE;
 }
 
 static int quantizer_before(const struct qs_deployment *d, int value)
@@ -42,7 +40,7 @@ static enum qs_onnx_type type_of(const struct qs_deployment *d, int quantizer)
 {
     struct qs_grid grid = stage_of(d, quantizer).grid;
 
-    return qs_code_type(grid.lowest, grid.highest, 8);
+    return qs_code_type(grid.format, grid.lowest, grid.highest, 8);
 }
 
 static bool is_wide(const struct qs_deployment *d, int quantizer)
@@ -52,7 +50,7 @@ static bool is_wide(const struct qs_deployment *d, int quantizer)
 
 bool qs_deployment_absorbs(const struct qs_deployment *d, int node)
 {
-    if (node == QS_NONE || !fuses_outputs(d) || stage_of(d, node).kind != QS_STAGE_CLAMP)
+    if (node == QS_NONE || !fuses_qdq(d) || stage_of(d, node).kind != QS_STAGE_CLAMP)
         return false;
     int quantizer = if_quantizer(d, sole_reader(d, node));
     /* Two quantizers in a row would be merged into one with another grid. */
@@ -60,25 +58,17 @@ bool qs_deployment_absorbs(const struct qs_deployment *d, int node)
            quantizer_before(d, d->graph->nodes[node].inputs[0]) == QS_NONE;
 }
 
-static int32_t code_of(const struct qs_grid *grid, float x)
-{
-    float level = nearbyintf(x / grid->scale) + (float)grid->zero_point;
-
-    return (int32_t)CLAMP(level, (float)grid->lowest, (float)grid->highest);
-}
-
 struct qs_activation qs_deployment_activation(const struct qs_deployment *d, int node, int *input)
 {
     struct qs_grid grid = stage_of(d, node).grid;
-    struct qs_activation activation = {grid, type_of(d, node),
-                                       fuses_outputs(d) && !is_wide(d, node)};
+    struct qs_activation activation = {grid, type_of(d, node), fuses_qdq(d) && !is_wide(d, node)};
     int before = d->links[d->graph->nodes[node].inputs[0]].producer;
 
     *input = d->graph->nodes[node].inputs[0];
     if (qs_deployment_absorbs(d, before)) {
         /* Rounding keeps order, so clamping before it is clamping to the rounded bounds after. */
-        activation.grid.lowest = code_of(&grid, stage_of(d, before).low);
-        activation.grid.highest = code_of(&grid, stage_of(d, before).high);
+        activation.grid.lowest = qs_grid_code(&grid, stage_of(d, before).low);
+        activation.grid.highest = qs_grid_code(&grid, stage_of(d, before).high);
         *input = d->graph->nodes[before].inputs[0];
     }
     return activation;
@@ -188,7 +178,7 @@ static bool has_obstructed_output(const struct qs_deployment *d, size_t layer)
 /* Between a DQ and a Q, ONNX Runtime quantizes float weights and biases on its own. */
 bool qs_deployment_isolates_output(const struct qs_deployment *d, size_t layer)
 {
-    if (!fuses_outputs(d) || quantizer_before(d, node_of(d, layer)->inputs[0]) == QS_NONE)
+    if (!fuses_qdq(d) || quantizer_before(d, node_of(d, layer)->inputs[0]) == QS_NONE)
         return false;
     if (has_mixed_zero_points(d, layer) || has_float_parameters(d, layer))
         return quantizer_ahead(d, d->simulation->layer_nodes[layer]) != QS_NONE;
@@ -201,7 +191,7 @@ bool qs_deployment_isolates_weight(const struct qs_deployment *d, size_t layer)
 {
     const struct qs_fit *fit = fit_of(d, layer);
 
-    return fuses_outputs(d) && fit && !is_convolution(d, layer) &&
+    return fuses_qdq(d) && fit && !is_convolution(d, layer) &&
            qs_code_bits(qs_weight_type(fit)) == 8 && !qs_deployment_verdict(d, layer).integer;
 }
 
@@ -210,14 +200,15 @@ static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)
     const struct qs_node *node = node_of(d, layer);
     int next = sole_reader(d, d->simulation->layer_nodes[layer]);
     int output = if_quantizer(d, qs_deployment_absorbs(d, next) ? sole_reader(d, next) : next);
+    const struct qs_op_rule *rule = qs_target_rule(d->quantized->plan->target, node->op);
 
-    if (node->op == &qs_op_conv_transpose)
-        return "the runtime has no integer ConvTranspose";
+    if (rule->float_reason)
+        return rule->float_reason;
     if (has_mixed_zero_points(d, layer))
         return "its channels have different zero points";
     if (has_float_parameters(d, layer))
         return "its bias is float";
-    if (!node->op->linear->needs_quantized_output)
+    if (!(rule->needs & QS_NEEDS_OUTPUT))
         return nullptr;
     if (output == QS_NONE)
         return "its output is read as float";
@@ -228,70 +219,46 @@ struct qs_verdict qs_deployment_verdict(const struct qs_deployment *d, size_t la
 {
     const char *reason = operand_obstacle(d, layer);
 
-    if (!reason && fuses_outputs(d))
+    if (!reason && fuses_qdq(d))
         reason = fusion_obstacle(d, layer);
     return (struct qs_verdict){reason == nullptr, reason};
 }
 
-static const char *weight_violation(const struct qs_deployment *d, size_t layer)
-{
-    const struct qs_target *target = d->quantized->plan->target;
-    const struct qs_fit *fit = fit_of(d, layer);
-
-    if (!fit)
-        return nullptr;
-    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++)
-        if (!(fit->scales[i] > 0) || isinf(fit->scales[i]))
-            return "scales that are positive and finite";
-    if (fit->blocks > 1 && is_convolution(d, layer))
-        return "matrix products with blocked weights";
-    if (!target->symmetric_only)
-        return nullptr;
-    if (fit->lowest >= 0 || !zero_points_equal(fit, 0) || qs_code_bits(qs_weight_type(fit)) > 8)
-        return "signed weights of at most 8 bits, with zero points of 0";
-    if (fit->blocks > 1 &&
-        (qs_weight_type(fit) != QS_ONNX_INT4 || (fit->block_size != 64 && fit->block_size != 128) ||
-         qs_rows_width(&d->quantized->layers[layer].rows) % fit->block_size != 0))
-        return "blocks of 64 or 128 4-bit weights that divide the inputs evenly";
-    return nullptr;
-}
-
-static int check_rules(const struct qs_deployment *d, struct qs_error *err)
+static int check_blocks(const struct qs_deployment *d, struct qs_error *err)
 {
     const struct qs_target *target = d->quantized->plan->target;
 
-    for (size_t layer = 0; layer < d->quantized->layer_count; layer++) {
-        const char *rule = weight_violation(d, layer);
+    for (size_t layer = 0; target->block_bits && layer < d->quantized->layer_count; layer++) {
+        const struct qs_fit *fit = fit_of(d, layer);
 
-        if (rule)
-            return qs_error_set(err, "layer '%s': %s takes only %s", node_of(d, layer)->name,
-                                target->name, rule);
+        if (fit && fit->blocks > 1 &&
+            (qs_code_bits(qs_weight_type(fit)) != target->block_bits ||
+             (fit->block_size != target->block_size && fit->block_size != 2 * target->block_size) ||
+             qs_rows_width(&d->quantized->layers[layer].rows) % fit->block_size != 0))
+            return qs_error_set(err,
+                                "layer '%s': %s takes only blocks of %zu or %zu %d-bit weights "
+                                "that divide the inputs evenly",
+                                node_of(d, layer)->name, target->name, target->block_size,
+                                2 * target->block_size, target->block_bits);
     }
-    for (int node = 0; target->symmetric_only && node < (int)d->graph->node_count; node++)
-        if (if_quantizer(d, node) != QS_NONE &&
-            (type_of(d, node) != QS_ONNX_INT8 || stage_of(d, node).grid.zero_point != 0))
-            return qs_error_set(err, "'%s': %s takes only int8 activations with a zero point of 0",
-                                d->graph->nodes[node].name, target->name);
     return 0;
 }
 
 struct qs_deployment *qs_deployment_new(const struct qs_quantized *quantized,
-                                        const struct qs_export_options *options, bool with_weights,
+                                        const struct qs_export_options *options,
                                         struct qs_error *err)
 {
     g_autoptr(qs_deployment) d = g_new0(struct qs_deployment, 1);
-    g_autofree unsigned char *parts = g_malloc(quantized->layer_count + 1);
 
-    memset(parts, with_weights ? QS_PART_BOTH : QS_PART_ACTIVATIONS, quantized->layer_count);
     d->quantized = quantized;
     if (options)
         d->options = *options;
-    d->simulation = qs_simulation_new(quantized, parts, err);
+    d->simulation = qs_simulation_new(quantized, err);
     if (!d->simulation)
         return nullptr;
     d->graph = d->simulation->graph;
     d->links = qs_graph_links(d->graph);
-    return check_rules(d, err) < 0 ? nullptr : g_steal_pointer(&d);
+    return check_blocks(d, err) < 0 ? nullptr : g_steal_pointer(&d);
 }
 
 void qs_deployment_free(struct qs_deployment *deployment)

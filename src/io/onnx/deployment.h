@@ -1,6 +1,5 @@
 /* A simulation as its target will see it: how each quantizer is written, and what then fuses. */
-#ifndef QS_IO_ONNX_DEPLOYMENT_H
-#define QS_IO_ONNX_DEPLOYMENT_H
+#pragma once
 
 #include "io/onnx/qdq.h"
 #include "quantscope/export.h"
@@ -13,11 +12,11 @@ struct qs_deployment {
     struct qs_link *links;
 };
 
-/* Fails if the plan breaks a rule of its target. Verdicts need no weights, which take time to make.
+/* Fails if the plan breaks a rule of its target.
  */
 [[nodiscard]] struct qs_deployment *qs_deployment_new(const struct qs_quantized *quantized,
                                                       const struct qs_export_options *options,
-                                                      bool with_weights, struct qs_error *err);
+                                                      struct qs_error *err);
 void qs_deployment_free(struct qs_deployment *deployment);
 typedef struct qs_deployment qs_deployment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_deployment, qs_deployment_free)
@@ -36,5 +35,3 @@ bool qs_deployment_parameters(const struct qs_deployment *deployment, size_t lay
 bool qs_deployment_isolates_output(const struct qs_deployment *deployment, size_t layer);
 bool qs_deployment_isolates_weight(const struct qs_deployment *deployment, size_t layer);
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *deployment, size_t layer);
-
-#endif

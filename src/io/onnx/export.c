@@ -4,7 +4,6 @@
 #include "io/onnx/deployment.h"
 #include "io/onnx/lower.h"
 #include "ops/table.h"
-#include "quantscope/exec.h"
 
 constexpr int OLDEST_OPSET = 10;
 
@@ -24,7 +23,7 @@ static int lowest_opset(const struct qs_deployment *deployment)
     for (int node = 0; node < (int)graph->node_count; node++) {
         int needed = 0;
 
-        if (graph->nodes[node].op == &qs_op_quantize) {
+        if (deployment->simulation->roles[node].part == QS_PART_ACTIVATIONS) {
             struct qs_activation activation = qs_deployment_activation(deployment, node, &(int){});
 
             needed = qs_activation_opset(&activation);
@@ -39,6 +38,9 @@ static int lowest_opset(const struct qs_deployment *deployment)
         if (qs_deployment_parameters(deployment, layer, &parameters))
             opset = MAX(opset, qs_weight_opset(parameters.fit));
     }
+    for (size_t value = 0; value < deployment->quantized->graph->value_count; value++)
+        if (deployment->quantized->quantizers[value].fit)
+            opset = MAX(opset, qs_weight_opset(deployment->quantized->quantizers[value].fit));
     return opset;
 }
 
@@ -47,9 +49,15 @@ static void give_name(struct writer *writer, int value, const char *name)
     const struct qs_tensor *constant = qs_graph_constant(writer->graph, value);
 
     writer->names[value] = name;
-    if (constant)
+    if (constant && constant->decoder) {
+        qs_write_weight(writer->builder,
+                        &(struct qs_parameters){name, qs_fit_of(constant), &(struct qs_rows){},
+                                                .weight = constant});
+        qs_builder_rename_result(writer->builder, name);
+    } else if (constant) {
         qs_builder_initializer(writer->builder, name, (int)qs_type_of(constant->dtype),
                                &constant->shape, constant->data);
+    }
 }
 
 /* Values are named, and constants stored, when they are first needed. */
@@ -136,7 +144,7 @@ static void write_nodes(struct writer *writer)
         if (layer < deployment->quantized->layer_count &&
             deployment->simulation->layer_nodes[layer] == index)
             write_layer(writer, node, layer++);
-        else if (node->op == &qs_op_quantize)
+        else if (deployment->simulation->roles[index].part == QS_PART_ACTIVATIONS)
             write_quantizer(writer, index);
         else if (!qs_deployment_absorbs(deployment, index))
             write_plain_node(writer, node);
@@ -186,34 +194,10 @@ static void write_inputs(struct writer *writer)
     }
 }
 
-/* Runs one sample of zeros to learn the outputs' ranks. */
-static int find_ranks(const struct qs_quantized *quantized, int *ranks, struct qs_error *err)
-{
-    const struct qs_graph *graph = quantized->graph;
-    g_autoptr(GPtrArray) inputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
-    g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func((GDestroyNotify)qs_tensor_free);
-
-    for (size_t i = 0; i < graph->input_count; i++) {
-        g_ptr_array_add(inputs,
-                        qs_tensor_new(graph->inputs[i].dtype, &quantized->input_shapes[i], err));
-        if (!inputs->pdata[i])
-            return -1;
-    }
-    g_ptr_array_set_size(outputs, (int)graph->output_count);
-    if (qs_graph_evaluate(graph, (const struct qs_tensor *const *)inputs->pdata,
-                          (struct qs_tensor **)outputs->pdata, err) < 0)
-        return -1;
-    for (size_t i = 0; i < graph->output_count; i++)
-        ranks[i] = ((const struct qs_tensor *)outputs->pdata[i])->shape.rank;
-    return 0;
-}
-
-static int write_graph(struct writer *writer, struct qs_error *err)
+static void write_graph(struct writer *writer)
 {
     const struct qs_graph *graph = writer->graph;
-    g_autofree int *ranks = g_new0(int, graph->output_count);
     g_autofree bool *casts = g_new0(bool, graph->output_count);
-    bool ranks_known = true;
 
     name_ports(writer, graph->inputs, graph->input_count);
     name_ports(writer, graph->outputs, graph->output_count);
@@ -221,24 +205,23 @@ static int write_graph(struct writer *writer, struct qs_error *err)
     for (size_t i = 0; i < graph->output_count; i++) {
         int value = graph->outputs[i].value;
 
-        ranks_known &= graph->outputs[i].shape.rank >= 0;
         casts[i] = is_converted(&graph->outputs[i]) && !writer->names[value];
         if (casts[i])
             give_name(writer, value,
                       qs_builder_name(writer->builder, writer->declared[value], ".computed"));
     }
-    if (!ranks_known && find_ranks(writer->deployment->quantized, ranks, err) < 0)
-        return -1;
     write_nodes(writer);
     for (size_t i = 0; i < graph->output_count; i++) {
         const struct qs_port *port = &graph->outputs[i];
+        const struct qs_tensor *constant = qs_graph_constant(graph, port->value);
         const char *computed = name_of(writer, port->value);
 
         if (casts[i])
             write_cast(writer, computed, writer->declared[port->value], port->onnx_type);
-        declare_port(writer, false, *port, ranks[i]);
+        declare_port(writer, false, *port,
+                     (constant ? constant : &writer->deployment->quantized->tensors[port->value])
+                         ->shape.rank);
     }
-    return 0;
 }
 
 static int write_file(const struct qs_deployment *deployment, const char *path,
@@ -250,17 +233,15 @@ static int write_file(const struct qs_deployment *deployment, const char *path,
     g_autofree const char **names = g_new0(const char *, graph->value_count);
     struct writer writer = {deployment, graph, builder, declared, names};
 
-    return write_graph(&writer, err) < 0
-               ? -1
-               : qs_builder_save(builder, graph->name, path, &report->bytes, err);
+    write_graph(&writer);
+    return qs_builder_save(builder, graph->name, path, &report->bytes, err);
 }
 
 struct qs_export_report *qs_export_onnx(const struct qs_quantized *quantized, const char *path,
                                         const struct qs_export_options *options,
                                         struct qs_error *err)
 {
-    g_autoptr(qs_deployment) deployment =
-        qs_deployment_new(quantized, options, path != nullptr, err);
+    g_autoptr(qs_deployment) deployment = qs_deployment_new(quantized, options, err);
     g_autofree struct qs_export_report *report = nullptr;
 
     if (!deployment) {

@@ -1,6 +1,5 @@
 /* What reading and writing ONNX share. */
-#ifndef QS_IO_ONNX_FORMAT_H
-#define QS_IO_ONNX_FORMAT_H
+#pragma once
 
 #include "base/element.h"
 #include "io/onnx/schema.pb-c.h"
@@ -37,5 +36,3 @@ const struct qs_op *qs_onnx_op_find(const char *op_type);
 /* The name that the author of a node would recognise, to be freed. `is_layer` tells whether it has
  * weights. `bias` is the name of a constant that is added to its output, or nullptr. */
 char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bias);
-
-#endif

@@ -1,6 +1,5 @@
 /* Writing a float node in the terms of an opset that may be older than its op. */
-#ifndef QS_IO_ONNX_LOWER_H
-#define QS_IO_ONNX_LOWER_H
+#pragma once
 
 #include "io/onnx/builder.h"
 
@@ -12,5 +11,3 @@ size_t qs_onnx_input_count(const struct qs_graph *graph, const struct qs_node *n
 void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph,
                         const struct qs_node *node, const char *const *inputs,
                         const char *const *outputs);
-
-#endif

@@ -28,12 +28,11 @@ static char *from_metadata(const QsOnnx__Node *proto, bool is_layer)
     for (size_t i = 0; i < proto->n_metadata_props; i++) {
         const QsOnnx__Entry *entry = proto->metadata_props[i];
         g_auto(GStrv) parts = nullptr;
-        unsigned count;
 
         if (strcmp(entry->key, "pkg.torch.onnx.name_scopes") != 0)
             continue;
         parts = g_strsplit(entry->value, "'", -1);
-        count = g_strv_length(parts);
+        unsigned count = g_strv_length(parts);
         if (count >= 5 && *parts[count - 4])
             return g_strjoin(".", parts[count - 4], is_layer ? nullptr : proto->op_type, nullptr);
     }

@@ -1,6 +1,5 @@
 /* From the bytes of an ONNX file to its messages, and whether we can run what they hold. */
-#ifndef QS_IO_ONNX_PARSE_H
-#define QS_IO_ONNX_PARSE_H
+#pragma once
 
 #include "io/onnx/format.h"
 
@@ -27,5 +26,3 @@ const QsOnnx__Function *qs_onnx_file_function(const struct qs_onnx_file *file,
                                                     struct qs_error *err);
 /* The version of the standard domain in a list of imports. */
 int64_t qs_onnx_standard_opset(QsOnnx__Opset *const *imports, size_t count, int64_t fallback);
-
-#endif

@@ -21,10 +21,12 @@ static const struct storage {
 
 static const struct storage *const widest = &storages[G_N_ELEMENTS(storages) - 1];
 
-enum qs_onnx_type qs_code_type(int32_t lowest, int32_t highest, int least_bits)
+enum qs_onnx_type qs_code_type(int format, int32_t lowest, int32_t highest, int least_bits)
 {
     const struct storage *storage = storages;
 
+    if (format != QS_INT)
+        return (enum qs_onnx_type)qs_formats[format]->onnx_type;
     while (storage < widest &&
            (storage->bits < least_bits || lowest < storage->lowest || highest > storage->highest))
         storage++;
@@ -40,28 +42,40 @@ static const struct storage *storage_of(enum qs_onnx_type type)
     return storage;
 }
 
+/* The format other than integers that is stored as a type, or nullptr. */
+static const struct qs_format *format_of(enum qs_onnx_type type)
+{
+    const struct qs_format *const *format = qs_formats;
+
+    while (*format && (*format)->onnx_type != (int)type)
+        format++;
+    return *format;
+}
+
 int qs_code_bits(enum qs_onnx_type type)
 {
-    return storage_of(type)->bits;
+    return format_of(type) ? format_of(type)->bits : storage_of(type)->bits;
 }
 
 /* Only blocked products have kernels for 4 bits; elsewhere narrow codes run fastest as bytes. */
 enum qs_onnx_type qs_weight_type(const struct qs_fit *fit)
 {
-    return qs_code_type(fit->lowest, fit->highest, fit->blocks > 1 ? 4 : 8);
+    return qs_code_type(fit->format, fit->lowest, fit->highest, fit->blocks > 1 ? 4 : 8);
 }
 
 static const char *write_codes(struct qs_builder *builder, const char *stem, const char *suffix,
                                enum qs_onnx_type type, const struct qs_shape *shape,
-                               const int16_t *codes)
+                               const void *codes, bool bytes_each)
 {
+    const struct qs_format *uneven = format_of(type);
     const char *name = qs_builder_name(builder, stem, suffix);
     size_t count = qs_shape_count(shape);
     size_t bits = (size_t)qs_code_bits(type);
     uint8_t *bytes = qs_builder_keep(builder, g_malloc0(qs_divide_up(count * bits, 8)));
 
     for (size_t i = 0; i < count; i++) {
-        unsigned code = (uint16_t)codes[i] & ((1U << bits) - 1);
+        int32_t value = bytes_each ? ((const int8_t *)codes)[i] : ((const int16_t *)codes)[i];
+        unsigned code = (uneven ? uneven->stored(value) : (uint32_t)value) & ((1U << bits) - 1);
 
         bytes[i * bits / 8] |= (uint8_t)(code << (i * bits % 8));
         if (bits == 16)
@@ -75,7 +89,7 @@ static const char *write_code(struct qs_builder *builder, const char *stem, cons
                               enum qs_onnx_type type, int32_t code)
 {
     return write_codes(builder, stem, suffix, type, &(struct qs_shape){},
-                       (int16_t[]){(int16_t)code});
+                       (int16_t[]){(int16_t)code}, false);
 }
 
 static const char *write_floats(struct qs_builder *builder, const char *stem, const char *suffix,
@@ -104,11 +118,14 @@ static bool needs_clip(const struct qs_activation *activation)
 {
     const struct storage *storage = storage_of(activation->type);
 
-    return activation->grid.lowest > storage->lowest || activation->grid.highest < storage->highest;
+    return activation->grid.format == QS_INT && (activation->grid.lowest > storage->lowest ||
+                                                 activation->grid.highest < storage->highest);
 }
 
 int qs_activation_opset(const struct qs_activation *activation)
 {
+    if (activation->grid.format != QS_INT)
+        return qs_formats[activation->grid.format]->onnx_opset;
     if (qs_code_bits(activation->type) > 8)
         return WIDE_AND_BLOCKED_OPSET;
     return needs_clip(activation) ? INTEGER_CLIP_OPSET : PER_TENSOR_OPSET;
@@ -124,10 +141,8 @@ void qs_write_activation(struct qs_builder *builder, const struct qs_activation 
     parameters[0] = qs_builder_scalar(builder, output, ".scale", grid->scale);
     parameters[1] = write_code(builder, output, ".zero_point", activation->type, grid->zero_point);
     if (needs_clip(activation) && !activation->clips_codes) {
-        bounds[0] = qs_builder_scalar(builder, output, ".low",
-                                      grid->scale * (float)(grid->lowest - grid->zero_point));
-        bounds[1] = qs_builder_scalar(builder, output, ".high",
-                                      grid->scale * (float)(grid->highest - grid->zero_point));
+        bounds[0] = qs_builder_scalar(builder, output, ".low", qs_grid_value(grid, grid->lowest));
+        bounds[1] = qs_builder_scalar(builder, output, ".high", qs_grid_value(grid, grid->highest));
         input = write_with(builder, "Clip", input, bounds,
                            qs_builder_name(builder, output, ".clipped"));
     }
@@ -146,7 +161,8 @@ int qs_weight_opset(const struct qs_fit *fit)
 {
     if (fit->blocks > 1 || qs_code_bits(qs_weight_type(fit)) != 8)
         return WIDE_AND_BLOCKED_OPSET;
-    return fit->scale_rows > 1 ? PER_AXIS_OPSET : PER_TENSOR_OPSET;
+    return MAX(qs_formats[fit->format]->onnx_opset,
+               fit->scale_rows > 1 ? PER_AXIS_OPSET : PER_TENSOR_OPSET);
 }
 
 /* Blocked scales have the shape of the weight matrix, with one entry for each block of inputs. */
@@ -172,7 +188,7 @@ static void write_weight_grid(struct qs_builder *builder, const struct qs_parame
     }
     parameters[0] = write_floats(builder, layer->name, ".weight.scale", &shape, scales);
     parameters[1] = write_codes(builder, layer->name, ".weight.zero_point", qs_weight_type(fit),
-                                &shape, zero_points);
+                                &shape, zero_points, false);
 }
 
 static void write_weight_axis(struct qs_builder *builder, const struct qs_parameters *layer)
@@ -194,15 +210,16 @@ const char *qs_write_weight(struct qs_builder *builder, const struct qs_paramete
 
     write_weight_grid(builder, layer, parameters);
     if (layer->float_weight) {
-        const char *floats =
-            write_floats(builder, layer->name, ".weight.float", shape, layer->weight->data);
+        float *values = qs_builder_keep(builder, g_new(float, qs_shape_count(shape)));
 
+        layer->weight->decoder->decode(layer->weight->decoder, 0, SIZE_MAX, values);
+        const char *floats = write_floats(builder, layer->name, ".weight.float", shape, values);
         codes = write_with(builder, "QuantizeLinear", floats, parameters,
                            qs_builder_name(builder, layer->name, ".weight.codes"));
         write_weight_axis(builder, layer);
     } else {
         codes = write_codes(builder, layer->name, ".weight.codes", qs_weight_type(layer->fit),
-                            shape, layer->fit->codes);
+                            shape, layer->fit->codes, layer->fit->bits <= 8);
     }
     write_with(builder, "DequantizeLinear", codes, parameters, output);
     write_weight_axis(builder, layer);

@@ -1,12 +1,11 @@
 /* Writing quantized tensors as QuantizeLinear and DequantizeLinear nodes. */
-#ifndef QS_IO_ONNX_QDQ_H
-#define QS_IO_ONNX_QDQ_H
+#pragma once
 
 #include "io/onnx/builder.h"
 #include "quantscope/fit.h"
 
 /* The ONNX type that stores codes of that range, of at least `least_bits`. */
-enum qs_onnx_type qs_code_type(int32_t lowest, int32_t highest, int least_bits);
+enum qs_onnx_type qs_code_type(int format, int32_t lowest, int32_t highest, int least_bits);
 int qs_code_bits(enum qs_onnx_type type);
 enum qs_onnx_type qs_weight_type(const struct qs_fit *fit);
 
@@ -37,5 +36,3 @@ const char *qs_write_weight(struct qs_builder *builder, const struct qs_paramete
 const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters *layer);
 /* True if the bias is written as integers, or not at all. */
 bool qs_bias_is_integer(const struct qs_parameters *layer);
-
-#endif

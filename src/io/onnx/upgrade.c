@@ -48,11 +48,10 @@ static void move_attributes(struct qs_emitter e, struct qs_node *node)
 {
     for (const struct qs_moved_attribute *moved = qs_moved_attributes; moved->op; moved++) {
         const struct qs_attr *attr = qs_attr_find(node, moved->name);
-        struct qs_tensor *tensor;
 
         if (!attr || !attr->tensor || !qs_moved_attribute_applies(moved, node->op))
             continue;
-        tensor = attr->tensor;
+        struct qs_tensor *tensor = attr->tensor;
         /* Integers become lists, and floats stay as they are. */
         tensor = tensor->dtype == QS_INT64
                      ? qs_tensor_of(QS_INT64, 1, qs_tensor_count(tensor), tensor->data)

@@ -80,6 +80,7 @@ static int load_plan(const struct load *load)
 {
     struct qs_quantized *quantized = load->snapshot->quantized;
     const json_t *layers = json_object_get(load->state, "layers");
+    const json_t *tensors = json_object_get(load->state, "tensor_settings");
     g_autofree struct qs_plan *plan = qs_plan_new(quantized->layer_count);
 
     if (json_array_size(layers) != quantized->layer_count)
@@ -98,23 +99,34 @@ static int load_plan(const struct load *load)
         if (load_settings(&plan->layers[i], json_object_get(layer, "settings"), load->err) < 0)
             return -1;
     }
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        const char *name = qs_json_get_text(json_array_get(tensors, i), "name", "");
+        int value = qs_graph_find_value(quantized->model, name);
+
+        if (value == QS_NONE)
+            return qs_error_set(load->err, "its model has no tensor '%s'", name);
+        if (load_settings(qs_plan_tensor(&plan, value),
+                          json_object_get(json_array_get(tensors, i), "settings"), load->err) < 0)
+            return -1;
+    }
     return qs_quantized_set_plan(quantized, plan, load->err);
 }
 
-static int load_part(const struct load *load, size_t layer, const char *part,
+static int load_part(const struct load *load, const char *group, size_t index, const char *part,
                      enum qs_element element, size_t count, void *to)
 {
     if (count == 0)
         return 0;
-    return qs_h5_read_exactly(load->reader, qs_layer_path(layer, part).text, element, count, to,
-                              load->err);
+    return qs_h5_read_exactly(load->reader, qs_fit_path(group, index, part).text, element, count,
+                              to, load->err);
 }
 
-static int load_trace(const struct load *load, size_t index, struct qs_fit *fit)
+static int load_trace(const struct load *load, const char *group, size_t index, struct qs_fit *fit)
 {
     float rows[QS_MAX_TRACE][QS_TRACE_COLUMNS];
 
-    if (load_part(load, index, "trace", QS_F32, fit->trace_count * QS_TRACE_COLUMNS, rows) < 0)
+    if (load_part(load, group, index, "trace", QS_F32, fit->trace_count * QS_TRACE_COLUMNS, rows) <
+        0)
         return -1;
     for (size_t i = 0; i < fit->trace_count; i++) {
         const float *row = rows[i];
@@ -126,42 +138,55 @@ static int load_trace(const struct load *load, size_t index, struct qs_fit *fit)
     return 0;
 }
 
-static int load_fit(const struct load *load, size_t index, const json_t *json)
+static int load_fit(const struct load *load, const char *group, size_t index, const json_t *entry,
+                    const struct qs_tensor *weight, struct qs_fit **to)
 {
-    struct qs_layer *layer = &load->snapshot->quantized->layers[index];
-    size_t weights = layer->weight ? qs_tensor_count(layer->weight) : 0;
-    struct qs_fit sizes = {};
+    size_t weights = weight ? qs_tensor_count(weight) : 0;
+    struct qs_fit layout = {.symmetric = true};
 
-    qs_record_from_json(qs_fit_fields, &sizes, json);
-    size_t scales = qs_size_multiply(sizes.scale_rows, sizes.blocks);
-    if (sizes.weight_count > weights || sizes.row_count > weights || scales > weights ||
-        sizes.trace_count > QS_MAX_TRACE)
-        return qs_error_set(load->err, "the fit of '%s' does not suit the layer", layer->name);
-    struct qs_fit *fit =
-        qs_fit_new(sizes.row_count, sizes.weight_count, sizes.scale_rows, sizes.blocks, load->err);
-    if (!fit)
+    if (!json_is_object(json_object_get(entry, "fit")))
+        return 0;
+    qs_record_from_json(qs_fit_fields, &layout, json_object_get(entry, "fit"));
+    size_t scales = qs_size_multiply(layout.scale_rows, layout.blocks);
+    if (*to || layout.weight_count > weights || layout.row_count > weights || scales > weights ||
+        layout.trace_count > QS_MAX_TRACE)
+        return qs_error_set(load->err, "the fit of '%s' does not suit the model",
+                            qs_json_get_text(entry, "name", ""));
+    g_autofree int16_t *codes = qs_alloc(layout.weight_count, sizeof *codes, load->err);
+    struct qs_fit *fit = *to = qs_fit_new(&layout, load->err);
+    if (!fit || !codes ||
+        load_part(load, group, index, "codes", QS_I16, fit->weight_count, codes) < 0 ||
+        qs_fit_set_codes(fit, nullptr, codes, load->err) < 0 ||
+        load_part(load, group, index, "steps", QS_F32, scales, fit->scales) < 0 ||
+        load_part(load, group, index, "zero_points", QS_I16, scales, fit->zero_points) < 0 ||
+        load_part(load, group, index, "bias", QS_F32, fit->row_count, fit->bias) < 0)
         return -1;
-    layer->fit = fit;
-    qs_record_from_json(qs_fit_fields, fit, json);
-    if (load_part(load, index, "codes", QS_I16, fit->weight_count, fit->codes) < 0 ||
-        load_part(load, index, "steps", QS_F32, scales, fit->scales) < 0 ||
-        load_part(load, index, "zero_points", QS_I16, scales, fit->zero_points) < 0 ||
-        load_part(load, index, "bias", QS_F32, fit->row_count, fit->bias) < 0)
-        return -1;
-    return load_trace(load, index, fit);
+    for (size_t i = 0; i < scales; i++)
+        fit->symmetric &= fit->zero_points[i] == 0;
+    return load_trace(load, group, index, fit);
 }
 
 static int load_fits(const struct load *load)
 {
-    struct qs_quantized *quantized = load->snapshot->quantized;
+    struct qs_quantized *q = load->snapshot->quantized;
+    const json_t *tables = json_object_get(load->state, "tables");
 
-    for (size_t i = 0; i < quantized->layer_count; i++) {
+    for (size_t i = 0; i < q->layer_count; i++) {
         const json_t *layer = json_array_get(json_object_get(load->state, "layers"), i);
-        const json_t *fit = json_object_get(layer, "fit");
 
-        if (json_is_object(fit) && load_fit(load, i, fit) < 0)
+        if (load_fit(load, "layers", i, layer, q->layers[i].weight, &q->layers[i].fit) < 0)
             return -1;
-        quantized->layers[i].fresh = json_is_true(json_object_get(layer, "fresh"));
+        q->layers[i].fresh = json_is_true(json_object_get(layer, "fresh"));
+    }
+    for (size_t i = 0; i < json_array_size(tables); i++) {
+        const json_t *table = json_array_get(tables, i);
+        int value = qs_graph_find_value(q->graph, qs_json_get_text(table, "name", ""));
+
+        if (value == QS_NONE)
+            return qs_error_set(load->err, "its table %zu is not the model's", i);
+        if (load_fit(load, "tables", i, table, qs_graph_constant(q->graph, value),
+                     &q->quantizers[value].fit) < 0)
+            return -1;
     }
     return 0;
 }
@@ -235,7 +260,10 @@ static void load_metrics(const struct load *load)
         return;
     struct qs_metrics *metrics =
         qs_metrics_new(quantized->model->output_count, quantized->layer_count);
+    g_autofree struct qs_field *rows = qs_metric_fields();
     qs_record_from_json(qs_metrics_fields, metrics, json);
+    metrics->values[QS_SQNR] = metrics->output.sqnr_db; /* version 1 has only this */
+    qs_record_from_json(rows, metrics, json);
     for (size_t i = 0; i < metrics->output_count; i++)
         qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i],
                             json_array_get(json_object_get(json, "outputs"), i));

@@ -7,6 +7,7 @@
 /* clang-format on */
 
 const struct qs_field qs_fit_fields[] = {
+    FIELD(qs_fit, format, FORMAT),
     FIELD(qs_fit, bits, INT32),
     FIELD(qs_fit, lowest, INT32),
     FIELD(qs_fit, highest, INT32),
@@ -28,6 +29,7 @@ const struct qs_field qs_grid_fields[] = {
     FIELD(qs_grid, zero_point, INT32),
     FIELD(qs_grid, lowest, INT32),
     FIELD(qs_grid, highest, INT32),
+    FIELD(qs_grid, format, FORMAT),
     {},
 };
 
@@ -54,10 +56,9 @@ const struct qs_field qs_accuracy_fields[] = {
 };
 
 const struct qs_field qs_metrics_fields[] = {
-    FIELD(qs_metrics, samples, SIZE),      FIELD(qs_metrics, output, ACCURACY),
-    FIELD(qs_metrics, agreement, DOUBLE),  FIELD(qs_metrics, top1, DOUBLE),
-    FIELD(qs_metrics, top5, DOUBLE),       FIELD(qs_metrics, float_top1, DOUBLE),
-    FIELD(qs_metrics, float_top5, DOUBLE), {},
+    FIELD(qs_metrics, samples, SIZE),
+    FIELD(qs_metrics, output, ACCURACY),
+    {},
 };
 
 const struct qs_field qs_plan_fields[] = {
@@ -96,6 +97,8 @@ static json_t *field_to_json(enum qs_field_kind kind, const void *member)
         return real_to_json(*(const float *)member);
     case QS_FIELD_DOUBLE:
         return real_to_json(*(const double *)member);
+    case QS_FIELD_FORMAT:
+        return json_string(qs_formats[*(const int *)member]->name);
     default:
         return qs_record_to_json(qs_accuracy_fields, member);
     }
@@ -122,6 +125,11 @@ static void field_from_json(enum qs_field_kind kind, void *member, const json_t 
     case QS_FIELD_DOUBLE:
         *(double *)member = real_from_json(json);
         break;
+    case QS_FIELD_FORMAT:
+        for (int i = 0; qs_formats[i]; i++)
+            if (g_strcmp0(qs_formats[i]->name, json_string_value(json)) == 0)
+                *(int *)member = i;
+        break;
     default:
         qs_record_from_json(qs_accuracy_fields, member, json);
     }
@@ -147,10 +155,26 @@ void qs_record_from_json(const struct qs_field *fields, void *record, const json
     }
 }
 
-struct qs_layer_path qs_layer_path(size_t layer, const char *part)
+struct qs_field *qs_metric_fields(void)
 {
-    struct qs_layer_path path;
+    GArray *fields = g_array_new(true, false, sizeof(struct qs_field));
 
-    g_snprintf(path.text, sizeof path.text, "layers/%zu/%s", layer, part);
+    for (size_t i = 0; qs_metric_table[i]; i++) {
+        g_autofree char *float_name = g_strconcat("float_", qs_metric_table[i]->name, nullptr);
+        struct qs_field pair[] = {{qs_metric_table[i]->name, QS_FIELD_DOUBLE,
+                                   offsetof(struct qs_metrics, values) + i * sizeof(double)},
+                                  {g_intern_string(float_name), QS_FIELD_DOUBLE,
+                                   offsetof(struct qs_metrics, float_values) + i * sizeof(double)}};
+
+        g_array_append_vals(fields, pair, qs_metric_table[i]->float_value ? 2 : 1);
+    }
+    return (struct qs_field *)(void *)g_array_free(fields, false);
+}
+
+struct qs_fit_path qs_fit_path(const char *group, size_t index, const char *part)
+{
+    struct qs_fit_path path;
+
+    g_snprintf(path.text, sizeof path.text, "%s/%zu/%s", group, index, part);
     return path;
 }

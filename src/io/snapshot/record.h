@@ -1,6 +1,5 @@
 /* Structs as JSON objects, member by member and by name, and the parts of a snapshot's file. */
-#ifndef QS_IO_SNAPSHOT_RECORD_H
-#define QS_IO_SNAPSHOT_RECORD_H
+#pragma once
 
 #include "quantscope/snapshot.h"
 
@@ -24,6 +23,7 @@ enum qs_field_kind {
     QS_FIELD_SIZE,
     QS_FIELD_FLOAT,
     QS_FIELD_DOUBLE,
+    QS_FIELD_FORMAT, /* one that is unknown has been refused with the settings */
     QS_FIELD_ACCURACY,
 };
 
@@ -41,11 +41,12 @@ json_t *qs_record_to_json(const struct qs_field *fields, const void *record);
 /* A member that is missing keeps its value, so that a later release can add to a record. */
 void qs_record_from_json(const struct qs_field *fields, void *record, const json_t *json);
 
-/* The path of a part of a layer's fit, such as "codes"; of the layer's group for "". */
-struct qs_layer_path {
+/* A new list for the rows of qs_metric_table in a qs_metrics. */
+struct qs_field *qs_metric_fields(void);
+
+/* The path of a part of a fit, such as "codes"; of the fit's group for "". */
+struct qs_fit_path {
     char text[64];
 };
 
-struct qs_layer_path qs_layer_path(size_t layer, const char *part);
-
-#endif
+struct qs_fit_path qs_fit_path(const char *group, size_t index, const char *part);

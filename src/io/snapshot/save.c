@@ -22,7 +22,8 @@ static double threshold_of(const struct qs_grid *grid)
     return qs_range_threshold(qs_grid_range(grid));
 }
 
-static void store_trace(struct qs_h5_writer *writer, size_t index, const struct qs_fit *fit)
+static void store_trace(struct qs_h5_writer *writer, const char *group, size_t index,
+                        const struct qs_fit *fit)
 {
     float rows[QS_MAX_TRACE][QS_TRACE_COLUMNS];
 
@@ -35,28 +36,34 @@ static void store_trace(struct qs_h5_writer *writer, size_t index, const struct 
         memcpy(rows[i], scalars, sizeof scalars);
         memcpy(rows[i] + QS_TRACE_SCALARS, point->soft, sizeof point->soft);
     }
-    qs_h5_put_array(writer, qs_layer_path(index, "trace").text, QS_F32,
+    qs_h5_put_array(writer, qs_fit_path(group, index, "trace").text, QS_F32,
                     &(struct qs_shape){2, {fit->trace_count, QS_TRACE_COLUMNS}}, rows);
 }
 
-static json_t *store_fit(struct qs_h5_writer *writer, size_t index, const struct qs_layer *layer)
+static json_t *store_fit(struct qs_h5_writer *writer, const char *group, size_t index,
+                         const struct qs_fit *fit, const struct qs_tensor *weight)
 {
-    const struct qs_fit *fit = layer->fit;
     struct qs_shape scales = {2, {fit->scale_rows, fit->blocks}};
 
-    if (fit->weight_count)
-        qs_h5_put_array(writer, qs_layer_path(index, "codes").text, QS_I16, &layer->weight->shape,
-                        fit->codes);
+    if (fit->weight_count) {
+        g_autofree int16_t *codes = g_new(int16_t, fit->weight_count);
+
+        for (size_t i = 0; i < fit->weight_count; i++)
+            codes[i] = (int16_t)qs_fit_code(fit, i);
+        qs_h5_put_array(writer, qs_fit_path(group, index, "codes").text, QS_I16, &weight->shape,
+                        codes);
+    }
     if (qs_shape_count(&scales)) {
-        qs_h5_put_array(writer, qs_layer_path(index, "steps").text, QS_F32, &scales, fit->scales);
-        qs_h5_put_array(writer, qs_layer_path(index, "zero_points").text, QS_I16, &scales,
+        qs_h5_put_array(writer, qs_fit_path(group, index, "steps").text, QS_F32, &scales,
+                        fit->scales);
+        qs_h5_put_array(writer, qs_fit_path(group, index, "zero_points").text, QS_I16, &scales,
                         fit->zero_points);
     }
     if (fit->row_count)
-        qs_h5_put_array(writer, qs_layer_path(index, "bias").text, QS_F32,
+        qs_h5_put_array(writer, qs_fit_path(group, index, "bias").text, QS_F32,
                         &(struct qs_shape){1, {fit->row_count}}, fit->bias);
     if (fit->trace_count)
-        store_trace(writer, index, fit);
+        store_trace(writer, group, index, fit);
     return qs_record_to_json(qs_fit_fields, fit);
 }
 
@@ -66,7 +73,7 @@ static void label_layer(struct qs_h5_writer *writer, const struct qs_quantized *
 {
     const struct qs_layer *layer = &quantized->layers[index];
     const struct qs_quantizer *input = &quantized->quantizers[layer->input];
-    struct qs_layer_path group = qs_layer_path(index, "");
+    struct qs_fit_path group = qs_fit_path("layers", index, "");
 
     qs_h5_put_group(writer, group.text);
     qs_h5_set_text(writer, group.text, "name", layer->name);
@@ -84,11 +91,41 @@ static json_t *store_layers(struct qs_h5_writer *writer, const struct qs_quantiz
 
         label_layer(writer, quantized, i);
         json_array_append_new(
-            list, json_pack("{ss ss so sb so?}", "name", layer->name, "input",
-                            quantized->graph->values[layer->input].name, "settings",
-                            settings_to_json(&quantized->plan->layers[i]), "fresh", layer->fresh,
-                            "fit", layer->fit ? store_fit(writer, i, layer) : nullptr));
+            list,
+            json_pack("{ss ss so sb so?}", "name", layer->name, "input",
+                      quantized->graph->values[layer->input].name, "settings",
+                      settings_to_json(&quantized->plan->layers[i]), "fresh", layer->fresh, "fit",
+                      layer->fit ? store_fit(writer, "layers", i, layer->fit, layer->weight)
+                                 : nullptr));
     }
+    return list;
+}
+
+static json_t *tensor_settings_to_json(const struct qs_quantized *q)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < q->plan->tensor_count; i++) {
+        const struct qs_tensor_settings *tensor = &qs_plan_tensors(q->plan)[i];
+
+        json_array_append_new(list,
+                              json_pack("{ss so}", "name", q->model->values[tensor->value].name,
+                                        "settings", settings_to_json(&tensor->settings)));
+    }
+    return list;
+}
+
+static json_t *store_tables(struct qs_h5_writer *writer, const struct qs_quantized *q)
+{
+    json_t *list = json_array();
+
+    for (int value = 0; value < (int)q->graph->value_count; value++)
+        if (q->quantizers[value].fit)
+            json_array_append_new(
+                list,
+                json_pack("{ss so}", "name", q->quantizers[value].name, "fit",
+                          store_fit(writer, "tables", json_array_size(list),
+                                    q->quantizers[value].fit, qs_graph_constant(q->graph, value))));
     return list;
 }
 
@@ -98,11 +135,10 @@ static json_t *activations_to_json(const struct qs_quantized *quantized)
 
     for (size_t i = 0; i < quantized->graph->value_count; i++) {
         const struct qs_quantizer *quantizer = &quantized->quantizers[i];
-        json_t *json;
 
         if (!quantizer->statistics && quantizer->grid.scale == 0)
             continue;
-        json = json_pack("{ss}", "value", quantized->graph->values[i].name);
+        json_t *json = json_pack("{ss}", "value", quantized->graph->values[i].name);
         if (quantizer->grid.scale != 0) {
             json_object_set_new(json, "grid", qs_record_to_json(qs_grid_fields, &quantizer->grid));
             json_object_set_new(json, "threshold", json_real(threshold_of(&quantizer->grid)));
@@ -170,7 +206,9 @@ static json_t *accuracies_to_json(const struct qs_accuracy *accuracies, size_t c
 static json_t *metrics_to_json(const struct qs_metrics *metrics)
 {
     json_t *json = qs_record_to_json(qs_metrics_fields, metrics);
+    g_autofree struct qs_field *rows = qs_metric_fields();
 
+    json_object_update_new(json, qs_record_to_json(rows, metrics));
     json_object_set_new(json, "outputs",
                         accuracies_to_json(metrics->outputs, metrics->output_count));
     json_object_set_new(json, "layers", accuracies_to_json(metrics->layers, metrics->layer_count));
@@ -207,6 +245,8 @@ static json_t *store_state(struct qs_h5_writer *writer, const struct qs_snapshot
     json_object_set_new(state, "balanced", json_boolean(quantized->rescaled));
     json_object_set_new(state, "calibrated", json_boolean(quantized->calibrated));
     json_object_set_new(state, "layers", store_layers(writer, quantized));
+    json_object_set_new(state, "tensor_settings", tensor_settings_to_json(quantized));
+    json_object_set_new(state, "tables", store_tables(writer, quantized));
     json_object_set_new(state, "activations", activations_to_json(quantized));
     json_object_set_new(state, "metrics",
                         snapshot->metrics ? metrics_to_json(snapshot->metrics) : json_null());

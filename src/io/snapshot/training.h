@@ -1,6 +1,5 @@
 /* An unfinished training run inside a snapshot, which makes that a checkpoint. */
-#ifndef QS_IO_SNAPSHOT_TRAINING_H
-#define QS_IO_SNAPSHOT_TRAINING_H
+#pragma once
 
 #include "quantscope/snapshot.h"
 #include "quantscope/train.h"
@@ -11,5 +10,3 @@ GHashTable *qs_training_store(const struct qs_training *training, json_t *sessio
 /* Sets *training to nullptr if there is none. The trainer checks it against the model. */
 [[nodiscard]] int qs_training_load(const struct qs_snapshot *snapshot,
                                    struct qs_training **training, struct qs_error *err);
-
-#endif

@@ -1,6 +1,5 @@
 /* The `backward` entries of the op table, and what they share. */
-#ifndef QS_OPS_BACKWARD_H
-#define QS_OPS_BACKWARD_H
+#pragma once
 
 #include "quantscope/op.h"
 
@@ -68,5 +67,3 @@ qs_backward qs_relu_backward, qs_clip_backward, qs_leaky_relu_backward,
     qs_gelu_backward, qs_elu_backward, qs_selu_backward, qs_celu_backward, qs_softplus_backward,
     qs_mish_backward, qs_softsign_backward, qs_sqrt_backward, qs_exp_backward, qs_log_backward,
     qs_erf_backward, qs_libm_backward, qs_shrink_backward, qs_quantize_backward;
-
-#endif

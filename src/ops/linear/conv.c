@@ -139,7 +139,6 @@ static const struct qs_linear conv_linear = {
     .rows = conv_rows,
     .gather = conv_gather,
     .macs = conv_macs,
-    .needs_quantized_output = true,
 };
 
 const struct qs_op qs_op_conv = {

@@ -1,6 +1,5 @@
 /* The ways to compute a convolution. All read and write channels-last tensors. */
-#ifndef QS_OPS_CONV_H
-#define QS_OPS_CONV_H
+#pragma once
 
 #include "ops/linear/linear.h"
 #include "ops/window.h"
@@ -78,5 +77,3 @@ static inline struct qs_taps qs_taps_inside(const struct qs_window *w, int axis,
         taps.end--;
     return taps;
 }
-
-#endif

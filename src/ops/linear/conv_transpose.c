@@ -87,11 +87,11 @@ QS_VECTORIZED static void scatter(const struct qs_conv *conv, size_t position,
         for (ptrdiff_t j = 0; j < w->kernel[1]; j++, products += conv->rows.outputs) {
             ptrdiff_t y = top + i * w->dilation[0];
             ptrdiff_t x = left + j * w->dilation[1];
-            float *to;
 
             if (y < 0 || y >= w->out[0] || x < 0 || x >= w->out[1])
                 continue;
-            to = output + (size_t)((image * w->out[0] + y) * w->out[1] + x) * conv->out_channels;
+            float *to =
+                output + (size_t)((image * w->out[0] + y) * w->out[1] + x) * conv->out_channels;
 #pragma omp simd
             for (size_t c = 0; c < conv->rows.outputs; c++)
                 to[c] += products[c];

@@ -1,6 +1,5 @@
 /* The ops that multiply by a weight, and the kernels that they share. */
-#ifndef QS_OPS_LINEAR_H
-#define QS_OPS_LINEAR_H
+#pragma once
 
 #include "quantscope/op.h"
 
@@ -52,5 +51,3 @@ struct qs_product {
 void qs_panels_multiply(const struct qs_product *product);
 /* How many rows to multiply at a time so that they are still in cache for what comes next. */
 size_t qs_tile_rows(size_t depth, size_t width);
-
-#endif

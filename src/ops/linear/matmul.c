@@ -6,6 +6,8 @@
 #include "ops/backward/backward.h"
 #include "ops/linear/linear.h"
 
+constexpr size_t DECODED_OUTPUTS = 256;
+
 /* A MatMul has no transB, so this serves both ops. */
 static bool matrix_rows(const struct qs_node *node, const struct qs_shape *weight,
                         struct qs_rows *rows)
@@ -39,8 +41,35 @@ static void *matrix_prepare(const struct qs_call *call, struct qs_error *err)
     return panels;
 }
 
-/* The common case: the rows of input 0 times a packed matrix, plus a bias for each column. */
-static void run_packed(const struct qs_call *call, const struct qs_rows *rows)
+/* out = alpha * op(a) * weight + beta * out, with the weight where it lies or decoded by tiles. */
+static int multiply_stored(const struct qs_call *call, const struct qs_rows *rows, float alpha,
+                           float beta, struct qs_error *err)
+{
+    const struct qs_decoder *decoder = call->in[1]->decoder;
+    bool turned = qs_attr_int(call->node, "transA", 0) != 0;
+    size_t count = qs_tensor_count(call->out[0]) / MAX(rows->outputs, 1);
+    size_t tile = decoder ? DECODED_OUTPUTS : rows->outputs;
+    float *weights = decoder ? qs_call_scratch(call, tile * rows->channels * sizeof(float), err)
+                             : call->in[1]->data;
+
+    for (size_t first = 0; weights && first < rows->outputs; first += tile) {
+        size_t width = MIN(tile, rows->outputs - first);
+
+        if (decoder)
+            decoder->decode(decoder, first, width, weights);
+        cblas_sgemm(CblasRowMajor, turned ? CblasTrans : CblasNoTrans,
+                    rows->axis ? CblasNoTrans : CblasTrans, (int)count, (int)width,
+                    (int)rows->channels, alpha, call->in[0]->data,
+                    (int)MAX(turned ? count : rows->channels, 1), weights,
+                    (int)MAX(rows->axis ? width : rows->channels, 1), beta,
+                    (float *)call->out[0]->data + first, (int)rows->outputs);
+    }
+    qs_stages_apply(call, 0, qs_tensor_count(call->out[0]));
+    return weights ? 0 : -1;
+}
+
+/* The common case: the rows of input 0 times a matrix, plus a bias for each column. */
+static int run_plain(const struct qs_call *call, const struct qs_rows *rows, struct qs_error *err)
 {
     struct qs_product product = {
         .depth = rows->channels,
@@ -53,6 +82,10 @@ static void run_packed(const struct qs_call *call, const struct qs_rows *rows)
     size_t count = qs_tensor_count(call->out[0]) / MAX(product.width, 1);
     size_t tile = qs_tile_rows(product.depth, product.width);
 
+    if (!call->prepared) {
+        qs_fill_rows(call->out[0]->data, count, qs_linear_bias(call), product.width);
+        return multiply_stored(call, rows, 1, 1, err);
+    }
     for (size_t first = 0; first < count; first += tile) {
         product.rows = MIN(tile, count - first);
         product.a = (const float *)call->in[0]->data + first * product.depth;
@@ -61,6 +94,7 @@ static void run_packed(const struct qs_call *call, const struct qs_rows *rows)
         qs_panels_multiply(&product);
         qs_stages_apply(call, first * product.width, product.rows * product.width);
     }
+    return 0;
 }
 
 static void matrix_gather(const struct qs_call *call, const size_t *positions, size_t count,
@@ -117,7 +151,7 @@ static int gemm_infer(const struct qs_call *call, struct qs_error *err)
     return qs_linear_check(call, 0, err);
 }
 
-static int gemm_run(const struct qs_call *call, struct qs_error *)
+static int gemm_run(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_node *node = call->node;
     const struct qs_tensor *bias = qs_call_input(call, 2);
@@ -130,21 +164,12 @@ static int gemm_run(const struct qs_call *call, struct qs_error *)
     struct qs_rows rows = {};
 
     matrix_rows(node, &call->in[1]->shape, &rows);
-    if (!turned && alpha == 1 && beta == 1 && bias_rows == 1 && bias_columns == rows.outputs) {
-        run_packed(call, &rows);
-        return 0;
-    }
+    if (!turned && alpha == 1 && beta == 1 && bias_rows == 1 && bias_columns == rows.outputs) return run_plain(call, &rows, err);
     qs_strided_copy(
         out->data, (ptrdiff_t[]){(ptrdiff_t)rows.outputs, 1}, bias ? bias->data : &(float){},
         (ptrdiff_t[]){bias_rows > 1 ? (ptrdiff_t)bias_columns : 0, bias && bias_columns > 1},
         &out->shape, sizeof(float));
-    cblas_sgemm(CblasRowMajor, turned ? CblasTrans : CblasNoTrans,
-                rows.axis ? CblasNoTrans : CblasTrans, (int)out->shape.dim[0], (int)rows.outputs,
-                (int)rows.channels, alpha, call->in[0]->data,
-                (int)MAX(call->in[0]->shape.dim[1], 1), call->in[1]->data,
-                (int)MAX(call->in[1]->shape.dim[1], 1), beta, out->data, (int)MAX(rows.outputs, 1));
-    qs_stages_apply(call, 0, qs_tensor_count(out));
-    return 0;
+    return multiply_stored(call, &rows, alpha, beta, err);
 }
 
 bool qs_stack_describe(const struct qs_shape *a, const struct qs_shape *b, struct qs_stack *stack)
@@ -197,7 +222,7 @@ size_t qs_stack_index(const struct qs_shape *operand, const struct qs_shape *bat
     return index;
 }
 
-static int matmul_run(const struct qs_call *call, struct qs_error *)
+static int matmul_run(const struct qs_call *call, struct qs_error *err)
 {
     const struct qs_tensor *a = call->in[0];
     const struct qs_tensor *b = call->in[1];
@@ -205,10 +230,7 @@ static int matmul_run(const struct qs_call *call, struct qs_error *)
     struct qs_rows rows;
     struct qs_stack s;
 
-    if (matrix_rows(call->node, &b->shape, &rows)) {
-        run_packed(call, &rows);
-        return 0;
-    }
+    if (matrix_rows(call->node, &b->shape, &rows)) return run_plain(call, &rows, err);
     qs_stack_describe(&a->shape, &b->shape, &s);
     for (size_t i = 0, size = s.rows * s.width; size && i < qs_shape_count(&s.batch); i++) {
         const float *left = a->data;
@@ -232,6 +254,7 @@ static const struct qs_linear matrix_linear = {
     .rows = matrix_rows,
     .gather = matrix_gather,
     .macs = matrix_macs,
+    .streams = true,
 };
 
 const struct qs_op qs_op_gemm = {

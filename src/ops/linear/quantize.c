@@ -1,22 +1,5 @@
 /* A quantizer in a simulation. */
-#include "base/vector.h"
 #include "ops/backward/backward.h"
-
-QS_VECTORIZED static void round_to_grid(const float *from, float *to, size_t count, float scale,
-                                        float low, float high)
-{
-    /* ONNX divides, and rounds ties to even before it adds the zero point. Adding a whole number
-     * and taking it off again changes nothing, so only the bounds need the zero point. */
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        to[i] = qs_clamp(nearbyintf(from[i] / scale), low, high) * scale;
-}
-
-void qs_grid_apply(const struct qs_grid *grid, const float *from, float *to, size_t count)
-{
-    round_to_grid(from, to, count, grid->scale, (float)(grid->lowest - grid->zero_point),
-                  (float)(grid->highest - grid->zero_point));
-}
 
 void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid)
 {
@@ -24,6 +7,7 @@ void qs_quantize_node_set_grid(struct qs_node *node, const struct qs_grid *grid)
     qs_attr_set_int(node, "zero_point", grid->zero_point);
     qs_attr_set_int(node, "lowest", grid->lowest);
     qs_attr_set_int(node, "highest", grid->highest);
+    qs_attr_set_int(node, "format", grid->format);
 }
 
 struct qs_grid qs_quantize_node_grid(const struct qs_node *node)
@@ -33,6 +17,7 @@ struct qs_grid qs_quantize_node_grid(const struct qs_node *node)
         .zero_point = (int32_t)qs_attr_int(node, "zero_point", 0),
         .lowest = (int32_t)qs_attr_int(node, "lowest", 0),
         .highest = (int32_t)qs_attr_int(node, "highest", 0),
+        .format = (int)qs_attr_int(node, "format", QS_INT),
     };
 }
 

@@ -4,14 +4,16 @@
  * A scale of least error is close to twice a p-norm mean of the weights that share it: p = 4 for
  * narrow codes, which clip much, and p = 8 for wide ones. Unlike a maximum that adds up. */
 #include "base/vector.h"
-#include "quant/rescale/region.h"
+#include "quant/rescale/private.h"
 
-constexpr double WIDEST_RATIO =
-    256.0;                            /* between a region's largest size of channel and any other */
-constexpr double FITTED_NOISE = 0.25; /* of rounding on moments, beside rounding to nearest */
-/* A clipped peak has neighbours that clip with it, and its error does not average out. */
-constexpr int CLIPPING_WEIGHT = 300;
-constexpr int POOLED_ROWS = 32; /* of a group, at most; more are pooled */
+/* Tuned on MobileNets, ResNet-20 and MiniLM. */
+static const struct {
+    double widest_ratio; /* between a region's largest size of channel and any other */
+    double fitted_noise; /* of rounding with a Hessian, beside rounding to nearest */
+    /* A clipped peak has neighbours that clip with it, and its error does not average out. */
+    double clipping_weight;
+    size_t pooled_rows; /* of a group, at most; more are pooled */
+} tuning = {.widest_ratio = 256, .fitted_noise = 0.25, .clipping_weight = 300, .pooled_rows = 32};
 
 /* What one layer's weights look like from the side of the region's channels. */
 struct profile {
@@ -70,7 +72,8 @@ static struct profile profile_of(const struct qs_quantized *q, size_t layer)
         .layer = layer,
         .p = qs_layer_setting(q, layer, QS_WEIGHT_BITS) <= 5 ? 4 : 8,
         .shared_scale = qs_layer_setting(q, layer, QS_GRANULARITY) == QS_PER_TENSOR,
-        .weight_noise = 16 * noise_of(q, layer, QS_WEIGHT_BITS) * (fitted ? FITTED_NOISE : 1),
+        .weight_noise =
+            16 * noise_of(q, layer, QS_WEIGHT_BITS) * (fitted ? tuning.fitted_noise : 1),
     };
 }
 
@@ -80,7 +83,7 @@ QS_VECTORIZED static struct profile profile_sink(const struct qs_quantized *q, s
     const struct qs_rows *rows = &q->layers[layer].rows;
     struct profile sink = profile_of(q, layer);
 
-    sink.pools = MIN(rows->outputs, POOLED_ROWS);
+    sink.pools = MIN(rows->outputs, tuning.pooled_rows);
     sink.moments = g_new0(double, rows->groups *sink.pools * rows->channels);
     sink.gains = g_new0(double, rows->groups * rows->channels);
     double share = (double)sink.pools / (double)(rows->outputs * rows->taps);
@@ -188,7 +191,7 @@ static double clipping_noise(const struct study *s, const struct profile *sink,
         sum += sink->gains[c] *
                (pow(MAX(room * unseen->channels[c].max - range.high * factors[c], 0), 2) +
                 pow(MIN(room * unseen->channels[c].min - range.low * factors[c], 0), 2));
-    return CLIPPING_WEIGHT * s->original->share * sum / tokens;
+    return tuning.clipping_weight * s->original->share * sum / tokens;
 }
 
 /* The value where a source has a quantizer that is not a sink's, or QS_NONE. */
@@ -267,9 +270,10 @@ static void take_logarithms(double *sizes, size_t count)
         mean += sizes[c] / (double)count;
     }
     for (size_t c = 0; c < count; c++)
-        sizes[c] = largest > 0
-                       ? log(MAX((sizes[c] > 0 ? sizes[c] : mean) / largest, 1 / WIDEST_RATIO))
-                       : 0;
+        sizes[c] =
+            largest > 0
+                ? log(MAX((sizes[c] > 0 ? sizes[c] : mean) / largest, 1 / tuning.widest_ratio))
+                : 0;
 }
 
 /* As [SIZES][channels]. */
@@ -314,7 +318,7 @@ static void make_factors(const double *sizes, size_t channels, const double *pow
         factors[c] = expf(factors[c] + (float)peak);
 }
 
-/* The peaks are those of a few samples, so they are never evened out fully. */
+/* The peaks are those of a few samples, so they are never equalized fully. */
 static bool are_allowed(const double *powers)
 {
     return powers[PEAK] >= 0 && powers[DEVIATION] >= 0 && powers[PEAK] + powers[DEVIATION] < 0.9 &&
@@ -342,14 +346,13 @@ static double search(const struct study *s, float *factors)
         memcpy(start, best, sizeof start);
         for (int move = 0; move < 2 * SIZES; move++) {
             double powers[SIZES];
-            double noise;
 
             memcpy(powers, start, sizeof powers);
             powers[move / 2] += move % 2 ? stride : -stride;
             if (!are_allowed(powers))
                 continue;
             make_factors(sizes, s->channels, powers, factors);
-            noise = noise_with(s, factors);
+            double noise = noise_with(s, factors);
             if (noise < 0.995 * before && noise < least) {
                 least = noise;
                 memcpy(best, powers, sizeof best);

@@ -2,7 +2,7 @@
  * integers, and then goes on in float, as before a SiLU or HardSwish. */
 #include <math.h>
 
-#include "quant/rescale/region.h"
+#include "quant/rescale/private.h"
 
 constexpr double HEADROOM = 1.5; /* above a channel's peak in the original */
 constexpr double SMALLEST_FACTOR = 1.0 / 64;
@@ -11,7 +11,7 @@ static bool goes_on_in_float(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
     const struct qs_quantizer *quantizer = &q->quantizers[layer->output];
-    const struct qs_link *link = &q->private_state->links[layer->output];
+    const struct qs_link *link = &q->links[layer->output];
 
     for (size_t i = 0; i < link->reader_count; i++)
         if (q->graph->nodes[link->readers[i]].op->traits & QS_OP_SUMS)

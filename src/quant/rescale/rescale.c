@@ -1,41 +1,25 @@
-/* Giving the quantizer the rescaled graph that its plan asks for. */
+/* Cross-layer equalization and SmoothQuant: making the rescaled graph that a plan asks for. */
 #include <math.h>
 #include <string.h>
 
-#include "quant/rescale/region.h"
-#include "quantscope/exec.h"
+#include "exec/score.h"
+#include "quant/rescale/private.h"
 
 constexpr int SET_SAMPLES = 96; /* in each set */
-constexpr int LEAST_FIDELITY_DB = 60;
+constexpr double LEAST_FIDELITY_DB = 60;
+
 /* The ratios of noise that a change must save to be made unasked. The estimate for activations is
- * rough, and a Mul costs time for ever. */
-constexpr double WORTH_FOLDING = 1.6;
-constexpr int WORTH_A_MUL = 2;
-
-uint64_t qs_rescale_key(const struct qs_quantized *q)
-{
-    static const enum qs_setting settings[] = {QS_EQUALIZE,    QS_SMOOTH,          QS_SKIP,
-                                               QS_WEIGHT_BITS, QS_ACTIVATION_BITS, QS_GRANULARITY,
-                                               QS_SYMMETRIC,   QS_ROUNDING,        QS_EFFORT};
-    uint64_t key = qs_mix(0, (double)(q->plan->target - qs_targets));
-    bool wanted = false;
-
-    for (size_t layer = 0; layer < q->layer_count; layer++) {
-        wanted =
-            wanted || (q->layers[layer].weight && (qs_layer_setting(q, layer, QS_EQUALIZE) != 0 ||
-                                                   qs_layer_setting(q, layer, QS_SMOOTH) != 0));
-        for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
-            key = qs_mix(key, qs_layer_setting(q, layer, settings[i]));
-    }
-    return wanted ? key : 0;
-}
+ * rough, and a Mul costs time for ever. Tuned on MobileNets and MiniLM. */
+static const struct {
+    double worth_folding, worth_a_mul;
+} tuning = {.worth_folding = 1.6, .worth_a_mul = 2};
 
 void qs_channel_statistics_free(struct qs_channel_statistics *original)
 {
     if (!original)
         return;
     for (size_t value = 0; original->first && value < original->first->graph->value_count; value++)
-        g_free(original->second[value]);
+        qs_statistics_free(original->second[value]);
     qs_quantized_free(original->first);
     g_free(original->second);
     g_free(original);
@@ -51,8 +35,7 @@ static int observe_set(struct qs_channel_statistics *original, size_t set,
 
     for (size_t i = 0; i < count; i++)
         samples[i] = (2 * i + set) * source->count / (2 * count);
-    g_autofree struct qs_source *few =
-        qs_source_select(source, original->first->graph, samples, count);
+    g_autofree struct qs_source *few = qs_source_select(source, samples, count);
     original->share = (double)count / (double)source->count;
     return qs_observe(original->first, few, "rescaling", job, err);
 }
@@ -63,8 +46,9 @@ static struct qs_channel_statistics *channel_statistics_new(const struct qs_quan
                                                             struct qs_error *err)
 {
     struct qs_channel_statistics *original = g_new(struct qs_channel_statistics, 1);
+    g_autofree struct qs_plan *plain = qs_plan_new(q->layer_count);
 
-    original->first = qs_quantized_new(qs_graph_copy(q->model), q->input_shapes, err);
+    original->first = qs_quantized_afresh(q, plain, err);
     original->second = g_new0(struct qs_statistics *, q->model->value_count);
     int rc = original->first ? observe_set(original, 1, source, job, err) : -1;
     for (size_t value = 0; rc == 0 && value < q->model->value_count; value++)
@@ -74,15 +58,14 @@ static struct qs_channel_statistics *channel_statistics_new(const struct qs_quan
     return original;
 }
 
-static int prepare_statistics(struct qs_quantized *q, const struct qs_source *source,
+static int prepare_statistics(struct qs_fitter *fitter, const struct qs_quantized *q,
                               const struct qs_job *job, struct qs_error *err)
 {
-    struct qs_quantized_private *own = q->private_state;
     g_autofree struct qs_plan *plan = qs_plan_copy(q->plan);
 
-    if (!own->original)
-        own->original = channel_statistics_new(q, source, job, err);
-    if (!own->original)
+    if (!fitter->original)
+        fitter->original = channel_statistics_new(q, fitter->source, job, err);
+    if (!fitter->original)
         return -1;
     /* Skipping a layer leaves the equalisation, which its neighbours may need. */
     for (size_t i = 0; i < plan->layer_count; i++) {
@@ -91,8 +74,11 @@ static int prepare_statistics(struct qs_quantized *q, const struct qs_source *so
         plan->layers[i].value[QS_SKIP] = 0;
         if (plan->target->symmetric_only)
             plan->layers[i].value[QS_SYMMETRIC] = QS_AUTO;
+        if (q->plan->layers[i].value[QS_SKIP] != 0)
+            plan->layers[i].value[QS_WEIGHT_FORMAT] = plan->layers[i].value[QS_ACTIVATION_FORMAT] =
+                QS_INT;
     }
-    return qs_quantized_set_plan(own->original->first, plan, err);
+    return qs_quantized_set_plan(fitter->original->first, plan, err);
 }
 
 /* New nodes to go beside a layer, or 0. */
@@ -131,7 +117,7 @@ static void insert_mul(struct rescaling *r, const struct qs_region *region, floa
         factors[c] = 1 / factors[c];
     r->muls[first].before =
         add_mul(r, r->graph->values[output].name, layer->input, output, &layer->input_shape,
-                r->q->private_state->watches[layer->input].channel_axis, factors);
+                r->q->quantizers[layer->input].channel_axis, factors);
     for (guint i = 0; i < region->sinks->len; i++)
         r->graph->nodes[r->q->layers[qs_layer_at(region->sinks, i)].node].inputs[0] = output;
 }
@@ -165,13 +151,36 @@ static void scale_outputs(struct qs_scaled_layer *layer, const struct qs_rows *r
     layer->changed = layer->rows_changed = true;
 }
 
+/* Only the layers that change keep a copy of their weights. */
+static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
+{
+    const struct qs_layer *layer = &r->q->layers[index];
+    struct qs_scaled_layer *scaled = &r->layers[index];
+
+    if (scaled->weights)
+        return 0;
+    scaled->weights = qs_alloc(layer->params, sizeof(float), err);
+    if (!scaled->weights)
+        return -1;
+    qs_rows_pack(&layer->rows, layer->weight->data, scaled->weights, sizeof(float));
+    scaled->bias =
+        g_memdup2(qs_layer_bias(r->q, index), qs_rows_count(&layer->rows) * sizeof(float));
+    return 0;
+}
+
+static void unload_layer(struct qs_scaled_layer *layer)
+{
+    g_clear_pointer(&layer->weights, g_free);
+    g_clear_pointer(&layer->bias, g_free);
+}
+
 static void rescale(struct rescaling *r, const struct qs_region *region)
 {
     const struct qs_layer *layers = r->q->layers;
     g_autofree float *factors = g_new(float, region->channels);
     double gain = qs_region_factors(region, r->original, r->layers, factors);
     bool folds = region->sources->len > 0;
-    double needed = folds ? WORTH_FOLDING : WORTH_A_MUL;
+    double needed = folds ? tuning.worth_folding : tuning.worth_a_mul;
 
     for (guint i = 0; i < region->sinks->len; i++) {
         size_t sink = qs_layer_at(region->sinks, i);
@@ -183,9 +192,13 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
     }
     if (!(gain > needed))
         return;
-    for (guint i = 0; i < region->sinks->len; i++)
-        scale_inputs(&r->layers[qs_layer_at(region->sinks, i)],
-                     &layers[qs_layer_at(region->sinks, i)].rows, factors);
+    for (guint i = 0; i < region->sinks->len; i++) {
+        size_t sink = qs_layer_at(region->sinks, i);
+
+        scale_inputs(&r->layers[sink], &layers[sink].rows, factors);
+        qs_attr_set_tensor(&r->graph->nodes[layers[sink].node], QS_INPUT_FACTORS,
+                           qs_tensor_of(QS_FLOAT, 1, region->channels, factors));
+    }
     for (guint i = 0; i < region->sources->len; i++)
         scale_outputs(&r->layers[qs_layer_at(region->sources, i)],
                       &layers[qs_layer_at(region->sources, i)].rows, factors);
@@ -193,36 +206,38 @@ static void rescale(struct rescaling *r, const struct qs_region *region)
         insert_mul(r, region, factors);
 }
 
-static void rescale_output(struct rescaling *r, size_t index)
+static int rescale_region(struct rescaling *r, const struct qs_region *region, struct qs_error *err)
+{
+    const GArray *members[] = {region->sinks, region->sources};
+
+    for (size_t kind = 0; kind < G_N_ELEMENTS(members); kind++)
+        for (guint i = 0; i < members[kind]->len; i++)
+            if (load_layer(r, qs_layer_at(members[kind], i), err) < 0)
+                return -1;
+    rescale(r, region);
+    for (size_t i = 0; i < r->q->layer_count; i++)
+        if (!r->layers[i].changed)
+            unload_layer(&r->layers[i]);
+    return 0;
+}
+
+static int rescale_output(struct rescaling *r, size_t index, struct qs_error *err)
 {
     const struct qs_layer *layer = &r->q->layers[index];
     double smooth = qs_layer_setting(r->q, index, QS_SMOOTH);
     g_autofree float *factors = g_new(float, qs_rows_count(&layer->rows));
 
     if (smooth == 0 || r->layers[index].rows_changed ||
-        !(qs_output_factors(r->original, index, factors) > (smooth == 1 ? 1 : WORTH_A_MUL)))
-        return;
+        !(qs_output_factors(r->original, index, factors) > (smooth == 1 ? 1 : tuning.worth_a_mul)))
+        return 0;
+    if (load_layer(r, index, err) < 0)
+        return -1;
     scale_outputs(&r->layers[index], &layer->rows, factors);
     int even = qs_graph_add_derived(r->graph, layer->name, ".evened", nullptr);
     r->graph->nodes[layer->node].outputs[0] = even;
     r->muls[index].after =
         add_mul(r, r->graph->values[even].name, even, layer->output, &layer->output_shape,
-                r->q->private_state->watches[layer->output].channel_axis, factors);
-}
-
-static int load_layer(struct rescaling *r, size_t index, struct qs_error *err)
-{
-    const struct qs_layer *layer = &r->q->layers[index];
-    struct qs_scaled_layer *scaled = &r->layers[index];
-
-    if (!layer->weight)
-        return 0;
-    scaled->weights = qs_alloc(layer->params, sizeof(float), err);
-    if (!scaled->weights)
-        return -1;
-    qs_rows_pack(&layer->rows, layer->weight->data, scaled->weights, sizeof(float));
-    scaled->bias =
-        g_memdup2(qs_layer_bias(r->q, index), qs_rows_count(&layer->rows) * sizeof(float));
+                r->q->quantizers[layer->output].channel_axis, factors);
     return 0;
 }
 
@@ -253,7 +268,7 @@ static void order_nodes(struct rescaling *r)
     size_t count = 0;
 
     for (size_t node = 0; node < r->q->graph->node_count; node++) {
-        int layer = r->q->private_state->node_layers[node];
+        int layer = r->q->node_layers[node];
 
         if (layer != QS_NONE && r->muls[layer].before)
             order[count++] = r->muls[layer].before;
@@ -278,17 +293,14 @@ static int build(const struct qs_channel_statistics *original, struct qs_graph *
     bool changed = false;
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && i < q->layer_count; i++)
-        rc = load_layer(&r, i, err);
     for (guint i = 0; rc == 0 && i < regions->len; i++)
-        rescale(&r, g_ptr_array_index(regions, i));
+        rc = rescale_region(&r, g_ptr_array_index(regions, i), err);
     for (size_t i = 0; rc == 0 && i < q->layer_count; i++)
-        rescale_output(&r, i);
+        rc = rescale_output(&r, i, err);
     for (size_t i = 0; i < q->layer_count; i++) {
         rc = rc == 0 ? store_layer(&r, i, err) : rc;
         changed = changed || layers[i].changed;
-        g_free(layers[i].weights);
-        g_free(layers[i].bias);
+        unload_layer(&layers[i]);
     }
     if (rc == 0 && changed) {
         order_nodes(&r);
@@ -297,50 +309,16 @@ static int build(const struct qs_channel_statistics *original, struct qs_graph *
     return rc;
 }
 
-struct comparison {
-    size_t output_count;
-    GArray *expected;
-    guint next;
-    double signal, noise;
-};
-
-/* The first run is remembered, and the second compared with it. */
-static int compare_outputs(void *context, size_t, size_t, const struct qs_tensor *const *outputs,
-                           struct qs_error *)
-{
-    struct comparison *c = context;
-
-    for (size_t i = 0; i < c->output_count; i++) {
-        const float *values = outputs[i]->data;
-        guint length = outputs[i]->dtype == QS_FLOAT ? (guint)qs_tensor_count(outputs[i]) : 0;
-
-        if (c->next == c->expected->len)
-            g_array_append_vals(c->expected, values, length);
-        for (guint j = 0; j < length && c->next < c->expected->len; j++) {
-            double expected = g_array_index(c->expected, float, c->next++);
-
-            c->signal += isfinite(expected) ? expected * expected : 0;
-            c->noise += isfinite(expected) ? pow(values[j] - expected, 2) : 0;
-        }
-    }
-    return 0;
-}
-
 /* Drops a rescaled graph that does not compute what the model does. */
 static int verify(const struct qs_quantized *q, struct qs_graph **graph,
-                  const struct qs_source *source, struct qs_error *err)
+                  const struct qs_source *source, const struct qs_job *job, struct qs_error *err)
 {
-    g_autofree struct qs_source *few = qs_source_spread(source, q->model, 2);
-    g_autoptr(GArray) expected = g_array_new(false, false, sizeof(float));
-    struct comparison c = {.output_count = q->model->output_count, .expected = expected};
-    struct qs_job job = {.threads = 1};
+    g_autofree struct qs_source *few = qs_source_spread(source, 2);
+    struct qs_scores scores = {};
 
-    if (qs_infer(q->model, few, compare_outputs, &c, &job, err) < 0)
+    if (qs_score_models(q->model, *graph, &q->batching, few, "rescaling", job, &scores, err) < 0)
         return -1;
-    c = (struct comparison){.output_count = c.output_count, .expected = expected};
-    if (qs_infer(*graph, few, compare_outputs, &c, &job, err) < 0)
-        return -1;
-    if (qs_decibels(c.signal, c.noise) < LEAST_FIDELITY_DB)
+    if (qs_score_value(&scores, QS_SQNR) < LEAST_FIDELITY_DB)
         g_clear_pointer(graph, qs_graph_free);
     return 0;
 }
@@ -358,24 +336,21 @@ static bool same_constants(const struct qs_graph *a, const struct qs_graph *b)
     return a->value_count == b->value_count;
 }
 
-int qs_rescale(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job,
+int qs_rescale(struct qs_fitter *fitter, struct qs_quantized *q, const struct qs_job *job,
                struct qs_error *err)
 {
     g_autoptr(qs_graph) graph = nullptr;
 
-    if (qs_rescale_key(q) && source->count > 1 &&
-        (prepare_statistics(q, source, job, err) < 0 ||
-         build(q->private_state->original, &graph, err) < 0))
+    if (qs_rescale_key(q) && fitter->source->count > 1 &&
+        (prepare_statistics(fitter, q, job, err) < 0 || build(fitter->original, &graph, err) < 0))
         return -1;
     if (graph && q->rescaled && same_constants(graph, q->graph))
         return 0;
-    if (graph && verify(q, &graph, source, err) < 0)
+    if (graph && verify(q, &graph, fitter->source, job, err) < 0)
         return -1;
-    bool rescaled = graph != nullptr;
-    if (!rescaled && !q->rescaled)
-        return 0;
-    if (qs_adopt_graph(q, rescaled ? g_steal_pointer(&graph) : qs_graph_copy(q->model), err) < 0)
-        return -1;
-    q->rescaled = rescaled;
+    if (graph)
+        return qs_quantized_restore_graph(q, g_steal_pointer(&graph), err);
+    if (q->rescaled)
+        qs_adopt_structure(q, qs_structure_share(q->model_structure));
     return 0;
 }

@@ -5,9 +5,11 @@
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
-constexpr int TRIAL_BEAM = 4;
-constexpr float LEAST_FACTOR = 0.85F; /* on a scale that was chosen for rounding to nearest */
-constexpr float MOST_FACTOR = 1.25F;
+/* The trials of a row's scale. Tuned on ResNet-20 and ResNet-18. */
+static const struct {
+    size_t beam;
+    float least, most; /* factors on a scale that was chosen for rounding to nearest */
+} tuning = {.beam = 4, .least = 0.85F, .most = 1.25F};
 
 struct candidate {
     float loss, level;
@@ -40,15 +42,18 @@ QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *f
     struct candidate *list = b->trail + k * b->most;
     const struct candidate *parents = list + b->most;
     float unit = p->scales[i] * factor[k];
+    const struct qs_format *uneven = qs_uneven(p->fit->format);
     float *spent = b->passed;
     size_t count = 0;
 
     /* The nearer levels first, which come almost in order. */
     for (int further = 0; further < 2; further++) {
         for (size_t parent = 0; parent < b->count; parent++) {
-            float aim = (p->target[i] * factor[k] - b->passed[parent * p->width + k]) / unit;
-            float below = qs_clamp(floorf(aim), p->lowest[i], p->lowest[i] + p->span - 1);
-            float level = below + (float)((aim - below > 0.5F) != further);
+            float aim = (p->loss.target[i] * factor[k] - b->passed[parent * p->width + k]) / unit;
+            struct qs_neighbours near =
+                qs_neighbours_of(uneven, aim, p->lowest[i], p->lowest[i] + p->span);
+            float level =
+                near.below + near.gap * (float)((aim - near.below > near.gap / 2) != further);
             float error = (level - aim) * unit;
 
             count =
@@ -59,7 +64,7 @@ QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *f
     for (size_t n = 0; n < count; n++) {
         const float *restrict from = b->passed + (size_t)list[n].parent * p->width;
         float *restrict to = b->next + n * p->width;
-        float error = p->scales[i] * list[n].level - p->target[i];
+        float error = p->scales[i] * list[n].level - p->loss.target[i];
 
         for (size_t j = 0; j < k; j++)
             to[j] = from[j] + error * factor[j];
@@ -72,12 +77,12 @@ QS_INLINE void extend(const struct qs_problem *p, struct beam *b, const float *f
 QS_VECTORIZED static void search_row(struct qs_problem *p, struct beam b, size_t row)
 {
     size_t first_input = row / p->outputs * p->width;
-    const int *order = p->order + first_input;
+    const int *order = p->loss.order + first_input;
 
     memset(b.passed, 0, p->width * sizeof *b.passed);
     b.trail[p->width * b.most].loss = 0;
     for (size_t k = p->width; k-- > 0;)
-        extend(p, &b, p->factor + (first_input + k) * p->width, k,
+        extend(p, &b, p->loss.factor + (first_input + k) * p->width, k,
                row * p->width + (size_t)order[k]);
     for (size_t k = 0, best = 0; k < p->width; k++) {
         p->levels[row * p->width + (size_t)order[k]] = b.trail[k * b.most + best].level;
@@ -111,13 +116,13 @@ static int try_span(struct qs_problem *p, struct qs_span span, void *context, st
     for (size_t trial = 0; trial < t->count; trial++) {
         /* The scale itself comes first: weights may lie on its grid already. */
         float share = (float)trial / (float)t->count;
-        float factor = trial ? LEAST_FACTOR * powf(MOST_FACTOR / LEAST_FACTOR, share) : 1;
+        float factor = trial ? tuning.least * powf(tuning.most / tuning.least, share) : 1;
 
         for (size_t i = span.first * p->width; i < span.end * p->width; i++)
             p->scales[i] = MAX(factor * p->fit->scales[i / p->width], p->scale_floor[i / p->width]);
-        if (qs_beam_span(p, span, TRIAL_BEAM, err) < 0)
+        if (qs_beam_span(p, span, tuning.beam, err) < 0)
             return -1;
-        qs_problem_evaluate(p, p->goal, span);
+        qs_problem_evaluate(p, p->loss.goal, span);
         for (size_t row = span.first; row < span.end; row++) {
             double loss = qs_problem_loss(p, row);
 
@@ -138,8 +143,8 @@ int qs_beam_scales(struct qs_problem *p, size_t count, struct qs_error *err)
 
     if (p->widest_scales || p->fit->scale_rows != rows || p->fit->blocks != 1)
         return 0;
-    if (qs_problem_each(p, try_span, &(struct trials){count, least, chosen}, err) < 0 ||
-        qs_cluster_gather(chosen, rows, sizeof *chosen, err) < 0)
+    if (qs_problem_each(p, try_span, &(struct trials){count, least, chosen},
+                        (struct qs_map_output){chosen, sizeof *chosen}, err) < 0)
         return -1;
     memcpy(p->fit->scales, chosen, rows * sizeof *chosen);
     qs_spread_scales(p);

@@ -3,51 +3,57 @@
  * variance, each weight is rounded to cancel its square, given the errors made so far. */
 #include <cblas.h>
 
+#include "base/memory.h"
 #include "base/vector.h"
 #include "quant/rounding/problem.h"
 
 constexpr int BLOCK = 64;
 
-/* In `delta` go the errors and in `gradient` the sums that they pass on, both in the factor's
- * order. */
-QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end)
+/* Rounds inputs [first, end) of a row. Its errors, and the sums that they pass on, are in the
+ * factor's order. */
+QS_VECTORIZED static void round_block(struct qs_problem *p, size_t row, size_t first, size_t end,
+                                      float *errors, float *restrict passed)
 {
+    const struct qs_format *uneven = qs_uneven(p->fit->format);
     size_t group = row / p->outputs;
-    const int *order = p->order + group * p->width;
-    float *restrict passed = p->gradient + row * p->width;
+    const int *order = p->loss.order + group * p->width;
 
     for (size_t k = end; k-- > first;) {
-        const float *restrict factor = p->factor + (group * p->width + k) * p->width;
+        const float *restrict factor = p->loss.factor + (group * p->width + k) * p->width;
         size_t i = row * p->width + (size_t)order[k];
-        float wanted = p->target[i] - passed[k] / factor[k];
-        float error;
+        float wanted = p->loss.target[i] - passed[k] / factor[k];
 
         p->levels[i] =
-            qs_clamp(nearbyintf(wanted / p->scales[i]), p->lowest[i], p->lowest[i] + p->span);
-        p->delta[row * p->width + k] = error = p->scales[i] * p->levels[i] - p->target[i];
+            qs_nearest_level(uneven, wanted / p->scales[i], p->lowest[i], p->lowest[i] + p->span);
+        float error = errors[k] = p->scales[i] * p->levels[i] - p->loss.target[i];
         for (size_t j = first; j < k; j++)
             passed[j] += error * factor[j];
     }
 }
 
-int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *, struct qs_error *)
+int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *, struct qs_error *err)
 {
     size_t width = p->width;
+    g_autofree float *errors = qs_alloc(span.end - span.first, width * sizeof(float), err);
+    g_autofree float *passed = qs_alloc_zeroed(span.end - span.first, width * sizeof(float), err);
 
-    memset(p->gradient + span.first * width, 0, (span.end - span.first) * width * sizeof(float));
+    if (!errors || !passed)
+        return -1;
     for (size_t row = span.first, last; row < span.end; row = last) {
         size_t group = row / p->outputs;
+        size_t at = (row - span.first) * width;
 
         last = MIN(span.end, (group + 1) * p->outputs);
         for (size_t end = width, first; end > 0; end = first) {
             first = (end - 1) / BLOCK * BLOCK;
-            for (size_t r = row; r < last; r++)
-                round_block(p, r, first, end);
+            for (size_t r = 0; r < last - row; r++)
+                round_block(p, row + r, first, end, errors + at + r * width,
+                            passed + at + r * width);
             if (first)
                 cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)(last - row),
-                            (int)first, (int)(end - first), 1, p->delta + row * width + first,
-                            (int)width, p->factor + (group * width + first) * width, (int)width, 1,
-                            p->gradient + row * width, (int)width);
+                            (int)first, (int)(end - first), 1, errors + at + first, (int)width,
+                            p->loss.factor + (group * width + first) * width, (int)width, 1,
+                            passed + at, (int)width);
         }
     }
     return 0;
@@ -56,5 +62,7 @@ int qs_gptq_span(struct qs_problem *p, struct qs_span span, void *, struct qs_er
 int qs_solve_gptq(struct qs_problem *p, struct qs_error *err)
 {
     p->fit->iterations = 0;
-    return qs_problem_each(p, qs_gptq_span, nullptr, err) < 0 ? -1 : qs_problem_report(p, 1, err);
+    if (qs_problem_each(p, qs_gptq_span, nullptr, (struct qs_map_output){}, err) < 0)
+        return -1;
+    return qs_problem_report(p, 1, err);
 }

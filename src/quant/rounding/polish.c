@@ -12,30 +12,49 @@ constexpr int INDEX_BITS =
 struct row {
     size_t width;
     float *levels, *gradient;
+    float *up, *down; /* the signed distances to each weight's next levels; 0 at the grid's ends */
     const float *scales, *lowest, *diagonal, *hessian;
     float span;
+    const struct qs_format *uneven;
 };
 
-static struct row row_at(struct qs_problem *p, size_t row)
+QS_INLINE void find_moves(const struct row *r, size_t k)
+{
+    float level = r->levels[k];
+    int32_t code = qs_code_of(r->uneven, level);
+
+    r->up[k] = level < r->lowest[k] + r->span ? qs_level_of(r->uneven, code + 1) - level : 0;
+    r->down[k] = level > r->lowest[k] ? qs_level_of(r->uneven, code - 1) - level : 0;
+}
+
+/* `moves` is room for two floats for each input. */
+QS_VECTORIZED static struct row row_at(struct qs_problem *p, size_t row, float *moves)
 {
     size_t first = row * p->width;
     size_t input = row / p->outputs * p->width;
+    const struct row r = {p->width,
+                          p->levels + first,
+                          p->gradient + first,
+                          moves,
+                          moves + p->width,
+                          p->scales + first,
+                          p->lowest + first,
+                          p->loss.goal->diagonal + input,
+                          p->loss.goal->hessian + input * p->width,
+                          p->span,
+                          qs_uneven(p->fit->format)};
 
-    return (struct row){p->width,
-                        p->levels + first,
-                        p->gradient + first,
-                        p->scales + first,
-                        p->lowest + first,
-                        p->goal->diagonal + input,
-                        p->goal->hessian + input * p->width,
-                        p->span};
+#pragma omp simd
+    for (size_t k = 0; k < r.width; k++)
+        find_moves(&r, k);
+    return r;
 }
 
 /* The better way for a weight to go, or 0 if it is at the end of the grid. */
 QS_INLINE float direction(const struct row *r, size_t k)
 {
-    float up = r->levels[k] < r->lowest[k] + r->span ? 1.0F : 0.0F;
-    float down = r->levels[k] > r->lowest[k] ? -1.0F : 0.0F;
+    float up = r->up[k];
+    float down = r->down[k];
 
     return r->gradient[k] < 0 ? up : down;
 }
@@ -55,6 +74,7 @@ QS_INLINE void move(const struct row *r, size_t k, float levels)
     float change = levels * r->scales[k];
 
     r->levels[k] += levels;
+    find_moves(r, k);
     for (size_t j = 0; j < r->width; j++)
         gradient[j] += change * line[j];
 }
@@ -97,18 +117,22 @@ QS_VECTORIZED static void descend(struct row r)
 
 void qs_polish_span(struct qs_problem *p, struct qs_span span)
 {
-    qs_problem_evaluate(p, p->goal, span);
+    g_autofree float *moves = g_new(float, 2 * p->width);
+
+    qs_problem_evaluate(p, p->loss.goal, span);
     for (size_t row = span.first; row < span.end; row++)
-        descend(row_at(p, row));
+        descend(row_at(p, row, moves));
     qs_problem_set_delta(p, span);
 }
 
 constexpr int NOISE_COUNT = 4096;
 constexpr int RUN = 16;
-constexpr int SWEEPS_A_ROUND = 4;
-constexpr int COLD_ROUNDS = 4;
-constexpr double FIRST_HEAT = 1.2;
-constexpr double LAST_HEAT = 0.5;
+
+/* The annealing. Tuned on ResNet-20. */
+static const struct {
+    int sweeps_a_round, cold_rounds;
+    double first_heat, last_heat; /* times the row's loss for each weight */
+} tuning = {.sweeps_a_round = 4, .cold_rounds = 4, .first_heat = 1.2, .last_heat = 0.5};
 
 struct annealing {
     struct qs_problem *problem;
@@ -144,9 +168,10 @@ QS_VECTORIZED static void sweep(struct row r, const float *noise, float temperat
 static void search_row(const struct annealing *a, struct row r, double loss, int round,
                        uint64_t *random)
 {
-    double heat = FIRST_HEAT + (LAST_HEAT - FIRST_HEAT) * round / MAX(a->hot_rounds, 1);
+    double heat =
+        tuning.first_heat + (tuning.last_heat - tuning.first_heat) * round / MAX(a->hot_rounds, 1);
 
-    for (int i = 0; round < a->hot_rounds && i < SWEEPS_A_ROUND; i++)
+    for (int i = 0; round < a->hot_rounds && i < tuning.sweeps_a_round; i++)
         sweep(r, a->noise, (float)(heat * loss / (double)r.width), random);
     if (round >= a->hot_rounds)
         descend(r);
@@ -156,12 +181,13 @@ static int search_span(struct qs_problem *p, struct qs_span span, void *context,
 {
     const struct annealing *a = context;
     g_autofree float *before = g_new(float, p->width);
+    g_autofree float *moves = g_new(float, 2 * p->width);
 
-    qs_problem_evaluate(p, p->goal, span);
+    qs_problem_evaluate(p, p->loss.goal, span);
     for (size_t row = span.first; row < span.end; row++) {
         uint64_t random = qs_random_stream(p->seed, row);
         double loss = qs_problem_loss(p, row);
-        struct row r = row_at(p, row);
+        struct row r = row_at(p, row, moves);
 
         memcpy(before, r.levels, p->width * sizeof *before);
         for (int round = 0; round <= a->hot_rounds; round++)
@@ -178,15 +204,17 @@ static int search_group(void *context, int, size_t group, struct qs_error *)
     struct qs_problem *p = a->problem;
     int width = (int)p->width;
     const float *gradients = p->gradient + group * p->outputs * p->width;
+    g_autofree float *moves = g_new(float, 2 * p->width);
+    g_autofree float *mixed = g_new(float, p->width);
 
     for (size_t row = group * p->outputs; row < (group + 1) * p->outputs; row++) {
         uint64_t random = qs_random_stream(qs_random_stream(p->seed, row), (uint64_t)a->round);
-        struct row r = row_at(p, row);
+        struct row r = row_at(p, row, moves);
         float *own = r.gradient;
 
-        r.gradient = p->delta + row * p->width;
+        r.gradient = mixed;
         cblas_sgemv(CblasRowMajor, CblasTrans, (int)p->outputs, width, 1, gradients, width,
-                    p->goal->coupling + row * p->outputs, 1, 0, r.gradient, 1);
+                    p->loss.goal->coupling + row * p->outputs, 1, 0, r.gradient, 1);
         cblas_saxpy(width, -1, r.gradient, 1, own, 1);
         search_row(a, r, a->losses[row], a->round, &random);
         cblas_saxpy(width, 1, r.gradient, 1, own, 1);
@@ -199,18 +227,14 @@ static int search_coupled(struct qs_problem *p, struct annealing *a, struct qs_e
 {
     size_t rows = qs_problem_rows(p);
     g_autofree double *losses = g_new(double, rows);
-    struct qs_span own = qs_problem_own(p);
 
     a->losses = losses;
-    if (qs_problem_evaluate_goal(p, err) < 0)
+    if (qs_problem_each(p, qs_problem_span_losses, losses,
+                        (struct qs_map_output){losses, sizeof *losses}, err) < 0 ||
+        qs_problem_each(p, nullptr, nullptr, qs_problem_matrix(p, p->levels), err) < 0 ||
+        qs_problem_each(p, nullptr, nullptr, qs_problem_matrix(p, p->gradient), err) < 0)
         return -1;
-    for (size_t row = own.first; row < own.end; row++)
-        losses[row] = qs_problem_loss(p, row);
-    if (qs_cluster_gather(losses, rows, sizeof *losses, err) < 0 ||
-        qs_cluster_gather(p->levels, rows, p->width * sizeof(float), err) < 0 ||
-        qs_cluster_gather(p->gradient, rows, p->width * sizeof(float), err) < 0)
-        return -1;
-    for (a->round = 0; a->round < a->hot_rounds + COLD_ROUNDS; a->round++)
+    for (a->round = 0; a->round < a->hot_rounds + tuning.cold_rounds; a->round++)
         if (qs_job_run(p->job,
                        &(struct qs_tasks){.count = p->groups, .work = search_group, .context = a},
                        err) < 0 ||
@@ -221,11 +245,12 @@ static int search_coupled(struct qs_problem *p, struct annealing *a, struct qs_e
 
 int qs_polish(struct qs_problem *p, int sweeps, struct qs_error *err)
 {
-    struct annealing annealing = {.problem = p, .hot_rounds = sweeps / SWEEPS_A_ROUND};
+    struct annealing annealing = {.problem = p, .hot_rounds = sweeps / tuning.sweeps_a_round};
     uint64_t random = p->seed;
 
     for (size_t i = 0; sweeps && i < G_N_ELEMENTS(annealing.noise); i++)
         annealing.noise[i] = -qs_log((float)(1 - qs_random_uniform(&random)));
-    return p->goal->coupling ? search_coupled(p, &annealing, err)
-                             : qs_problem_each(p, search_span, &annealing, err);
+    return p->loss.goal->coupling
+               ? search_coupled(p, &annealing, err)
+               : qs_problem_each(p, search_span, &annealing, (struct qs_map_output){}, err);
 }

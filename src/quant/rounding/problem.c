@@ -23,79 +23,74 @@ int qs_problem_start(struct qs_problem *p, struct qs_error *err)
 {
     size_t count = qs_problem_rows(p) * p->width;
 
-    p->span = (float)(p->fit->highest - p->fit->lowest);
+    p->span = qs_level_of(qs_uneven(p->fit->format), p->fit->highest) -
+              qs_level_of(qs_uneven(p->fit->format), p->fit->lowest);
+    p->mean_x = g_new0(double, p->groups * p->width);
     p->levels = qs_alloc(count, sizeof(float), err);
     p->scales = qs_alloc(count, sizeof(float), err);
     p->lowest = qs_alloc(count, sizeof(float), err);
     return p->levels && p->scales && p->lowest ? 0 : -1;
 }
 
-int qs_quadratic_allocate(const struct qs_problem *p, struct qs_quadratic *metric,
+int qs_quadratic_allocate(const struct qs_problem *p, struct qs_quadratic *form,
                           struct qs_error *err)
 {
-    metric->hessian = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
-    metric->panels = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
-    metric->diagonal = g_new(float, p->groups * p->width);
-    metric->row_weights = g_new(double, qs_problem_rows(p));
-    return metric->hessian && metric->panels ? 0 : -1;
+    form->hessian = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
+    form->panels = qs_alloc(p->groups * p->width * p->width, sizeof(float), err);
+    form->diagonal = g_new(float, p->groups * p->width);
+    form->row_weights = g_new(double, qs_problem_rows(p));
+    return form->hessian && form->panels ? 0 : -1;
 }
 
-static void release_metric(struct qs_quadratic *metric)
+static void release_form(struct qs_quadratic *form)
 {
-    g_free(metric->hessian);
-    g_free(metric->panels);
-    g_free(metric->diagonal);
-    g_free(metric->row_weights);
-    g_free(metric->coupling);
+    g_free(form->hessian);
+    g_free(form->panels);
+    g_free(form->diagonal);
+    g_free(form->row_weights);
+    g_free(form->coupling);
 }
 
 void qs_problem_release(struct qs_problem *p)
 {
-    void *blocks[] = {p->levels,  p->scales, p->lowest,   p->target,     p->factor, p->order,
-                      p->damping, p->mean_x, p->signal_x, p->row_errors, p->delta,  p->gradient};
+    void *blocks[] = {p->levels,        p->scales,          p->lowest,       p->loss.target,
+                      p->loss.factor,   p->loss.order,      p->loss.damping, p->mean_x,
+                      p->loss.signal_x, p->loss.row_errors, p->delta,        p->gradient};
 
     for (size_t i = 0; i < G_N_ELEMENTS(blocks); i++)
         g_free(blocks[i]);
-    release_metric(&p->plain);
-    release_metric(&p->weighted);
-}
-
-struct qs_span qs_problem_own(const struct qs_problem *p)
-{
-    struct qs_share share = qs_cluster_share(qs_problem_rows(p));
-
-    return (struct qs_span){share.first, share.end};
+    release_form(&p->loss.plain);
+    release_form(&p->loss.weighted);
 }
 
 struct each {
     struct qs_problem *problem;
-    struct qs_span own;
-    size_t rows; /* in a span */
     qs_span_work *work;
     void *context;
 };
 
-static int work_on_span(void *context, int, size_t task, struct qs_error *err)
+static int work_on_span(void *context, struct qs_span span, struct qs_error *err)
 {
     const struct each *each = context;
-    size_t first = each->own.first + task * each->rows;
-    struct qs_span span = {first, MIN(first + each->rows, each->own.end)};
 
     return each->work(each->problem, span, each->context, err);
 }
 
-int qs_problem_each(struct qs_problem *p, qs_span_work *work, void *context, struct qs_error *err)
+int qs_problem_each(struct qs_problem *p, qs_span_work *work, void *context,
+                    struct qs_map_output results, struct qs_error *err)
 {
-    struct qs_span own = qs_problem_own(p);
-    size_t rows = own.end - own.first;
-    size_t most = MAX(SPAN_ROWS, SPAN_WEIGHTS / p->width);
-    /* An even number of spans, so that two threads finish together. */
-    size_t spans = qs_round_up(MAX(qs_divide_up(rows, most), 1), 2);
-    struct each each = {p, own, MAX(qs_divide_up(rows, spans), 1), work, context};
-    struct qs_tasks tasks = {qs_divide_up(rows, each.rows), work_on_span, .context = &each,
-                             .from = p->now, .to = p->now};
+    return qs_map_run(&(struct qs_map){qs_problem_rows(p),
+                                       MAX(SPAN_ROWS, SPAN_WEIGHTS / p->width),
+                                       work ? work_on_span : nullptr,
+                                       &(struct each){p, work, context},
+                                       {results},
+                                       p->now},
+                      p->job, err);
+}
 
-    return qs_job_run(p->job, &tasks, err);
+struct qs_map_output qs_problem_matrix(const struct qs_problem *p, float *matrix)
+{
+    return (struct qs_map_output){matrix, p->width * sizeof *matrix};
 }
 
 int qs_problem_report(struct qs_problem *p, double share, struct qs_error *err)
@@ -104,7 +99,7 @@ int qs_problem_report(struct qs_problem *p, double share, struct qs_error *err)
     return qs_job_report(p->job, &p->now, err);
 }
 
-void qs_problem_multiply(const struct qs_problem *p, const struct qs_quadratic *metric,
+void qs_problem_multiply(const struct qs_problem *p, const struct qs_quadratic *form,
                          struct qs_span span, const float *from, float *to)
 {
     for (size_t row = span.first, end; row < span.end; row = end) {
@@ -115,9 +110,9 @@ void qs_problem_multiply(const struct qs_problem *p, const struct qs_quadratic *
             &(struct qs_product){.rows = end - row,
                                  .depth = p->width,
                                  .width = p->width,
-                                 .a = from + row * p->width,
-                                 .panels = metric->panels + group * p->width * p->width,
-                                 .c = to + row * p->width,
+                                 .a = from + (row - span.first) * p->width,
+                                 .panels = form->panels + group * p->width * p->width,
+                                 .c = to + (row - span.first) * p->width,
                                  .a_stride = p->width,
                                  .c_stride = p->width});
     }
@@ -127,14 +122,14 @@ QS_VECTORIZED void qs_problem_set_delta(struct qs_problem *p, struct qs_span spa
 {
 #pragma omp simd
     for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = p->scales[i] * p->levels[i] - p->target[i];
+        p->delta[i] = p->scales[i] * p->levels[i] - p->loss.target[i];
 }
 
-void qs_problem_evaluate(struct qs_problem *p, const struct qs_quadratic *metric,
-                         struct qs_span span)
+void qs_problem_evaluate(struct qs_problem *p, const struct qs_quadratic *form, struct qs_span span)
 {
     qs_problem_set_delta(p, span);
-    qs_problem_multiply(p, metric, span, p->delta, p->gradient);
+    qs_problem_multiply(p, form, span, p->delta + span.first * p->width,
+                        p->gradient + span.first * p->width);
 }
 
 QS_VECTORIZED static double dot(const float *a, const float *b, size_t count)
@@ -145,6 +140,11 @@ QS_VECTORIZED static double dot(const float *a, const float *b, size_t count)
     for (size_t i = 0; i < count; i++)
         sum += (double)a[i] * b[i];
     return sum;
+}
+
+double qs_dot(const float *a, const float *b, size_t count)
+{
+    return dot(a, b, count);
 }
 
 double qs_problem_loss(const struct qs_problem *p, size_t row)
@@ -159,17 +159,17 @@ void qs_problem_keep_better(struct qs_problem *p, size_t row, const float *level
         memcpy(p->levels + row * p->width, levels, p->width * sizeof *levels);
 }
 
-int qs_problem_couple(struct qs_problem *p, struct qs_error *err)
+int qs_problem_couple(struct qs_problem *p, qs_span_work *work, void *context, struct qs_error *err)
 {
     float *plain = p->gradient;
 
-    if (!p->goal->coupling)
-        return 0;
-    if (qs_cluster_gather(plain, qs_problem_rows(p), p->width * sizeof *plain, err) < 0)
+    if (!p->loss.goal->coupling)
+        return qs_problem_each(p, work, context, (struct qs_map_output){}, err);
+    if (qs_problem_each(p, work, context, qs_problem_matrix(p, plain), err) < 0)
         return -1;
     for (size_t row = 0; row < qs_problem_rows(p); row += p->outputs)
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, (int)p->outputs, (int)p->width,
-                    (int)p->outputs, 1, p->goal->coupling + row * p->outputs, (int)p->outputs,
+                    (int)p->outputs, 1, p->loss.goal->coupling + row * p->outputs, (int)p->outputs,
                     plain + row * p->width, (int)p->width, 0, p->delta + row * p->width,
                     (int)p->width);
     p->gradient = p->delta;
@@ -177,36 +177,44 @@ int qs_problem_couple(struct qs_problem *p, struct qs_error *err)
     return 0;
 }
 
-static int evaluate_goal(struct qs_problem *p, struct qs_span span, void *, struct qs_error *)
+int qs_problem_span_losses(struct qs_problem *p, struct qs_span span, void *context,
+                           struct qs_error *)
 {
-    qs_problem_evaluate(p, p->goal, span);
+    qs_problem_evaluate(p, p->loss.goal, span);
+    for (size_t row = span.first; row < span.end; row++)
+        ((double *)context)[row] = qs_problem_loss(p, row);
     return 0;
 }
 
-int qs_problem_evaluate_goal(struct qs_problem *p, struct qs_error *err)
+static int coupled_losses(struct qs_problem *p, struct qs_span span, void *context,
+                          struct qs_error *)
 {
-    return qs_problem_each(p, evaluate_goal, nullptr, err);
+    qs_problem_set_delta(p, span);
+    for (size_t row = span.first; row < span.end; row++)
+        ((double *)context)[row] = qs_problem_loss(p, row);
+    return 0;
 }
 
 int qs_problem_total_loss(struct qs_problem *p, double *loss, struct qs_error *err)
 {
-    struct qs_span own = qs_problem_own(p);
+    g_autofree double *losses = g_new(double, qs_problem_rows(p));
 
-    if (qs_problem_evaluate_goal(p, err) < 0 || qs_problem_couple(p, err) < 0)
+    if (qs_problem_couple(p, qs_problem_span_losses, losses, err) < 0 ||
+        qs_problem_each(p, p->loss.goal->coupling ? coupled_losses : nullptr, losses,
+                        (struct qs_map_output){losses, sizeof *losses}, err) < 0)
         return -1;
-    qs_problem_set_delta(p, own);
     *loss = 0;
-    for (size_t row = own.first; row < own.end; row++)
-        *loss += p->goal->row_weights[row] * qs_problem_loss(p, row);
-    return qs_cluster_sum(loss, 1, err);
+    for (size_t row = 0; row < qs_problem_rows(p); row++)
+        *loss += p->loss.goal->row_weights[row] * losses[row];
+    return 0;
 }
 
 /* The error is e = (s q - W) x - r, less its mean. */
 QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, size_t row)
 {
-    const struct qs_row_errors *sums = &p->row_errors[row];
+    const struct qs_row_errors *sums = &p->loss.row_errors[row];
     size_t group = row / p->outputs;
-    const float *damping = p->damping + group * p->width;
+    const float *damping = p->loss.damping + group * p->width;
     size_t first = row * p->width;
     double penalty = 0;
     double cross = 0;
@@ -216,13 +224,13 @@ QS_VECTORIZED static struct qs_error_sums row_error(const struct qs_problem *p, 
         double change = p->scales[first + k] * p->levels[first + k] - p->weights[first + k];
 
         penalty += damping[k] * change * change;
-        cross += p->signal_x[first + k] * change;
+        cross += p->loss.signal_x[first + k] * change;
     }
     return (struct qs_error_sums){
         .signal = sums->signal + sums->mean_t * sums->mean_t,
         .cross = cross - sums->cross,
-        .noise =
-            MAX(sums->least + p->plain.row_weights[row] * (qs_problem_loss(p, row) - penalty), 0),
+        .noise = MAX(
+            sums->least + p->loss.plain.row_weights[row] * (qs_problem_loss(p, row) - penalty), 0),
     };
 }
 
@@ -230,7 +238,7 @@ static int sum_errors(struct qs_problem *p, struct qs_span span, void *context, 
 {
     struct qs_error_sums *sums = context;
 
-    qs_problem_evaluate(p, &p->plain, span);
+    qs_problem_evaluate(p, &p->loss.plain, span);
     for (size_t row = span.first; row < span.end; row++)
         sums[row] = row_error(p, row);
     return 0;
@@ -240,8 +248,7 @@ int qs_problem_accuracy(struct qs_problem *p, struct qs_accuracy *accuracy, stru
 {
     g_autofree struct qs_error_sums *sums = g_new(struct qs_error_sums, qs_problem_rows(p));
 
-    if (qs_problem_each(p, sum_errors, sums, err) < 0 ||
-        qs_cluster_gather(sums, qs_problem_rows(p), sizeof *sums, err) < 0)
+    if (qs_problem_each(p, sum_errors, sums, (struct qs_map_output){sums, sizeof *sums}, err) < 0)
         return -1;
     *accuracy = qs_accuracy_of(sums, qs_problem_rows(p));
     return 0;

@@ -2,12 +2,12 @@
  *
  *     (s q - W*) H (s q - W*)^T
  *
- * where H is the damped covariance of the inputs and W* the float weights that best undo the error
- * of the layers before. Up to a constant this is the layer's squared output error. */
-#ifndef QS_QUANT_PROBLEM_H
-#define QS_QUANT_PROBLEM_H
+ * where H is the Hessian, here the damped covariance of the inputs, and W* the float weights that
+ * best undo the error of the layers before. Up to a constant this is the layer's squared output
+ * error. */
+#pragma once
 
-#include "cluster/cluster.h"
+#include "exec/map.h"
 #include "quant/rounding/sums.h"
 #include "quantscope/fit.h"
 #include "quantscope/job.h"
@@ -36,39 +36,38 @@ struct qs_fisher {
     double depth;   /* the share of the layers that are this one or come before it */
 };
 
+/* What the samples say about a layer's error. */
+struct qs_layer_loss {
+    struct qs_quadratic plain, weighted;
+    const struct qs_quadratic *goal; /* the one that rounding minimises */
+    float *target;                   /* W*, [rows][width] */
+    float *factor;                   /* L, with L L^T = the goal's H in the order below */
+    int *order;                      /* [groups][width]: inputs by rising variance */
+    float *damping;                  /* [groups][width] */
+    float *signal_x;                 /* [rows][width]: covariance of t and x */
+    struct qs_row_errors *row_errors;
+};
+
+/* Rows are shared out by qs_problem_each. Of the rows that fall to other MPI ranks, a rank knows
+ * only what has been named as a result. */
 struct qs_problem {
     /* Given by the caller. */
     struct qs_fit *fit; /* its layout; it gets the scales, zero points and trace */
     size_t groups, outputs, width;
     const float *weights;     /* W; this and the like are [rows][width] */
     const float *scale_floor; /* for each row, the least scale that leaves its bias room */
-    bool symmetric, widest_scales, high_effort;
+    bool widest_scales, high_effort;
     uint64_t seed;
     const struct qs_job *job;
     struct qs_progress from, to, now;
 
-    /* A level is a code less its zero point. Each weight has a copy of its scale and bound. */
+    /* Each weight has its level, and a copy of its scale and of its lowest level. */
     float *levels, *scales, *lowest;
-    float span; /* highest level less lowest */
+    float span;     /* highest level less lowest */
+    double *mean_x; /* [groups][width]; zeros, like the other means, if the bias is fixed */
 
-    /* From the moments. */
-    struct qs_quadratic plain, weighted;
-    const struct qs_quadratic *goal; /* the one that rounding minimises */
-    float *target;                   /* W* */
-    float *factor;                   /* L, with L L^T = the goal's H in the order below */
-    int *order;                      /* [groups][width]: inputs by rising variance */
-    float *damping;                  /* [groups][width] */
-    double *mean_x;  /* [groups][width]; zeros, like the other means, if the bias is fixed */
-    float *signal_x; /* covariance of t and x */
-    struct qs_row_errors *row_errors;
-
-    /* After qs_problem_evaluate: s q - W*, and that times the metric's H. */
-    float *delta, *gradient;
-};
-
-/* Rows that one task takes. They may belong to several groups. */
-struct qs_span {
-    size_t first, end;
+    struct qs_layer_loss loss;
+    float *delta, *gradient; /* after qs_problem_evaluate: s q - W*, and that times H */
 };
 
 typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *context,
@@ -77,33 +76,36 @@ typedef int qs_span_work(struct qs_problem *problem, struct qs_span span, void *
 /* problem.c: allocates what rounding to nearest needs. */
 [[nodiscard]] int qs_problem_start(struct qs_problem *problem, struct qs_error *err);
 void qs_problem_release(struct qs_problem *problem);
-[[nodiscard]] int qs_quadratic_allocate(const struct qs_problem *problem,
-                                        struct qs_quadratic *metric, struct qs_error *err);
+[[nodiscard]] int qs_quadratic_allocate(const struct qs_problem *problem, struct qs_quadratic *form,
+                                        struct qs_error *err);
 size_t qs_problem_rows(const struct qs_problem *problem);
 /* How many products with H fit in a budget of multiplications, which high effort raises. */
 double qs_problem_affords(const struct qs_problem *problem, double budget);
-/* The rows of this MPI rank. Of the others it knows the target and the scales, but not the levels.
- */
-struct qs_span qs_problem_own(const struct qs_problem *problem);
-/* Runs `work` on those rows, in spans that do not depend on the number of threads. */
+/* Runs `work` (or nothing) on spans of rows, which may belong to several groups. `results` has an
+ * entry for each row, or is zero. */
 [[nodiscard]] int qs_problem_each(struct qs_problem *problem, qs_span_work *work, void *context,
-                                  struct qs_error *err);
+                                  struct qs_map_output results, struct qs_error *err);
+/* One of the [rows][width] arrays, as such results. */
+struct qs_map_output qs_problem_matrix(const struct qs_problem *problem, float *matrix);
 /* Reports that a share of the problem's work is done. */
 [[nodiscard]] int qs_problem_report(struct qs_problem *problem, double share, struct qs_error *err);
-/* to = from * H on the span's rows of two [rows][width] arrays. */
-void qs_problem_multiply(const struct qs_problem *problem, const struct qs_quadratic *metric,
+/* to = from * H, where both start at the span's first row. */
+void qs_problem_multiply(const struct qs_problem *problem, const struct qs_quadratic *form,
                          struct qs_span span, const float *from, float *to);
 void qs_problem_set_delta(struct qs_problem *problem, struct qs_span span);
 /* Sets delta and gradient from the levels. */
-void qs_problem_evaluate(struct qs_problem *problem, const struct qs_quadratic *metric,
+void qs_problem_evaluate(struct qs_problem *problem, const struct qs_quadratic *form,
                          struct qs_span span);
-/* The same for this rank's rows and the goal. */
-[[nodiscard]] int qs_problem_evaluate_goal(struct qs_problem *problem, struct qs_error *err);
-/* Mixes the gradients of all rows, on all ranks, by the goal's coupling. It overwrites `delta`. */
-[[nodiscard]] int qs_problem_couple(struct qs_problem *problem, struct qs_error *err);
+/* The same for the goal, giving each row's loss in the array of doubles that is the context. */
+qs_span_work qs_problem_span_losses;
+/* Runs `work`, which sets the gradient, then mixes the rows' gradients by the goal's coupling. With
+ * a coupling it overwrites `delta`. */
+[[nodiscard]] int qs_problem_couple(struct qs_problem *problem, qs_span_work *work, void *context,
+                                    struct qs_error *err);
 /* The goal's loss for the present levels, over all rows. */
 [[nodiscard]] int qs_problem_total_loss(struct qs_problem *problem, double *loss,
                                         struct qs_error *err);
+double qs_dot(const float *a, const float *b, size_t count);
 /* Of an evaluated row, in the scaled units of H. */
 double qs_problem_loss(const struct qs_problem *problem, size_t row);
 /* Gives a row whose gradient is up to date these other levels, if their loss is less. */
@@ -117,8 +119,8 @@ void qs_problem_keep_better(struct qs_problem *problem, size_t row, const float 
 [[nodiscard]] int qs_problem_take_sums(struct qs_problem *problem,
                                        const struct qs_hessian_sums *sums, bool free_bias,
                                        struct qs_error *err);
-/* Replaces a group's factor by that of the metric's H; false if that is not positive. */
-bool qs_problem_factorise(struct qs_problem *problem, const struct qs_quadratic *metric,
+/* Replaces a group's factor by that of the form's H; false if that is not positive. */
+bool qs_problem_factorise(struct qs_problem *problem, const struct qs_quadratic *form,
                           size_t group);
 
 /* weighting.c */
@@ -153,5 +155,3 @@ qs_span_work qs_gptq_span;
                                struct qs_error *err);
 /* Where each row has one scale, moves it to the best of `count` nearby ones for such a search. */
 [[nodiscard]] int qs_beam_scales(struct qs_problem *problem, size_t count, struct qs_error *err);
-
-#endif

@@ -20,8 +20,9 @@ struct choice {
 };
 
 /* In squared scales. */
-QS_VECTORIZED static float run_error(const float *weights, const float *importance, size_t count,
-                                     float scale, float low, float high)
+QS_VECTORIZED static float run_error(const struct qs_format *uneven, const float *weights,
+                                     const float *importance, size_t count, float scale, float low,
+                                     float high)
 {
     float inverse = 1 / scale;
     float sum = 0;
@@ -29,7 +30,7 @@ QS_VECTORIZED static float run_error(const float *weights, const float *importan
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < count; i++) {
         float exact = weights[i] * inverse;
-        float error = qs_clamp(nearbyintf(exact), low, high) - exact;
+        float error = qs_nearest_level(uneven, exact, low, high) - exact;
 
         sum += importance[i] * error * error;
     }
@@ -39,17 +40,18 @@ QS_VECTORIZED static float run_error(const float *weights, const float *importan
 static double cell_error(const struct cell *cell, struct choice choice)
 {
     const struct qs_problem *p = cell->problem;
+    const struct qs_format *uneven = qs_uneven(p->fit->format);
     bool weighted = cell->weighted;
     double error = 0;
 
     for (size_t row = cell->first_row; row < qs_problem_rows(p); row += p->fit->scale_rows) {
         size_t group = weighted ? row / p->outputs : 0;
 
-        error += (weighted ? p->goal->row_weights[row] : 1) *
-                 run_error(cell->weights + row * p->width + cell->first,
+        error += (weighted ? p->loss.goal->row_weights[row] : 1) *
+                 run_error(uneven, cell->weights + row * p->width + cell->first,
                            cell->importance + group * p->width + cell->first, cell->length,
-                           choice.scale, (float)p->fit->lowest - choice.zero_point,
-                           (float)p->fit->highest - choice.zero_point);
+                           choice.scale, qs_level_of(uneven, p->fit->lowest) - choice.zero_point,
+                           qs_level_of(uneven, p->fit->highest) - choice.zero_point);
     }
     return error * choice.scale * choice.scale;
 }
@@ -58,15 +60,15 @@ static double cell_error(const struct cell *cell, struct choice choice)
 static struct choice covering(const struct cell *cell, float share)
 {
     const struct qs_fit *fit = cell->problem->fit;
-    float lowest = (float)fit->lowest;
-    float highest = (float)fit->highest;
+    float lowest = qs_level_of(qs_uneven(fit->format), fit->lowest);
+    float highest = qs_level_of(qs_uneven(fit->format), fit->highest);
     float scale = (cell->max - cell->min) / (highest - lowest);
 
-    if (cell->problem->symmetric)
+    if (cell->problem->fit->symmetric)
         scale = MAX(cell->max / highest,
                     cell->min / (cell->problem->widest_scales ? -highest : lowest));
     scale = MAX(scale * share, cell->floor);
-    if (cell->problem->symmetric)
+    if (cell->problem->fit->symmetric)
         return (struct choice){scale, 0};
     return (struct choice){
         scale, qs_clamp(nearbyintf(lowest - share * cell->min / scale), lowest, highest)};
@@ -123,25 +125,15 @@ static void measure_cell(struct cell *cell, size_t entry)
     }
 }
 
-struct search {
-    struct cell cell;
-    struct qs_share entries;
-    size_t per_task;
-};
-
-static int search_cells(void *context, int, size_t task, struct qs_error *)
+static int search_cells(void *context, struct qs_span span, struct qs_error *)
 {
-    const struct search *search = context;
-    struct cell cell = search->cell;
+    struct cell cell = *(const struct cell *)context;
     struct qs_fit *fit = cell.problem->fit;
-    size_t first = search->entries.first + task * search->per_task;
 
-    for (size_t entry = first; entry < MIN(first + search->per_task, search->entries.end);
-         entry++) {
-        struct choice choice;
-
+    for (size_t entry = span.first; entry < span.end; entry++) {
         measure_cell(&cell, entry);
-        choice = cell.problem->widest_scales ? covering(&cell, 1) : least_error(&cell);
+        struct choice choice =
+            cell.problem->widest_scales ? covering(&cell, 1) : least_error(&cell);
         fit->scales[entry] = choice.scale;
         fit->zero_points[entry] = (int16_t)choice.zero_point;
     }
@@ -157,7 +149,8 @@ void qs_spread_scales(struct qs_problem *p)
             size_t entry = row % fit->scale_rows * fit->blocks + block;
             size_t end = row * p->width + MIN((block + 1) * fit->block_size, p->width);
             float scale = fit->scales[entry];
-            float lowest = (float)(fit->lowest - fit->zero_points[entry]);
+            float lowest =
+                qs_level_of(qs_uneven(fit->format), fit->lowest - fit->zero_points[entry]);
 
             for (size_t i = row * p->width + block * fit->block_size; i < end; i++) {
                 p->scales[i] = scale;
@@ -169,10 +162,12 @@ void qs_spread_scales(struct qs_problem *p)
 
 QS_VECTORIZED static void round_to_nearest(struct qs_problem *p, const float *weights, size_t count)
 {
+    const struct qs_format *uneven = qs_uneven(p->fit->format);
+
 #pragma omp simd
     for (size_t i = 0; i < count; i++)
-        p->levels[i] =
-            qs_clamp(nearbyintf(weights[i] / p->scales[i]), p->lowest[i], p->lowest[i] + p->span);
+        p->levels[i] = qs_nearest_level(uneven, weights[i] / p->scales[i], p->lowest[i],
+                                        p->lowest[i] + p->span);
 }
 
 int qs_choose_scales(struct qs_problem *p, const float *weights, bool weighted,
@@ -181,24 +176,14 @@ int qs_choose_scales(struct qs_problem *p, const float *weights, bool weighted,
     size_t count = qs_problem_rows(p) * p->width;
     size_t entries = p->fit->scale_rows * p->fit->blocks;
     g_autofree float *ones = g_new(float, p->width);
-    struct search search = {
-        .cell = {.problem = p,
-                 .weights = weights,
-                 .importance = weighted ? p->goal->diagonal : ones,
-                 .weighted = weighted},
-        .entries = qs_cluster_share(entries),
-        .per_task = qs_divide_up(TASK_WEIGHTS * entries, count),
-    };
-    struct qs_tasks tasks = {
-        .count = qs_divide_up(search.entries.end - search.entries.first, search.per_task),
-        .work = search_cells,
-        .context = &search};
+    struct cell cell = {p, weights, weighted ? p->loss.goal->diagonal : ones, .weighted = weighted};
+    struct qs_map map = {entries, qs_divide_up(TASK_WEIGHTS * entries, count), search_cells, &cell,
+                         .results = {{p->fit->scales, sizeof *p->fit->scales},
+                                     {p->fit->zero_points, sizeof *p->fit->zero_points}}};
 
     for (size_t k = 0; k < p->width; k++)
         ones[k] = 1;
-    if (qs_job_run(p->job, &tasks, err) < 0 ||
-        qs_cluster_gather(p->fit->scales, entries, sizeof *p->fit->scales, err) < 0 ||
-        qs_cluster_gather(p->fit->zero_points, entries, sizeof *p->fit->zero_points, err) < 0)
+    if (qs_map_run(&map, p->job, err) < 0)
         return -1;
     qs_spread_scales(p);
     round_to_nearest(p, weights, count);
@@ -211,19 +196,26 @@ struct parabola {
 };
 
 static int measure_parabolas(struct qs_problem *p, struct qs_span span, void *context,
-                             struct qs_error *)
+                             struct qs_error *err)
 {
     struct parabola *parabolas = context;
+    size_t first = span.first * p->width;
+    size_t count = span.end * p->width - first;
+    g_autofree float *rounded = qs_alloc(count, sizeof(float), err);  /* s q */
+    g_autofree float *products = qs_alloc(count, sizeof(float), err); /* s q H */
 
-    for (size_t i = span.first * p->width; i < span.end * p->width; i++)
-        p->delta[i] = p->scales[i] * p->levels[i];
-    qs_problem_multiply(p, p->goal, span, p->delta, p->gradient);
-    for (size_t row = span.first; row < span.end; row++) {
-        double weight = p->goal->row_weights[row];
+    if (!rounded || !products)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        rounded[i] = p->scales[first + i] * p->levels[first + i];
+    qs_problem_multiply(p, p->loss.goal, span, rounded, products);
+    for (size_t row = span.first, at = 0; row < span.end; row++, at += p->width) {
+        double weight = p->loss.goal->row_weights[row];
 
-        parabolas[row] = (struct parabola){0, weight * qs_problem_loss(p, row)};
-        for (size_t i = row * p->width; i < (row + 1) * p->width; i++)
-            parabolas[row].slope += weight * p->gradient[i] * (p->delta[i] - p->target[i]);
+        parabolas[row] =
+            (struct parabola){0, weight * qs_dot(rounded + at, products + at, p->width)};
+        for (size_t i = at; i < at + p->width; i++)
+            parabolas[row].slope += weight * products[i] * (rounded[i] - p->loss.target[first + i]);
     }
     return 0;
 }
@@ -234,20 +226,19 @@ int qs_refit_scales(struct qs_problem *p, struct qs_error *err)
     struct qs_fit *fit = p->fit;
     g_autofree struct parabola *parabolas = g_new(struct parabola, qs_problem_rows(p));
 
-    if (qs_problem_each(p, measure_parabolas, parabolas, err) < 0 ||
-        qs_cluster_gather(parabolas, qs_problem_rows(p), sizeof *parabolas, err) < 0)
+    if (qs_problem_each(p, measure_parabolas, parabolas,
+                        (struct qs_map_output){parabolas, sizeof *parabolas}, err) < 0)
         return -1;
     for (size_t first = 0; first < fit->scale_rows; first++) {
         struct parabola sum = {};
         float floor = SMALLEST_SCALE;
-        double factor;
 
         for (size_t row = first; row < qs_problem_rows(p); row += fit->scale_rows) {
             sum.slope += parabolas[row].slope;
             sum.curvature += parabolas[row].curvature;
             floor = MAX(floor, p->scale_floor[row]);
         }
-        factor = sum.curvature > 0 ? CLAMP(1 - sum.slope / sum.curvature, 0.5, 2) : 1;
+        double factor = sum.curvature > 0 ? CLAMP(1 - sum.slope / sum.curvature, 0.5, 2) : 1;
         for (size_t entry = first * fit->blocks; entry < (first + 1) * fit->blocks; entry++)
             fit->scales[entry] = MAX((float)(fit->scales[entry] * factor), floor);
     }

@@ -6,12 +6,19 @@
 #include "base/random.h"
 #include "quant/rounding/problem.h"
 
-/* Annealing reads H row by row, which large layers cannot afford, and a few sweeps gain nothing. */
-constexpr double SWEEP_BUDGET = 2.5e9;
-constexpr int FEWEST_SWEEPS = 24;
-constexpr int MOST_SWEEPS = 100;
-constexpr double ATTEMPT_BUDGET = 2e7;
-constexpr int MOST_ATTEMPTS = 16;
+/* Budgets are in multiplications. Tuned on ResNet-20, for its time. */
+static const struct {
+    /* Annealing reads H row by row, which large layers cannot afford, and a few sweeps gain
+     * nothing. */
+    double sweep_budget;
+    int fewest_sweeps, most_sweeps;
+    double attempt_budget; /* for rounding on other scales, with high effort */
+    int most_attempts;
+} tuning = {.sweep_budget = 2.5e9,
+            .fewest_sweeps = 24,
+            .most_sweeps = 100,
+            .attempt_budget = 2e7,
+            .most_attempts = 16};
 
 const struct qs_rounding qs_roundings[] = {
     [QS_ADAROUND] = {"adaround", "Learn for each weight whether it rounds up or down",
@@ -26,13 +33,13 @@ const struct qs_rounding qs_roundings[] = {
 static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, double *loss,
                    struct qs_error *err)
 {
-    int sweeps = (int)MIN(qs_problem_affords(p, SWEEP_BUDGET),
-                          p->high_effort ? 2 * MOST_SWEEPS : MOST_SWEEPS);
+    int sweeps = (int)MIN(qs_problem_affords(p, tuning.sweep_budget),
+                          p->high_effort ? 2 * tuning.most_sweeps : tuning.most_sweeps);
 
     p->fit->trace_count = 0;
     if (rounding->solve(p, err) < 0 || qs_polish(p, 0, err) < 0 ||
         (!p->widest_scales && qs_refit_scales(p, err) < 0) ||
-        qs_polish(p, sweeps < FEWEST_SWEEPS ? 0 : sweeps, err) < 0)
+        qs_polish(p, sweeps < tuning.fewest_sweeps ? 0 : sweeps, err) < 0)
         return -1;
     return qs_problem_total_loss(p, loss, err);
 }
@@ -96,19 +103,21 @@ int qs_problem_solve(struct qs_problem *p, const struct qs_rounding *rounding, s
 {
     struct qs_fit *fit = p->fit;
 
-    int attempts =
-        p->high_effort ? (int)CLAMP(qs_problem_affords(p, ATTEMPT_BUDGET), 1, MOST_ATTEMPTS) : 1;
+    int attempts = p->high_effort ? (int)CLAMP(qs_problem_affords(p, tuning.attempt_budget), 1,
+                                               tuning.most_attempts)
+                                  : 1;
     double nearest_loss = 0;
     double loss = 0;
 
     if (qs_problem_accuracy(p, &fit->nearest, err) < 0 ||
         qs_problem_total_loss(p, &nearest_loss, err) < 0 ||
-        qs_choose_scales(p, p->target, true, err) < 0 ||
+        qs_choose_scales(p, p->loss.target, true, err) < 0 ||
         try_scales(p, rounding, attempts, &loss, err) < 0 ||
         qs_problem_accuracy(p, &fit->accuracy, err) < 0)
         return -1;
-    if (p->goal == &p->plain ? fit->accuracy.sqnr_db >= fit->nearest.sqnr_db : loss <= nearest_loss)
-        return qs_cluster_gather(p->levels, fit->row_count, p->width * sizeof *p->levels, err);
+    if (p->loss.goal == &p->loss.plain ? fit->accuracy.sqnr_db >= fit->nearest.sqnr_db
+                                       : loss <= nearest_loss)
+        return qs_problem_each(p, nullptr, nullptr, qs_problem_matrix(p, p->levels), err);
     fit->accuracy = fit->nearest;
     return qs_choose_scales(p, p->weights, false, err);
 }

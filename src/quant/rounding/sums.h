@@ -1,14 +1,13 @@
-/* The second moments on which a layer's squared output error depends.
+/* The sums behind a layer's Hessian, on which its squared output error depends.
  *
  * x is a row of the layer's inputs in the model quantized so far, and t what the layer should give
  * there. The sums are of r = t - (W x + b), the error that the float weights would make, rather
  * than of t: then a small error is not the difference of two large sums. */
-#ifndef QS_QUANT_SUMS_H
-#define QS_QUANT_SUMS_H
+#pragma once
 
 #include "quantscope/op.h"
 
-/* Plain sums over tokens. All arrays lie in `all`, so that moments add as one list. */
+/* Plain sums over tokens. All arrays lie in `all`, so that they add as one list. */
 struct qs_hessian_sums {
     size_t groups, outputs, width;
     double *all;
@@ -45,7 +44,5 @@ struct qs_tokens qs_collector_room(struct qs_collector *collector);
 void qs_collector_add(struct qs_collector *collector, size_t count);
 /* Sums what is still waiting. Call it before merging. */
 void qs_collector_flush(struct qs_collector *collector);
-/* Moves the collector's sums into the moments. */
+/* Moves the collector's sums into the whole. */
 void qs_collector_merge(struct qs_collector *collector, struct qs_hessian_sums *sums);
-
-#endif

@@ -1,6 +1,5 @@
 /* A grid of cells that views draw into, and that the terminal or a test then reads. */
-#ifndef QS_TUI_CANVAS_H
-#define QS_TUI_CANVAS_H
+#pragma once
 
 #include <glib.h>
 
@@ -73,5 +72,3 @@ void qs_canvas_restyle(struct qs_canvas *canvas, struct qs_rect area, enum qs_st
 void qs_canvas_add_hotspot(struct qs_canvas *canvas, struct qs_rect area, int key, size_t index);
 /* The one added last at that place, or nullptr. */
 const struct qs_hotspot *qs_canvas_hotspot(const struct qs_canvas *canvas, int x, int y);
-
-#endif

@@ -1,6 +1,5 @@
 /* Boxes, bars, histograms and line plots. */
-#ifndef QS_TUI_CHART_H
-#define QS_TUI_CHART_H
+#pragma once
 
 #include "tui/draw/figure.h"
 #include "tui/draw/text.h"
@@ -63,5 +62,3 @@ void qs_plot_level(const struct qs_plot *plot, double y, enum qs_style style);
 void qs_plot_cursor(const struct qs_plot *plot, double x);
 void qs_plot_marker(const struct qs_plot *plot, struct qs_point point, gunichar glyph,
                     enum qs_style style);
-
-#endif

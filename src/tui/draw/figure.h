@@ -1,6 +1,5 @@
 /* Numbers as the screen shows them. NaN, which stands for "not known", gives an empty text. */
-#ifndef QS_TUI_FIGURE_H
-#define QS_TUI_FIGURE_H
+#pragma once
 
 #include "quantscope/experiment.h"
 #include "tui/draw/canvas.h"
@@ -30,5 +29,3 @@ struct qs_figure qs_figure_bits(int bits);
 /* Plain for an SQNR that is no cause for concern. */
 enum qs_style qs_style_of_db(double decibels);
 enum qs_style qs_style_of_severity(enum qs_severity severity);
-
-#endif

@@ -4,8 +4,7 @@
  *     while (qs_table_next(&table))
  *         qs_table_text(&table, QS_PLAIN, names[table.row]);    once for each column
  */
-#ifndef QS_TUI_TABLE_H
-#define QS_TUI_TABLE_H
+#pragma once
 
 #include "tui/draw/text.h"
 
@@ -50,5 +49,3 @@ struct qs_pen qs_table_cell(struct qs_table *table);
 void qs_table_text(struct qs_table *table, enum qs_style style, const char *text);
 /* Cut at the end, where qs_table_text leaves out the middle. */
 void qs_table_sentence(struct qs_table *table, enum qs_style style, const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text on a canvas. Any bytes may be given: what a terminal could act on is drawn as '?'. */
-#ifndef QS_TUI_TEXT_H
-#define QS_TUI_TEXT_H
+#pragma once
 
 #include "tui/draw/canvas.h"
 
@@ -35,5 +34,3 @@ void qs_write_paragraph(struct qs_pen *pen, enum qs_style style, const char *tex
 /* Wrapped and centred both ways. */
 void qs_write_centred(struct qs_canvas *canvas, struct qs_rect area, enum qs_style style,
                       const char *text);
-
-#endif

@@ -164,7 +164,7 @@ static void draw_table(struct qs_screen *screen, struct qs_rect area)
     g_autofree char *marked = nullptr;
 
     for (const struct qs_layer_column *column = qs_layer_columns; column->media; column++) {
-        const struct qs_field *field = &column->field;
+        const struct qs_report_field *field = &column->field;
 
         if (!(column->media & QS_ON_SCREEN))
             continue;

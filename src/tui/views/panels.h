@@ -1,6 +1,5 @@
 /* Parts that several views show. Each panel describes the selected layer, in a box of its own. */
-#ifndef QS_TUI_PANELS_H
-#define QS_TUI_PANELS_H
+#pragma once
 
 #include "tui/draw/chart.h"
 #include "tui/screen.h"
@@ -58,5 +57,3 @@ void qs_pick_point(struct qs_screen *screen, double share);
     {{QS_KEY_RIGHT, 'l'}, {QS_KEY_LEFT, 'h'}, "step", "Step through the fit", qs_step_trace}, \
     {{'p'}, {}, "replay", "Play the fit again slowly", qs_toggle_replay}
 /* clang-format on */
-
-#endif

@@ -9,7 +9,7 @@
 #include "quantscope/export.h"
 #include "quantscope/onnx.h"
 #include "quantscope/rewrite.h"
-#include "support/support.h"
+#include "support/network.h"
 
 #define NODE(op, ...) test_node(graph, #op, &qs_op_##op, LIST(int, __VA_ARGS__))
 
@@ -51,7 +51,7 @@ static struct qs_export_report *export_with(const char *settings, bool float_wei
     for (size_t i = 0; i < plan->layer_count; i++)
         assert_ok(qs_settings_update(&plan->layers[i], object, QS_FROM_OPTION, &test_error) == 0);
     assert_ok(qs_quantized_set_plan(quantized, plan, &test_error) == 0);
-    assert_ok(qs_quantized_fit(quantized, source, &job, &test_error) == 0);
+    assert_ok(test_fit(quantized, source, &job) == 0);
     struct qs_export_report *report =
         qs_export_onnx(quantized, path, &(struct qs_export_options){float_weights}, &test_error);
     assert_ok(report != nullptr);

@@ -1,14 +1,16 @@
-#include "quant/layer_fit.h"
-
+/* Fitting one weight, given what is known of its inputs. */
 #include <math.h>
 #include <string.h>
 
 #include "base/random.h"
+#include "quant/histogram.h"
+#include "quant/private.h"
 #include "quant/rounding/problem.h"
 
 constexpr int FEWEST_FOR_A_MEAN = 8;
 /* A bias of at most this many scales leaves an int32 room to be corrected, and for the products. */
 constexpr float BIAS_SCALES = 0x1p28F;
+constexpr size_t CHUNK_WEIGHTS = 1 << 20; /* of a table, rounded at a time */
 
 static float bias_of(const struct qs_quantized *q, size_t layer, size_t row)
 {
@@ -41,7 +43,7 @@ static void set_bias(const struct qs_quantized *q, size_t layer, const struct qs
 
     for (size_t row = 0; row < fit->row_count; row++) {
         const double *means = p->mean_x + row / p->outputs * p->width;
-        double bias = bias_of(q, layer, row) + (p->row_errors ? p->row_errors[row].mean_r : 0);
+        double bias = bias_of(q, layer, row) + (p->loss.row_errors ? p->loss.row_errors[row].mean_r : 0);
         float scale = input_scale * fit->scales[row % fit->scale_rows * fit->blocks];
 
         for (size_t k = 0, i = row * p->width; k < p->width; k++, i++)
@@ -54,14 +56,15 @@ static void set_bias(const struct qs_quantized *q, size_t layer, const struct qs
 static int set_codes(const struct qs_problem *p, const struct qs_rows *rows, struct qs_error *err)
 {
     struct qs_fit *fit = p->fit;
+    const struct qs_format *uneven = qs_uneven(fit->format);
     g_autofree int16_t *codes = qs_alloc(fit->weight_count, sizeof *codes, err);
 
     if (!codes)
         return -1;
     for (size_t i = 0; i < fit->weight_count; i++)
-        codes[i] = (int16_t)(p->levels[i] - p->lowest[i] + (float)fit->lowest);
-    qs_rows_unpack(rows, codes, fit->codes, sizeof *codes);
-    return 0;
+        codes[i] = (int16_t)(uneven ? uneven->code(p->levels[i])
+                                    : (int32_t)(p->levels[i] - p->lowest[i]) + fit->lowest);
+    return qs_fit_set_codes(fit, rows, codes, err);
 }
 
 /* A mean of n tokens removes the error's mean, but adds 1/n of its variance. */
@@ -88,10 +91,8 @@ static int solve(const struct qs_quantized *q, const struct qs_fit_request *requ
             (request->fisher->inputs && qs_problem_weigh(p, request->fisher, err) < 0) ||
             qs_problem_solve(p, qs_layer_rounding(q, layer), err) < 0)
             return -1;
-    } else {
-        p->mean_x = g_new0(double, p->groups * p->width);
-        if (free_bias && qs_layer_mean_inputs(q, layer, p->mean_x, err) < 0)
-            return -1;
+    } else if (free_bias && qs_layer_mean_inputs(q, layer, p->mean_x, err) < 0) {
+        return -1;
     }
     set_bias(q, layer, p);
     return set_codes(p, &q->layers[layer].rows, err);
@@ -110,7 +111,6 @@ static int fit_weights(struct qs_quantized *q, const struct qs_fit_request *requ
         .width = qs_rows_width(rows),
         .weights = request->weights,
         .scale_floor = floors,
-        .symmetric = qs_layer_is_symmetric(q, layer),
         .widest_scales = qs_layer_setting(q, layer, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX,
         .high_effort = qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH,
         .seed = qs_random_stream(q->plan->seed, layer),
@@ -122,9 +122,8 @@ static int fit_weights(struct qs_quantized *q, const struct qs_fit_request *requ
 
     if (request->sums)
         fit->iterations = (int32_t)MAX(qs_layer_setting(q, layer, QS_ITERATIONS), 0);
-    q->fitting = fit;
+    problem.from.fit = problem.now.fit = fit;
     int rc = solve(q, request, &problem, err);
-    q->fitting = nullptr;
     qs_problem_release(&problem);
     return rc;
 }
@@ -134,22 +133,57 @@ int qs_fit_layer(struct qs_quantized *q, const struct qs_fit_request *request,
 {
     struct qs_layer *layer = &q->layers[request->layer];
     struct qs_fit layout = qs_layer_layout(q, request->layer);
-    struct qs_fit *fit =
-        qs_fit_new(layout.row_count, layout.weight_count, layout.scale_rows, layout.blocks, err);
+    g_autoptr(qs_fit) fit = qs_fit_new(&layout, err);
+
+    if (!fit || (request->weights && fit_weights(q, request, fit, job, err) < 0))
+        return -1;
+    qs_fit_free(layer->fit);
+    layer->fit = g_steal_pointer(&fit);
+    layer->fit_stamp = layer->stamp;
+    layer->fresh = true;
+    return 0;
+}
+
+/* Rounds rows [first, first + count) to nearest. They have scales of their own, or are all. */
+static int round_rows(const struct qs_quantized *q, int value, struct qs_fit *fit, size_t first,
+                      size_t count, const struct qs_job *job, struct qs_error *err)
+{
+    size_t width = fit->weight_count / fit->row_count;
+    g_autofree float *floors = g_new0(float, count);
+    struct qs_fit part = *fit;
+    struct qs_problem p = {
+        &part, 1, count, width,
+        (const float *)qs_graph_constant(q->graph, value)->data + first * width, floors,
+        q->quantizers[value].settings.value[QS_WEIGHT_RANGE] == QS_RANGE_ABSMAX, .job = job};
+
+    part.row_count = count;
+    part.scale_rows = MIN(count, fit->scale_rows);
+    part.weight_count = count * width;
+    part.scales += first * fit->blocks;
+    part.zero_points += first * fit->blocks;
+    part.codes = (char *)fit->codes + first * width * (fit->bits > 8 ? 2 : 1);
+    int rc = qs_problem_start(&p, err) < 0 || qs_choose_scales(&p, p.weights, false, err) < 0
+                 ? -1
+                 : set_codes(&p, nullptr, err);
+    qs_problem_release(&p);
+    return rc;
+}
+
+int qs_fit_constant(struct qs_quantized *q, int value, const struct qs_job *job, struct qs_error *err)
+{
+    struct qs_fit layout = qs_constant_layout(q, value);
+    size_t rows = layout.row_count;
+    size_t chunk = layout.scale_rows > 1 ? qs_divide_up(CHUNK_WEIGHTS, layout.weight_count / rows) : rows;
+    g_autoptr(qs_fit) fit = qs_fit_new(&layout, err);
 
     if (!fit)
         return -1;
-    fit->bits = layout.bits;
-    fit->lowest = layout.lowest;
-    fit->highest = layout.highest;
-    fit->block_size = layout.block_size;
-    fit->stamp = layer->stamp;
-    if (request->weights && fit_weights(q, request, fit, job, err) < 0) {
-        qs_fit_free(fit);
-        return -1;
-    }
-    qs_fit_free(layer->fit);
-    layer->fit = fit;
-    layer->fresh = true;
+    if (!isfinite(qs_sample_peak(qs_graph_constant(q->graph, value), 0, 1)))
+        return qs_error_set(err, "tensor '%s' has NaN or infinity, so it cannot be quantized",
+                            q->quantizers[value].name);
+    for (size_t first = 0; first < rows; first += chunk)
+        if (round_rows(q, value, fit, first, MIN(chunk, rows - first), job, err) < 0)
+            return -1;
+    q->quantizers[value].fit = g_steal_pointer(&fit);
     return 0;
 }

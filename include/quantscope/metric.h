@@ -1,0 +1,82 @@
+/* The measures of how far a quantized model's outputs are from the float model's. */
+#ifndef QUANTSCOPE_METRIC_H
+#define QUANTSCOPE_METRIC_H
+
+#include "quantscope/tensor.h"
+
+constexpr double QS_MAX_DB = 200.0; /* the SQNR given to an exact result, and minus it to no signal */
+
+/* A quantized tensor against the float one. */
+struct qs_accuracy {
+    bool known;
+    double cosine_error, sqnr_db;
+    double worst_channel_db;
+    uint64_t worst_channel;
+};
+
+/* Sums over one channel of y, the float value, and e, the quantized value less y. */
+struct qs_error_sums {
+    double signal; /* y * y */
+    double cross;  /* y * e */
+    double noise;  /* e * e */
+};
+
+/* Adds value i to sums[i % channels]. */
+void qs_compare(const float *exact, const float *actual, size_t count, struct qs_error_sums *sums,
+                size_t channels);
+/* Noise over signal; finite even if the noise is not. */
+double qs_noise_ratio(const struct qs_error_sums *sums);
+double qs_decibels(double signal, double noise);
+struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t count);
+
+/* One output of both models for one batch: row-major floats of one shape. */
+struct qs_output_pair {
+    const struct qs_tensor *exact, *actual;
+    size_t index, samples;
+    const int64_t *labels; /* of these samples, or nullptr */
+};
+
+/* All that a metric keeps of the batches so far. Each member is a plain sum. */
+union qs_metric_sums {
+    struct qs_error_sums errors;
+    struct {
+        double count, hits, float_hits;
+    };
+};
+
+struct qs_metric {
+    const char *name; /* in reports */
+    void (*add)(union qs_metric_sums *sums, const struct qs_output_pair *outputs);
+    /* These give NaN if it does not apply. */
+    double (*value)(const union qs_metric_sums *sums);
+    double (*float_value)(const union qs_metric_sums *sums); /* optional: the float model's own */
+    /* What a scan or a search minimises: 0 for the float model, and roughly the sum of what each
+     * layer causes alone. */
+    double (*loss)(const union qs_metric_sums *sums);
+};
+
+/* Indices of the rows that the screen shows by name. */
+enum : uint8_t {
+    QS_SQNR,
+    QS_AGREEMENT,
+    QS_TOP1,
+    QS_TOP5,
+    QS_MAX_METRICS = 12,
+};
+
+/* Ends with nullptr. */
+extern const struct qs_metric *const qs_metric_table[QS_MAX_METRICS + 1];
+
+struct qs_scores {
+    union qs_metric_sums of[QS_MAX_METRICS];
+};
+
+void qs_scores_add(struct qs_scores *scores, const struct qs_output_pair *outputs);
+double qs_score_value(const struct qs_scores *scores, size_t metric);
+double qs_score_loss(const struct qs_scores *scores, size_t metric);
+
+/* 0 unless the output is class scores. */
+size_t qs_class_count(const struct qs_tensor *output, size_t samples);
+size_t qs_best_class(const float *scores, size_t classes);
+
+#endif
