@@ -11,7 +11,6 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from common import runtime
 from graphs import SHARED_MODELS, Graph, random_samples, real_inputs, shared_samples
@@ -229,7 +228,7 @@ def test_odd_widths_are_clipped_on_unseen_values(
         assert sqnr(simulated, run_onnx(result.path, loud, optimise=False)) > 35
 
 
-def test_fp8_agrees_with_the_reference_evaluator(tmp_path, quantscope, infer, write_samples, sqnr):
+def test_fp8_runs_as_simulated(tmp_path, quantscope, infer, run_onnx, write_samples, sqnr):
     model = convolutional(tmp_path / "model.onnx")
     samples = random_samples(model, 16)
     data, path, snapshot = write_samples(samples), tmp_path / "fp8.onnx", tmp_path / "fp8.h5"
@@ -241,7 +240,7 @@ def test_fp8_agrees_with_the_reference_evaluator(tmp_path, quantscope, infer, wr
     onnx.checker.check_model(path, full_check=True)
     types = {tensor.data_type for tensor in onnx.load(path).graph.initializer}
     assert TensorProto.FLOAT8E4M3FN in types and TensorProto.INT8 not in types
-    assert sqnr(infer(snapshot, data), ReferenceEvaluator(str(path)).run(None, samples)) > 50
+    assert sqnr(infer(snapshot, data), run_onnx(path, samples, optimise=False)) > 50
 
 
 def test_tensors_with_settings_of_their_own(tmp_path, confirm):
