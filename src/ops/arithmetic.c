@@ -66,8 +66,7 @@ static int infer_floats(const struct qs_call *call, struct qs_error *err)
 }
 
 /* Folds any number of inputs from the left. */
-static int combine(const struct qs_call *call, qs_plane_kernel *floats, integer_function *integers,
-                   struct qs_error *)
+static int combine(const struct qs_call *call, qs_plane_kernel *floats, integer_function *integers)
 {
     struct qs_tensor *output = call->out[0];
 
@@ -87,11 +86,11 @@ struct kernels {
     integer_function *integers;
 };
 
-static int run_kernels(const struct qs_call *call, struct qs_error *err)
+static int run_kernels(const struct qs_call *call, struct qs_error *)
 {
     const struct kernels *kernels = call->node->op->variant;
 
-    return combine(call, kernels->floats, kernels->integers, err);
+    return combine(call, kernels->floats, kernels->integers);
 }
 
 #define KERNELS(floats, integers)                                                                  \
@@ -227,11 +226,11 @@ const struct qs_op qs_op_prelu = {QS_ELEMENTWISE("PRelu", 9, 2, 2, QS_OP_HOMOGEN
                                   .infer = infer_floats, KERNELS(leak_floats, nullptr),
                                   .backward = qs_prelu_backward};
 
-static int run_mean(const struct qs_call *call, struct qs_error *err)
+static int run_mean(const struct qs_call *call, struct qs_error *)
 {
     float *to = call->out[0]->data;
 
-    combine(call, add_floats, nullptr, err);
+    combine(call, add_floats, nullptr);
     for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
         to[i] /= (float)call->node->input_count;
     return 0;
@@ -270,11 +269,11 @@ static int64_t modulus_integers(int64_t a, int64_t b)
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-static int run_mod(const struct qs_call *call, struct qs_error *err)
+static int run_mod(const struct qs_call *call, struct qs_error *)
 {
     if (qs_attr_int(call->node, "fmod", 0))
-        return combine(call, remainder_floats, remainder_integers, err);
-    return combine(call, modulus_floats, modulus_integers, err);
+        return combine(call, remainder_floats, remainder_integers);
+    return combine(call, modulus_floats, modulus_integers);
 }
 
 const struct qs_op qs_op_mod = {QS_ELEMENTWISE("Mod", 10, 2, 2, 0), .infer = infer_numbers,
@@ -308,7 +307,7 @@ static void power_floats(const struct qs_plane *plane)
     combine_floats(plane, powf);
 }
 
-static int run_pow(const struct qs_call *call, struct qs_error *err)
+static int run_pow(const struct qs_call *call, struct qs_error *)
 {
     struct qs_tensor *output = call->out[0];
     const struct qs_tensor *base = call->in[0];
@@ -321,7 +320,7 @@ static int run_pow(const struct qs_call *call, struct qs_error *err)
             qs_walk((const struct qs_tensor *[]){output, output, base}, 3, multiply_floats,
                     nullptr);
     } else if (base->dtype == QS_FLOAT && call->in[1]->dtype == QS_FLOAT) {
-        return combine(call, power_floats, nullptr, err);
+        return combine(call, power_floats, nullptr);
     } else {
         qs_walk(operands, 3, power_any, (const void *)operands);
     }

@@ -282,7 +282,7 @@ const struct qs_op qs_op_rms_normalization = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_layer_norm,
     .run = run_layer_norm,
-    .backward = qs_rms_norm_backward,
+    .backward = qs_layer_norm_backward,
 };
 
 static int infer_lrn(const struct qs_call *call, struct qs_error *err)

@@ -9,23 +9,21 @@
 
 /* One sample of a channels-last tensor. */
 struct image {
-    const float *data;
+    float *data;
     int64_t size[2]; /* height, width */
     size_t channels;
+    bool is_gradient; /* then samples are spread over it instead of being taken from it */
 };
 
-static struct image image_of(const struct qs_tensor *tensor, size_t sample)
+static struct image image_of(const struct qs_call *call, struct qs_tensor *gradient, size_t sample)
 {
+    const struct qs_tensor *tensor = gradient ? gradient : call->in[0];
     const size_t *dim = tensor->shape.dim;
 
-    return (struct image){(const float *)tensor->data + sample * dim[1] * dim[2] * dim[3],
+    return (struct image){(float *)tensor->data + sample * dim[1] * dim[2] * dim[3],
                           {(int64_t)dim[2], (int64_t)dim[3]},
-                          dim[1]};
-}
-
-static const float *pixel(const struct image *image, int64_t y, int64_t x)
-{
-    return image->data + (size_t)(y * image->size[1] + x) * image->channels;
+                          dim[1],
+                          gradient != nullptr};
 }
 
 static int expect_images(const struct qs_call *call, struct qs_error *err)
@@ -45,11 +43,14 @@ struct taps {
 };
 
 QS_VECTORIZED static void add_sample(const struct image *image, const struct taps *rows,
-                                     const struct taps *columns, float share, float *restrict to)
+                                     const struct taps *columns, float share, float *sample)
 {
     for (int y = 0; y < rows->count; y++) {
         for (int x = 0; x < columns->count; x++) {
-            const float *from = pixel(image, rows->place[y], columns->place[x]);
+            size_t place = (size_t)(rows->place[y] * image->size[1] + columns->place[x]);
+            float *pixel = image->data + place * image->channels;
+            const float *from = image->is_gradient ? sample : pixel;
+            float *restrict to = image->is_gradient ? pixel : sample;
             float weight = share * rows->weight[y] * columns->weight[x];
 
             for (size_t c = 0; c < image->channels; c++)
@@ -137,18 +138,18 @@ static int infer_grid_sample(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
-static int run_grid_sample(const struct qs_call *call, struct qs_error *err)
+/* Adds the samples to `to`; or, given the images' gradient, spreads the output's from `to`. */
+static int sample_grid(const struct qs_call *call, struct qs_tensor *gradient, float *to,
+                       struct qs_error *err)
 {
     const struct qs_tensor *grid = call->in[1];
     const float *point = grid->data;
-    float *to = call->out[0]->data;
     struct sampler sampler;
 
     if (read_sampler(call->node, &sampler, err) < 0)
         return -1;
-    qs_tensor_fill(call->out[0], nullptr);
     for (size_t n = 0; n < grid->shape.dim[0]; n++) {
-        struct image image = image_of(call->in[0], n);
+        struct image image = image_of(call, gradient, n);
 
         for (size_t i = grid->shape.dim[1] * grid->shape.dim[2]; i > 0; i--, point += 2) {
             struct taps rows = grid_taps(&sampler, point[1], image.size[0]);
@@ -161,6 +162,53 @@ static int run_grid_sample(const struct qs_call *call, struct qs_error *err)
     return 0;
 }
 
+static int run_grid_sample(const struct qs_call *call, struct qs_error *err)
+{
+    qs_tensor_fill(call->out[0], nullptr);
+    return sample_grid(call, nullptr, call->out[0]->data, err);
+}
+
+/* Each point moves only its own output pixel, so four runs give central differences for all. */
+static int by_grid(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    const struct qs_call *call = &reverse->call;
+    const size_t *dim = call->in[0]->shape.dim;
+    const float *from = reverse->from[0]->data;
+    g_autoptr(qs_tensor) grid = qs_tensor_new(QS_FLOAT, &call->in[1]->shape, err);
+    g_autoptr(qs_tensor) moved = qs_tensor_new(QS_FLOAT, &call->out[0]->shape, err);
+
+    if (!grid || !moved)
+        return -1;
+    moved->channels_last = true;
+    for (size_t run = 0; run < 4; run++) {
+        size_t axis = run / 2;                                           /* x, then y */
+        float nudge = (run % 2 ? 0.01F : -0.01F) / (float)dim[3 - axis]; /* 1/200 of a pixel */
+
+        qs_tensor_assign(grid, call->in[1]);
+        for (size_t i = axis; i < qs_tensor_count(grid); i += 2)
+            ((float *)grid->data)[i] += nudge;
+        if (qs_rerun(*call, QS_INPUTS(call->in[0], grid), moved, err) < 0)
+            return -1;
+        for (size_t i = 0, count = qs_tensor_count(moved); i < count; i++) {
+            float change = ((float *)moved->data)[i] - ((float *)call->out[0]->data)[i];
+
+            ((float *)reverse->to[1]->data)[i / dim[1] * 2 + axis] += from[i] * change / nudge / 2;
+        }
+    }
+    return 0;
+}
+
+static int grid_sample_backward(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    bool nearest = g_str_equal(qs_attr_text(reverse->call.node, "mode", "linear"), "nearest");
+
+    qs_zero_gradients(reverse, 0);
+    if (reverse->to[1] && !nearest && by_grid(reverse, err) < 0)
+        return -1;
+    return reverse->to[0] ? sample_grid(&reverse->call, reverse->to[0], reverse->from[0]->data, err)
+                          : 0;
+}
+
 const struct qs_op qs_op_grid_sample = {
     .name = "GridSample",
     .since = 20,
@@ -170,7 +218,7 @@ const struct qs_op qs_op_grid_sample = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_grid_sample,
     .run = run_grid_sample,
-    .backward = qs_grid_sample_backward,
+    .backward = grid_sample_backward,
 };
 
 constexpr int MOST_SAMPLES = 1024; /* along one axis of one bin */
@@ -249,14 +297,14 @@ static void average_bin(const struct image *image, const struct bins bins[2], si
     }
 }
 
-static int run_roi_align(const struct qs_call *call, struct qs_error *err)
+/* Goes either way, like sample_grid. */
+static int sample_boxes(const struct qs_call *call, struct qs_tensor *gradient, float *to,
+                        struct qs_error *err)
 {
     const size_t *dim = call->out[0]->shape.dim;
     bool half_pixel = read_half_pixel(call->node, err) == 1;
     const float *box = call->in[1]->data;
-    float *to = call->out[0]->data;
 
-    qs_tensor_fill(call->out[0], nullptr);
     for (size_t n = 0; n < dim[0]; n++, box += 4) {
         size_t sample = (size_t)((const int64_t *)call->in[2]->data)[n];
         struct bins bins[] = {bins_of(call->node, box[1], box[3], dim[2], half_pixel),
@@ -264,11 +312,26 @@ static int run_roi_align(const struct qs_call *call, struct qs_error *err)
 
         if (sample >= call->in[0]->shape.dim[0])
             return qs_error_set(err, "box %zu names an image outside the batch", n);
-        struct image image = image_of(call->in[0], sample);
+        struct image image = image_of(call, gradient, sample);
         for (size_t bin = 0; bin < dim[2] * dim[3]; bin++, to += image.channels)
             average_bin(&image, bins, bin / dim[3], bin % dim[3], to);
     }
     return 0;
+}
+
+static int run_roi_align(const struct qs_call *call, struct qs_error *err)
+{
+    qs_tensor_fill(call->out[0], nullptr);
+    return sample_boxes(call, nullptr, call->out[0]->data, err);
+}
+
+/* As in torchvision, the boxes count as indices: the number of samples jumps with their size. */
+static int roi_align_backward(const struct qs_reverse *reverse, struct qs_error *err)
+{
+    qs_zero_gradients(reverse, 0);
+    return reverse->to[0]
+               ? sample_boxes(&reverse->call, reverse->to[0], reverse->from[0]->data, err)
+               : 0;
 }
 
 const struct qs_op qs_op_roi_align = {
@@ -280,5 +343,5 @@ const struct qs_op qs_op_roi_align = {
     .traits = QS_OP_KEEPS_RANK,
     .infer = infer_roi_align,
     .run = run_roi_align,
-    .backward = qs_roi_align_backward,
+    .backward = roi_align_backward,
 };

@@ -4,21 +4,49 @@
 #include "base/vector.h"
 #include "ops/broadcast.h"
 
-/* The definition of an op that maps each float of its one input. */
-#define QS_FLOAT_MAP(op_name, opset, more_traits, run_function)                                    \
-    QS_ELEMENTWISE(op_name, opset, 1, 1, more_traits), .infer = qs_infer_like_float,               \
-        .run = (run_function)
+/* One pass of a function over a call's first input, forward or backward. */
+struct qs_unary {
+    const struct qs_call *call;
+    const float *gradient; /* of the output; nullptr on the way forward */
+    float *restrict to;
+};
 
-/* `run` for such an op. Given a QS_INLINE function, this becomes one vector loop. */
-QS_INLINE int qs_map(const struct qs_call *call, float (*function)(float x), struct qs_error *)
-{
-    const float *restrict from = call->in[0]->data;
-    float *restrict to = call->out[0]->data;
+/* The `variant` of an op that maps each number of its first input. */
+struct qs_function {
+    void (*floats)(struct qs_unary pass);
+    int64_t (*integers)(int64_t x);
+};
 
-    for (size_t i = 0, count = qs_tensor_count(call->out[0]); i < count; i++)
-        to[i] = function(from[i]);
-    return 0;
-}
+[[nodiscard]] int qs_unary_run(const struct qs_call *call, struct qs_error *err);
+[[nodiscard]] int qs_unary_backward(const struct qs_reverse *reverse, struct qs_error *err);
+
+/* The last arguments are the members of its qs_function. */
+#define QS_FUNCTION(op_name, opset, more_traits, ...)                                              \
+    QS_ELEMENTWISE(op_name, opset, 1, 1, more_traits),                                             \
+        .variant = &(const struct qs_function){__VA_ARGS__}, .run = qs_unary_run
+#define QS_FLOAT_MAP(op_name, opset, more_traits, kernel)                                          \
+    QS_FUNCTION(op_name, opset, more_traits, .floats = (kernel)), .infer = qs_infer_like_float,    \
+        .backward = qs_unary_backward
+
+/* The vector loops of y = `value` and dy/dx = `slope`. Both may name x, and the slope also y. */
+#define QS_MAP(pass, value, slope)                                                                 \
+    do {                                                                                           \
+        const float *xs = (pass).call->in[0]->data;                                                \
+        const float *ys = (pass).call->out[0]->data;                                               \
+        size_t count = qs_tensor_count((pass).call->out[0]);                                       \
+                                                                                                   \
+        if ((pass).gradient) {                                                                     \
+            for (size_t i = 0; i < count; i++) {                                                   \
+                [[maybe_unused]] float x = xs[i], y = ys[i];                                       \
+                (pass).to[i] = (pass).gradient[i] * (slope);                                       \
+            }                                                                                      \
+        } else {                                                                                   \
+            for (size_t i = 0; i < count; i++) {                                                   \
+                float x = xs[i];                                                                   \
+                (pass).to[i] = (value);                                                            \
+            }                                                                                      \
+        }                                                                                          \
+    } while (false)
 
 QS_INLINE float qs_sigmoid(float x)
 {

@@ -18,8 +18,6 @@ void qs_zero_gradients(const struct qs_reverse *reverse, size_t first);
 #define QS_INPUTS(...) ((const struct qs_tensor *[]){__VA_ARGS__})
 
 [[nodiscard]] void *qs_conv_prepare_backward(const struct qs_call *call, struct qs_error *err);
-[[nodiscard]] void *qs_conv_transpose_prepare_backward(const struct qs_call *call,
-                                                       struct qs_error *err);
 
 typedef int qs_backward(const struct qs_reverse *reverse, struct qs_error *err);
 
@@ -28,11 +26,11 @@ typedef int qs_backward(const struct qs_reverse *reverse, struct qs_error *err);
 qs_backward qs_zero_backward;
 
 /* binary.c */
-qs_backward qs_sum_backward, qs_sub_backward, qs_neg_backward, qs_mean_backward, qs_mul_backward,
-    qs_div_backward, qs_mod_backward, qs_prelu_backward, qs_pow_backward, qs_extreme_backward;
+qs_backward qs_sum_backward, qs_sub_backward, qs_mean_backward, qs_mul_backward, qs_div_backward,
+    qs_mod_backward, qs_prelu_backward, qs_pow_backward, qs_extreme_backward;
 
 /* convolution.c */
-qs_backward qs_conv_backward, qs_conv_transpose_backward;
+qs_backward qs_conv_backward;
 
 /* indexing.c */
 qs_backward qs_top_k_backward, qs_scatter_backward, qs_cum_sum_backward, qs_range_backward,
@@ -42,8 +40,8 @@ qs_backward qs_top_k_backward, qs_scatter_backward, qs_cum_sum_backward, qs_rang
 qs_backward qs_reshape_backward, qs_move_backward, qs_rotary_backward;
 
 /* norms.c */
-qs_backward qs_batch_norm_backward, qs_layer_norm_backward, qs_rms_norm_backward,
-    qs_instance_norm_backward, qs_group_norm_backward, qs_lrn_backward;
+qs_backward qs_batch_norm_backward, qs_layer_norm_backward, qs_instance_norm_backward,
+    qs_group_norm_backward, qs_lrn_backward;
 
 /* pooling.c */
 qs_backward qs_max_pool_backward, qs_average_pool_backward;
@@ -56,14 +54,3 @@ qs_backward qs_reduce_sum_backward, qs_reduce_mean_backward, qs_reduce_extreme_b
     qs_reduce_l2_backward, qs_reduce_l1_backward, qs_reduce_sum_square_backward,
     qs_reduce_log_sum_exp_backward, qs_reduce_log_sum_backward, qs_reduce_prod_backward,
     qs_softmax_backward, qs_log_softmax_backward, qs_lp_normalization_backward;
-
-/* sampling.c */
-qs_backward qs_grid_sample_backward, qs_roi_align_backward;
-
-/* unary.c */
-qs_backward qs_relu_backward, qs_clip_backward, qs_leaky_relu_backward,
-    qs_thresholded_relu_backward, qs_abs_backward, qs_sigmoid_backward, qs_tanh_backward,
-    qs_reciprocal_backward, qs_hard_sigmoid_backward, qs_hard_swish_backward, qs_swish_backward,
-    qs_gelu_backward, qs_elu_backward, qs_selu_backward, qs_celu_backward, qs_softplus_backward,
-    qs_mish_backward, qs_softsign_backward, qs_sqrt_backward, qs_exp_backward, qs_log_backward,
-    qs_erf_backward, qs_libm_backward, qs_shrink_backward, qs_quantize_backward;

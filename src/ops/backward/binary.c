@@ -78,11 +78,6 @@ int qs_sub_backward(const struct qs_reverse *reverse, struct qs_error *err)
     return share_out(reverse, 1, -1, err);
 }
 
-int qs_neg_backward(const struct qs_reverse *reverse, struct qs_error *err)
-{
-    return share_out(reverse, -1, -1, err);
-}
-
 int qs_mean_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     float share = 1.0F / (float)reverse->call.node->input_count;

@@ -10,7 +10,7 @@ constexpr int PATCH_FLOATS = 32768; /* gathered at a time */
 
 static bool is_depthwise(const struct qs_conv *conv)
 {
-    return conv->call->node->op == &qs_op_conv && qs_conv_depthwise.suits(conv);
+    return !conv->transposed && qs_conv_depthwise.suits(conv);
 }
 
 /* Conv and ConvTranspose with the same window undo each other's shapes. */
@@ -32,8 +32,8 @@ static bool is_dense(const struct qs_conv *conv)
     return conv->window.stride[0] == 1 && conv->window.stride[1] == 1;
 }
 
-/* Without strides the reverse is also a Conv, with the taps in the opposite order. That opens the
- * faster methods to it. */
+/* Without strides the reverse of a Conv is also a Conv, with the taps in the opposite order. That
+ * opens the faster methods to it. */
 static struct qs_conv mirrored(const struct qs_conv *conv)
 {
     struct qs_conv back = reversed(conv);
@@ -51,16 +51,17 @@ void *qs_conv_prepare_backward(const struct qs_call *call, struct qs_error *err)
 {
     const float *weight = call->in[1]->data;
     struct qs_conv conv;
-    float *by_tap;
 
-    if (qs_conv_describe(call, false, &conv, err) < 0)
+    if (qs_conv_describe(call, &conv, err) < 0)
         return nullptr;
-    struct qs_conv back = is_dense(&conv) ? mirrored(&conv) : reversed(&conv);
+    struct qs_conv back = !conv.transposed && is_dense(&conv) ? mirrored(&conv) : reversed(&conv);
+    if (conv.transposed)
+        return qs_conv_pack(&back, weight, err);
     if (is_dense(&conv))
         return qs_conv_pack(&back, weight + conv.rows.taps - 1, err);
     if (!is_depthwise(&conv))
         return qs_conv_transpose_pack(&back, weight, err);
-    by_tap = qs_alloc(qs_tensor_count(call->in[1]), sizeof *by_tap, err);
+    float *by_tap = qs_alloc(qs_tensor_count(call->in[1]), sizeof *by_tap, err);
     if (by_tap)
         qs_strided_copy(by_tap, (ptrdiff_t[]){1, (ptrdiff_t)conv.in_channels}, weight,
                         (ptrdiff_t[]){(ptrdiff_t)conv.rows.taps, 1},
@@ -166,7 +167,7 @@ static int add_weights(const struct qs_conv *conv, const float *from, float *sum
 
     if (is_depthwise(conv))
         return add_depthwise_weights(conv, from, sums, err);
-    if (conv->call->node->op == &qs_op_conv && qs_winograd_suits_gradient(conv))
+    if (!conv->transposed && qs_winograd_suits_gradient(conv))
         return qs_winograd_add_gradient(conv, from, sums, err);
     if (conv->rows.taps > 1 || !is_dense(conv) || w->in[0] != w->out[0] || w->in[1] != w->out[1] ||
         w->before[0] || w->before[1])
@@ -180,7 +181,6 @@ static int reverse_parameters(const struct qs_reverse *reverse, const struct qs_
 {
     const float *from = reverse->from[0]->data;
     struct qs_tensor *by_bias = conv->call->node->input_count > 2 ? reverse->to[2] : nullptr;
-    g_autofree float *matrix = nullptr;
 
     qs_zero_gradients(reverse, 2);
     if (by_bias)
@@ -191,59 +191,31 @@ static int reverse_parameters(const struct qs_reverse *reverse, const struct qs_
         return -1;
     if (!reverse->to[1])
         return 0;
-    matrix = qs_alloc_zeroed(qs_tensor_count(reverse->to[1]), sizeof *matrix, err);
+    g_autofree float *matrix =
+        qs_alloc_zeroed(qs_tensor_count(reverse->to[1]), sizeof *matrix, err);
     if (!matrix || add_weights(conv, from, matrix, err) < 0)
         return -1;
     qs_rows_unpack(&conv->rows, matrix, reverse->to[1]->data, sizeof *matrix);
     return 0;
 }
 
-static struct qs_conv on_gradients(struct qs_conv back, const struct qs_reverse *reverse)
-{
-    back.input = reverse->from[0]->data;
-    back.output = reverse->to[0]->data;
-    return back;
-}
-
 int qs_conv_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     struct qs_conv conv;
 
-    if (qs_conv_describe(&reverse->call, false, &conv, err) < 0 ||
+    if (qs_conv_describe(&reverse->call, &conv, err) < 0 ||
         reverse_parameters(reverse, &conv, err) < 0)
         return -1;
     if (!reverse->to[0])
         return 0;
-    struct qs_conv back =
-        on_gradients(is_dense(&conv) ? mirrored(&conv) : reversed(&conv), reverse);
-    if (is_dense(&conv))
+    struct qs_conv back = !conv.transposed && is_dense(&conv) ? mirrored(&conv) : reversed(&conv);
+    back.input = reverse->from[0]->data;
+    back.output = reverse->to[0]->data;
+    if (conv.transposed || is_dense(&conv))
         return qs_conv_compute(&back, err);
     if (!is_depthwise(&conv))
         return qs_conv_transpose_compute(&back, err);
     memset(back.output, 0, qs_tensor_bytes(reverse->to[0]));
     pair_depthwise(&conv, back.input, back.output, (float *)reverse->call.prepared, false);
     return 0;
-}
-
-void *qs_conv_transpose_prepare_backward(const struct qs_call *call, struct qs_error *err)
-{
-    struct qs_conv conv;
-
-    if (qs_conv_describe(call, true, &conv, err) < 0)
-        return nullptr;
-    conv = reversed(&conv);
-    return qs_conv_pack(&conv, call->in[1]->data, err);
-}
-
-int qs_conv_transpose_backward(const struct qs_reverse *reverse, struct qs_error *err)
-{
-    struct qs_conv conv;
-
-    if (qs_conv_describe(&reverse->call, true, &conv, err) < 0 ||
-        reverse_parameters(reverse, &conv, err) < 0)
-        return -1;
-    if (!reverse->to[0])
-        return 0;
-    conv = on_gradients(reversed(&conv), reverse);
-    return qs_conv_compute(&conv, err);
 }

@@ -7,8 +7,6 @@ libquantscope_a_SOURCES += \
 	src/ops/backward/norms.c \
 	src/ops/backward/pooling.c \
 	src/ops/backward/products.c \
-	src/ops/backward/reductions.c \
-	src/ops/backward/sampling.c \
-	src/ops/backward/unary.c
+	src/ops/backward/reductions.c
 
 check_PROGRAMS += tests/ops/test_backward

@@ -2,6 +2,7 @@
 #include "base/vector.h"
 #include "ops/backward/backward.h"
 #include "ops/common.h"
+#include "ops/table.h"
 
 static float epsilon_of(const struct qs_reverse *reverse)
 {
@@ -114,10 +115,11 @@ static int reverse_rows(const struct qs_reverse *reverse, const struct rows *row
 }
 
 /* The further outputs are statistics for a trainer to keep, and pass no gradient. */
-static int reverse_layer(const struct qs_reverse *reverse, bool centred, struct qs_error *err)
+int qs_layer_norm_backward(const struct qs_reverse *reverse, struct qs_error *err)
 {
     const struct qs_call *call = &reverse->call;
     const struct qs_shape *shape = &call->in[0]->shape;
+    bool centred = call->node->op == &qs_op_layer_normalization;
     struct rows rows = {qs_shape_product(shape, qs_axis_attr(call, -1, err), shape->rank), centred,
                         call->in[1], reverse->to[1],
                         call->node->input_count > 2 ? reverse->to[2] : nullptr};
@@ -126,16 +128,6 @@ static int reverse_layer(const struct qs_reverse *reverse, bool centred, struct 
         return reverse_rows(reverse, &rows, err);
     qs_zero_gradients(reverse, 0);
     return 0;
-}
-
-int qs_layer_norm_backward(const struct qs_reverse *reverse, struct qs_error *err)
-{
-    return reverse_layer(reverse, true, err);
-}
-
-int qs_rms_norm_backward(const struct qs_reverse *reverse, struct qs_error *err)
-{
-    return reverse_layer(reverse, false, err);
 }
 
 static int reverse_groups(const struct qs_reverse *reverse, size_t groups, struct qs_error *err)

@@ -1,4 +1,4 @@
-/* Conv: checks the call and hands it to the first method that suits it. */
+/* Conv and ConvTranspose: checks the call and hands it to a method that suits it. */
 #include "ops/linear/conv.h"
 
 #include "base/memory.h"
@@ -36,13 +36,24 @@ static bool conv_rows(const struct qs_node *node, const struct qs_shape *weight,
     return true;
 }
 
-int qs_conv_describe(const struct qs_call *call, bool transposed, struct qs_conv *conv,
-                     struct qs_error *err)
+/* ConvTranspose has the weight of the Conv that it reverses. */
+static bool transpose_rows(const struct qs_node *node, const struct qs_shape *weight,
+                           struct qs_rows *rows)
+{
+    if (!conv_rows(node, weight, rows))
+        return false;
+    *rows = qs_rows_transposed(rows);
+    rows->axis = 1;
+    return true;
+}
+
+int qs_conv_describe(const struct qs_call *call, struct qs_conv *conv, struct qs_error *err)
 {
     const struct qs_shape *input = &call->in[0]->shape;
     const struct qs_shape *weight = &call->in[1]->shape;
 
     *conv = (struct qs_conv){.call = call,
+                             .transposed = call->node->op == &qs_op_conv_transpose,
                              .input = call->in[0]->data,
                              .bias = qs_linear_bias(call),
                              .output = call->out[0]->data};
@@ -58,15 +69,15 @@ int qs_conv_describe(const struct qs_call *call, bool transposed, struct qs_conv
     conv->out_channels = qs_rows_count(&conv->rows);
     if (qs_linear_check(call, conv->out_channels, err) < 0)
         return -1;
-    return (transposed ? qs_window_read_transposed
-                       : qs_window_read)(call->node, input, weight->dim + 2, &conv->window, err);
+    return (conv->transposed ? qs_window_read_transposed : qs_window_read)(
+        call->node, input, weight->dim + 2, &conv->window, err);
 }
 
 static int conv_infer(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_conv conv;
 
-    if (qs_conv_describe(call, false, &conv, err) < 0)
+    if (qs_conv_describe(call, &conv, err) < 0)
         return -1;
     qs_window_output(&conv.window, &call->in[0]->shape, conv.out_channels, call->out[0]);
     return 0;
@@ -77,14 +88,13 @@ void *qs_conv_pack(const struct qs_conv *conv, const float *weight, struct qs_er
     size_t count = qs_rows_count(&conv->rows) * qs_rows_width(&conv->rows);
     const struct qs_conv_method *const *method = methods;
     g_autofree float *matrix = qs_alloc(count, sizeof(float), err);
-    struct prepared *prepared;
 
     if (!matrix)
         return nullptr;
     while (!(*method)->suits(conv))
         method++;
     count = count / (*method)->packed_denominator * (*method)->packed_numerator;
-    prepared = qs_alloc(1, sizeof *prepared + count * sizeof(float), err);
+    struct prepared *prepared = qs_alloc(1, sizeof *prepared + count * sizeof(float), err);
     if (!prepared)
         return nullptr;
     prepared->method = *method;
@@ -104,16 +114,18 @@ static void *conv_prepare(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_conv conv;
 
-    if (qs_conv_describe(call, false, &conv, err) < 0)
+    if (qs_conv_describe(call, &conv, err) < 0)
         return nullptr;
-    return qs_conv_pack(&conv, call->in[1]->data, err);
+    return (conv.transposed ? qs_conv_transpose_pack : qs_conv_pack)(&conv, call->in[1]->data, err);
 }
 
 static int conv_run(const struct qs_call *call, struct qs_error *err)
 {
     struct qs_conv conv;
 
-    return qs_conv_describe(call, false, &conv, err) < 0 ? -1 : qs_conv_compute(&conv, err);
+    if (qs_conv_describe(call, &conv, err) < 0)
+        return -1;
+    return (conv.transposed ? qs_conv_transpose_compute : qs_conv_compute)(&conv, err);
 }
 
 static void conv_gather(const struct qs_call *call, const size_t *positions, size_t count,
@@ -122,36 +134,29 @@ static void conv_gather(const struct qs_call *call, const size_t *positions, siz
     struct qs_error unused;
     struct qs_conv conv;
 
-    (void)qs_conv_describe(call, false, &conv, &unused);
+    (void)qs_conv_describe(call, &conv, &unused);
     for (size_t i = 0; i < count; i++)
-        qs_conv_patch(&conv, qs_conv_pixel(&conv, positions[i]),
-                      to + i * conv.rows.taps * conv.in_channels);
+        (conv.transposed ? qs_conv_transpose_patch : qs_conv_patch)(
+            &conv, qs_conv_pixel(&conv, positions[i]), to + i * conv.rows.taps * conv.in_channels);
 }
 
 static size_t conv_macs(const struct qs_call *call)
 {
     const struct qs_shape *weight = &call->in[1]->shape;
+    const struct qs_tensor *pixels =
+        call->node->op == &qs_op_conv_transpose ? call->in[0] : call->out[0];
 
-    return qs_tensor_count(call->out[0]) * qs_shape_product(weight, 1, weight->rank);
+    return qs_tensor_count(pixels) * qs_shape_product(weight, 1, weight->rank);
 }
 
-static const struct qs_linear conv_linear = {
-    .rows = conv_rows,
-    .gather = conv_gather,
-    .macs = conv_macs,
-};
+#define CONVOLUTION(op_name, rows_function)                                                        \
+    .name = (op_name), .since = 1, .min_inputs = 2, .max_inputs = 3,                               \
+    .layout = QS_LAYOUT_CHANNELS_LAST, .traits = QS_OP_FUSES,                                      \
+    .linear = &(const struct qs_linear){.rows = (rows_function),                                   \
+                                        .gather = conv_gather,                                     \
+                                        .macs = conv_macs},                                        \
+    .infer = conv_infer, .prepare = conv_prepare, .run = conv_run, .backward = qs_conv_backward,   \
+    .prepare_backward = qs_conv_prepare_backward
 
-const struct qs_op qs_op_conv = {
-    .name = "Conv",
-    .since = 1,
-    .min_inputs = 2,
-    .max_inputs = 3,
-    .layout = QS_LAYOUT_CHANNELS_LAST,
-    .traits = QS_OP_FUSES,
-    .infer = conv_infer,
-    .prepare = conv_prepare,
-    .run = conv_run,
-    .backward = qs_conv_backward,
-    .prepare_backward = qs_conv_prepare_backward,
-    .linear = &conv_linear,
-};
+const struct qs_op qs_op_conv = {CONVOLUTION("Conv", conv_rows)};
+const struct qs_op qs_op_conv_transpose = {CONVOLUTION("ConvTranspose", transpose_rows)};

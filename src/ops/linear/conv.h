@@ -9,6 +9,7 @@ constexpr int QS_LANES = 16; /* channels that the hand-shaped loops take at a ti
 /* A validated call. */
 struct qs_conv {
     const struct qs_call *call;
+    bool transposed; /* the call is a ConvTranspose */
     struct qs_window window;
     struct qs_rows rows;
     size_t images;
@@ -43,12 +44,13 @@ struct qs_pixel {
 struct qs_pixel qs_conv_pixel(const struct qs_conv *conv, size_t position);
 /* Writes the inputs under the window at an output position, as [groups][K]. */
 void qs_conv_patch(const struct qs_conv *conv, struct qs_pixel pixel, float *to);
+void qs_conv_transpose_patch(const struct qs_conv *conv, struct qs_pixel pixel, float *to);
 /* Writes one tap of such a patch from an input pixel's channels, or from zeros for nullptr. */
 void qs_conv_patch_tap(const struct qs_rows *rows, size_t tap, const float *channels, float *to);
 
 /* Fills `conv` for either direction; a transposed weight has its input channels first. */
-[[nodiscard]] int qs_conv_describe(const struct qs_call *call, bool transposed,
-                                   struct qs_conv *conv, struct qs_error *err);
+[[nodiscard]] int qs_conv_describe(const struct qs_call *call, struct qs_conv *conv,
+                                   struct qs_error *err);
 
 /* What `prepare` and `run` do, given the geometry. The weight is read through conv->rows, and the
  * packed form is taken from conv->call. */

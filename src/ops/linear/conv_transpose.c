@@ -1,40 +1,7 @@
 /* ConvTranspose: each input pixel times the weights gives a window of outputs, which add up. */
 #include "base/memory.h"
 #include "base/vector.h"
-#include "ops/backward/backward.h"
 #include "ops/linear/conv.h"
-
-static bool transpose_rows(const struct qs_node *node, const struct qs_shape *weight,
-                           struct qs_rows *rows)
-{
-    int64_t groups = qs_attr_int(node, "group", 1);
-    size_t taps = qs_shape_product(weight, 2, weight->rank);
-
-    if (weight->rank < 3 || groups < 1 || weight->dim[0] % (size_t)groups)
-        return false;
-    *rows = (struct qs_rows){
-        .groups = (size_t)groups,
-        .outputs = weight->dim[1],
-        .taps = taps,
-        .channels = weight->dim[0] / (size_t)groups,
-        .group_stride = qs_shape_count(weight) / (size_t)groups,
-        .output_stride = taps,
-        .tap_stride = 1,
-        .channel_stride = weight->dim[1] * taps,
-        .axis = 1,
-    };
-    return true;
-}
-
-static int transpose_infer(const struct qs_call *call, struct qs_error *err)
-{
-    struct qs_conv conv;
-
-    if (qs_conv_describe(call, true, &conv, err) < 0)
-        return -1;
-    qs_window_output(&conv.window, &call->in[0]->shape, conv.out_channels, call->out[0]);
-    return 0;
-}
 
 struct qs_rows qs_rows_transposed(const struct qs_rows *rows)
 {
@@ -62,15 +29,6 @@ void *qs_conv_transpose_pack(const struct qs_conv *conv, const float *weight, st
     for (size_t at = 0; at < count; at += conv->rows.group_stride)
         qs_panels_pack(packed + at, matrix + at, conv->rows.channels, width, width, 1);
     return packed;
-}
-
-static void *transpose_prepare(const struct qs_call *call, struct qs_error *err)
-{
-    struct qs_conv conv;
-
-    if (qs_conv_describe(call, true, &conv, err) < 0)
-        return nullptr;
-    return qs_conv_transpose_pack(&conv, call->in[1]->data, err);
 }
 
 /* Adds one input pixel's products, [taps][outputs], to one group's channels of the output. */
@@ -130,15 +88,6 @@ int qs_conv_transpose_compute(const struct qs_conv *conv, struct qs_error *err)
     return 0;
 }
 
-static int transpose_run(const struct qs_call *call, struct qs_error *err)
-{
-    struct qs_conv conv;
-
-    if (qs_conv_describe(call, true, &conv, err) < 0)
-        return -1;
-    return qs_conv_transpose_compute(&conv, err);
-}
-
 /* The input coordinate that reaches an output coordinate through a tap, or -1. */
 static ptrdiff_t origin(const struct qs_window *w, int axis, ptrdiff_t out, ptrdiff_t tap)
 {
@@ -149,52 +98,16 @@ static ptrdiff_t origin(const struct qs_window *w, int axis, ptrdiff_t out, ptrd
     return offset / w->stride[axis];
 }
 
-static void transpose_gather(const struct qs_call *call, const size_t *positions, size_t count,
-                             float *to)
+void qs_conv_transpose_patch(const struct qs_conv *conv, struct qs_pixel pixel, float *to)
 {
-    struct qs_error unused;
-    struct qs_conv conv;
-    const struct qs_window *w = &conv.window;
+    const struct qs_window *w = &conv->window;
 
-    (void)qs_conv_describe(call, true, &conv, &unused);
-    for (size_t i = 0; i < count; i++, to += conv.rows.taps * conv.in_channels) {
-        struct qs_pixel pixel = qs_conv_pixel(&conv, positions[i]);
+    for (size_t tap = 0; tap < conv->rows.taps; tap++) {
+        ptrdiff_t y = origin(w, 0, pixel.y, (ptrdiff_t)tap / w->kernel[1]);
+        ptrdiff_t x = origin(w, 1, pixel.x, (ptrdiff_t)tap % w->kernel[1]);
+        size_t at = (size_t)((pixel.image * w->in[0] + y) * w->in[1] + x);
 
-        for (size_t tap = 0; tap < conv.rows.taps; tap++) {
-            ptrdiff_t y = origin(w, 0, pixel.y, (ptrdiff_t)tap / w->kernel[1]);
-            ptrdiff_t x = origin(w, 1, pixel.x, (ptrdiff_t)tap % w->kernel[1]);
-            size_t at = (size_t)((pixel.image * w->in[0] + y) * w->in[1] + x);
-
-            qs_conv_patch_tap(&conv.rows, tap,
-                              y < 0 || x < 0 ? nullptr : conv.input + at * conv.in_channels, to);
-        }
+        qs_conv_patch_tap(&conv->rows, tap,
+                          y < 0 || x < 0 ? nullptr : conv->input + at * conv->in_channels, to);
     }
 }
-
-static size_t transpose_macs(const struct qs_call *call)
-{
-    const struct qs_shape *weight = &call->in[1]->shape;
-
-    return qs_tensor_count(call->in[0]) * qs_shape_product(weight, 1, weight->rank);
-}
-
-static const struct qs_linear transpose_linear = {
-    .rows = transpose_rows,
-    .gather = transpose_gather,
-    .macs = transpose_macs,
-};
-
-const struct qs_op qs_op_conv_transpose = {
-    .name = "ConvTranspose",
-    .since = 1,
-    .min_inputs = 2,
-    .max_inputs = 3,
-    .layout = QS_LAYOUT_CHANNELS_LAST,
-    .traits = QS_OP_FUSES,
-    .infer = transpose_infer,
-    .prepare = transpose_prepare,
-    .run = transpose_run,
-    .backward = qs_conv_transpose_backward,
-    .prepare_backward = qs_conv_transpose_prepare_backward,
-    .linear = &transpose_linear,
-};
