@@ -21,13 +21,12 @@ static void add_readers(const struct qs_graph *graph, struct qs_link *links, int
 struct qs_link *qs_graph_links(const struct qs_graph *graph)
 {
     size_t edges = 0;
-    struct qs_link *links;
-    int *storage;
 
     for (size_t n = 0; n < graph->node_count; n++)
         edges += graph->nodes[n].input_count;
-    links = g_malloc0((graph->value_count + 1) * sizeof *links + edges * sizeof *storage);
-    storage = (int *)(links + graph->value_count);
+    struct qs_link *links =
+        g_malloc0((graph->value_count + 1) * sizeof *links + edges * sizeof(int));
+    int *storage = (int *)(links + graph->value_count);
 
     add_readers(graph, links, nullptr);
     edges = 0;

@@ -11,8 +11,7 @@ struct file {
     haddr_t allocated, written;
 };
 
-static H5FD_t *open_file(G_GNUC_UNUSED const char *name, G_GNUC_UNUSED unsigned flags, hid_t access,
-                         G_GNUC_UNUSED haddr_t limit)
+static H5FD_t *open_file(const char *, unsigned, hid_t access, haddr_t)
 {
     struct file *file = g_new0(struct file, 1);
 
@@ -26,32 +25,31 @@ static herr_t close_file(H5FD_t *file)
     return 0;
 }
 
-static herr_t query(G_GNUC_UNUSED const H5FD_t *file, unsigned long *features)
+static herr_t query(const H5FD_t *, unsigned long *features)
 {
     *features = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_ACCUMULATE_METADATA |
                 H5FD_FEAT_AGGREGATE_SMALLDATA;
     return 0;
 }
 
-static haddr_t get_allocated(const H5FD_t *file, G_GNUC_UNUSED H5FD_mem_t type)
+static haddr_t get_allocated(const H5FD_t *file, H5FD_mem_t)
 {
     return ((const struct file *)file)->allocated;
 }
 
-static herr_t set_allocated(H5FD_t *file, G_GNUC_UNUSED H5FD_mem_t type, haddr_t end)
+static herr_t set_allocated(H5FD_t *file, H5FD_mem_t, haddr_t end)
 {
     ((struct file *)file)->allocated = end;
     return 0;
 }
 
-static haddr_t get_written(const H5FD_t *file, G_GNUC_UNUSED H5FD_mem_t type)
+static haddr_t get_written(const H5FD_t *file, H5FD_mem_t)
 {
     return ((const struct file *)file)->written;
 }
 
 /* What has not been written yet reads as zeros. */
-static herr_t read_bytes(H5FD_t *file, G_GNUC_UNUSED H5FD_mem_t type, G_GNUC_UNUSED hid_t transfer,
-                         haddr_t address, size_t size, void *to)
+static herr_t read_bytes(H5FD_t *file, H5FD_mem_t, hid_t, haddr_t address, size_t size, void *to)
 {
     struct qs_h5_target *target = ((struct file *)file)->target;
 
@@ -61,8 +59,8 @@ static herr_t read_bytes(H5FD_t *file, G_GNUC_UNUSED H5FD_mem_t type, G_GNUC_UNU
     return 0;
 }
 
-static herr_t write_bytes(H5FD_t *base, G_GNUC_UNUSED H5FD_mem_t type, G_GNUC_UNUSED hid_t transfer,
-                          haddr_t address, size_t size, const void *data)
+static herr_t write_bytes(H5FD_t *base, H5FD_mem_t, hid_t, haddr_t address, size_t size,
+                          const void *data)
 {
     struct file *file = (struct file *)base;
     struct qs_h5_target *target = file->target;
@@ -79,7 +77,7 @@ static herr_t write_bytes(H5FD_t *base, G_GNUC_UNUSED H5FD_mem_t type, G_GNUC_UN
     return 0;
 }
 
-static herr_t set_length(H5FD_t *base, G_GNUC_UNUSED hid_t transfer, G_GNUC_UNUSED hbool_t closing)
+static herr_t set_length(H5FD_t *base, hid_t, hbool_t)
 {
     struct file *file = (struct file *)base;
 

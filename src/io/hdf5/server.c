@@ -60,15 +60,12 @@ static size_t decode_lzf(unsigned flags, size_t count, const unsigned parameters
     return length;
 }
 
-/* NOLINTBEGIN(readability-non-const-parameter): the library fixes the signature */
-static herr_t refuse_link(G_GNUC_UNUSED const char *file, G_GNUC_UNUSED const char *group,
-                          G_GNUC_UNUSED const char *to_file, G_GNUC_UNUSED const char *to_object,
-                          G_GNUC_UNUSED unsigned *flags, G_GNUC_UNUSED hid_t access, void *context)
+static herr_t refuse_link(const char *, const char *, const char *, const char *, unsigned *, hid_t,
+                          void *context)
 {
     ((struct server *)context)->met_external_link = true;
     return -1;
 }
-/* NOLINTEND(readability-non-const-parameter) */
 
 static int open_file(struct server *server, const struct qs_h5_origin *origin)
 {
