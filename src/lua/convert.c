@@ -41,7 +41,7 @@ void qs_lua_push_json(lua_State *lua, const json_t *value)
     case JSON_FALSE:
         lua_pushboolean(lua, json_is_true(value));
         break;
-    case JSON_NULL:
+    default:
         lua_pushnil(lua);
         break;
     }

@@ -72,7 +72,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"gain", 5, .right = true},
         {"codes", 6, .right = true},
         {"settings that differ", 10, area.width, .rank = 1},
-        {nullptr},
+        {},
     };
 
     if (!result)

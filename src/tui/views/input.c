@@ -63,7 +63,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"mean", 8, .right = true},
         {"std", 7, .right = true},
         {"NaN", 4, .rank = 1, .right = true},
-        {nullptr},
+        {},
     };
     const json_t *result = qs_result_or_advice(screen, area);
     const json_t *inputs = json_object_get(result, "inputs");

@@ -65,7 +65,7 @@ static void draw_modes(const struct qs_screen *screen, const json_t *result, str
         {"", .width = 5},
         {"top-5", 6, .right = true},
         {"metric", scored ? 8 : 0, .right = true},
-        {nullptr},
+        {},
     };
     struct qs_box box = qs_box(screen->canvas, area, "weights or activations?");
     struct qs_pen pen = qs_pen_at(screen->canvas, qs_inset(qs_cut_bottom(&box.inside, 1), 1, 0));
@@ -86,7 +86,7 @@ static void draw_worst(struct qs_screen *screen, const json_t *worst, struct qs_
     static const struct qs_column columns[] = {
         {"sample", 7, .right = true},          {"SQNR", 6, .right = true},
         {"label", 6, .right = true},           {"float says", 10, .right = true},
-        {"quantized says", 14, .right = true}, {nullptr},
+        {"quantized says", 14, .right = true}, {},
     };
     struct qs_box box = qs_box(screen->canvas, area, "the samples that suffer most");
     struct qs_table table =

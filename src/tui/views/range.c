@@ -72,7 +72,7 @@ static void draw_calibrators(const struct qs_screen *screen, struct qs_rect area
         {"limit", 6, 9, .right = true},
         {"clipped", 7, .right = true},
         {"dB", 5, .right = true},
-        {nullptr},
+        {},
     };
     const struct qs_quantizer_view *quantizer = qs_preview_quantizer(screen);
 

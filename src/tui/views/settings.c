@@ -66,7 +66,7 @@ static void draw(struct qs_screen *screen, struct qs_rect area)
         {"value", .width = 10},
         {"set by", .width = 9},
         {"", 20, area.width, .rank = 1},
-        {nullptr},
+        {},
     };
     struct qs_scroll *scroll = &qs_screen_state(screen)->scroll;
 

@@ -92,7 +92,7 @@ static void draw_ranking(struct qs_screen *screen, struct qs_rect area)
         {"accum", 5, .rank = 3, .right = true},
         {"size", 7, .rank = 2, .right = true},
         {"MACs", 5, .rank = 4, .right = true},
-        {nullptr},
+        {},
     };
     size_t count = screen->frame->row_count;
     struct qs_table table =

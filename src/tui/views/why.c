@@ -45,7 +45,7 @@ static void draw_list(struct qs_screen *screen, const json_t *findings, struct q
     const struct qs_column columns[] = {
         {"", .width = 5},
         {"finding", 20, .widest = area.width},
-        {nullptr},
+        {},
     };
     struct qs_table table = qs_table_begin(
         screen->canvas, area, columns, &qs_screen_state(screen)->scroll, json_array_size(findings));
