@@ -164,7 +164,8 @@ static int gemm_run(const struct qs_call *call, struct qs_error *err)
     struct qs_rows rows = {};
 
     matrix_rows(node, &call->in[1]->shape, &rows);
-    if (!turned && alpha == 1 && beta == 1 && bias_rows == 1 && bias_columns == rows.outputs) return run_plain(call, &rows, err);
+    if (!turned && alpha == 1 && beta == 1 && bias_rows == 1 && bias_columns == rows.outputs)
+        return run_plain(call, &rows, err);
     qs_strided_copy(
         out->data, (ptrdiff_t[]){(ptrdiff_t)rows.outputs, 1}, bias ? bias->data : &(float){},
         (ptrdiff_t[]){bias_rows > 1 ? (ptrdiff_t)bias_columns : 0, bias && bias_columns > 1},
@@ -230,7 +231,8 @@ static int matmul_run(const struct qs_call *call, struct qs_error *err)
     struct qs_rows rows;
     struct qs_stack s;
 
-    if (matrix_rows(call->node, &b->shape, &rows)) return run_plain(call, &rows, err);
+    if (matrix_rows(call->node, &b->shape, &rows))
+        return run_plain(call, &rows, err);
     qs_stack_describe(&a->shape, &b->shape, &s);
     for (size_t i = 0, size = s.rows * s.width; size && i < qs_shape_count(&s.batch); i++) {
         const float *left = a->data;
