@@ -2,6 +2,8 @@
 #ifndef QUANTSCOPE_GRAPH_H
 #define QUANTSCOPE_GRAPH_H
 
+#include <jansson.h>
+
 #include "quantscope/tensor.h"
 
 constexpr int QS_NONE = -1;             /* an omitted input or output, or no node */
@@ -47,6 +49,9 @@ struct qs_graph {
     struct qs_value *values;
     struct qs_port *inputs, *outputs;
     size_t node_count, value_count, input_count, output_count;
+    /* What the model's file says about it, for an export to say again: an object with the members
+     * of `metadata` in docs/formats.md, or nullptr. Shared between copies, so never written. */
+    json_t *metadata;
     GHashTable *value_index, *node_names; /* private */
 };
 

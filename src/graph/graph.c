@@ -46,6 +46,7 @@ struct qs_graph *qs_graph_copy(const struct qs_graph *graph)
 {
     struct qs_graph *copy = qs_graph_new(graph->name);
 
+    copy->metadata = json_incref(graph->metadata);
     for (size_t i = 0; i < graph->value_count; i++)
         qs_graph_add_value(copy, graph->values[i].name, qs_tensor_share(graph->values[i].constant));
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -106,6 +107,7 @@ void qs_graph_free(struct qs_graph *graph)
     free_ports(graph->outputs, graph->output_count);
     g_hash_table_destroy(graph->value_index);
     g_hash_table_destroy(graph->node_names);
+    json_decref(graph->metadata);
     g_free(graph->nodes);
     g_free(graph->values);
     g_free(graph->name);

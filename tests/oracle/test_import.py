@@ -243,3 +243,37 @@ def test_new_ops_are_exported_in_old_terms(
     assert onnx.load(exported).opset_import[0].version < 23
     pairs = zip(infer(path, data), run_onnx(exported, samples, optimise=False), strict=True)
     assert min(sqnr(*pair) for pair in list(pairs)[:-1]) > 100
+
+
+@pytest.mark.parametrize("through", ["onnx", "model", "snapshot"])
+def test_metadata_and_inputs_reach_the_export(path, tmp_path, quantscope, write_samples, through):
+    g = Graph()
+    x = g.input("x", (8,))
+    g.input("unused", (2,), TensorProto.INT32)
+    model = onnx.load(g.save(path, g.Sin(g.MatMul(x, g.normal(8, 8)))))
+    graph = model.graph
+    helper.set_model_props(model, {"names": "{0: 'café'}\n", "empty": "", "stride": "32"})
+    model.doc_string, model.domain, model.model_version = "A detector", "org.example", 2**40 + 7
+    graph.name, graph.doc_string, graph.node[1].doc_string = "main", "The graph", "A wave"
+    graph.metadata_props.add(key="author", value="nobody")
+    graph.input[0].doc_string, graph.output[0].doc_string = "Features", "Scores"
+    graph.input[0].metadata_props.add(key="unit", value="volt")
+    graph.input[0].type.denotation = "TENSOR"
+    graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    onnx.save(model, path)
+    data, source = write_samples(random_samples(path, 16)), tmp_path / "between.h5"
+    if through == "model":
+        quantscope("import", path, "-o", source)
+    elif through == "snapshot":
+        quantscope("quantize", path, data, "--rounding", "nearest", "-o", source)
+    else:
+        source = path
+    quantscope("quantize", source, data, "--rounding", "nearest", "--export", tmp_path / "q.onnx")
+
+    result = onnx.load(tmp_path / "q.onnx")
+    for field in ("metadata_props", "doc_string", "domain", "model_version"):
+        assert getattr(result, field) == getattr(model, field)
+    for field in ("name", "doc_string", "metadata_props", "input"):
+        assert getattr(result.graph, field) == getattr(graph, field)
+    assert result.graph.output[0].doc_string == "Scores"
+    assert [node.doc_string for node in result.graph.node if node.op_type == "Sin"] == ["A wave"]

@@ -175,6 +175,7 @@ static int load_parts(const struct load *load, const json_t *json)
     for (size_t i = 0; i < json_array_size(nodes); i++)
         if (load_node(load, json_array_get(nodes, i)) < 0)
             return -1;
+    load->graph->metadata = json_incref(json_object_get(json, "metadata"));
     return load_constants(load, json_object_get(json, "constants"));
 }
 

@@ -144,10 +144,10 @@ void qs_graph_store(struct qs_h5_writer *writer, const char *path, const struct 
         json_array_append_new(nodes, node_to_json(&store, &graph->nodes[i]));
 
     json_auto_t *json =
-        json_pack("{ss so so so so so}", "name", graph->name, "inputs",
+        json_pack("{ss so so so so so sO*}", "name", graph->name, "inputs",
                   qs_ports_to_json(graph, graph->inputs, graph->input_count), "outputs",
                   qs_ports_to_json(graph, graph->outputs, graph->output_count), "nodes", nodes,
-                  "constants", constants, "values", values);
+                  "constants", constants, "values", values, "metadata", graph->metadata);
 
     qs_h5_put_json(writer, path, json);
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "io/atomic.h"
+#include "io/onnx/metadata.h"
 
 /* A message that the builder owns, as a copy of the given one. */
 #define KEEP(builder, message) qs_builder_keep(builder, g_memdup2(&(message), sizeof(message)))
@@ -243,14 +244,14 @@ static int ir_version(int opset)
     return version;
 }
 
-int qs_builder_save(struct qs_builder *builder, const char *graph_name, const char *path,
+int qs_builder_save(struct qs_builder *builder, const struct qs_graph *source, const char *path,
                     size_t *size, struct qs_error *err)
 {
     QsOnnx__Model model = QS_ONNX__MODEL__INIT;
     QsOnnx__Graph graph = QS_ONNX__GRAPH__INIT;
     QsOnnx__Opset opset = QS_ONNX__OPSET__INIT;
 
-    graph.name = (char *)(*graph_name ? graph_name : "model");
+    graph.name = (char *)(*source->name ? source->name : "model");
     graph.node = (QsOnnx__Node **)builder->nodes->pdata;
     graph.n_node = builder->nodes->len;
     graph.initializer = (QsOnnx__Tensor **)builder->initializers->pdata;
@@ -267,6 +268,7 @@ int qs_builder_save(struct qs_builder *builder, const char *graph_name, const ch
     model.graph = &graph;
     model.opset_import = (QsOnnx__Opset *[]){&opset};
     model.n_opset_import = 1;
+    qs_onnx_metadata_write(builder, source->metadata, &model);
 
     *size = qs_onnx__model__get_packed_size(&model);
     if (*size > INT32_MAX)

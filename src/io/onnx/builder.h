@@ -43,6 +43,6 @@ void qs_builder_int(struct qs_builder *builder, const char *name, int64_t value)
 void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name,
                      const struct qs_port *port);
 
-/* Replaces the file atomically, and gives its size. */
-[[nodiscard]] int qs_builder_save(struct qs_builder *builder, const char *graph_name,
+/* Replaces the file atomically, and gives its size. The name and metadata are those of `source`. */
+[[nodiscard]] int qs_builder_save(struct qs_builder *builder, const struct qs_graph *source,
                                   const char *path, size_t *size, struct qs_error *err);

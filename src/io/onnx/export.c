@@ -234,7 +234,7 @@ static int write_file(const struct qs_deployment *deployment, const char *path,
     struct writer writer = {deployment, graph, builder, declared, names};
 
     write_graph(&writer);
-    return qs_builder_save(builder, graph->name, path, &report->bytes, err);
+    return qs_builder_save(builder, graph, path, &report->bytes, err);
 }
 
 struct qs_export_report *qs_export_onnx(const struct qs_quantized *quantized, const char *path,

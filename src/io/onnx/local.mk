@@ -9,6 +9,8 @@ libquantscope_a_SOURCES += \
 	src/io/onnx/format.h \
 	src/io/onnx/lower.c \
 	src/io/onnx/lower.h \
+	src/io/onnx/metadata.c \
+	src/io/onnx/metadata.h \
 	src/io/onnx/names.c \
 	src/io/onnx/parse.c \
 	src/io/onnx/parse.h \

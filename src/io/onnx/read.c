@@ -1,6 +1,7 @@
 /* Building a graph from an ONNX model, with the model's own functions inlined. */
 #include <string.h>
 
+#include "io/onnx/metadata.h"
 #include "io/onnx/parse.h"
 #include "ops/table.h"
 #include "quantscope/onnx.h"
@@ -186,6 +187,7 @@ static int read_op(struct reader *reader, struct scope *scope, const QsOnnx__Nod
             outputs[i] = qs_graph_add_value(reader->graph, "unused", nullptr);
     struct qs_node *node =
         qs_graph_add_node(reader->graph, name, op, inputs, proto->n_input, outputs, output_count);
+    qs_onnx_metadata_read_node(reader->graph->metadata, node->name, proto);
     if (read_attributes(reader, scope, proto, node) < 0)
         return -1;
     return qs_onnx_upgrade(reader->graph, proto->op_type, scope->opset, reader->err);
@@ -352,6 +354,7 @@ static struct qs_graph *read_model(const char *path, struct qs_error *err)
     if (g_str_has_suffix(name, ".onnx"))
         name[strlen(name) - strlen(".onnx")] = '\0';
     reader.graph = qs_graph_new(name);
+    reader.graph->metadata = qs_onnx_metadata_read(file->model);
     scope.opset = qs_onnx_standard_opset(file->model->opset_import, file->model->n_opset_import, 1);
     open_scope(&scope, file->model->graph->node, file->model->graph->n_node);
     if (read_graph(&reader, &scope, file->model->graph) < 0)
