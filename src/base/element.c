@@ -61,6 +61,11 @@ enum qs_onnx_type qs_type_of(enum qs_dtype dtype)
     return (enum qs_onnx_type)qs_elements[qs_element_of(dtype)].onnx_type;
 }
 
+bool qs_element_wraps(const struct qs_element_info *type)
+{
+    return (type->kind == 'i' && type->size < 4) || (type->kind == 'u' && type->size < 8);
+}
+
 QS_INLINE int64_t integer_at(enum qs_element element, const void *from, size_t i)
 {
     switch (element) {

@@ -57,6 +57,9 @@ int qs_element_named(const char *name);
 /* The element, and the ONNX type, that equal `dtype`. */
 enum qs_element qs_element_of(enum qs_dtype dtype);
 enum qs_onnx_type qs_type_of(enum qs_dtype dtype);
+/* True for integers whose arithmetic a model may count on to wrap around where int64's does not.
+ * int32 is not among them: it holds indices and sizes, and its overflow is undefined. */
+bool qs_element_wraps(const struct qs_element_info *type);
 /* Floats that become integers are cut towards zero, and are 0 if they do not fit. */
 void qs_element_convert(enum qs_element element, const void *from, enum qs_dtype dtype, void *to,
                         size_t count);

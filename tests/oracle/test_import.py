@@ -277,3 +277,44 @@ def test_metadata_and_inputs_reach_the_export(path, tmp_path, quantscope, write_
         assert getattr(result.graph, field) == getattr(graph, field)
     assert result.graph.output[0].doc_string == "Scores"
     assert [node.doc_string for node in result.graph.node if node.op_type == "Sin"] == ["A wave"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16, np.uint32])
+def test_narrow_integers_wrap_around(path, infer, run_onnx, write_samples, dtype):
+    limits, kind = np.iinfo(dtype), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    g = Graph(opset=19)
+    x, large = g.input("x", (4, 6), kind), dtype(limits.max - 3)
+    moved = g.Split(g.Concat(g.Transpose(x, perm=[0, 2, 1]), axis=1), outputs=2, num_outputs=2, axis=1)
+    wide = g.Sub(g.Cast(x, to=TensorProto.INT64), np.int64(300))
+    results = [g.Sub(x, large), g.Div(g.Add(x, large), dtype(3)), g.Mul(*moved), g.Abs(x)]
+    results += [g.Add(g.Cast(wide, to=kind), x), g.Sub(g.CastLike(wide, x), large), wide]
+    results += [g.Add(g.ArgMax(wide, axis=1), 999)]
+    g.save(path, *[g.Cast(result, to=TensorProto.FLOAT) for result in results])
+    values = np.random.default_rng(0).integers(limits.min, limits.max, (3, 4, 6), dtype)
+    expected = run_onnx(path, {"x": values}, optimise=False)
+    for pair in zip(infer(path, write_samples({"x": values})), expected, strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("computed", [False, True])
+@pytest.mark.parametrize("scales", [(0.6, 2), (2.5, 0.6), (0.6, 1), (1.5, 1)])
+def test_nearest_resize_of_opset_10(path, agreement, scales, computed):
+    g = Graph(opset=10)
+    x, amounts = g.input("x", (3, 10, 7)), np.float32([1, 1, *scales])
+    if computed:
+        amounts = g.Add(amounts, g.Mul(g.Cast(g.Shape(x), to=TensorProto.FLOAT), 0.0))
+    assert agreement(g.save(path, g.Resize(x, amounts, mode="nearest"))) > 140
+
+
+@pytest.mark.parametrize("boolean", [False, True])
+def test_a_query_that_sees_no_key_gives_zeros(path, agreement, boolean):
+    visible = np.tril(np.ones((5, 5), bool)) & (np.arange(5) >= 2)
+    g = Graph(opset=23)
+    x, mask = g.input("x", (2, 5, 8)), np.where(visible, 0, -np.inf).astype(np.float32)
+    assert agreement(g.save(path, g.Attention(x, x, x, visible if boolean else mask))) > 100
+
+
+def test_an_unknown_attribute_is_refused(path, quantscope):
+    g = Graph()
+    g.save(path, g.Softmax(g.input("x", (4,)), temperature=2.0))
+    assert "'temperature' of Softmax" in quantscope("info", path, status=1).stderr

@@ -33,6 +33,11 @@ const struct qs_op *qs_onnx_op_find(const char *op_type);
 [[nodiscard]] int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
                                   struct qs_error *err);
 
+/* `narrow` maps the values whose integers wrap around to their ONNX types. Declare those that the
+ * file gives a type; each node, in the file's order, then passes them on. It may add a node. */
+void qs_onnx_declare_type(GHashTable *narrow, int value, int64_t onnx_type);
+void qs_onnx_wrap_integers(GHashTable *narrow, struct qs_graph *graph, size_t index);
+
 /* The name that the author of a node would recognise, to be freed. `is_layer` tells whether it has
  * weights. `bias` is the name of a constant that is added to its output, or nullptr. */
 char *qs_onnx_node_name(const QsOnnx__Node *proto, bool is_layer, const char *bias);

@@ -7,6 +7,7 @@ libquantscope_a_SOURCES += \
 	src/io/onnx/deployment.h \
 	src/io/onnx/export.c \
 	src/io/onnx/format.h \
+	src/io/onnx/integers.c \
 	src/io/onnx/lower.c \
 	src/io/onnx/lower.h \
 	src/io/onnx/metadata.c \

@@ -13,6 +13,7 @@ constexpr int MOST_NODES = 500000; /* functions that call each other twice multi
 struct reader {
     struct qs_onnx_file *file;
     struct qs_graph *graph;
+    GHashTable *narrow; /* for qs_onnx_wrap_integers */
     size_t nodes_seen;
     struct qs_error *err;
 };
@@ -132,6 +133,8 @@ static int read_attributes(struct reader *reader, const struct scope *scope,
             if (!tensor)
                 return -1;
             qs_attr_set_tensor(node, proto->attribute[i]->name, tensor);
+            if (attribute->t && node->op == &qs_op_constant_of_shape && node->output_count)
+                qs_onnx_declare_type(reader->narrow, node->outputs[0], attribute->t->data_type);
         }
     }
     return 0;
@@ -157,8 +160,9 @@ static int read_constant(struct reader *reader, struct scope *scope, const QsOnn
 
     if (!attribute || proto->n_output != 1)
         return qs_error_set(reader->err, "a Constant needs one value and one output");
-    return define_constant(reader, value_of(reader, scope, proto->output[0]),
-                           attribute_tensor(reader, attribute));
+    int value = value_of(reader, scope, proto->output[0]);
+    qs_onnx_declare_type(reader->narrow, value, attribute->t ? attribute->t->data_type : 0);
+    return define_constant(reader, value, attribute_tensor(reader, attribute));
 }
 
 static int *values_of(struct reader *reader, struct scope *scope, char *const *names, size_t count)
@@ -188,9 +192,12 @@ static int read_op(struct reader *reader, struct scope *scope, const QsOnnx__Nod
     struct qs_node *node =
         qs_graph_add_node(reader->graph, name, op, inputs, proto->n_input, outputs, output_count);
     qs_onnx_metadata_read_node(reader->graph->metadata, node->name, proto);
-    if (read_attributes(reader, scope, proto, node) < 0)
+    size_t index = reader->graph->node_count - 1;
+    if (read_attributes(reader, scope, proto, node) < 0 ||
+        qs_onnx_upgrade(reader->graph, proto->op_type, scope->opset, reader->err) < 0)
         return -1;
-    return qs_onnx_upgrade(reader->graph, proto->op_type, scope->opset, reader->err);
+    qs_onnx_wrap_integers(reader->narrow, reader->graph, index);
+    return 0;
 }
 
 static int read_nodes(struct reader *reader, struct scope *scope, QsOnnx__Node *const *nodes,
@@ -224,8 +231,10 @@ static int inline_call(struct reader *reader, struct scope *caller, const QsOnnx
         int inner = value_of(reader, &scope, function->output[i]);
         int outer = value_of(reader, caller, call->output[i]);
 
-        if (outer != QS_NONE)
-            qs_graph_add_node(reader->graph, prefix, &qs_op_identity, &inner, 1, &outer, 1);
+        if (outer == QS_NONE)
+            continue;
+        qs_graph_add_node(reader->graph, prefix, &qs_op_identity, &inner, 1, &outer, 1);
+        qs_onnx_wrap_integers(reader->narrow, reader->graph, reader->graph->node_count - 1);
     }
     close_scope(&scope);
     return result;
@@ -286,6 +295,7 @@ static int read_port(struct reader *reader, const QsOnnx__ValueInfo *info, struc
         return -1;
     port->dtype = type->dtype;
     port->onnx_type = declared->elem_type;
+    qs_onnx_declare_type(reader->narrow, port->value, port->onnx_type);
     if (!declared->shape)
         return 0;
     if (declared->shape->n_dim > QS_MAX_RANK)
@@ -335,6 +345,8 @@ static int read_graph(struct reader *reader, struct scope *scope, const QsOnnx__
         if (define_constant(reader, value_of(reader, scope, tensor->name),
                             qs_onnx_tensor_read(reader->file, tensor, reader->err)) < 0)
             return qs_error_prefix(reader->err, "tensor '%s'", tensor->name);
+        qs_onnx_declare_type(reader->narrow, value_of(reader, scope, tensor->name),
+                             tensor->data_type);
     }
     /* The ports come before the nodes, so that no made-up value can take their names. */
     if (read_ports(reader, scope, proto) < 0)
@@ -346,7 +358,8 @@ static struct qs_graph *read_model(const char *path, struct qs_error *err)
 {
     g_autoptr(qs_onnx_file) file = qs_onnx_file_open(path, err);
     g_autofree char *name = g_path_get_basename(path);
-    struct reader reader = {.file = file, .err = err};
+    g_autoptr(GHashTable) narrow = g_hash_table_new(nullptr, nullptr);
+    struct reader reader = {.file = file, .narrow = narrow, .err = err};
     struct scope scope = {.prefix = ""};
 
     if (!file)

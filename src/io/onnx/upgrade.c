@@ -36,6 +36,85 @@ static const char *const ignored_attributes[] = {
     "spatial",   "stash_type",      "storage_order", "training_mode",
 };
 
+/* What the ops read, or what cannot change their float results. Any other attribute is from an
+ * opset that we do not know. */
+static const char *const known_attributes[] = {"align_corners",
+                                               "allowzero",
+                                               "alpha",
+                                               "antialias",
+                                               "approximate",
+                                               "auto_pad",
+                                               "axes",
+                                               "axis",
+                                               "batch_dims",
+                                               "beta",
+                                               "bias",
+                                               "blocksize",
+                                               "ceil_mode",
+                                               "center_point_box",
+                                               "coordinate_transformation_mode",
+                                               "count_include_pad",
+                                               "cubic_coeff_a",
+                                               "detect_negative",
+                                               "detect_positive",
+                                               "dilations",
+                                               "dtype",
+                                               "end",
+                                               "epsilon",
+                                               "equation",
+                                               "exclude_outside",
+                                               "exclusive",
+                                               "extrapolation_value",
+                                               "fmod",
+                                               "gamma",
+                                               "group",
+                                               "interleaved",
+                                               "is_causal",
+                                               "k",
+                                               "keep_aspect_ratio_policy",
+                                               "keepdims",
+                                               "kernel_shape",
+                                               "kv_num_heads",
+                                               "lambd",
+                                               "largest",
+                                               "left_window_size",
+                                               "mode",
+                                               "nearest_mode",
+                                               "noop_with_empty_axes",
+                                               "num_groups",
+                                               "num_heads",
+                                               "num_outputs",
+                                               "output_height",
+                                               "output_padding",
+                                               "output_shape",
+                                               "output_width",
+                                               "p",
+                                               "padding_mode",
+                                               "pads",
+                                               "perm",
+                                               "q_num_heads",
+                                               "qk_matmul_output_mode",
+                                               "reduction",
+                                               "reverse",
+                                               "right_window_size",
+                                               "rotary_embedding_dim",
+                                               "sampling_ratio",
+                                               "scale",
+                                               "select_last_index",
+                                               "size",
+                                               "softcap",
+                                               "softmax_precision",
+                                               "sorted",
+                                               "spatial_scale",
+                                               "start",
+                                               "strides",
+                                               "to",
+                                               "transA",
+                                               "transB",
+                                               "upper",
+                                               "value",
+                                               nullptr};
+
 const struct qs_op *qs_onnx_op_find(const char *op_type)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(successors); i++)
@@ -67,25 +146,49 @@ static void rename_mode(struct qs_node *node, const char *old, const char *prese
         qs_attr_set_text(node, "mode", present);
 }
 
-static void upgrade_resize(const struct qs_graph *graph, struct qs_node *node, bool has_region)
+static void upgrade_resize(struct qs_node *node, bool has_region)
 {
     const char *mapping = "coordinate_transformation_mode";
 
     rename_mode(node, "bilinear", "linear");
     if (!has_region) {
-        const struct qs_tensor *scales = qs_graph_constant(graph, qs_node_input(node, 1));
-        bool shrinks = scales && qs_tensor_count(scales) &&
-                       qs_tensor_get(scales, qs_tensor_count(scales) - 1) < 1;
-
         qs_node_set_input(node, 2, qs_node_input(node, 1));
         qs_attr_set_text(node, mapping, "asymmetric");
-        qs_attr_set_text(node, "nearest_mode", shrinks ? "ceil" : "floor");
+        qs_attr_set_text(node, "nearest_mode", "floor");
     }
     if (strcmp(qs_attr_text(node, mapping, ""), "tf_crop_and_resize") != 0)
         qs_node_set_input(node, 1, QS_NONE);
     /* Opset 11 had no way to omit the scales, and gave an empty list instead. */
     if (qs_node_input(node, 3) != QS_NONE)
         node->inputs[2] = QS_NONE;
+}
+
+/* In opset 10 the nearest place is found by rounding up along an axis that shrinks, and down along
+ * one that grows. Where both may occur, the node shrinks and a second one enlarges. */
+static void upgrade_nearest(struct qs_emitter e, struct qs_node *node)
+{
+    int scales = qs_node_input(node, 2);
+    const struct qs_tensor *fixed = qs_graph_constant(e.graph, scales);
+    bool shrinks = !fixed;
+    bool grows = !fixed;
+
+    for (size_t i = 0; fixed && i < qs_tensor_count(fixed); i++) {
+        shrinks |= qs_tensor_get(fixed, i) < 1;
+        grows |= qs_tensor_get(fixed, i) > 1;
+    }
+    if (shrinks)
+        qs_attr_set_text(node, "nearest_mode", "ceil");
+    if (!shrinks || !grows || scales == QS_NONE || !node->output_count)
+        return;
+    int output = node->outputs[0];
+    int one = qs_emit_float(e, 1);
+    int shrunk = node->outputs[0] = qs_emit_value(e, "shrunk", nullptr);
+    int down = node->inputs[2] = qs_emit_value(e, "down", nullptr);
+    qs_emit_node(e, &qs_op_min, (int[]){scales, one}, 2, down);
+    int up = qs_emit_binary(e, &qs_op_max, scales, one);
+    qs_emit_node(e, &qs_op_resize, (int[]){shrunk, QS_NONE, up}, 3, output);
+    qs_attr_set_text(qs_emitted(e), "coordinate_transformation_mode", "asymmetric");
+    qs_attr_set_text(qs_emitted(e), "nearest_mode", "floor");
 }
 
 /* Before opset 13 the axes from `axis` on were taken together. */
@@ -122,12 +225,11 @@ static void complement(struct qs_emitter e, struct qs_node *node)
     qs_emit_node(e, &qs_op_sub, parts, 2, output);
 }
 
-/* Indices and sizes fit in 32 bits, so only narrower casts can change a value. */
 static int upgrade_type(struct qs_node *node, const char *name, struct qs_error *err)
 {
     const struct qs_element_info *type = qs_type_find(qs_attr_int(node, name, 0), err);
 
-    if (type && (type->dtype != QS_INT64 || type->size >= 4 || node->op != &qs_op_cast))
+    if (type && (!qs_element_wraps(type) || node->op != &qs_op_cast))
         qs_attr_set_int(node, name, qs_type_of(type->dtype));
     return type ? 0 : -1;
 }
@@ -158,10 +260,14 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
     for (size_t i = 0; i < G_N_ELEMENTS(ignored_attributes); i++)
         qs_attr_remove(node, ignored_attributes[i]);
     move_attributes(e, node);
+    for (size_t i = 0; i < node->attr_count; i++)
+        if (!g_strv_contains(known_attributes, node->attrs[i].name))
+            return qs_error_set(err, "the attribute '%s' of %s is not supported",
+                                node->attrs[i].name, op_type);
     if (op == &qs_op_identity)
         node->input_count = MIN(node->input_count, 1);
     if (op == &qs_op_resize)
-        upgrade_resize(graph, node, opset >= 11 && strcmp(op_type, "Upsample") != 0);
+        upgrade_resize(node, opset >= 11 && strcmp(op_type, "Upsample") != 0);
     if (op == &qs_op_grid_sample) {
         rename_mode(node, "bilinear", "linear");
         rename_mode(node, "bicubic", "cubic");
@@ -175,6 +281,9 @@ int qs_onnx_upgrade(struct qs_graph *graph, const char *op_type, int64_t opset,
         return upgrade_type(node, op == &qs_op_cast ? "to" : "dtype", err);
     if (opset < 13 && op->traits & QS_OP_SOFTMAX_AXIS)
         upgrade_softmax(e, node);
+    else if (opset == 10 && strcmp(op_type, "Resize") == 0 &&
+             strcmp(qs_attr_text(node, "mode", "nearest"), "nearest") == 0)
+        upgrade_nearest(e, node);
     else if (strcmp(op_type, "Erfc") == 0 && node->output_count)
         complement(e, node);
     return 0;
