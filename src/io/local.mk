@@ -35,6 +35,7 @@ libquantscope_a_SOURCES += \
 	src/io/data/numpy.c \
 	src/io/data/outputs.c \
 	src/io/keras/activation.c \
+	src/io/keras/arguments.c \
 	src/io/keras/attention.c \
 	src/io/keras/builder.c src/io/keras/builder.h \
 	src/io/keras/call.c \

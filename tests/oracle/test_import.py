@@ -284,7 +284,9 @@ def test_narrow_integers_wrap_around(path, infer, run_onnx, write_samples, dtype
     limits, kind = np.iinfo(dtype), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     g = Graph(opset=19)
     x, large = g.input("x", (4, 6), kind), dtype(limits.max - 3)
-    moved = g.Split(g.Concat(g.Transpose(x, perm=[0, 2, 1]), axis=1), outputs=2, num_outputs=2, axis=1)
+    moved = g.Split(
+        g.Concat(g.Transpose(x, perm=[0, 2, 1]), axis=1), outputs=2, num_outputs=2, axis=1
+    )
     wide = g.Sub(g.Cast(x, to=TensorProto.INT64), np.int64(300))
     results = [g.Sub(x, large), g.Div(g.Add(x, large), dtype(3)), g.Mul(*moved), g.Abs(x)]
     results += [g.Add(g.Cast(wide, to=kind), x), g.Sub(g.CastLike(wide, x), large), wide]

@@ -1,5 +1,6 @@
 """Keras files against Keras itself, which runs in a venv of its own."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -29,6 +30,8 @@ def records(tmp_path_factory):
         models = Path(os.environ["QS_SHARED"]) / "models" / "keras"
         command += [models / name for name in SAVED_BY_OTHERS.split()]
     subprocess.run(command, check=True, timeout=600)
+    corners = [KERAS, Path(__file__).with_name("keras_corners.py"), folder]
+    subprocess.run(corners, check=True, timeout=600)
     return folder
 
 
@@ -79,6 +82,51 @@ def test_refusals_name_the_layer_and_the_way_out(records, quantscope, case, laye
     message = quantscope("info", records / f"{case}{form}", status=1).stderr
     assert layer in message
     assert "ONNX" in message
+
+
+def test_corners_give_the_numbers_of_keras_or_name_the_cause(
+    records, quantscope, matches_keras, subtests
+):
+    corners = json.loads((records / "corners.json").read_text())
+    assert len(corners) > 100
+    for name, refusal in corners.items():
+        with subtests.test(name):
+            if refusal:
+                message = quantscope("info", records / name, status=1).stderr
+                assert refusal in message.partition(name)[2]
+            else:
+                matches_keras(records / name)
+
+
+def write_layer(path, version, kind, **config):
+    config |= {"name": "only", "trainable": True, "batch_input_shape": [None, 1, 3, 1]}
+    layers = [{"class_name": kind, "config": config}]
+    with h5py.File(path, "w") as file:
+        model = {"class_name": "Sequential", "config": {"name": "model", "layers": layers}}
+        file.attrs.update(model_config=json.dumps(model), keras_version=version)
+        file.create_group("model_weights")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("version", "centres"),
+    [("2.2.4", False), ("2.3.1", False), ("2.2.4-tf", True), ("2.3.0-tf", True), ("2.4.0", True)],
+)
+def test_bilinear_upsampling_of_old_releases(tmp_path, infer, write_samples, version, centres):
+    """Worked out from the two conventions; those releases no longer install."""
+    options = {"size": [1, 2], "interpolation": "bilinear"}
+    model = write_layer(tmp_path / "model.h5", version, "UpSampling2D", **options)
+    (actual,) = infer(model, write_samples({"x": np.float32([3, 7, 15]).reshape(1, 1, 3, 1)}))
+    expected = [3, 4, 6, 9, 13, 15] if centres else [3, 5, 7, 11, 15, 15]
+    np.testing.assert_allclose(actual.ravel(), expected)
+
+
+def test_a_setting_of_a_later_release_is_refused_unless_it_is_off(tmp_path, quantscope):
+    path = tmp_path / "model.h5"
+    quantscope("info", write_layer(path, "3.99.0", "ReLU", squared=False, ceiling=None))
+    message = quantscope("info", write_layer(path, "3.99.0", "ReLU", squared=True), status=1).stderr
+    assert "'only'" in message
+    assert "'squared'" in message
 
 
 def test_weights_alone_are_refused(quantscope, shared):

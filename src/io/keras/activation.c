@@ -31,6 +31,11 @@ static int elu(struct qs_keras_call *call, int x)
     return with_alpha(call->b, "Elu", x, qs_keras_number(call, "alpha", 1));
 }
 
+static int celu(struct qs_keras_call *call, int x)
+{
+    return with_alpha(call->b, "Celu", x, qs_keras_number(call, "alpha", 1));
+}
+
 static int hard_sigmoid(struct qs_keras_call *call, int x)
 {
     return with_alpha(call->b, "HardSigmoid", x, call->b->major < 3 ? 0.2 : 1.0 / 6);
@@ -43,8 +48,12 @@ static int hard_tanh(struct qs_keras_call *call, int x)
 
 static int silu(struct qs_keras_call *call, int x)
 {
-    return qs_build_map(call->b, "Mul",
-                        QS_INPUTS(x, qs_build_map(call->b, "Sigmoid", &x, 1, nullptr)), nullptr);
+    struct qs_keras_builder *b = call->b;
+    double beta = qs_keras_number(call, "beta", 1);
+    int scaled = beta == 1 ? x : qs_build_binary(b, "Mul", x, qs_build_float(b, beta));
+
+    return qs_build_map(b, "Mul", QS_INPUTS(x, qs_build_map(b, "Sigmoid", &scaled, 1, nullptr)),
+                        nullptr);
 }
 
 static int gelu(struct qs_keras_call *call, int x)
@@ -78,6 +87,10 @@ static int along_axis(struct qs_keras_call *call, const char *op, int x)
     int whole = qs_build_unflattened(call->b, x);
     int axis = qs_build_axis(call->b, whole, qs_keras_integer(call, "axis", -1));
 
+    /* To Keras 3, None means all axes. */
+    if (axis == 0 || (call->b->major >= 3 && json_is_null(json_object_get(call->config, "axis"))))
+        return qs_build_fail(call->b,
+                             "it works across the batch, so samples would affect each other");
     return qs_build_map(call->b, op, &whole, 1, json_pack("{si}", "axis", axis));
 }
 
@@ -99,7 +112,7 @@ static const struct function {
     {"abs", "Abs", nullptr},
     {"absolute", "Abs", nullptr},
     {"ceil", "Ceil", nullptr},
-    {"celu", "Celu", nullptr},
+    {"celu", nullptr, celu},
     {"cos", "Cos", nullptr},
     {"elu", nullptr, elu},
     {"erf", "Erf", nullptr},
@@ -169,16 +182,34 @@ const struct qs_keras_type *qs_keras_function_type(const char *name)
     return find_function(name) ? &type : nullptr;
 }
 
+/* A user's function may have the name of a built-in one; its module, if stored, tells them apart.
+ */
+static bool is_built_in(const struct qs_keras_builder *b, const json_t *function, const char *name)
+{
+    /* Keras 2 stores no true module. It lacks the first of these, and only TensorFlow has the last.
+     */
+    if (b->major < 3 && qs_keras_is_among(name, "celu|hard_silu|hard_swish|hard_tanh"))
+        return false;
+    return !json_is_object(function) || qs_keras_is_among(name, "softmax_v2|log_softmax_v2") ||
+           g_regex_match_simple("^(keras|tf_keras|tensorflow)(\\.|$)",
+                                qs_json_get_text(function, "module", ""), 0, 0);
+}
+
 /* `activation` is a name, a wrapped name, or a layer without weights. */
 int qs_keras_activate(struct qs_keras_call *call, int x)
 {
     const json_t *json = qs_keras_option(call, "activation");
     const char *name =
         json_is_object(json) ? qs_json_get_text(json, "config", nullptr) : json_string_value(json);
-    struct qs_keras_call inner = {.b = call->b, .x = x};
-    const struct function *function = name ? find_function(name) : nullptr;
+    /* keras.ops.gelu, unlike the activation of that name, is the approximate one. */
+    json_auto_t *defaults = json_pack(
+        "{sb}", "approximate",
+        g_regex_match_simple("^keras.*\\.ops", qs_json_get_text(json, "module", ""), 0, 0));
+    struct qs_keras_call inner = {.b = call->b, .x = x, .config = defaults};
+    bool built_in = name && is_built_in(call->b, json, name);
+    const struct function *function = built_in ? find_function(name) : nullptr;
 
-    if (!json || g_strcmp0(name, "linear") == 0)
+    if (!json || (built_in && strcmp(name, "linear") == 0))
         return x;
     if (function)
         return apply_function(&inner, function, x);
@@ -187,12 +218,12 @@ int qs_keras_activate(struct qs_keras_call *call, int x)
     inner.config = json_object_get(json, "config");
     for (const struct qs_keras_type *type = qs_keras_activations; type->names; type++)
         if (type == inner.type && !type->trained)
-            return type->convert(&inner);
+            return qs_keras_convert(&inner);
     return qs_build_fail(
         call->b,
-        "the activation '%s' is not supported, and custom code is never run; use a "
+        "the %sactivation '%s' is not supported, and custom code is never run; use a "
         "built-in one, or export the model to ONNX",
-        name ? name : qs_keras_class(json));
+        name && !built_in ? "custom " : "", name ? name : qs_keras_class(json));
 }
 
 static int convert_activation(struct qs_keras_call *call)
@@ -245,8 +276,7 @@ static int convert_identity(struct qs_keras_call *call)
 /* Layers that act only in training. */
 static int convert_noise(struct qs_keras_call *call)
 {
-    /* Keras 3 stores training=False unless the user asked for noise at inference too. */
-    if (json_is_true(json_object_get(call->kwargs, "training")))
+    if (qs_keras_is_training(call))
         return qs_build_fail(call->b, "it is called with training=True, so its output is random");
     return call->x;
 }
@@ -259,12 +289,14 @@ const struct qs_keras_type qs_keras_activations[] = {
     {"ELU", convert_named, .op = "elu", .masking = QS_MASK_KEPT},
     {"Softmax", convert_named, .op = "softmax", .masking = QS_MASK_REFUSED},
     {"PReLU", convert_prelu, .masking = QS_MASK_KEPT, .trained = 1},
-    {"InputLayer|Identity|ActivityRegularization|StopGradient|tf.identity|tf.stop_gradient|"
-     "tf.convert_to_tensor",
-     convert_identity, .masking = QS_MASK_KEPT},
-    {"Dropout|SpatialDropout1D|SpatialDropout2D|AlphaDropout|GaussianDropout|GaussianNoise|"
-     "StochasticDepth|RandomFlip|RandomRotation|RandomZoom|RandomTranslation|RandomContrast|"
-     "RandomBrightness|RandomHeight|RandomWidth",
+    {"InputLayer|ActivityRegularization", convert_identity, .masking = QS_MASK_KEPT},
+    {"Identity", convert_identity, .masking = QS_MASK_KEPT_BY_3},
+    {"StopGradient|tf.identity|tf.stop_gradient|tf.convert_to_tensor", convert_identity,
+     .masking = QS_MASK_REFUSED},
+    {"Dropout|SpatialDropout1D|SpatialDropout2D|AlphaDropout|GaussianDropout|GaussianNoise",
      convert_noise, .masking = QS_MASK_KEPT},
+    {"StochasticDepth|RandomFlip|RandomRotation|RandomZoom|RandomTranslation|RandomContrast|"
+     "RandomBrightness|RandomHeight|RandomWidth",
+     convert_noise, .masking = QS_MASK_REFUSED},
     {},
 };

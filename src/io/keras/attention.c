@@ -94,6 +94,12 @@ static void consume_masks(struct qs_keras_builder *b, const int *inputs, size_t 
         qs_build_value(b, inputs[i])->mask = QS_NONE;
 }
 
+static void refuse_dropout(struct qs_keras_call *call)
+{
+    if (qs_keras_is_training(call) && qs_keras_number(call, "dropout", 0) > 0)
+        qs_build_fail(call->b, "it is called with training=True, so its output is random");
+}
+
 static int convert_multi_head(struct qs_keras_call *call)
 {
     static const int64_t heads_first[] = {0, 2, 1, 3};
@@ -108,6 +114,7 @@ static int convert_multi_head(struct qs_keras_call *call)
         qs_keras_flag(call, "use_gate", false) || qs_keras_option(call, "sliding_window"))
         return qs_build_fail(b,
                              "only attention over one axis, without gate or window, is supported");
+    refuse_dropout(call);
     b->named = true;
     key = key == QS_NONE ? value : key;
     int mask = attention_mask(call, query, key, value);
@@ -144,6 +151,7 @@ static int convert_attention(struct qs_keras_call *call)
     if (operands->len < 2 || qs_build_rank(b, query) != 3 ||
         qs_keras_is(call, "score_mode", "concat"))
         return qs_build_fail(b, "only dot-product attention over one axis is supported");
+    refuse_dropout(call);
     int key = qs_build_plain(b, g_array_index(operands, int, operands->len - 1));
     if (qs_keras_flag(call, "use_causal_mask", false) || qs_keras_flag(call, "causal", false))
         mask = causal_mask(b, query, key);

@@ -1,5 +1,6 @@
 #include "io/keras/builder.h"
 
+#include "io/keras/layer.h"
 #include "ops/table.h"
 #include "quantscope/exec.h"
 
@@ -120,7 +121,7 @@ static struct qs_tensor *new_probe(enum qs_dtype dtype, const struct qs_shape *s
 int qs_build_input(struct qs_keras_builder *b, const char *name, enum qs_element element,
                    const struct qs_shape *shape)
 {
-    struct qs_keras_value value = {};
+    struct qs_keras_value value = {.narrow = qs_element_wraps(&qs_elements[element])};
 
     if (!qs_build_step(b))
         return QS_NONE;
@@ -246,9 +247,17 @@ static int keep_node(struct qs_keras_builder *b, struct qs_node *node, bool know
 
     value.probes[0] = try_node(b, node, 0, known);
     value.probes[1] = value.probes[0] ? try_node(b, node, 1, known) : nullptr;
+    for (size_t i = 0; i < node->input_count && value.probes[0] && !is_shape(node); i++)
+        value.narrow |= value.probes[0]->dtype == QS_INT64 && node->inputs[i] != QS_NONE &&
+                        qs_build_value(b, node->inputs[i])->narrow;
     int output = add_value(b, value_name, value, nullptr);
     if (output == QS_NONE)
         return QS_NONE;
+    /* Which type such a result has depends on the release and the backend. */
+    if (value.narrow &&
+        qs_keras_is_among(node->op->name, "Add|Mul|Pow|ReduceMean|ReduceProd|ReduceSum|Sub"))
+        return qs_build_fail(b, "its arithmetic on narrow integers may wrap around, which is not "
+                                "supported; cast them to int32 or float32 first");
     struct qs_node *kept =
         qs_graph_add_node(b->graph, name, node->op, node->inputs, node->input_count, &output, 1);
     kept->attrs = g_steal_pointer(&node->attrs);

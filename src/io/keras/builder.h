@@ -22,6 +22,7 @@ struct qs_keras_value {
     bool known;                          /* their data is real, as of constants and shapes */
     struct qs_arrangement arrangement;
     int other_layout; /* the same tensor, moved if this is not and plain if it is; or QS_NONE */
+    bool narrow;      /* integers of a type that wraps around sooner than int64 */
     int mask;         /* Keras's implicit mask of padded steps, or QS_NONE */
 };
 
@@ -30,6 +31,8 @@ struct qs_keras_builder {
     GArray *values; /* struct qs_keras_value */
     struct qs_h5_reader *weights;
     int major, minor;  /* Keras's version */
+    bool tensorflow;   /* the version is that of TensorFlow's own Keras, as "2.2.4-tf" */
+    bool training;     /* within a model that is called with training=True */
     GHashTable *calls; /* how often each layer name has been used */
     const char *layer; /* what new nodes are named after */
     const char *part;  /* if set, the next node is named "layer/part" */

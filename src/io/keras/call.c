@@ -42,8 +42,7 @@ void qs_keras_flatten(const json_t *json, GArray *tensors)
         qs_keras_flatten(json_object_get(json, key->data), tensors);
 }
 
-/* Tuples and arrays are stored as objects that wrap a list. */
-static const json_t *unwrapped(const json_t *json)
+const json_t *qs_keras_unwrapped(const json_t *json)
 {
     static const char *const wrappers[] = {"__tuple__", "__numpy__", "__tensor__", nullptr};
     const json_t *items = json_object_get(json, "items");
@@ -61,10 +60,13 @@ const json_t *qs_keras_option(const struct qs_keras_call *call, const char *name
         const json_t *json = json_object_get(call->kwargs, *name);
 
         /* A setting comes from the file as it is, and so must not pass for a tensor. */
-        if (!json && qs_keras_as_tensor(unwrapped(json_object_get(call->config, *name))) == QS_NONE)
-            json = unwrapped(json_object_get(call->config, *name));
-        if (json && !json_is_null(json))
+        if (!json &&
+            qs_keras_as_tensor(qs_keras_unwrapped(json_object_get(call->config, *name))) == QS_NONE)
+            json = qs_keras_unwrapped(json_object_get(call->config, *name));
+        if (json && !json_is_null(json)) {
+            json_object_set_new(call->read, *name, json_true());
             return json;
+        }
     }
     return nullptr;
 }
@@ -74,6 +76,7 @@ const json_t *qs_keras_argument(const struct qs_keras_call *call, size_t positio
 {
     const json_t *json = json_array_get(call->args, position);
 
+    json_object_set_new(call->read, (char[]){(char)('0' + position), '\0'}, json_true());
     return json && !json_is_null(json) ? json : qs_keras_option(call, names);
 }
 
@@ -106,7 +109,7 @@ bool qs_keras_is(const struct qs_keras_call *call, const char *names, const char
 
 static bool gather(const json_t *json, struct qs_keras_list *list)
 {
-    json = unwrapped(json);
+    json = qs_keras_unwrapped(json);
     if (json_is_array(json)) {
         for (size_t i = 0; i < json_array_size(json); i++)
             if (!gather(json_array_get(json, i), list))
@@ -171,10 +174,33 @@ int qs_keras_mask(const struct qs_keras_call *call, const char *name, int x)
     const json_t *given = json_object_get(call->kwargs, name);
     const struct qs_keras_value *value = qs_build_value(call->b, x);
 
+    json_object_set_new(call->read, name, json_true());
     /* Some releases of Keras 3 write out the masks of a Functional model as arguments. */
-    if (given)
-        return qs_keras_as_tensor(json_is_array(given) ? json_array_get(given, 0) : given);
-    return value ? value->mask : QS_NONE;
+    if (json_is_array(given))
+        given = json_array_get(given, 0);
+    if (!given || json_is_null(given))
+        return value ? value->mask : QS_NONE;
+    if (qs_keras_as_tensor(given) == QS_NONE)
+        return qs_build_fail(call->b, "'%s' is a constant, which is not supported", name);
+    return qs_keras_as_tensor(given);
+}
+
+bool qs_keras_is_masked(const struct qs_keras_call *call)
+{
+    g_autoptr(GArray) tensors = g_array_new(false, false, sizeof(int));
+
+    qs_keras_flatten(json_object_get(call->kwargs, "mask"), tensors);
+    bool masked = tensors->len > 0 || qs_keras_mask(call, "mask", call->x) != QS_NONE;
+    qs_keras_flatten(call->args, tensors);
+    for (size_t i = 0; i < tensors->len && !call->b->failed; i++)
+        masked |= qs_build_value(call->b, g_array_index(tensors, int, i))->mask != QS_NONE;
+    return masked;
+}
+
+/* Keras 3 stores training=False unless the user asked for training at inference too. */
+bool qs_keras_is_training(const struct qs_keras_call *call)
+{
+    return qs_keras_flag(call, "training", false) || call->b->training;
 }
 
 int qs_keras_weight(struct qs_keras_call *call)

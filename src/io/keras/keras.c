@@ -55,6 +55,7 @@ static struct qs_graph *convert(const struct saved *saved, struct qs_error *err)
     qs_builder_init(&b, qs_keras_name(saved->model), err);
     b.weights = saved->weights;
     b.major = major;
+    b.tensorflow = g_str_has_suffix(saved->version, "-tf");
     b.minor = dot ? (int)MIN(g_ascii_strtoull(dot + 1, nullptr, 10), 99) : 0;
     qs_keras_build(&b, saved->model);
     if (!b.failed)

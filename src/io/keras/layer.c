@@ -56,6 +56,10 @@ char *qs_keras_type_name(const json_t *layer)
     if (strcmp(class, "TensorFlowOpLayer") == 0)
         return g_strconcat("op.", qs_json_get_text(json_object_get(config, "node_def"), "op", ""),
                            nullptr);
+    /* These two are not what TensorFlow 2 has under their names. */
+    if (g_str_has_prefix(function, "compat.v1.image.resize") ||
+        strcmp(function, "compat.v1.where") == 0)
+        return g_strconcat("tf.", function, nullptr);
     if (strcmp(class, "TFOpLambda") == 0 || strcmp(class, "SlicingOpLambda") == 0)
         return g_strconcat("tf.", strrchr(function, '.') ? strrchr(function, '.') + 1 : function,
                            nullptr);
@@ -72,7 +76,7 @@ static bool is_custom(const json_t *layer)
              strcmp(module, "keras") == 0);
 }
 
-static bool is_among(const char *name, const char *names)
+bool qs_keras_is_among(const char *name, const char *names)
 {
     size_t length = strlen(name);
 
@@ -94,7 +98,7 @@ const struct qs_keras_type *qs_keras_find_type(const json_t *layer)
         return nullptr;
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         for (const struct qs_keras_type *type = tables[i]; type->names; type++)
-            if (is_among(name, type->names))
+            if (qs_keras_is_among(name, type->names))
                 return type;
     /* Keras 3 stores its ops as layers, but without this setting that every layer has. */
     if (g_str_has_prefix(name, "tf.") ||
@@ -148,38 +152,63 @@ int qs_keras_check_types(const json_t *model, struct qs_error *err)
         list->str);
 }
 
-static void carry_mask(const struct qs_keras_call *call, int mask, int y)
+/* A layer that changes nothing gives its input, which must not share the result's mask. */
+static int with_mask(struct qs_keras_builder *b, int y, int mask)
 {
-    struct qs_keras_value *value = qs_build_value(call->b, y);
-
-    if (mask != QS_NONE && call->type->masking == QS_MASK_REFUSED)
-        qs_build_fail(call->b, "its input is masked (mask_zero), which is not supported here");
-    else if (value && call->type->masking == QS_MASK_KEPT && value->mask == QS_NONE)
-        value->mask = mask;
+    if (!b->failed && qs_build_value(b, y)->mask != QS_NONE && mask == QS_NONE)
+        y = qs_build_map(b, "Identity", &y, 1, nullptr);
+    if (!b->failed && qs_build_value(b, y)->mask == QS_NONE)
+        qs_build_value(b, y)->mask = mask;
+    return y;
 }
 
 /* Gives the first output. */
 static int convert(struct qs_keras_call *call)
 {
     g_autoptr(GArray) tensors = g_array_new(false, false, sizeof(int));
-    size_t weights = json_array_size(json_object_get(call->layer, "weights"));
+    struct qs_keras_builder *b = call->b;
 
     qs_keras_flatten(call->args, tensors);
     qs_keras_flatten(call->kwargs, tensors);
     if (!call->type || tensors->len == 0)
-        return qs_build_fail(call->b, call->type ? "it has no input" : "it is not supported");
+        return qs_build_fail(b, call->type ? "it has no input" : "it is not supported");
     call->x = g_array_index(tensors, int, 0);
-    int mask = qs_keras_mask(call, "mask", call->x);
-    int y = call->type->convert(call);
+    unsigned masking = call->type->masking;
+    if (masking == QS_MASK_REFUSED && qs_keras_is_masked(call))
+        return qs_build_fail(b, "its input is masked, which is not supported here");
+    bool kept = masking == QS_MASK_KEPT ||
+                masking == (b->major < 3 ? QS_MASK_KEPT_BY_2 : QS_MASK_KEPT_BY_3);
+    int mask = kept ? qs_keras_mask(call, "mask", call->x) : QS_NONE;
+    int y = qs_keras_convert(call);
     if (y == QS_NONE)
-        return qs_build_fail(call->b, "an input is missing");
-    if (call->weights_taken < weights)
-        return qs_build_fail(call->b,
-                             "it has %zu weights where %zu are expected; quantized and LoRA layers "
-                             "are not supported",
-                             weights, call->weights_taken);
-    carry_mask(call, mask, y);
-    return y;
+        return qs_build_fail(b, "an input is missing");
+    return masking == QS_MASK_COMPUTED ? y : with_mask(b, y, mask);
+}
+
+/* A model is called with its inputs, `training` and `mask`, which it hands to its layers. */
+static json_t *apply_nested(const struct qs_keras_call *call)
+{
+    struct qs_keras_builder *b = call->b;
+    const json_t *inputs = qs_keras_argument(call, 0, "inputs");
+    const json_t *training = qs_keras_argument(call, 1, "training");
+    const json_t *masks = qs_keras_argument(call, 2, "mask");
+    size_t count = json_is_array(masks) ? json_array_size(masks) : masks != nullptr;
+    bool outer = b->training;
+
+    for (size_t i = 0; i < count && !b->failed; i++) {
+        const json_t *mask = json_is_array(masks) ? json_array_get(masks, i) : masks;
+        int x = qs_keras_as_tensor(json_is_array(inputs) ? json_array_get(inputs, i) : inputs);
+
+        if (x != QS_NONE && qs_keras_as_tensor(mask) != QS_NONE)
+            qs_build_value(b, x)->mask = qs_keras_as_tensor(mask);
+        else if (!json_is_null(mask))
+            qs_build_fail(b, "the mask given to the model '%s' is not supported",
+                          qs_keras_name(call->layer));
+    }
+    b->training |= training && !json_is_false(training);
+    json_t *outputs = qs_keras_apply_model(b, call->layer, inputs);
+    b->training = outer;
+    return outputs;
 }
 
 /* Later calls of a shared layer are "name#2"..., which no layer can be called. */
@@ -201,7 +230,7 @@ json_t *qs_keras_apply(struct qs_keras_builder *b, const json_t *layer, const js
     if (!qs_build_step(b))
         return json_array();
     if (qs_keras_sublayers(layer))
-        return qs_keras_apply_model(b, layer, json_array_get(args, 0));
+        return apply_nested(&call);
     b->layer = name = call_name(b, qs_keras_name(layer));
     b->named = false;
     call.type = qs_keras_find_type(layer);

@@ -12,6 +12,7 @@ struct qs_keras_call {
     const json_t *args;   /* by position */
     const json_t *kwargs; /* by name */
     int x;                /* the first tensor among the arguments */
+    json_t *read;         /* an object whose keys are the names and positions that were asked for */
     size_t weights_taken;
     json_t *more; /* a list, for the outputs after the first */
 };
@@ -26,7 +27,10 @@ struct qs_keras_type {
     enum {
         QS_MASK_DROPPED,
         QS_MASK_KEPT,
-        QS_MASK_REFUSED, /* a mask would change the result in a way that we do not follow */
+        QS_MASK_KEPT_BY_2, /* by Keras 2, and dropped by 3 */
+        QS_MASK_KEPT_BY_3,
+        QS_MASK_COMPUTED, /* the converter sets it */
+        QS_MASK_REFUSED,  /* a mask would change the result in a way that we do not follow */
     } masking;
     /* The weights: so many always, one for each of these options that is not off, and so many that
      * are never trained. A nested model lists its weights in one run, which this splits. */
@@ -61,6 +65,8 @@ int qs_keras_as_tensor(const json_t *json);
 GList *qs_keras_sorted_keys(const json_t *object);
 /* Appends the tensors within lists and objects, the latter in the order of their keys. */
 void qs_keras_flatten(const json_t *json, GArray *tensors);
+/* Runs the type's converter on a call whose `x` is set, and refuses the arguments that it left. */
+int qs_keras_convert(struct qs_keras_call *call);
 /* Converts one call of a layer or a model, and gives a new list of its outputs. */
 json_t *qs_keras_apply(struct qs_keras_builder *b, const json_t *layer, const json_t *args,
                        const json_t *kwargs);
@@ -68,6 +74,8 @@ json_t *qs_keras_apply(struct qs_keras_builder *b, const json_t *layer, const js
 json_t *qs_keras_apply_model(struct qs_keras_builder *b, const json_t *model, const json_t *inputs);
 void qs_keras_build(struct qs_keras_builder *b, const json_t *model);
 
+/* Tuples and arrays are stored as objects that wrap a list. */
+const json_t *qs_keras_unwrapped(const json_t *json);
 /* An argument or setting under any of the names, which stand between bars; nullptr if it is null.
  */
 const json_t *qs_keras_option(const struct qs_keras_call *call, const char *names);
@@ -88,17 +96,25 @@ struct qs_keras_list qs_keras_list(const struct qs_keras_call *call, const json_
 /* Exactly `count` of them; a single number stands for all. */
 struct qs_keras_list qs_keras_sizes(const struct qs_keras_call *call, const char *names,
                                     size_t count, int64_t fallback);
+/* True if the name is one of those between bars. */
+bool qs_keras_is_among(const char *name, const char *names);
 /* A tensor, or a constant made of numbers; QS_NONE for nullptr. */
 int qs_keras_operand(const struct qs_keras_call *call, const json_t *json);
 /* The tensors of the first argument, to be released with g_array_unref. */
 GArray *qs_keras_operands(const struct qs_keras_call *call);
 /* The mask given under that name, or else the one that `x` carries. */
 int qs_keras_mask(const struct qs_keras_call *call, const char *name, int x);
+/* True if any tensor among the arguments has a mask, or one is given. */
+bool qs_keras_is_masked(const struct qs_keras_call *call);
+/* True if the layer, or a model around it, is called with training=True. */
+bool qs_keras_is_training(const struct qs_keras_call *call);
 /* The layer's next weight. */
 int qs_keras_weight(struct qs_keras_call *call);
 /* The same, or QS_NONE if the option is off. */
 int qs_keras_optional_weight(struct qs_keras_call *call, const char *option);
 
+/* The mask of the result of merging the operands step by step. */
+int qs_keras_merged_mask(struct qs_keras_builder *b, const GArray *operands);
 /* Applies the layer's `activation`. */
 int qs_keras_activate(struct qs_keras_call *call, int x);
 /* The type that serves an op which is just a function of one tensor, such as "sqrt"; or nullptr. */

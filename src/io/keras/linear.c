@@ -75,8 +75,9 @@ static int contracted_axes(const char *equation, const char *bias_axes)
 
 static int convert_einsum_dense(struct qs_keras_call *call)
 {
-    const char *equation = qs_json_get_text(call->config, "equation", "");
-    const char *bias_axes = qs_json_get_text(call->config, "bias_axes", nullptr);
+    const char *given = json_string_value(qs_keras_option(call, "equation"));
+    const char *equation = given ? given : "";
+    const char *bias_axes = json_string_value(qs_keras_option(call, "bias_axes"));
     int axes = contracted_axes(equation, bias_axes);
     int kernel = qs_keras_weight(call);
     int bias = bias_axes ? qs_keras_weight(call) : QS_NONE;
@@ -217,7 +218,7 @@ static int convert_transposed(struct qs_keras_call *call)
 const struct qs_keras_type qs_keras_linear[] = {
     {"Dense", convert_dense, .masking = QS_MASK_KEPT, .trained = 1, .optional = {"use_bias"}},
     {"EinsumDense", convert_einsum_dense, .trained = 1, .optional = {"bias_axes"}},
-    {"Embedding", convert_embedding, .trained = 1},
+    {"Embedding", convert_embedding, .masking = QS_MASK_COMPUTED, .trained = 1},
     {"Conv1D|Conv2D", convert_convolution, .trained = 1, .optional = {"use_bias"}},
     {"DepthwiseConv1D|DepthwiseConv2D", convert_depthwise, .trained = 1, .optional = {"use_bias"}},
     {"SeparableConv1D|SeparableConv2D", convert_separable, .trained = 2, .optional = {"use_bias"}},

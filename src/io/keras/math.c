@@ -1,10 +1,12 @@
 /* Merging layers, and arithmetic written on tensors. */
+#include <math.h>
 #include <string.h>
 
 #include "io/keras/layer.h"
+#include "ops/table.h"
 
 /* A step counts in Keras 2 if it does in every masked operand, and in Keras 3 if it does in any. */
-static int merged_mask(struct qs_keras_builder *b, const GArray *operands)
+int qs_keras_merged_mask(struct qs_keras_builder *b, const GArray *operands)
 {
     int mask = QS_NONE;
 
@@ -38,7 +40,9 @@ static int merge(struct qs_keras_call *call, const char *op)
             x = qs_build_unsqueeze(b, qs_build_plain(b, x), 1);
         y = i == 0 ? x : qs_build_binary(b, op, y, x);
     }
-    int mask = merged_mask(b, operands);
+    /* The classes merge masks, and tf.add_n does not. */
+    bool is_op = strcmp(qs_keras_class(call->layer), "TFOpLambda") == 0;
+    int mask = is_op ? QS_NONE : qs_keras_merged_mask(b, operands);
     if (!b->failed)
         qs_build_value(b, y)->mask = mask;
     return y;
@@ -67,8 +71,8 @@ static int convert_binary(struct qs_keras_call *call)
 
     if (is_merging_layer(call)) {
         if (b->major >= 3 && strcmp(op, "Add") != 0 && strcmp(op, "Sub") != 0 &&
-            qs_keras_mask(call, "mask", call->x) != QS_NONE)
-            return qs_build_fail(b, "its input is masked (mask_zero), which is not supported here");
+            qs_keras_is_masked(call))
+            return qs_build_fail(b, "its input is masked, which is not supported here");
         return merge(call, op);
     }
     int x = first_operand(call);
@@ -106,7 +110,8 @@ static int convert_where(struct qs_keras_call *call)
     struct qs_keras_builder *b = call->b;
     int operands[3];
 
-    operands[0] = qs_build_cast(b, call->x, QS_BOOL);
+    operands[0] =
+        qs_build_cast(b, qs_keras_operand(call, qs_keras_argument(call, 0, "condition")), QS_BOOL);
     operands[1] =
         qs_build_cast(b, qs_keras_operand(call, qs_keras_argument(call, 1, "x|x1")), QS_FLOAT);
     operands[2] =
@@ -127,14 +132,49 @@ static int convert_clip(struct qs_keras_call *call)
                         nullptr);
 }
 
+/* True if a Clip has just brought the value within the range of the integer type. */
+static bool is_clipped_to(const struct qs_graph *graph, int x, const struct qs_element_info *type)
+{
+    double span = ldexp(1, 8 * (int)type->size);
+    double lowest = type->kind == 'i' ? -span / 2 : 0;
+
+    for (const struct qs_node *node = graph->nodes; node < graph->nodes + graph->node_count;
+         node++) {
+        if (node->outputs[0] != x || node->op != &qs_op_clip)
+            continue;
+        return qs_tensor_get(qs_graph_constant(graph, node->inputs[1]), 0) >= lowest &&
+               qs_tensor_get(qs_graph_constant(graph, node->inputs[2]), 0) < lowest + span;
+    }
+    return false;
+}
+
+/* A cast of float32 to itself gives the same tensor, with its mask. */
 static int convert_cast(struct qs_keras_call *call)
 {
-    const char *type = json_string_value(qs_keras_option(call, "dtype"));
-    int element = qs_element_named(type);
+    struct qs_keras_builder *b = call->b;
+    const char *name = json_string_value(qs_keras_option(call, "dtype"));
+    int element = qs_element_named(name);
+    bool from_float = qs_build_dtype(b, call->x) == QS_FLOAT;
 
     if (element < 0)
-        return qs_build_fail(call->b, "a cast to '%s' is not supported", type ? type : "?");
-    return qs_build_cast(call->b, call->x, qs_elements[element].dtype);
+        return qs_build_fail(b, "a cast to '%s' is not supported", name ? name : "?");
+    const struct qs_element_info *type = &qs_elements[element];
+    bool wraps = qs_element_wraps(type);
+    if (type->dtype == QS_FLOAT && element != QS_F32 && qs_keras_is_masked(call))
+        return qs_build_fail(b, "its input is masked, which is not supported here");
+    if (type->dtype != QS_INT64)
+        return qs_build_cast(b, call->x, type->dtype);
+    if (wraps && from_float && !is_clipped_to(b->graph, call->x, type))
+        return qs_build_fail(
+            b, "what a float beyond the range of %s becomes depends on the backend; clip it first",
+            name);
+    /* Even between integers this is a node, for its result wraps around elsewhere than its input.
+     */
+    int y = qs_build_map(b, "Cast", &call->x, 1,
+                         json_pack("{si}", "to", wraps ? type->onnx_type : QS_ONNX_INT64));
+    if (!b->failed)
+        qs_build_value(b, y)->narrow = wraps;
+    return y;
 }
 
 static bool has_item(const struct qs_keras_list *list, int64_t item)
@@ -155,8 +195,11 @@ static int convert_reduction(struct qs_keras_call *call)
 
     if (!qs_keras_option(call, "axis") || has_item(&axes, 0))
         return qs_build_fail(b, "it reduces over the batch, so samples would affect each other");
-    /* Logical reductions are the least and greatest of 0 and 1. */
-    int y = qs_build_cast(b, x, qs_build_dtype(b, x) == QS_INT64 ? QS_INT64 : QS_FLOAT);
+    /* Logical reductions are the least and greatest of 0 and 1. The mean of integers is an integer
+     * to TensorFlow, and a float to Keras 3. */
+    bool whole = qs_build_dtype(b, x) == QS_INT64 &&
+                 (b->major < 3 || strcmp(call->type->op, "ReduceMean") != 0);
+    int y = qs_build_cast(b, x, whole ? QS_INT64 : QS_FLOAT);
     y = qs_build_node(b, call->type->op, QS_INPUTS(y, qs_build_ints(b, axes.item, axes.count)),
                       json_pack("{si}", "keepdims", keeps));
     return qs_build_arranged(b, y, (struct qs_arrangement){.moved = moved});
@@ -240,12 +283,13 @@ static int convert_scaled_sum(struct qs_keras_call *call)
 }
 
 const struct qs_keras_type qs_keras_math[] = {
-    {"Add|tf.add|tf.add_n|op.Add|op.AddV2", convert_binary, .op = "Add"},
-    {"Subtract|tf.subtract|op.Sub", convert_binary, .op = "Sub"},
-    {"Multiply|tf.multiply|op.Mul", convert_binary, .op = "Mul"},
+    {"Add|tf.add|tf.add_n|op.Add|op.AddV2", convert_binary, .op = "Add",
+     .masking = QS_MASK_COMPUTED},
+    {"Subtract|tf.subtract|op.Sub", convert_binary, .op = "Sub", .masking = QS_MASK_COMPUTED},
+    {"Multiply|tf.multiply|op.Mul", convert_binary, .op = "Mul", .masking = QS_MASK_COMPUTED},
     {"Divide|TrueDivide|tf.divide|tf.truediv|op.RealDiv", convert_binary, .op = "Div"},
-    {"Maximum|tf.maximum|op.Maximum", convert_binary, .op = "Max"},
-    {"Minimum|tf.minimum|op.Minimum", convert_binary, .op = "Min"},
+    {"Maximum|tf.maximum|op.Maximum", convert_binary, .op = "Max", .masking = QS_MASK_COMPUTED},
+    {"Minimum|tf.minimum|op.Minimum", convert_binary, .op = "Min", .masking = QS_MASK_COMPUTED},
     {"Power|tf.pow|op.Pow", convert_binary, .op = "Pow"},
     {"Equal|tf.equal|tf.eq", convert_binary, .op = "Equal"},
     {"Less|tf.less", convert_binary, .op = "Less"},
@@ -260,7 +304,7 @@ const struct qs_keras_type qs_keras_math[] = {
     {"Where|tf.where", .convert = convert_where},
     {"Average", convert_average, .masking = QS_MASK_REFUSED},
     {"Clip|tf.clip_by_value", .convert = convert_clip},
-    {"Cast|tf.cast", .convert = convert_cast},
+    {"Cast|tf.cast", convert_cast, .masking = QS_MASK_COMPUTED},
     {"Mean|tf.reduce_mean", convert_reduction, .op = "ReduceMean"},
     {"Sum|tf.reduce_sum", convert_reduction, .op = "ReduceSum"},
     {"Max|Amax|tf.reduce_max", convert_reduction, .op = "ReduceMax"},

@@ -74,7 +74,8 @@ static int convert_batch_normalization(struct qs_keras_call *call)
     int variance = qs_keras_weight(call);
     int inputs[] = {qs_build_cast(b, call->x, QS_FLOAT), gamma, beta, mean, variance};
 
-    if (json_is_true(json_object_get(call->kwargs, "training")))
+    /* A frozen layer uses its stored statistics even then. */
+    if (qs_keras_is_training(call) && qs_keras_flag(call, "trainable", true))
         return qs_build_fail(b,
                              "it is called with training=True, so its output depends on the batch");
     /* Renormalisation keeps three more weights, for training alone. */
@@ -169,7 +170,13 @@ static int convert_unit_normalization(struct qs_keras_call *call)
 {
     int x = qs_build_unflattened(call->b, call->x);
     struct qs_keras_list axes = qs_keras_axes(call, x);
+    bool over_batch = !qs_keras_option(call, "axis");
 
+    for (size_t i = 0; i < axes.count; i++)
+        over_batch |= axes.item[i] == 0;
+    if (over_batch)
+        return qs_build_fail(call->b,
+                             "it works across the batch, so samples would affect each other");
     return qs_keras_unit_length(call->b, x, &axes);
 }
 
@@ -227,9 +234,10 @@ const struct qs_keras_type qs_keras_normalizations[] = {
     {"GroupNormalization", convert_group_normalization, .masking = QS_MASK_REFUSED,
      .optional = {"scale", "center"}},
     {"RMSNormalization", convert_rms_normalization, .trained = 1},
-    {"UnitNormalization|tf.l2_normalize", convert_unit_normalization, .masking = QS_MASK_KEPT},
-    {"Normalization", convert_normalization, .masking = QS_MASK_KEPT, .fixed = 3},
-    {"Rescaling", convert_rescaling, .masking = QS_MASK_KEPT},
+    {"UnitNormalization", convert_unit_normalization, .masking = QS_MASK_KEPT},
+    {"tf.l2_normalize", .convert = convert_unit_normalization},
+    {"Normalization", convert_normalization, .masking = QS_MASK_KEPT_BY_3, .fixed = 3},
+    {"Rescaling", convert_rescaling, .masking = QS_MASK_KEPT_BY_3},
     {"LayerScale", convert_layer_scale, .trained = 1},
     {},
 };

@@ -166,11 +166,23 @@ static int convert_concatenate(struct qs_keras_call *call)
     struct qs_keras_builder *b = call->b;
     g_autoptr(GArray) operands = qs_keras_operands(call);
     int *items = &g_array_index(operands, int, 0);
+    int64_t axis = qs_keras_integer(call, "axis", -1);
+    /* Unlike the layer, the ops know nothing of masks. */
+    bool masked = json_object_get(call->config, "trainable") &&
+                  strcmp(qs_keras_class(call->layer), "Concatenate") == 0 &&
+                  qs_keras_is_masked(call);
 
+    if (json_is_null(json_object_get(call->config, "axis")))
+        return qs_build_fail(b, "it works across the batch, so samples would affect each other");
+    if (masked && axis != -1 && axis != qs_build_rank(b, items[0]) - 1)
+        return qs_build_fail(b, "its input is masked, which is supported only along the last axis");
+    int mask = masked ? qs_keras_merged_mask(b, operands) : QS_NONE;
     qs_build_align(b, items, operands->len);
-    return qs_build_map(
-        b, "Concat", items, operands->len,
-        json_pack("{si}", "axis", qs_build_axis(b, items[0], qs_keras_integer(call, "axis", -1))));
+    int y = qs_build_map(b, "Concat", items, operands->len,
+                         json_pack("{si}", "axis", qs_build_axis(b, items[0], axis)));
+    if (!b->failed)
+        qs_build_value(b, y)->mask = mask;
+    return y;
 }
 
 static int convert_stack(struct qs_keras_call *call)
@@ -301,7 +313,8 @@ static int convert_pad(struct qs_keras_call *call)
     struct qs_keras_list given = qs_keras_sizes(call, "pad_width|paddings", 2 * (size_t)rank, 0);
     const char *text = json_string_value(qs_keras_option(call, "mode"));
     g_autofree char *mode = g_ascii_strdown(text ? text : "constant", -1);
-    int value = qs_build_float(b, qs_keras_number(call, "constant_values", 0));
+    const json_t *fill = qs_keras_argument(call, 1, "constant_values");
+    int value = fill ? qs_keras_operand(call, fill) : qs_build_float(b, 0);
     int64_t pads[2 * QS_MAX_RANK];
 
     if (strcmp(mode, "constant") != 0 && strcmp(mode, "reflect") != 0)
@@ -318,8 +331,11 @@ static int convert_pad(struct qs_keras_call *call)
 static int apply_wrapped(struct qs_keras_call *call, int x)
 {
     json_auto_t *args = json_pack("[o]", qs_keras_tensor(x));
-    json_auto_t *outputs = qs_keras_apply(call->b, qs_keras_wrapped(call->layer), args, nullptr);
+    bool outer = call->b->training;
 
+    call->b->training = qs_keras_is_training(call);
+    json_auto_t *outputs = qs_keras_apply(call->b, qs_keras_wrapped(call->layer), args, nullptr);
+    call->b->training = outer;
     return qs_keras_as_tensor(json_array_get(outputs, 0));
 }
 
@@ -338,8 +354,13 @@ static int convert_time_distributed(struct qs_keras_call *call)
     int64_t steps = (int64_t)shape.dim[1];
     for (int axis = 2; axis < shape.rank; axis++)
         dims[axis - 1] = (int64_t)shape.dim[axis];
-    x = qs_build_plain(b,
-                       apply_wrapped(call, qs_build_reshape(b, x, dims, (size_t)shape.rank - 1)));
+    x = apply_wrapped(call, qs_build_reshape(b, x, dims, (size_t)shape.rank - 1));
+    /* A mask of the steps alone means nothing within one step. */
+    int mask = qs_keras_mask(call, "mask", call->x);
+    if (!b->failed &&
+        (qs_build_rank(b, mask) > 2 || (b->major < 3 && qs_build_value(b, x)->mask != QS_NONE)))
+        return qs_build_fail(b, "a mask that enters or leaves the layer within is not supported");
+    x = qs_build_plain(b, x);
     shape = qs_build_shape(b, x);
     dims[1] = steps;
     for (int axis = 1; axis < shape.rank; axis++)
@@ -358,11 +379,11 @@ const struct qs_keras_type qs_keras_shaping[] = {
     {"Squeeze|tf.squeeze", .convert = convert_squeeze},
     {"RepeatVector", .convert = convert_repeat_vector},
     {"Tile|tf.tile", .convert = convert_tile},
-    {"Concatenate|tf.concat", convert_concatenate, .masking = QS_MASK_REFUSED},
+    {"Concatenate|tf.concat", convert_concatenate, .masking = QS_MASK_COMPUTED},
     {"Stack|tf.stack", .convert = convert_stack},
     {"Split|tf.split", .convert = convert_split},
     {"GetItem|tf.getitem", .convert = convert_get_item},
     {"Pad|tf.pad", .convert = convert_pad},
-    {"TimeDistributed", convert_time_distributed, .masking = QS_MASK_KEPT},
+    {"TimeDistributed", convert_time_distributed, .masking = QS_MASK_KEPT_BY_2},
     {},
 };

@@ -88,11 +88,16 @@ static int convert_global_pooling(struct qs_keras_call *call)
 {
     struct qs_keras_builder *b = call->b;
     bool averages = strcmp(call->type->op, "GlobalAveragePool") == 0;
-    int mask =
-        averages && qs_build_rank(b, call->x) == 3 ? qs_keras_mask(call, "mask", call->x) : QS_NONE;
+    int mask = QS_NONE;
     int y;
 
-    if (mask != QS_NONE && !is_channels_first(call)) {
+    if (averages && qs_build_rank(b, call->x) == 3)
+        mask = json_array_size(call->args) > 1
+                   ? qs_keras_operand(call, qs_keras_argument(call, 1, "mask"))
+                   : qs_keras_mask(call, "mask", call->x);
+    if (mask != QS_NONE && is_channels_first(call))
+        return qs_build_fail(b, "its input is masked, which is supported only with channels last");
+    if (mask != QS_NONE) {
         y = masked_mean(call, mask);
     } else if (qs_build_rank(b, call->x) == 3 && !qs_build_is_moved(b, call->x) &&
                !is_channels_first(call)) {
@@ -169,8 +174,8 @@ static json_t *resize_attributes(const struct qs_keras_call *call, const char *f
 {
     const char *method = json_string_value(qs_keras_option(call, "interpolation|method"));
     bool nearest = strcmp(method ? method : fallback, "nearest") == 0;
-    /* TensorFlow 1 put samples at the corners of pixels. */
-    bool old = call->b->major == 2 && call->b->minor < 3;
+    /* Samples lay at the corners of pixels until "2.2.4-tf", and in stand-alone Keras until 2.4. */
+    bool old = call->b->major == 2 && call->b->minor < (call->b->tensorflow ? 2 : 4);
 
     if (!nearest && strcmp(method ? method : fallback, "bilinear") != 0)
         qs_build_fail(call->b, "the interpolation '%s' is not supported", method);
