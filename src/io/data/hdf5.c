@@ -1,4 +1,7 @@
 /* The datasets of an HDF5 file, as arrays. */
+#include <errno.h>
+#include <sys/file.h>
+
 #include "base/memory.h"
 #include "io/data/array.h"
 #include "io/hdf5/reader.h"
@@ -52,10 +55,26 @@ static void close_reader(void *reader)
     qs_h5_close(reader);
 }
 
+/* What is not yet written would read as zeros. The lock is not kept, so that the file can be
+ * replaced while it is open here, which qs_collection_check then notices. */
+static bool is_being_written(int fd)
+{
+    const char *locking = g_getenv("HDF5_USE_FILE_LOCKING");
+
+    if (g_strcmp0(locking, "FALSE") == 0 || g_strcmp0(locking, "0") == 0)
+        return false;
+    if (flock(fd, LOCK_SH | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK;
+    flock(fd, LOCK_UN);
+    return false;
+}
+
 int qs_collect_hdf5(struct qs_collection *collection, struct qs_error *err)
 {
     g_auto(GStrv) paths = nullptr;
 
+    if (is_being_written(collection->fd))
+        return qs_error_set(err, "another program has it open for writing; close it there first");
     collection->context = qs_h5_open(collection->file, err);
     collection->free_context = close_reader;
     if (collection->context)
