@@ -1,4 +1,5 @@
-/* The user's samples: HDF5, .npy, .npz or a folder of images. Errors name the file.
+/* The user's samples: HDF5, .npy, .npz or a folder with an image, .npy or .npz for each. Errors
+ * name the file.
  *
  * Data is named by a path, which may end in a choice of arrays: FILE:/array, FILE:/group, or
  * FILE:INPUT=/array,INPUT=/array,labels=/array. */
@@ -22,14 +23,20 @@ struct qs_image_size {
     size_t height, width;
 };
 
-/* All zero means every sample, as it is. Float inputs get (x * scale - mean) / std. */
+/* All zero means every sample, as it is. The inputs that qs_input_is_signal picks get
+ * (x * scale - mean) / std. */
 struct qs_data_options {
-    size_t samples; /* at most so many, spread evenly; 0 for all */
+    size_t samples; /* at most so many, one drawn from each even part; 0 for all */
     double scale;   /* 0 means 1 */
     struct qs_channel_values mean, std;
     /* For image folders. A resize with a width of 0 brings the short side to `height`. */
     struct qs_image_size resize, crop;
+    bool unhashed; /* leaves the hashes empty, which saves a pass over the samples */
 };
+
+/* Whether the input takes the picture or signal itself: the model's main float input, or a second
+ * picture. A mask, a state or a size does not. */
+bool qs_input_is_signal(const struct qs_graph *model, size_t input);
 
 /* Reads "224" or "HEIGHTxWIDTH". One number leaves the width 0, which as a crop means a square. */
 [[nodiscard]] int qs_image_size_parse(const char *text, struct qs_image_size *size,
@@ -40,8 +47,9 @@ struct qs_dataset {
     size_t total;            /* samples in the file */
     char *path;              /* absolute, with the choice of arrays: it opens the same data again */
     char *file;              /* absolute, without the choice */
-    char hash[17];           /* of the content, whatever the options; large data is sampled */
-    char **notes;            /* what was decided for the user, a sentence each; ends with nullptr */
+    char hash[17];           /* of every chosen sample as it is stored, and of its label */
+    char file_hash[17]; /* of the file or folder, whatever the options; a large one is sampled */
+    char **notes;       /* what was decided for the user, a sentence each; ends with nullptr */
     struct qs_dataset_private *private_state;
 };
 
@@ -53,20 +61,29 @@ void qs_dataset_free(struct qs_dataset *dataset);
 typedef struct qs_dataset qs_dataset;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_dataset, qs_dataset_free)
 
+/* Whether a recorded hash, which may be nullptr, is either of the two. Snapshots of format version
+ * 1 may hold the file's in place of the samples'. */
+bool qs_dataset_has_hash(const struct qs_dataset *dataset, const char *recorded);
+
 /* The file or folder that `path` names, without its choice of arrays. Release it with g_free. */
 char *qs_data_file(const char *path);
 
 /* Copies arrays, or a folder as `image` (NCHW) and `labels`, into a new HDF5 file, atomically.
- * Types are kept unless the options scale the values. `job` may be nullptr. */
+ * Types are kept unless the options scale the values. `job` may be nullptr. `notes` gets a list
+ * like a dataset's, to release with g_strfreev. */
 [[nodiscard]] int qs_dataset_import(const char *path, const struct qs_data_options *options,
-                                    const char *output, const struct qs_job *job,
+                                    const char *output, const struct qs_job *job, char ***notes,
                                     struct qs_error *err);
 
-/* A model's outputs on their way to an HDF5 file: one dataset for each, in the outputs' order. */
+/* A model's outputs on their way to an HDF5 file: one dataset for each, in the outputs' order.
+ * One that differs in shape between samples is a group, with a dataset for each sample. */
 struct qs_output_writer;
 
-[[nodiscard]] struct qs_output_writer *
-qs_output_writer_new(const char *path, const struct qs_graph *model, struct qs_error *err);
+/* Borrows `source`. */
+[[nodiscard]] struct qs_output_writer *qs_output_writer_new(const char *path,
+                                                            const struct qs_graph *model,
+                                                            const struct qs_source *source,
+                                                            struct qs_error *err);
 /* A qs_sink, whose context is the writer. */
 [[nodiscard]] int qs_output_writer_add(void *writer, size_t first, size_t count,
                                        const struct qs_tensor *const *outputs,

@@ -66,8 +66,9 @@ static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
     g_clear_pointer(&experiment->data.problem, g_free);
     json_decref(experiment->data.record);
     experiment->data.record =
-        json_pack("{so ss so so}", "path", qs_json_raw(data->path), "hash", data->hash, "samples",
-                  qs_json_size(data->source.count), "total", qs_json_size(data->total));
+        json_pack("{so ss ss so so}", "path", qs_json_raw(data->path), "hash", data->hash,
+                  "file_hash", data->file_hash, "samples", qs_json_size(data->source.count),
+                  "total", qs_json_size(data->total));
     qs_experiment_protect(experiment, data->file);
 }
 
@@ -152,9 +153,19 @@ static bool same_samples(const struct qs_experiment *experiment, const struct qs
     for (size_t i = 0; i < G_N_ELEMENTS(preprocessing); i++)
         if (!same_option(options, experiment->data.options, preprocessing[i]))
             return false;
-    return g_strcmp0(qs_text_at(record, "hash"), data->hash) == 0 &&
+    return qs_dataset_has_hash(data, qs_text_at(record, "hash")) &&
            qs_size_at(record, "samples") == data->source.count &&
            strcmp(array_choice(qs_text_at(record, "path")), array_choice(data->path)) == 0;
+}
+
+/* Another number of samples has another hash, and then only the file's can tell. */
+static bool has_changed(const json_t *record, const struct qs_dataset *data)
+{
+    bool same_count = qs_size_at(record, "samples") == data->source.count;
+    const char *file_hash = qs_text_at(record, "file_hash");
+
+    return !qs_dataset_has_hash(data,
+                                same_count || !file_hash ? qs_text_at(record, "hash") : file_hash);
 }
 
 static int start_again(struct qs_experiment *experiment, const struct qs_dataset *data,
@@ -193,7 +204,7 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
     if (!data || open_evaluation(experiment, model, merged, &evaluation, err) < 0)
         return -1;
     bool same = same_samples(experiment, data, merged);
-    if (!same && !path && g_strcmp0(qs_text_at(experiment->data.record, "hash"), data->hash) != 0)
+    if (!same && !path && has_changed(experiment->data.record, data))
         return qs_error_set(err, "%s has changed since the work was done; name it to start again",
                             data->file);
     if (!same && start_again(experiment, data, err) < 0)

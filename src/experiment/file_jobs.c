@@ -59,13 +59,14 @@ static json_t *infer(const struct qs_graph *graph, const char *path, const char 
 {
     struct qs_data_options choice = qs_options_for_data(options, 0);
     struct qs_job job = qs_options_job(options, host);
+    choice.unhashed = true;
     g_autoptr(qs_dataset) data = qs_data_open(path, graph, &choice, host, err);
     struct inference inference = {};
 
     if (!data || (output && qs_output_check(output, data->file, err) < 0))
         return nullptr;
     inference.labels = data->source.labels;
-    inference.writer = output ? qs_output_writer_new(output, graph, err) : nullptr;
+    inference.writer = output ? qs_output_writer_new(output, graph, &data->source, err) : nullptr;
     if (output && !inference.writer)
         return nullptr;
     int rc = qs_infer(graph, &data->source, receive, &inference, &job, err);
@@ -141,7 +142,11 @@ static json_t *import_file(const char *source, const char *output, const json_t 
     if (qs_file_identify(source, &kind, err) < 0 || qs_output_check(output, file, err) < 0)
         return nullptr;
     if (kind == QS_FILE_ARRAYS || kind == QS_FILE_IMAGES) {
-        rc = qs_dataset_import(source, &choice, output, &job, err);
+        g_auto(GStrv) notes = nullptr;
+
+        rc = qs_dataset_import(source, &choice, output, &job, &notes, err);
+        for (char **note = notes; note && *note; note++)
+            qs_host_say(host, QS_NOTE, "%s", *note);
     } else if (json_object_size(data_options)) {
         rc = qs_error_set(err, "%s is a model: the options of samples do not apply to it", source);
     } else {

@@ -66,7 +66,7 @@ static int describe_data(json_t *json, const char *path, struct qs_error *err)
 
     if (!collection)
         return -1;
-    if (collection->is_folder)
+    if (qs_collection_holds_images(collection))
         return describe_images(json, collection, err);
     for (size_t i = 0; i < collection->arrays->len; i++) {
         const struct qs_array *array = collection->arrays->pdata[i];

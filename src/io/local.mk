@@ -22,6 +22,7 @@ libquantscope_a_SOURCES += \
 	src/io/hdf5/writer.c src/io/hdf5/writer.h \
 	src/io/data/array.c src/io/data/array.h \
 	src/io/data/choose.c \
+	src/io/data/classes.c \
 	src/io/data/collection.c \
 	src/io/data/dataset.c \
 	src/io/data/decode.c \
@@ -34,6 +35,8 @@ libquantscope_a_SOURCES += \
 	src/io/data/labels.c \
 	src/io/data/numpy.c \
 	src/io/data/outputs.c \
+	src/io/data/roles.c \
+	src/io/data/stack.c \
 	src/io/keras/activation.c \
 	src/io/keras/arguments.c \
 	src/io/keras/attention.c \

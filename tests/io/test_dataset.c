@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <utime.h>
 
 #include "base/random.h"
 #include "io/files.h"
@@ -65,10 +66,27 @@ static void samples_and_labels_are_spread_evenly(G_GNUC_UNUSED void **state)
         assert_int_equal(dataset->source.count, 9);
         assert_true(g_path_is_absolute(dataset->path));
         for (size_t i = 0; i < 9; i++) {
-            assert_int_equal(dataset->source.numbers[i], i * 24 / 9);
-            assert_int_equal(dataset->source.labels[i], i * 24 / 9 % CLASSES);
+            assert_in_range(dataset->source.numbers[i], i * 24 / 9, (i + 1) * 24 / 9 - 1);
+            assert_int_equal(dataset->source.labels[i], dataset->source.numbers[i] % CLASSES);
         }
     }
+}
+
+static void classes_that_take_turns_are_all_chosen(void **)
+{
+    g_autoptr(qs_tensor) samples = test_random(SHAPE(1000, 3, 8, 8), 1, 1);
+    g_autoptr(qs_tensor) labels = labels_of(SHAPE(1000), 0);
+    size_t counts[CLASSES] = {};
+
+    write_file(LIST(struct stored, {"x", samples}, {"y", labels}));
+    g_autoptr(qs_dataset) dataset = open_data("data.h5", 200);
+    g_autoptr(qs_dataset) again = open_data("data.h5", 200);
+    for (size_t i = 0; i < 200; i++)
+        counts[dataset->source.labels[i]]++;
+    /* 40 each, with a deviation of 5.7. */
+    for (size_t class = 0; class < CLASSES; class++)
+        assert_in_range(counts[class], 23, 57);
+    assert_memory_equal(dataset->source.numbers, again->source.numbers, 200 * sizeof(size_t));
 }
 
 /* -1 if there are no labels. */
@@ -149,7 +167,8 @@ static void changes_are_noticed(G_GNUC_UNUSED void **state)
     ((float *)samples->data)[1000] += 1;
     write_file(LIST(struct stored, {"x", samples}));
     g_autoptr(qs_dataset) after = open_data("data.h5", 0);
-    assert_string_equal(before->hash, fewer->hash);
+    assert_string_equal(before->file_hash, fewer->file_hash);
+    assert_string_not_equal(before->hash, fewer->hash);
     assert_string_not_equal(before->hash, after->hash);
     assert_int_equal(truncate("data.h5", 100), 0);
     assert_int_equal(after->source.read(&after->source, 0, 1, &samples, &test_error), -1);
@@ -170,12 +189,151 @@ static pid_t only_child(void)
     return 0;
 }
 
+static void write_npy(const char *path, const struct qs_tensor *tensor)
+{
+    g_autofree char *shape = g_strdup(qs_shape_text(&tensor->shape).text);
+    g_autofree char *header =
+        g_strdup_printf("{'descr': '<f4', 'fortran_order': False, 'shape': (%s), }",
+                        g_strdelimit(shape + 1, "]", ','));
+    g_autoptr(GString) file = g_string_new_len("\223NUMPY\1\0\166\0", 10);
+
+    g_string_append_printf(file, "%-117s\n", header);
+    g_string_append_len(file, tensor->data, (gssize)qs_tensor_bytes(tensor));
+    assert_true(g_file_set_contents_full(path, file->str, (gssize)file->len,
+                                         G_FILE_SET_CONTENTS_NONE, 0600, nullptr));
+}
+
+static void the_hash_covers_all_that_is_used(void **)
+{
+    /* Large enough for the file's hash to skip the second half of every 128 KiB. */
+    g_autoptr(qs_tensor) samples = qs_tensor_new(QS_FLOAT, SHAPE(87400, 3, 8, 8), &test_error);
+
+    write_npy("data.npy", samples);
+    g_autoptr(qs_dataset) before = open_data("data.npy", 0);
+    ((float *)samples->data)[100 * SAMPLE_SIZE] = 1;
+    write_npy("data.npy", samples);
+    g_autoptr(qs_dataset) after = open_data("data.npy", 0);
+    assert_string_equal(before->file_hash, after->file_hash);
+    assert_false(qs_dataset_has_hash(after, before->hash));
+    assert_true(qs_dataset_has_hash(after, before->file_hash));
+}
+
+static void the_hash_is_of_samples_and_labels_alone(void **)
+{
+    g_autoptr(qs_tensor) x = test_small_samples();
+    g_autoptr(qs_tensor) one = labels_of(SHAPE(24), 1);
+    g_autoptr(qs_tensor) two = labels_of(SHAPE(24), 2);
+
+    write_file(LIST(struct stored, {"a/x", x}, {"a/y", one}, {"b/x", x}, {"b/y", two}, {"c/x", x}));
+    write_npy("copy.npy", x);
+    g_autoptr(qs_dataset) a = open_data("data.h5:/a", 0);
+    g_autoptr(qs_dataset) b = open_data("data.h5:/b", 0);
+    g_autoptr(qs_dataset) c = open_data("data.h5:/c", 0);
+    g_autoptr(qs_dataset) copy = open_data("copy.npy", 0);
+    assert_string_not_equal(a->hash, b->hash);
+    assert_string_equal(c->hash, copy->hash);
+}
+
+static void changes_in_a_folder_are_noticed(void **)
+{
+    g_autoptr(qs_tensor) sample = test_random(SHAPE(1, 3, 8, 8), 1, 1);
+
+    for (int i = 0; i < 300; i++) {
+        g_autofree char *path = g_strdup_printf("s%d.npy", i);
+
+        write_npy(path, sample);
+    }
+    assert_int_equal(utime("s299.npy", &(struct utimbuf){}), 0);
+    g_autoptr(qs_dataset) before = open_data(".", 0);
+    ((float *)sample->data)[0] += 1;
+    write_npy("s299.npy", sample);
+    g_autoptr(qs_dataset) after = open_data(".", 0);
+    assert_null(after->source.own_shapes);
+    assert_string_equal(before->file_hash, after->file_hash);
+    assert_string_not_equal(before->hash, after->hash);
+    assert_int_equal(before->source.read(&before->source, 299, 1, &sample, &test_error), -1);
+    assert_mentions(test_error.message, "s299.npy: the file has changed");
+}
+
+/* Inputs and nothing else. */
+static struct qs_graph *model_with(const char *const *names, const struct qs_shape *const *shapes,
+                                   size_t count)
+{
+    struct qs_graph *model = qs_graph_new("inputs");
+
+    for (size_t i = 0; i < count; i++)
+        qs_graph_add_input(model, qs_graph_add_value(model, names[i], nullptr), QS_FLOAT)->shape =
+            *shapes[i];
+    return model;
+}
+
+static size_t mask_of(const char *name, size_t length, const float *values)
+{
+    g_autoptr(qs_graph) model = model_with(
+        (const char *[]){"ids", name},
+        (const struct qs_shape *[]){SHAPE(QS_DYNAMIC, QS_DYNAMIC), SHAPE(QS_DYNAMIC, QS_DYNAMIC)},
+        2);
+    g_autoptr(qs_tensor) ids = test_random(SHAPE(2, length), 1, 1);
+    g_autoptr(qs_tensor) mask = qs_tensor_new(QS_FLOAT, SHAPE(2, 3), &test_error);
+
+    memcpy(mask->data, values, qs_tensor_bytes(mask));
+    write_file(LIST(struct stored, {"ids", ids}, {name, mask}));
+    g_autoptr(qs_dataset) dataset =
+        qs_dataset_open("data.h5", model, &(struct qs_data_options){}, &test_error);
+    assert_ok(dataset != nullptr);
+    assert_int_equal(dataset->source.input_count, 2);
+    return dataset->source.mask;
+}
+
+static void padding_masks_are_recognised(void **)
+{
+    const float padded[] = {1, 1, 1, 1, 0, 0};
+
+    assert_int_equal(mask_of("attention_mask", 3, padded), 2);
+    assert_int_equal(mask_of("input_mask:0", 3, padded), 2);
+    assert_int_equal(mask_of("padding_mask", 3, padded), 2);
+    assert_int_equal(mask_of("mask", 3, padded), 2);
+    assert_int_equal(mask_of("token_type_ids", 3, padded), 0);
+    assert_int_equal(mask_of("special_tokens_mask", 3, padded), 0);
+    assert_int_equal(mask_of("src_key_padding_mask", 3, padded), 0);
+    assert_int_equal(mask_of("attention_mask", 4, padded), 0);
+    assert_int_equal(mask_of("attention_mask", 3, (float[]){1, 1, 1, 1, 1, -1e4F}), 0);
+    assert_int_equal(mask_of("padding_mask", 3, (float[]){0, 0, 0, 0, 1, 1}), 0);
+}
+
+static void samples_have_their_own_shapes_and_names(void **)
+{
+    g_autoptr(qs_graph) model = model_with(
+        (const char *[]){"x"}, (const struct qs_shape *[]){SHAPE(QS_DYNAMIC, 2, QS_DYNAMIC)}, 1);
+
+    for (size_t i = 0; i < 12; i++) {
+        g_autofree char *path = g_strdup_printf("take%zu.npy", i);
+        g_autoptr(qs_tensor) sample = test_random(SHAPE(2, 3 + i), 1, 1);
+
+        write_npy(path, sample);
+    }
+    g_autoptr(qs_dataset) dataset =
+        qs_dataset_open(".", model, &(struct qs_data_options){.samples = 6}, &test_error);
+    assert_ok(dataset != nullptr);
+    for (size_t i = 0; i < 6; i++) {
+        size_t number = dataset->source.numbers[i];
+        g_autofree char *name = g_strdup_printf("take%zu.npy", number);
+
+        assert_string_equal(dataset->source.names[number], name);
+        assert_true(qs_shape_equal(&dataset->source.own_shapes[i], SHAPE(1, 2, 3 + number)));
+    }
+}
+
 static void a_reader_that_dies_gives_a_message(void **)
 {
     g_autoptr(qs_tensor) samples = test_small_samples();
 
     write_file(LIST(struct stored, {"x", samples}));
-    g_autoptr(qs_dataset) dataset = open_data("data.h5", 0);
+    g_autoptr(qs_graph) model = test_small_model();
+    /* Hashing would leave the samples in the cache. */
+    g_autoptr(qs_dataset) dataset =
+        qs_dataset_open("data.h5", model, &(struct qs_data_options){.unhashed = true}, &test_error);
+    assert_ok(dataset != nullptr);
     pid_t reader = only_child();
     assert_true(reader > 1);
     /* The signal that ends a reader whose time is up. */
@@ -191,6 +349,12 @@ int main(void)
         test_in_folder(labels_belong_to_their_samples),
         test_in_folder(threads_read_more_than_is_cached),
         test_in_folder(changes_are_noticed),
+        test_in_folder(classes_that_take_turns_are_all_chosen),
+        test_in_folder(the_hash_covers_all_that_is_used),
+        test_in_folder(the_hash_is_of_samples_and_labels_alone),
+        test_in_folder(changes_in_a_folder_are_noticed),
+        test_in_folder(padding_masks_are_recognised),
+        test_in_folder(samples_have_their_own_shapes_and_names),
         test_in_folder(a_reader_that_dies_gives_a_message),
     };
 

@@ -1,6 +1,9 @@
 """Data as h5py, NumPy and Pillow write it. Through an identity model, infer shows what is read."""
 
 import json
+import resource
+import struct
+import zlib
 
 import h5py
 import numpy as np
@@ -235,8 +238,18 @@ def test_resize_and_crop_as_pillow(read, tmp_path, size, options, resized, corne
         (["cat/1", "cat/2", "dog/1", "émeu/1"], [0, 0, 1, 2]),
         (["10/a", "2/a"], [10, 2]),
         (["cat/images/a", "dog/images/a"], [0, 1]),
+        (["cat/in/a", "cat/out/a", "dog/in/a", "dog/out/a"], [0, 0, 1, 1]),
+        (["cat/a", "cat/young/a", "dog/a"], [0, 0, 1]),
+        (["all/cat/in/a", "all/cat/out/a", "all/dog/in/a"], [0, 0, 1]),
+        (["train/cat/a", "train/dog/a", "val/dog/a"], [0, 1, 1]),
+        (["a", "b", "c", "small/a", "tiny/a"], None),
         (["007", "012", "300"], [7, 12, 300]),
+        ([f"{number:03}" for number in range(1, 1000, 50)], list(range(1, 1000, 50))),
         (["1", "2", "3"], None),
+        (["1", "2", "4", "5", "6"], None),
+        (["0", "10", "20", "30"], None),
+        (["000000000139", "000000000285", "000000000632"], None),
+        ([str(number * number // 5) for number in range(5, 25)], None),
     ],
 )
 def test_import_takes_labels_from_names(quantscope, tmp_path, files, labels):
@@ -251,12 +264,262 @@ def test_import_takes_labels_from_names(quantscope, tmp_path, files, labels):
         assert (list(file["labels"]) if "labels" in file else None) == labels
 
 
+def save_images(folder, images):
+    for name, image in images.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        image.save(folder / name)
+    return folder
+
+
+@pytest.fixture
+def imported(quantscope, tmp_path):
+    """imported(data, *options) gives the arrays that import writes, and its notes."""
+
+    def run(data, *options):
+        notes = quantscope("import", data, *options, "-o", tmp_path / "imported.h5").stderr
+        with h5py.File(tmp_path / "imported.h5") as file:
+            return {name: dataset[()] for name, dataset in file.items()}, notes
+
+    return run
+
+
+def test_what_is_left_out_is_said_and_moves_no_label(imported, tmp_path):
+    names = ["ant/a.png", "bee/a.avif", "cow/a.png", "cow/b.tga", "cover.png"]
+    folder = save_images(tmp_path / "d", {name: photograph(6, 8) for name in names})
+    (folder / "cow" / "a.txt").write_text("0 0.5 0.5 1 1")
+    arrays, notes = imported(folder)
+    assert list(arrays["labels"]) == [0, 2]
+    assert np.array_equal(arrays["image"][1].transpose(1, 2, 0), Image.open(folder / "cow/a.png"))
+    assert all(part in notes for part in ("2 files", "bee/a.avif", "cover.png", "'bee'"))
+
+
+@pytest.mark.parametrize(
+    ("names", "top1"),
+    [(["0.png", "1.png", "2.png"], None), (["1/a.png", "2/a.png", "3/a.png"], 1)],
+)
+def test_numbers_that_count_are_no_classes(identity, quantscope, tmp_path, names, top1):
+    rows = [Image.fromarray(row[None]) for row in np.eye(3, dtype="u1")]
+    folder = save_images(tmp_path / "d", dict(zip(names, rows, strict=True)))
+    model = identity(x=[None, 3])
+    with h5py.File(model, "r+") as file:
+        graph = json.loads(file.pop("graph")[()])
+        graph["outputs"][0]["shape"] = [None, 3]
+        file["graph"] = json.dumps(graph)
+    assert json.loads(quantscope("infer", model, folder, "--json", "-").stdout)["top1"] == top1
+
+
+@pytest.mark.parametrize("size", [(20, 30), (7, 11), (33, 41)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_deep_grey_keeps_its_values(read, tmp_path, size, channels):
+    deep = Image.fromarray(random.integers(0, 65536, (20, 30), "u2"))
+    plain = photograph(20, 30).convert("L")
+    exif = Image.Exif()
+    exif[0x112] = 6
+    folder = save_images(tmp_path / "d", {"a.png": plain, "b.png": deep})
+    deep.transpose(Image.Transpose.ROTATE_90).save(folder / "c.png", exif=exif)
+    expected = [
+        image.resize(size[::-1], Image.Resampling.BILINEAR) for image in (plain, deep, deep)
+    ]
+    actual = read(folder, "--resize", "{}x{}".format(*size), shape=[None, channels, *size])
+    assert np.array_equal(actual, np.stack(expected)[:, None].repeat(channels, 1))
+
+
+def test_import_keeps_deep_grey(imported, tmp_path):
+    values = [random.integers(0, 256, (4, 5), "u1"), random.integers(0, 65536, (4, 5), "u2")]
+    images = {f"s{i}.png": Image.fromarray(v) for i, v in enumerate(values)}
+    arrays, notes = imported(save_images(tmp_path / "d", images))
+    assert arrays["image"].dtype == np.uint16
+    assert np.array_equal(arrays["image"][:, 0], values)
+    assert "65535" in notes
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
+def test_deep_colour_as_pillow(read, tmp_path, colour_type, channels):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    rows = random.integers(0, 65536, (6, 5, channels)).astype(">u2")
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/a.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR" + struct.pack(">IIBBBBB", 5, 6, 16, colour_type, 0, 0, 0))
+        + chunk(b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows)))
+        + chunk(b"IEND")
+    )
+    expected = as_model_sees(tmp_path / "d/a.png", "RGBA")
+    assert np.array_equal(read(tmp_path / "d", shape=[None, 6, 5, 4])[0], expected)
+
+
+@pytest.mark.parametrize("size", [(20, 30), (7, 11), (20, 11), (33, 41)])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_alpha_weights_the_colours(read, tmp_path, size, mode):
+    values = random.integers(0, 256, (20, 30, len(mode)), "u1")
+    values[:8, :8, -1], values[-8:, -8:, -1] = 0, 255
+    image = Image.fromarray(values)
+    folder = save_images(tmp_path / "d", {"a.png": image})
+    actual = read(folder, "--resize", "{}x{}".format(*size), shape=[None, *size, 4])[0]
+    assert np.array_equal(
+        actual, image.resize(size[::-1], Image.Resampling.BILINEAR).convert("RGBA")
+    )
+
+
+@pytest.fixture
+def read_each(identity, quantscope, tmp_path):
+    """read_each(data, *options, x=shape) gives each input's samples, which differ in shape."""
+
+    def run(data, *options, **shapes):
+        quantscope("infer", identity(**shapes), data, *options, "-o", tmp_path / "each.h5")
+        assert not list(tmp_path.glob(".quantscope*"))
+        with h5py.File(tmp_path / "each.h5") as file:
+            assert [group.attrs["name"] for group in file.values()] == [f"out/{n}" for n in shapes]
+            return [[group[str(i)][0] for i in range(len(group))] for group in file.values()]
+
+    return run
+
+
+def assert_all_equal(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        assert np.array_equal(got, wanted)
+
+
+@pytest.mark.parametrize(
+    ("height", "options", "sizes"),
+    [
+        (None, [], [(8, 12), (8, 12), (16, 10), (8, 20)]),
+        (8, [], [(8, 12), (8, 12), (8, 5), (8, 20)]),
+        (None, ["--resize", 4], [(4, 6), (4, 6), (6, 4), (4, 10)]),
+    ],
+)
+def test_images_keep_their_own_size(read_each, tmp_path, height, options, sizes):
+    images = [photograph(*size) for size in [(8, 12), (8, 12), (16, 10), (8, 20)]]
+    folder = save_images(tmp_path / "d", {f"s{i}.png": image for i, image in enumerate(images)})
+    expected = [
+        image.resize(size[::-1], Image.Resampling.BILINEAR)
+        for image, size in zip(images, sizes, strict=True)
+    ]
+    assert_all_equal(read_each(folder, *options, x=[None, height, None, 3])[0], expected)
+
+
+def test_a_crop_of_any_image_is_announced(identity, quantscope, tmp_path):
+    folder = save_images(tmp_path / "d", {"a.png": photograph(8, 8), "b.png": photograph(8, 9)})
+    assert "cropped" in quantscope("infer", identity(x=[None, 3, 8, 8]), folder).stderr
+    refused = quantscope("import", folder, "-o", tmp_path / "out.h5", status=1).stderr
+    assert all(part in refused for part in ("a.png", "b.png", "--crop"))
+
+
+def save_one_by_one(form, path, samples):
+    """Each sample is a dictionary of arrays."""
+    if form in ("npy", "npz"):
+        path.mkdir()
+    for i, sample in enumerate(samples):
+        if form == "npy":
+            np.save(path / f"{i}.npy", sample["x"])
+        elif form == "npz":
+            np.savez_compressed(path / f"{i}.npz", **sample)
+        elif form in ("groups", "datasets"):
+            with h5py.File(path, "a") as file:
+                in_group = {f"take{i}/{name}": values for name, values in sample.items()}
+                file.update(in_group if form == "groups" else {f"take{i}": sample["x"]})
+    if form == "members":
+        with path.open("wb") as file:
+            np.savez_compressed(file, *[sample["x"] for sample in samples])
+    return path
+
+
+@pytest.mark.parametrize("form", ["npy", "npz", "members", "datasets", "groups"])
+@pytest.mark.parametrize(
+    ("shape", "store"),
+    [
+        ([None, None], lambda x: x),
+        ([None, None], lambda x: x[None]),
+        ([None, 4, None], lambda x: x.astype(">f8")),
+        ([None, 4, None], lambda x: x.T[None]),
+    ],
+)
+def test_arrays_keep_their_own_size(read_each, tmp_path, form, shape, store):
+    lengths = [4, 9, 9, 1, 7, 4, 5, 6, 7, 8, 3, 2]
+    values = [random.normal(size=(*shape[1:-1], length)).astype("f4") for length in lengths]
+    data = save_one_by_one(form, tmp_path / "data", [{"x": store(x)} for x in values])
+    assert_all_equal(read_each(data, "--scale", 2, x=shape)[0], [2 * x for x in values])
+
+
+@pytest.mark.parametrize("form", ["npz", "groups"])
+def test_each_sample_has_all_its_inputs(read_each, tmp_path, form):
+    samples = [{"x": random.integers(0, 99, n), "mask": np.arange(n) < 3} for n in range(2, 14)]
+    data = save_one_by_one(form, tmp_path / "data", samples)
+    masks, ids = read_each(data, mask=[None, None], x=[None, None])
+    assert_all_equal(ids, [sample["x"] for sample in samples])
+    assert_all_equal(masks, [sample["mask"] for sample in samples])
+
+
+@pytest.mark.parametrize("form", ["npz", "groups"])
+def test_each_sample_has_its_label(identity, quantscope, tmp_path, form):
+    samples = [{"x": np.eye(10)[label], "label": label} for label in LABELS[:12]]
+    data = save_one_by_one(form, tmp_path / "data", samples)
+    result = quantscope("infer", identity(x=[None, 10]), data, "--json", "-")
+    assert json.loads(result.stdout)["top1"] == 1
+
+
+def test_samples_of_one_size_give_one_array(read, imported, refusal, tmp_path):
+    folder = save_one_by_one("npy", tmp_path / "data", [{"x": x} for x in SAMPLES])
+    assert np.array_equal(read(folder), SAMPLES)
+    assert np.array_equal(imported(folder)[0]["sample"], SAMPLES)
+    np.save(folder / "20.npy", SAMPLES[:2])
+    assert "20.npy: it has the shape [2, 3, 6, 5]" in refusal(folder)
+
+
+def test_an_archive_may_have_more_members_than_files_may_be_open(read, tmp_path):
+    values = random.integers(0, 99, (1500, 4))
+    np.savez_compressed(tmp_path / "x.npz", *values)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert np.array_equal(read(tmp_path / "x.npz", shape=[None, 4]), values)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize(
+    ("channels", "scaled"),
+    [
+        ({"image": 3, "mask": 3}, {"image"}),
+        ({"valid_mask": 1, "x": 1}, {"x"}),
+        ({"x": 1, "z": 1}, {"x"}),
+        ({"depth": 1, "x": 3}, {"x"}),
+        ({"state": 1, "audio": 1}, {"audio"}),
+        ({"a": 3, "b": 3}, {"a", "b"}),
+        ({"left": 1, "right": 1}, {"left", "right"}),
+    ],
+)
+def test_only_the_signal_is_scaled(identity, infer, write_samples, channels, scaled):
+    arrays = {name: SAMPLES[:, :count] for name, count in channels.items()}
+    model = identity(**{name: [None, *values.shape[1:]] for name, values in arrays.items()})
+    actual = infer(model, write_samples(arrays), "--scale", 2, "--mean", 1)
+    assert_all_equal(actual, [2 * x - 1 if name in scaled else x for name, x in arrays.items()])
+
+
+def test_import_scales_no_mask_and_chooses_as_infer(imported, read, write_samples):
+    data = write_samples({"x": SAMPLES, "mask": SAMPLES > 9})
+    arrays, _ = imported(data, "--scale", 2, "--samples", 9)
+    assert np.array_equal(arrays["x"], read(data, "--scale", 2, "--samples", 9))
+    assert np.array_equal(arrays["mask"], arrays["x"] > 18)
+
+
+@pytest.mark.parametrize("version", ["earliest", "v110"])
+def test_a_file_that_is_being_written_is_refused(read, refusal, tmp_path, version):
+    with h5py.File(tmp_path / "x.h5", "w", libver=(version, "v110")) as file:
+        file.create_dataset("x", SAMPLES.shape, "f4")[:8] = SAMPLES[:8]
+        file.flush()
+        assert "open for writing" in refusal(tmp_path / "x.h5")
+        file["x"][8:] = SAMPLES[8:]
+    with h5py.File(tmp_path / "x.h5"):
+        assert np.array_equal(read(tmp_path / "x.h5"), SAMPLES)
+
+
 def test_bad_images_are_named(refusal, tmp_path):
     folder = tmp_path / "images"
     folder.mkdir()
     photograph(40, 40).save(folder / "a.jpg")
-    photograph(40, 50).save(folder / "b.jpg")
-    assert "--crop" in refusal(folder, shape=[None, 3, None, None])
     (folder / "b.jpg").write_bytes((folder / "a.jpg").read_bytes()[:-200])
     assert "b.jpg: damaged JPEG" in refusal(folder)
 

@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 
 constexpr size_t CACHE_BYTES = (size_t)1 << 20;
 constexpr size_t COMPRESSED_CACHE_BYTES = (size_t)16 << 20;
+constexpr uint64_t CHOICE_SEED = 1;
 constexpr int MIN_BLOCKS = 2;
 constexpr int MAX_BLOCKS = 64;
 
@@ -42,9 +44,37 @@ size_t qs_array_row_bytes(const struct qs_array *array)
                             qs_elements[array->element].size);
 }
 
-size_t qs_spread(size_t index, size_t count, size_t total)
+void qs_sample_clear(struct qs_sample *row)
 {
-    return index * (total / count) + index * (total % count) / count;
+    g_clear_pointer(&row->data, g_free);
+}
+
+size_t qs_sample_bytes(const struct qs_sample *row)
+{
+    return qs_size_multiply(qs_shape_count(&row->shape), qs_elements[row->element].size);
+}
+
+size_t qs_chosen_sample(size_t index, size_t count, size_t total)
+{
+    uint64_t state = qs_random_stream(CHOICE_SEED, index);
+
+    return qs_stratified(index, count, total, &state);
+}
+
+int qs_compare_numbered(const char *a, const char *b)
+{
+    for (const char *x = a, *y = b; *x || *y;) {
+        char *x_end = (char *)x + 1, *y_end = (char *)y + 1;
+        bool digits = g_ascii_isdigit(*x) && g_ascii_isdigit(*y);
+        uint64_t first = digits ? g_ascii_strtoull(x, &x_end, 10) : (unsigned char)*x;
+        uint64_t second = digits ? g_ascii_strtoull(y, &y_end, 10) : (unsigned char)*y;
+
+        if (first != second)
+            return first < second ? -1 : 1;
+        x = x_end;
+        y = y_end;
+    }
+    return strcmp(a, b);
 }
 
 struct qs_array *qs_array_new(const struct qs_array *description)
@@ -156,4 +186,20 @@ int qs_array_read(const struct qs_array *array, size_t first, size_t count, void
         done += rows;
     }
     return 0;
+}
+
+int qs_array_row(const struct qs_array *array, size_t number, bool with_data, struct qs_sample *row,
+                 struct qs_error *err)
+{
+    if (array->load_row)
+        return array->load_row(array, number, with_data, row, err) < 0
+                   ? qs_error_prefix(err, "%s", array->row_names[number])
+                   : 0;
+    *row =
+        (struct qs_sample){.element = array->element, .shape.rank = MAX(array->shape.rank - 1, 0)};
+    memcpy(row->shape.dim, array->shape.dim + 1, (size_t)row->shape.rank * sizeof(size_t));
+    if (!with_data)
+        return 0;
+    row->data = qs_alloc(1, qs_array_row_bytes(array), err);
+    return row->data ? qs_array_read(array, number, 1, row->data, err) : -1;
 }

@@ -23,6 +23,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 struct decoding {
     FILE *file;
     struct qs_image *image;
+    bool with_pixels;
     unsigned orientation;
     jmp_buf escape;
     struct qs_error *err;
@@ -55,22 +56,28 @@ static int turn_upright(struct qs_image *image, unsigned orientation, struct qs_
         return 0;
 
     bool transposed = orientation >= 5;
+    struct qs_image turned = {transposed ? image->width : image->height,
+                              transposed ? image->height : image->width, image->channels,
+                              image->deep, nullptr};
+    if (!image->pixels) {
+        *image = turned;
+        return 0;
+    }
+
     bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    ptrdiff_t pixel = (ptrdiff_t)image->channels;
+    ptrdiff_t pixel = (ptrdiff_t)qs_pixel_bytes(image);
     ptrdiff_t row = (ptrdiff_t)image->width * pixel;
     ptrdiff_t across = from_right ? -pixel : pixel;
     ptrdiff_t down = from_bottom ? -row : row;
     const uint8_t *corner = image->pixels + (from_right ? row - pixel : 0) +
                             (from_bottom ? (ptrdiff_t)(image->height - 1) * row : 0);
-    struct qs_image turned = {transposed ? image->width : image->height,
-                              transposed ? image->height : image->width, image->channels, nullptr};
 
     if (qs_image_allocate(&turned, err) < 0)
         return -1;
     qs_strided_copy(turned.pixels, (ptrdiff_t[]){(ptrdiff_t)turned.width * pixel, pixel, 1}, corner,
                     (ptrdiff_t[]){transposed ? across : down, transposed ? down : across, 1},
-                    &(struct qs_shape){3, {turned.height, turned.width, turned.channels}}, 1);
+                    &(struct qs_shape){3, {turned.height, turned.width, (size_t)pixel}}, 1);
     qs_image_clear(image);
     *image = turned;
     return 0;
@@ -137,7 +144,11 @@ static int run_jpeg(struct jpeg_decompress_struct *jpeg, struct jpeg_progress_mg
         return qs_error_set(decoding->err, "a JPEG of %d channels is not supported",
                             jpeg->num_components);
     *image = (struct qs_image){jpeg->image_height, jpeg->image_width, (size_t)jpeg->num_components,
-                               nullptr};
+                               false, nullptr};
+    if (!decoding->with_pixels) {
+        image->channels = MIN(image->channels, 3);
+        return 0;
+    }
     if (qs_image_allocate(image, decoding->err) < 0)
         return -1;
     jpeg_start_decompress(jpeg);
@@ -172,7 +183,7 @@ static void png_failed(png_structp png, const char *message)
     longjmp(decoding->escape, 1);
 }
 
-static void png_warned(G_GNUC_UNUSED png_structp png, G_GNUC_UNUSED const char *message)
+static void png_warned(png_structp, const char *)
 {
 }
 
@@ -183,18 +194,27 @@ static int read_png_rows(png_structp png, png_infop info, struct decoding *decod
     png_uint_32 exif_size = 0;
     png_bytep exif = nullptr;
 
-    png_set_expand(png);
-    png_set_scale_16(png);
+    /* Pillow keeps 16 bits only of plain grey, and the upper 8 of the other kinds. */
+    bool deep =
+        png_get_bit_depth(png, info) == 16 && png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY;
+    if (deep) {
+        png_set_swap(png);
+    } else {
+        png_set_expand(png);
+        png_set_strip_16(png);
+    }
     png_read_update_info(png, info);
     *image = (struct qs_image){png_get_image_height(png, info), png_get_image_width(png, info),
-                               png_get_channels(png, info), nullptr};
+                               png_get_channels(png, info), deep, nullptr};
+    if (png_get_eXIf_1(png, info, &exif_size, &exif))
+        decoding->orientation = exif_orientation(exif, exif_size);
+    if (!decoding->with_pixels)
+        return 0;
     if (qs_image_allocate(image, decoding->err) < 0)
         return -1;
     for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < image->height; y++)
-            png_read_row(png, image->pixels + y * image->width * image->channels, nullptr);
-    if (png_get_eXIf_1(png, info, &exif_size, &exif))
-        decoding->orientation = exif_orientation(exif, exif_size);
+            png_read_row(png, image->pixels + y * image->width * qs_pixel_bytes(image), nullptr);
     return 0;
 }
 
@@ -253,11 +273,12 @@ bool qs_image_sniff(const char *path)
     return open_image(path, &file, &ignored) != nullptr;
 }
 
-int qs_image_read(const char *path, struct qs_image *image, struct qs_error *err)
+int qs_image_read(const char *path, bool with_pixels, struct qs_image *image, struct qs_error *err)
 {
     g_autoptr(FILE) file = nullptr;
     decoder *decode = open_image(path, &file, err);
-    struct decoding decoding = {.file = file, .image = image, .err = err};
+    struct decoding decoding = {
+        .file = file, .image = image, .with_pixels = with_pixels, .err = err};
 
     if (!decode || decode(&decoding) < 0)
         return -1;

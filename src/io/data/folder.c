@@ -1,6 +1,5 @@
 #include "io/data/folder.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -9,16 +8,24 @@
 #include "io/file.h"
 
 constexpr int MAX_FILES = 10000000;
-constexpr int MAX_CLASS = 99999;
 constexpr int HASHED_FILES = 256;
 constexpr int HASHED_BYTES = 4096;
+constexpr size_t PIECE_BYTES = (size_t)256 << 10;
+/* Arrays beside images are annotations, unless the images are so few as to be previews. */
+constexpr size_t ARRAYS_PER_PREVIEW = 4;
+
+enum kind {
+    IMAGE,
+    ARRAY,
+    UNKNOWN,
+    KIND_COUNT
+};
 
 struct walk {
-    const char *root;
-    GPtrArray *files;
-    GHashTable *visited; /* folders, since links may lead in circles */
-    size_t unsupported;
-    uint64_t hash; /* a sum, so that the order of the walk does not matter */
+    struct qs_folder *folder;
+    GPtrArray *files[KIND_COUNT];
+    uint64_t hashes[KIND_COUNT]; /* sums, so that the order of the walk does not matter */
+    GHashTable *visited;         /* folders, since links may lead in circles */
 };
 
 static bool has_extension(const char *name, const char *const *extensions)
@@ -29,25 +36,42 @@ static bool has_extension(const char *name, const char *const *extensions)
     return g_strv_contains(extensions, lower);
 }
 
-static void add_file(struct walk *walk, const char *path, const char *relative, uint64_t size)
+static void *stamp_of(const struct stat *status)
 {
-    static const char *const ours[] = {"jpg", "jpeg", "png", nullptr};
-    static const char *const others[] = {"bmp", "gif",  "heic", "pgm",  "ppm",
-                                         "tif", "tiff", "webp", nullptr};
-
-    /* A file that is named as an image counts even if it is damaged, and is then reported. */
-    if (has_extension(relative, ours) || qs_image_sniff(path)) {
-        g_ptr_array_add(walk->files, g_strdup(relative));
-        walk->hash += XXH3_64bits_withSeed(relative, strlen(relative), size);
-    } else if (has_extension(relative, others)) {
-        walk->unsupported++;
-    }
+    return GSIZE_TO_POINTER(
+        XXH3_64bits_withSeed(&status->st_mtim, sizeof status->st_mtim, (uint64_t)status->st_size));
 }
 
-static int read_folder(struct walk *walk, const char *relative, GQueue *waiting,
-                       struct qs_error *err)
+static void add_file(struct walk *walk, const char *path, const char *relative,
+                     const struct stat *status)
 {
-    g_autofree char *folder = g_build_filename(walk->root, relative, nullptr);
+    static const char *const images[] = {"jpg", "jpeg", "png", nullptr};
+    static const char *const arrays[] = {"npy", "npz", nullptr};
+    /* Any other file may be a picture of a kind that we cannot read, and is mentioned. */
+    static const char *const texts[] = {"cache", "csv", "db",  "ini", "json", "jsonl", "md",
+                                        "py",    "tsv", "txt", "xml", "yaml", "yml",   nullptr};
+    /* A file that is named as an image counts even if it is damaged, and is then reported. */
+    enum kind kind = has_extension(relative, arrays)                           ? ARRAY
+                     : has_extension(relative, images) || qs_image_sniff(path) ? IMAGE
+                                                                               : UNKNOWN;
+
+    if (kind == UNKNOWN && has_extension(relative, texts))
+        return;
+    char *name = g_strdup(relative);
+    g_ptr_array_add(walk->files[kind], name);
+    g_hash_table_insert(walk->folder->stamps, name, stamp_of(status));
+    walk->hashes[kind] += XXH3_64bits_withSeed(name, strlen(name), (uint64_t)status->st_size);
+}
+
+static bool first_visit(struct walk *walk, const struct stat *status)
+{
+    return g_hash_table_add(walk->visited, g_strdup_printf("%ju %ju", (uintmax_t)status->st_dev,
+                                                           (uintmax_t)status->st_ino));
+}
+
+static int read_folder(struct walk *walk, const char *relative, struct qs_error *err)
+{
+    g_autofree char *folder = g_build_filename(walk->folder->root, relative, nullptr);
     g_autoptr(GError) problem = nullptr;
     g_autoptr(GDir) entries = g_dir_open(folder, 0, &problem);
     const char *name;
@@ -59,47 +83,39 @@ static int read_folder(struct walk *walk, const char *relative, GQueue *waiting,
         g_autofree char *inner = g_build_filename(relative, name, nullptr);
         struct stat status = {};
 
-        if (name[0] == '.')
+        if (name[0] == '.' || strcmp(name, "__MACOSX") == 0)
             continue;
         if (stat(path, &status) < 0 || !S_ISDIR(status.st_mode))
-            add_file(walk, path, inner, (uint64_t)status.st_size);
-        else if (g_hash_table_add(walk->visited,
-                                  g_strdup_printf("%ju %ju", (uintmax_t)status.st_dev,
-                                                  (uintmax_t)status.st_ino)))
-            g_queue_push_tail(waiting, g_steal_pointer(&inner));
-        if (walk->files->len > MAX_FILES)
-            return qs_error_set(err, "the folder is past the limit of %d images", MAX_FILES);
+            add_file(walk, path, inner, &status);
+        else if (first_visit(walk, &status))
+            g_ptr_array_add(walk->folder->folders, g_steal_pointer(&inner));
+        if (g_hash_table_size(walk->folder->stamps) > MAX_FILES)
+            return qs_error_set(err, "the folder is past the limit of %d files", MAX_FILES);
     }
     return 0;
 }
 
 static int read_tree(struct walk *walk, struct qs_error *err)
 {
-    GQueue waiting = G_QUEUE_INIT;
+    const GPtrArray *folders = walk->folder->folders;
     struct stat root = {};
 
-    stat(walk->root, &root);
-    g_hash_table_add(walk->visited,
-                     g_strdup_printf("%ju %ju", (uintmax_t)root.st_dev, (uintmax_t)root.st_ino));
-    int result = read_folder(walk, "", &waiting, err);
-    while (result == 0 && waiting.length > 0) {
-        g_autofree char *relative = g_queue_pop_head(&waiting);
-
-        result = read_folder(walk, relative, &waiting, err);
-    }
-    g_queue_clear_full(&waiting, g_free);
+    stat(walk->folder->root, &root);
+    first_visit(walk, &root);
+    int result = read_folder(walk, "", err);
+    for (size_t i = 0; result == 0 && i < folders->len; i++)
+        result = read_folder(walk, folders->pdata[i], err);
     return result;
 }
 
-/* Names and sizes of all files, and the middle of some. */
-static uint64_t hash_files(const struct walk *walk)
+/* Adds the middle of some files to the hash of the names and sizes of all. */
+static uint64_t hash_middles(const struct qs_folder *folder, uint64_t hash)
 {
-    size_t count = MIN(walk->files->len, HASHED_FILES);
-    uint64_t hash = walk->hash;
+    size_t count = MIN(folder->files->len, HASHED_FILES);
 
     for (size_t i = 0; i < count; i++) {
-        const char *relative = walk->files->pdata[qs_spread(i, count, walk->files->len)];
-        g_autofree char *path = g_build_filename(walk->root, relative, nullptr);
+        const char *relative = folder->files->pdata[i * folder->files->len / count];
+        g_autofree char *path = g_build_filename(folder->root, relative, nullptr);
         char bytes[HASHED_BYTES];
         struct qs_error ignored;
         size_t size = 0;
@@ -120,125 +136,87 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-GPtrArray *qs_folder_list(struct qs_collection *collection, struct qs_error *err)
+static int compare_numbered_names(const void *a, const void *b)
+{
+    return qs_compare_numbered(*(char *const *)a, *(char *const *)b);
+}
+
+int qs_folder_list(struct qs_collection *collection, struct qs_error *err)
 {
     g_autoptr(GHashTable) visited = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
-    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
-    struct walk walk = {.root = collection->file, .files = files, .visited = visited};
+    g_autoptr(GPtrArray) images = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) arrays = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) others = g_ptr_array_new_with_free_func(g_free);
+    struct qs_folder *folder = collection->folder = g_new0(struct qs_folder, 1);
+    struct walk walk = {.folder = folder, .files = {images, arrays, others}, .visited = visited};
 
+    folder->root = g_canonicalize_filename(collection->file, nullptr);
+    folder->folders = g_ptr_array_new_with_free_func(g_free);
+    folder->stamps = g_hash_table_new(nullptr, nullptr);
     if (read_tree(&walk, err) < 0)
-        return nullptr;
-    if (files->len == 0) {
-        qs_error_set(err, "the folder holds no JPEG or PNG images%s",
-                     walk.unsupported ? ", and no other kind is supported" : "");
+        return -1;
+    folder->holds_arrays = arrays->len > ARRAYS_PER_PREVIEW * images->len;
+    folder->files = g_ptr_array_ref(folder->holds_arrays ? arrays : images);
+    g_ptr_array_sort(folder->files, folder->holds_arrays ? compare_numbered_names : compare_names);
+    g_ptr_array_extend_and_steal(others, folder->holds_arrays ? g_steal_pointer(&images)
+                                                              : g_steal_pointer(&arrays));
+    g_ptr_array_sort(others, compare_names);
+    if (folder->files->len == 0)
+        return qs_error_set(err,
+                            "the folder holds no JPEG or PNG images, nor .npy or .npz files%s%s",
+                            others->len ? "; convert those such as " : "",
+                            others->len ? (char *)others->pdata[0] : "");
+    if (others->len)
+        qs_collection_note(collection, "%u file%s left out, being neither %s: %s%s", others->len,
+                           others->len > 1 ? "s are" : " is",
+                           folder->holds_arrays ? ".npy nor .npz" : "JPEG nor PNG",
+                           (char *)others->pdata[0], others->len > 1 ? " and more" : "");
+    collection->file_hash = hash_middles(folder, walk.hashes[folder->holds_arrays ? ARRAY : IMAGE]);
+    return 0;
+}
+
+void qs_folder_free(struct qs_folder *folder)
+{
+    if (!folder)
+        return;
+    g_clear_pointer(&folder->files, g_ptr_array_unref);
+    g_ptr_array_unref(folder->folders);
+    g_hash_table_unref(folder->stamps);
+    g_free(folder->root);
+    g_free(folder);
+}
+
+char *qs_folder_path(const struct qs_folder *folder, size_t number, struct qs_error *err)
+{
+    const char *name = folder->files->pdata[number];
+    g_autofree char *path = g_build_filename(folder->root, name, nullptr);
+    struct stat status;
+
+    if (stat(path, &status) == 0 &&
+        stamp_of(&status) != g_hash_table_lookup(folder->stamps, name)) {
+        qs_error_set(err, "the file has changed since the folder was opened; open it again");
         return nullptr;
     }
-    if (walk.unsupported)
-        qs_collection_note(collection, "%zu images are left out, being neither JPEG nor PNG",
-                           walk.unsupported);
-    g_ptr_array_sort(files, compare_names);
-    g_snprintf(collection->hash, sizeof collection->hash, "%016" PRIx64, hash_files(&walk));
-    return g_steal_pointer(&files);
+    return g_steal_pointer(&path);
 }
 
-/* -1 unless the text is a number and no more. */
-static int64_t class_number(const char *text)
+int qs_folder_hash(const struct qs_folder *folder, size_t number, uint64_t *hash,
+                   struct qs_error *err)
 {
-    guint64 number;
+    g_autofree char *path = qs_folder_path(folder, number, err);
+    size_t size = 0;
+    int fd = path ? qs_file_open(path, &size, err) : -1;
+    g_autofree char *piece = g_malloc(MIN(size, PIECE_BYTES));
+    int result = 0;
 
-    return g_ascii_string_to_unsigned(text, 10, 0, MAX_CLASS, &number, nullptr) ? (int64_t)number
-                                                                                : -1;
-}
+    if (fd < 0)
+        return -1;
+    for (size_t offset = 0; result == 0 && offset < size; offset += PIECE_BYTES) {
+        size_t length = MIN(PIECE_BYTES, size - offset);
 
-static char *outer_folder(const char *file)
-{
-    return strchr(file, '/') ? g_strndup(file, strcspn(file, "/")) : nullptr;
-}
-
-static char *inner_folder(const char *file)
-{
-    g_autofree char *folder = g_path_get_dirname(file);
-
-    return strchr(file, '/') ? g_path_get_basename(folder) : nullptr;
-}
-
-/* The sorted, distinct names; none if any file has no such folder. */
-static GPtrArray *class_names(const GPtrArray *files, char *(*folder_of)(const char *file))
-{
-    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
-    GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
-
-    for (size_t i = 0; i < files->len; i++) {
-        g_autofree char *name = folder_of(files->pdata[i]);
-
-        if (!name) {
-            g_ptr_array_set_size(names, 0);
-            break;
-        }
-        if (!g_hash_table_contains(seen, name)) {
-            g_hash_table_add(seen, name);
-            g_ptr_array_add(names, g_steal_pointer(&name));
-        }
+        result = qs_file_read(fd, piece, length, offset, err);
+        *hash = XXH3_64bits_withSeed(piece, length, *hash);
     }
-    g_ptr_array_sort(names, compare_names);
-    return names;
-}
-
-static int64_t *labels_from_folders(struct qs_collection *collection, const GPtrArray *files,
-                                    char *(*folder_of)(const char *file), size_t classes)
-{
-    g_autoptr(GPtrArray) names = class_names(files, folder_of);
-    bool numbered = true;
-
-    if (names->len < 2)
-        return nullptr;
-    for (size_t i = 0; i < names->len; i++)
-        numbered = numbered && class_number(names->pdata[i]) >= 0;
-    int64_t *labels = g_new(int64_t, files->len);
-    for (size_t i = 0; i < files->len; i++) {
-        g_autofree char *name = folder_of(files->pdata[i]);
-        void **found = bsearch(&name, names->pdata, names->len, sizeof(void *), compare_names);
-
-        labels[i] = numbered ? class_number(name) : found - names->pdata;
-    }
-    if (!numbered && classes > names->len)
-        qs_collection_note(
-            collection,
-            "the %u subfolders are taken as classes 0 to %u in sorted order, but the "
-            "model has %zu; if that is wrong, name each by its class number",
-            names->len, names->len - 1, classes);
-    return labels;
-}
-
-/* Names that merely count the files, as 1.jpg, 2.jpg, 3.jpg do, are no classes. */
-static int64_t *labels_from_names(struct qs_collection *collection, const GPtrArray *files,
-                                  size_t classes)
-{
-    g_autofree int64_t *labels = g_new(int64_t, files->len);
-    int64_t lowest = MAX_CLASS;
-    int64_t highest = 0;
-
-    for (size_t i = 0; i < files->len; i++) {
-        g_autofree char *name = g_path_get_basename(files->pdata[i]);
-
-        name[strcspn(name, ".")] = '\0';
-        labels[i] = class_number(name);
-        lowest = MIN(lowest, labels[i]);
-        highest = MAX(highest, labels[i]);
-    }
-    if (lowest < 0 || (classes && (size_t)highest >= classes) ||
-        (highest - lowest + 1 == files->len && files->len != classes))
-        return nullptr;
-    qs_collection_note(collection, "the file names are taken as class numbers");
-    return g_steal_pointer(&labels);
-}
-
-int64_t *qs_folder_labels(struct qs_collection *collection, const GPtrArray *files, size_t classes)
-{
-    /* Both train/cat/1.jpg and cat/images/1.jpg are common. */
-    int64_t *labels = labels_from_folders(collection, files, inner_folder, classes);
-
-    if (!labels)
-        labels = labels_from_folders(collection, files, outer_folder, classes);
-    return labels ? labels : labels_from_names(collection, files, classes);
+    close(fd);
+    return result;
 }

@@ -1,4 +1,6 @@
 /* Arrays and images, copied to HDF5. */
+#include <string.h>
+
 #include "base/memory.h"
 #include "io/data/feed.h"
 #include "io/hdf5/writer.h"
@@ -12,32 +14,67 @@ struct import {
     struct qs_h5_writer *writer;
 };
 
-/* Scaled rows come through the feed, as floats. */
-static int read_rows(const struct qs_feed *feed, size_t chosen, size_t first, size_t count,
-                     char *to, struct qs_error *err)
+static int check_row(const struct qs_feed *feed, size_t number, const struct qs_sample *row,
+                     struct qs_error *err)
 {
     const struct qs_array *array = feed->array;
-    size_t run = chosen == feed->total ? count : 1;
+    struct qs_sample first;
 
+    if (row->element == array->element && row->shape.rank == array->shape.rank - 1 &&
+        memcmp(row->shape.dim, array->shape.dim + 1, (size_t)row->shape.rank * sizeof(size_t)) == 0)
+        return 0;
+    if (qs_feed_row(feed, 0, false, &first, err) < 0)
+        return -1;
+    return qs_error_set(err,
+                        "%s is %s %s, but %s is %s %s, and one array cannot hold both; use the "
+                        "folder as it is, or give images one size with --resize and --crop",
+                        array->row_names[number], qs_elements[row->element].name,
+                        qs_shape_text(&row->shape).text, array->row_names[0],
+                        qs_elements[first.element].name, qs_shape_text(&first.shape).text);
+}
+
+/* Scaled rows come through the feed, as floats. */
+static int read_row(const struct qs_feed *feed, size_t number, void *to, struct qs_error *err)
+{
+    g_auto(qs_sample) row = {};
+
+    if (qs_feed_row(feed, number, !feed->scaled, &row, err) < 0 ||
+        (feed->array->load_row && check_row(feed, number, &row, err) < 0))
+        return -1;
     if (feed->scaled)
-        return qs_feed_read(feed, chosen, first, count, to, err);
-    for (size_t i = 0; i < count; i += run)
-        if (qs_array_read(array, qs_spread(first + i, chosen, feed->total), run,
-                          to + i * qs_array_row_bytes(array), err) < 0)
-            return qs_error_prefix(err, "'%s'", array->name);
+        return qs_feed_read(feed, number, &feed->shape, to, err);
+    memcpy(to, row.data, qs_sample_bytes(&row));
+    return 0;
+}
+
+static int read_rows(const struct qs_feed *feed, size_t chosen, size_t first, size_t count,
+                     char *to, size_t row_bytes, struct qs_error *err)
+{
+    const struct qs_array *array = feed->array;
+
+    if (chosen == feed->total && !feed->scaled && !array->load_row)
+        return qs_array_read(array, first, count, to, err) < 0
+                   ? qs_error_prefix(err, "'%s'", array->name)
+                   : 0;
+    for (size_t i = 0; i < count; i++)
+        if (read_row(feed, qs_chosen_sample(first + i, chosen, feed->total), to + i * row_bytes,
+                     err) < 0)
+            return -1;
     return 0;
 }
 
 static int prepare_feed(const struct import *import, const struct qs_array *array,
                         struct qs_feed *feed, struct qs_error *err)
 {
-    *feed = (struct qs_feed){.array = array, .total = qs_array_rows(array), .shape = array->shape};
+    *feed = (struct qs_feed){
+        .array = array, .total = qs_array_rows(array), .wanted.rank = -1, .shape = array->shape};
     feed->shape.dim[0] = 1;
     if (feed->total > QS_MAX_SAMPLES)
         return qs_error_set(err, "it is past the limit of %zu samples", QS_MAX_SAMPLES);
     if (qs_shape_check(&feed->shape, err) < 0)
         return -1;
-    if (array->shape.rank < 2 || qs_is_label_name(array->name) || !qs_shape_count(&array->shape))
+    if (array->shape.rank < 2 || qs_is_label_name(array->name) || !qs_shape_count(&array->shape) ||
+        (import->collection->arrays->len > 1 && qs_is_side_input(array->name)))
         return 0;
     return qs_feed_set_scaling(feed, import->options, err);
 }
@@ -58,7 +95,7 @@ static int copy_rows(const struct import *import, const struct qs_feed *feed, st
         return -1;
     do {
         shape.dim[0] = MIN(batch, chosen - done);
-        if (read_rows(feed, chosen, done, shape.dim[0], rows, err) < 0)
+        if (read_rows(feed, chosen, done, shape.dim[0], rows, row_bytes, err) < 0)
             return qs_error_prefix(err, "%s", import->collection->file);
         (shape.rank ? qs_h5_append : qs_h5_put_array)(import->writer, name, element, &shape, rows);
         done += shape.dim[0];
@@ -101,7 +138,7 @@ static int copy_arrays(const struct import *import, struct qs_error *err)
 }
 
 int qs_dataset_import(const char *path, const struct qs_data_options *options, const char *output,
-                      const struct qs_job *job, struct qs_error *err)
+                      const struct qs_job *job, char ***notes, struct qs_error *err)
 {
     struct qs_image_request images = {.resize = options->resize, .crop = options->crop};
     g_autoptr(qs_collection) collection = qs_collection_open(path, &images, err);
@@ -109,5 +146,6 @@ int qs_dataset_import(const char *path, const struct qs_data_options *options, c
 
     if (!writer || copy_arrays(&(struct import){collection, options, job, writer}, err) < 0)
         return -1;
+    *notes = qs_collection_take_notes(collection);
     return qs_h5_finish(writer, err);
 }

@@ -157,18 +157,21 @@ static int read_classes(const struct qs_array *array, const struct qs_label_sear
                         int64_t *labels, struct qs_error *err)
 {
     size_t width = qs_shape_product(&array->shape, 1, array->shape.rank);
-    g_autofree void *stored = qs_alloc(1, qs_array_row_bytes(array), err);
     g_autofree float *row = qs_alloc(width, sizeof *row, err);
 
-    if (!stored || !row)
+    if (!row)
         return -1;
     for (size_t i = 0; i < search->chosen; i++) {
-        size_t number = qs_spread(i, search->chosen, array->shape.dim[0]);
+        size_t number = qs_chosen_sample(i, search->chosen, array->shape.dim[0]);
+        g_auto(qs_sample) stored = {};
 
-        if (qs_array_read(array, number, 1, stored, err) < 0)
+        if (qs_array_row(array, number, true, &stored, err) < 0)
             return qs_error_prefix(err, "'%s'", array->name);
-        qs_element_convert(array->element, stored, QS_FLOAT, row, width);
-        labels[i] = class_of(row, width);
+        labels[i] = -1;
+        if (qs_shape_count(&stored.shape) == width) {
+            qs_element_convert(stored.element, stored.data, QS_FLOAT, row, width);
+            labels[i] = class_of(row, width);
+        }
         if (labels[i] < 0) {
             qs_error_set(err, "'%s' holds neither a class number nor one-hot at sample %zu",
                          array->name, number);

@@ -45,8 +45,9 @@ static int parse_type(const char *text, struct qs_array *array, struct npy *npy,
     int element = quoted ? qs_element_find(text[2], g_ascii_strtoull(text + 3, nullptr, 10)) : -1;
 
     if (quoted && text[2] == 'O')
-        return qs_error_set(err, "it holds pickled Python objects, which are never loaded; "
-                                 "save one numeric array, as from np.stack");
+        return qs_error_set(err,
+                            "it holds pickled Python objects, which are never loaded; "
+                            "save numeric arrays, as with np.stack or np.savez(file, *samples)");
     if (element < 0)
         return qs_error_set(err, "it does not hold plain numbers (its type is %.*s)",
                             (int)MIN(strcspn(text, ","), 20), text);
@@ -142,18 +143,36 @@ static int read_stored(struct npy *npy, void *to, size_t size, size_t offset, st
     return qs_zip_read(npy->member, to, size, err);
 }
 
+/* All the data, with nothing kept open: an archive may have a member for each sample. */
+static int read_member(struct npy *npy, void *to, struct qs_error *err)
+{
+    g_autoptr(zip_file_t) member = zip_fopen_index(npy->archive->zip, npy->index, 0);
+    char head[MAX_HEADER];
+
+    if (!member)
+        return qs_error_set(err, "%s", zip_strerror(npy->archive->zip));
+    if (qs_zip_read(member, head, npy->start, err) < 0 ||
+        qs_zip_read(member, to, npy->size - npy->start, err) < 0)
+        return -1;
+    return qs_zip_read_end(member, err);
+}
+
 static int read_data(struct npy *npy, void *to, size_t size, size_t offset, struct qs_error *err)
 {
     int result = 0;
 
     if (npy->archive) {
+        bool whole = size == npy->size - npy->start;
+
         pthread_mutex_lock(&npy->archive->lock);
-        if (!npy->compressed)
+        if (whole)
+            result = read_member(npy, to, err);
+        else if (!npy->compressed)
             result = read_stored(npy, to, size, npy->start + offset, err);
         else if (npy->fd < 0)
             result = unpack(npy, err);
         pthread_mutex_unlock(&npy->archive->lock);
-        if (result < 0 || !npy->compressed)
+        if (result < 0 || whole || !npy->compressed)
             return result;
     }
     return qs_file_read(npy->fd, to, size, npy->start + offset, err);

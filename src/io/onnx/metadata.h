@@ -1,6 +1,5 @@
 /* Between an ONNX model's metadata and that of a qs_graph. */
-#ifndef QS_IO_ONNX_METADATA_H
-#define QS_IO_ONNX_METADATA_H
+#pragma once
 
 #include "io/onnx/builder.h"
 
@@ -12,5 +11,3 @@ void qs_onnx_metadata_read_node(json_t *metadata, const char *name, const QsOnnx
  */
 void qs_onnx_metadata_write(struct qs_builder *builder, const json_t *metadata,
                             QsOnnx__Model *model);
-
-#endif
