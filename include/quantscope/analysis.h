@@ -26,6 +26,7 @@ struct qs_scan_cache {
 struct qs_study {
     const struct qs_quantized *quantized;
     const struct qs_source *calibration;
+    const struct qs_source *validation;    /* the fitter's */
     const struct qs_source *evaluation;    /* samples that the fit did not use, or nullptr */
     struct qs_preprocessing preprocessing; /* what both sources have applied */
     size_t samples;                        /* to measure on; 0 chooses by the cost of the model */

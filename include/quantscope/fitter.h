@@ -1,8 +1,8 @@
 /* Post-training quantization: rescaling, statistics, and a fit for each weight.
  *
  * The quantized model can be read between calls, and from within job->report. After a failed or
- * cancelled call it is whole: finished layers keep their fits, and the next call goes on from there.
- * The result depends on the model, samples and plan alone, not on the way there. */
+ * cancelled call it is whole: finished layers keep their fits, and the next call goes on from
+ * there. The result depends on the model, samples and plan alone, not on the way there. */
 #ifndef QUANTSCOPE_FITTER_H
 #define QUANTSCOPE_FITTER_H
 
@@ -11,11 +11,13 @@
 /* The samples to fit on, and what they have shown that holds under any plan. It serves any number
  * of quantized models of one float model. */
 struct qs_fitter {
-    const struct qs_source *source;         /* borrowed */
+    const struct qs_source *source; /* borrowed */
+    /* Borrowed samples that nothing is fitted on, by which the fits are judged; or nullptr. */
+    const struct qs_source *validation;
     struct qs_channel_statistics *original; /* private */
 };
 
-struct qs_fitter *qs_fitter_new(const struct qs_source *source);
+struct qs_fitter *qs_fitter_new(const struct qs_source *source, const struct qs_source *validation);
 void qs_fitter_free(struct qs_fitter *fitter);
 typedef struct qs_fitter qs_fitter;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_fitter, qs_fitter_free)

@@ -6,7 +6,7 @@
 #ifndef QUANTSCOPE_TRAIN_H
 #define QUANTSCOPE_TRAIN_H
 
-#include "quantscope/quantized.h"
+#include "quantscope/fitter.h"
 
 enum qs_train_option {
     QS_TRAIN_EPOCHS, /* 0: chosen by their cost */
@@ -72,7 +72,7 @@ json_t *qs_train_options_json(const struct qs_train_options *options);
 
 /* Refuses options that the model or the samples cannot serve. */
 [[nodiscard]] int qs_train_check(const struct qs_train_options *options,
-                                 const struct qs_graph *model, const struct qs_source *source,
+                                 const struct qs_graph *model, const struct qs_fitter *fitter,
                                  struct qs_error *err);
 
 /* One check on the held-out samples. */
@@ -121,7 +121,7 @@ bool qs_training_finished(const struct qs_training *training);
  * and to resume, both it and the samples must be those that the run was left with. */
 [[nodiscard]] struct qs_trainer *qs_trainer_new(struct qs_training *training,
                                                 struct qs_quantized *quantized,
-                                                const struct qs_source *source,
+                                                const struct qs_fitter *fitter,
                                                 const struct qs_job *job, struct qs_error *err);
 void qs_trainer_free(struct qs_trainer *trainer);
 /* Makes the next update or the next check, and changes nothing if it fails or is cancelled. The run

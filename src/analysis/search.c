@@ -28,25 +28,15 @@ struct searcher {
 static int hold_out(struct searcher *s, struct qs_error *err)
 {
     const struct qs_source *all = s->study.calibration;
-    g_autofree size_t *kept = g_new(size_t, all->count);
-    g_autofree size_t *held = g_new(size_t, all->count);
-    size_t kept_count = 0;
-    size_t held_count = 0;
 
     if (all->count < HELD_OUT_EVERY)
         return qs_error_set(err,
                             "a search is checked on samples that the fit did not use: give at "
                             "least %d, or held-out data with --eval",
                             HELD_OUT_EVERY);
-    for (size_t i = 0; i < all->count; i++) {
-        /* The place within each run moves on, in case the classes take turns. */
-        if (i % HELD_OUT_EVERY == i / HELD_OUT_EVERY % HELD_OUT_EVERY)
-            held[held_count++] = i;
-        else
-            kept[kept_count++] = i;
-    }
-    s->study.calibration = s->fitted_on = qs_source_select(all, kept, kept_count);
-    s->study.evaluation = s->held_out = qs_source_select(all, held, held_count);
+    s->study.evaluation = s->held_out =
+        qs_source_split(all, all->count / HELD_OUT_EVERY, 0, &s->fitted_on);
+    s->study.calibration = s->fitted_on;
     return 0;
 }
 
@@ -314,7 +304,7 @@ static int search(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     s->trial = qs_quantized_afresh(s->study.quantized, s->study.quantized->plan, err);
     if (!s->trial || (!s->study.evaluation && hold_out(s, err) < 0))
         return -1;
-    s->fitter = qs_fitter_new(s->study.calibration);
+    s->fitter = qs_fitter_new(s->study.calibration, s->study.validation);
     s->study.cache = &s->cache;
     if (qs_allocation_build(&s->allocation, &s->study, s->fitter, s->trial, err) < 0)
         return -1;

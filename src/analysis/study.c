@@ -53,7 +53,7 @@ struct qs_quantized *qs_trial_new(const struct qs_study *study, const struct qs_
                                   const struct qs_source *source, struct qs_error *err)
 {
     g_autoptr(qs_quantized) trial = qs_quantized_afresh(study->quantized, plan, err);
-    g_autoptr(qs_fitter) fitter = qs_fitter_new(source);
+    g_autoptr(qs_fitter) fitter = qs_fitter_new(source, nullptr);
 
     return trial && qs_trial_fit(fitter, trial, study->job, err) == 0 ? g_steal_pointer(&trial)
                                                                       : nullptr;
@@ -148,7 +148,7 @@ static int fit_copies(const struct qs_study *study, const struct qs_plan *plan, 
     g_autofree struct qs_plan *both = plan_for_copies(q, plan, chosen);
     g_autofree struct qs_source *few =
         qs_source_spread(study->calibration, isolated_sample_count(q, chosen));
-    g_autoptr(qs_fitter) fitter = qs_fitter_new(few);
+    g_autoptr(qs_fitter) fitter = qs_fitter_new(few, nullptr);
     uint64_t key = few->count;
 
     for (size_t i = 0; i < q->layer_count; i++)

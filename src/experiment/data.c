@@ -5,10 +5,26 @@
 
 constexpr int DEFAULT_SAMPLES = 1024;
 
-void qs_data_clear(struct qs_data *samples)
+/* How many samples are kept out of the fit. */
+static const struct {
+    size_t part;             /* one in so many */
+    size_t spare;            /* or so many, if the file has them to spare */
+    size_t few, part_of_few; /* or so many, if that is no more than one in so many */
+} tuning = {.part = 8, .spare = 32, .few = 16, .part_of_few = 4};
+
+static void drop_calibration(struct qs_data *samples)
 {
     qs_fitter_free(samples->fitter);
+    g_clear_pointer(&samples->unseen, g_free);
+    g_clear_pointer(&samples->validation, g_free);
+    g_clear_pointer(&samples->kept, g_free);
+    g_free(samples->fitted);
     qs_dataset_free(samples->calibration);
+}
+
+void qs_data_clear(struct qs_data *samples)
+{
+    drop_calibration(samples);
     qs_dataset_free(samples->evaluation);
     json_decref(samples->options);
     json_decref(samples->record);
@@ -26,16 +42,45 @@ struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
     return data;
 }
 
+/* Asks for more samples than are to be fitted, so that the file's spare ones are held out. */
+static struct qs_data_options calibration_choice(const json_t *options)
+{
+    struct qs_data_options choice = qs_options_for_data(options, DEFAULT_SAMPLES);
+
+    if (choice.samples)
+        choice.samples += json_object_get(options, "validation")
+                              ? qs_size_at(options, "validation")
+                              : MAX(choice.samples / tuning.part, tuning.spare);
+    return choice;
+}
+
+static size_t held_out_count(const json_t *options, size_t opened)
+{
+    size_t wanted = qs_options_for_data(options, DEFAULT_SAMPLES).samples;
+    size_t spare = wanted ? opened - MIN(wanted, opened) : 0;
+    size_t share = MAX(opened / tuning.part, MIN(opened / tuning.part_of_few, tuning.few));
+
+    if (json_object_get(options, "validation"))
+        return qs_size_at(options, "validation");
+    return wanted && opened == calibration_choice(options).samples ? spare : MAX(spare, share);
+}
+
 static struct qs_dataset *open_calibration(struct qs_experiment *experiment, const char *path,
                                            const struct qs_graph *model, const json_t *options,
                                            struct qs_error *err)
 {
-    struct qs_data_options choice = qs_options_for_data(options, DEFAULT_SAMPLES);
+    struct qs_data_options choice = calibration_choice(options);
     struct qs_dataset *data = qs_data_open(path, model, &choice, &experiment->host, err);
+
+    if (data && held_out_count(options, data->source.count) >= data->source.count) {
+        qs_error_set(err, "%s: holding out %zu of its %zu samples leaves none to calibrate on",
+                     data->file, qs_size_at(options, "validation"), data->total);
+        g_clear_pointer(&data, qs_dataset_free);
+    }
 
     if (data && data->source.count < data->total && !json_object_get(options, "samples"))
         qs_host_say(&experiment->host, QS_NOTE,
-                    "using %zu of the %zu samples, spread evenly; --samples changes that",
+                    "using %zu of the %zu samples, from all over the data; --samples changes that",
                     data->source.count, data->total);
     return data;
 }
@@ -57,18 +102,27 @@ static int open_evaluation(struct qs_experiment *experiment, const struct qs_gra
     return 0;
 }
 
-static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data)
+static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data,
+                      const json_t *options)
 {
-    qs_dataset_free(experiment->data.calibration);
-    qs_fitter_free(experiment->data.fitter);
-    experiment->data.calibration = data;
-    experiment->data.fitter = qs_fitter_new(&data->source);
-    g_clear_pointer(&experiment->data.problem, g_free);
-    json_decref(experiment->data.record);
-    experiment->data.record =
-        json_pack("{so ss ss so so}", "path", qs_json_raw(data->path), "hash", data->hash,
+    struct qs_data *samples = &experiment->data;
+    size_t held_out = held_out_count(options, data->source.count);
+
+    drop_calibration(samples);
+    samples->calibration = data;
+    if (held_out) {
+        samples->kept = qs_source_split(&data->source, held_out, 0, &samples->fitted);
+        samples->validation = qs_source_unseen(samples->kept, samples->fitted);
+    } else {
+        samples->fitted = qs_source_spread(&data->source, data->source.count);
+    }
+    samples->fitter = qs_fitter_new(samples->fitted, samples->validation);
+    g_clear_pointer(&samples->problem, g_free);
+    json_decref(samples->record);
+    samples->record =
+        json_pack("{so ss ss so so so}", "path", qs_json_raw(data->path), "hash", data->hash,
                   "file_hash", data->file_hash, "samples", qs_json_size(data->source.count),
-                  "total", qs_json_size(data->total));
+                  "held_out", qs_json_size(held_out), "total", qs_json_size(data->total));
     qs_experiment_protect(experiment, data->file);
 }
 
@@ -113,7 +167,7 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
 
         if (!data)
             return -1;
-        keep_data(experiment, data);
+        keep_data(experiment, data, experiment->data.options);
     }
     if (open_evaluation(experiment, graph, experiment->data.options, &experiment->data.evaluation,
                         err))
@@ -155,6 +209,7 @@ static bool same_samples(const struct qs_experiment *experiment, const struct qs
             return false;
     return qs_dataset_has_hash(data, qs_text_at(record, "hash")) &&
            qs_size_at(record, "samples") == data->source.count &&
+           qs_size_at(record, "held_out") == held_out_count(options, data->source.count) &&
            strcmp(array_choice(qs_text_at(record, "path")), array_choice(data->path)) == 0;
 }
 
@@ -215,7 +270,7 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
         qs_history_add(experiment, "data",
                        json_pack("{so sO}", "path", qs_json_raw(data->path), "options", merged));
     }
-    keep_data(experiment, g_steal_pointer(&data));
+    keep_data(experiment, g_steal_pointer(&data), merged);
     qs_dataset_free(experiment->data.evaluation);
     experiment->data.evaluation = g_steal_pointer(&evaluation);
     json_decref(experiment->data.options);
@@ -226,14 +281,14 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
 void qs_data_reopen(struct qs_experiment *experiment)
 {
     const char *path = qs_text_at(experiment->data.record, "path");
-    struct qs_data_options choice = qs_options_for_data(experiment->data.options, DEFAULT_SAMPLES);
+    struct qs_data_options choice = calibration_choice(experiment->data.options);
     struct qs_error err;
 
     if (!path)
         return;
     g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantized->model, &choice, &err);
     if (data && same_samples(experiment, data, experiment->data.options)) {
-        keep_data(experiment, g_steal_pointer(&data));
+        keep_data(experiment, g_steal_pointer(&data), experiment->data.options);
         return;
     }
     if (data)
@@ -247,7 +302,7 @@ void qs_data_reopen(struct qs_experiment *experiment)
 const struct qs_source *qs_data_calibration(struct qs_experiment *experiment, struct qs_error *err)
 {
     if (experiment->data.calibration)
-        return &experiment->data.calibration->source;
+        return experiment->data.fitted;
     qs_error_set(err, "this needs samples: give DATA after the model, or use data(path)");
     if (experiment->data.problem)
         qs_error_prefix(err, "%s", experiment->data.problem);
@@ -262,12 +317,36 @@ int qs_data_calibrate(struct qs_experiment *experiment, struct qs_error *err)
                                err);
 }
 
+/* Leaves out of the evaluation data what was calibrated on, and says so. */
+static void find_unseen(struct qs_experiment *experiment)
+{
+    struct qs_data *samples = &experiment->data;
+    const struct qs_source *all = &samples->evaluation->source;
+
+    samples->unseen = samples->fitted ? qs_source_unseen(all, samples->fitted)
+                                      : qs_source_spread(all, all->count);
+    size_t seen = all->count - (samples->unseen ? samples->unseen->count : 0);
+    if (seen)
+        qs_host_say(&experiment->host, QS_WARNING,
+                    "%s: %zu of its %zu samples were calibrated on, and are no held-out data",
+                    samples->evaluation->file, seen, all->count);
+}
+
+bool qs_data_is_held_out(const struct qs_experiment *experiment)
+{
+    return experiment->data.unseen || experiment->data.validation;
+}
+
 const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, struct qs_error *err)
 {
-    if (!experiment->data.evaluation &&
-        open_evaluation(experiment, experiment->quantized->model, experiment->data.options,
-                        &experiment->data.evaluation, err) < 0)
+    struct qs_data *samples = &experiment->data;
+
+    if (!samples->evaluation && open_evaluation(experiment, experiment->quantized->model,
+                                                samples->options, &samples->evaluation, err) < 0)
         return nullptr;
-    return experiment->data.evaluation ? &experiment->data.evaluation->source
-                                       : qs_data_calibration(experiment, err);
+    if (samples->evaluation && !samples->unseen)
+        find_unseen(experiment);
+    if (qs_data_is_held_out(experiment))
+        return samples->unseen ? samples->unseen : samples->validation;
+    return qs_data_calibration(experiment, err);
 }

@@ -51,7 +51,7 @@ static json_t *parse_threads(const json_t *value, struct qs_error *err)
     return parse_whole(value, 1, MOST_THREADS, "a whole number from 1 to 1024", err);
 }
 
-static json_t *parse_seed(const json_t *value, struct qs_error *err)
+static json_t *parse_count(const json_t *value, struct qs_error *err)
 {
     return parse_whole(value, 0, INT64_MAX, "a whole number from 0", err);
 }
@@ -128,9 +128,11 @@ static const struct {
 } table[] = {
     {"target", "NAME", QS_SCOPE_PLAN, parse_target,
      "onnxruntime (default) or tensorrt: where quantizers sit and which grids are allowed"},
-    {"seed", "N", QS_SCOPE_PLAN, parse_seed, "Seed of all random choices (default 0)"},
+    {"seed", "N", QS_SCOPE_PLAN, parse_count, "Seed of all random choices (default 0)"},
     {"samples", "N", QS_SCOPE_DATA, parse_samples,
-     "Calibrate on N samples spread evenly over the data, or on all (default 1024)"},
+     "Calibrate on N samples from all over the data, or on all (default 1024)"},
+    {"validation", "N", QS_SCOPE_DATA, parse_count,
+     "Keep N samples out of every fit, to judge it by (default: about an eighth)"},
     {"eval", "DATA", QS_SCOPE_DATA, parse_path, "Held-out data for the final metrics"},
     {"eval_samples", "N", QS_SCOPE_DATA, parse_samples,
      "Measure on N of the held-out samples (default all)"},

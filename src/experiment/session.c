@@ -7,11 +7,11 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
     bool measured = qs_experiment_measured(experiment);
     const struct qs_decisions *decisions = experiment->history.present;
     g_autoptr(json_t) session = json_pack(
-        "{sO* sO* sO* sO* sO* sO* so so sO*}", "options", decisions->options, "policy",
+        "{sO* sO* sO* sO* sO* sO* so so sO* sb}", "options", decisions->options, "policy",
         decisions->policy, "edits", decisions->edits, "data", experiment->data.record,
         "data_options", experiment->data.options, "start", experiment->history.start, "history",
         qs_history_entries(experiment), "analyses", qs_analyses_current(experiment), "score",
-        measured ? experiment->results.score : nullptr);
+        measured ? experiment->results.score : nullptr, "held_out", experiment->results.held_out);
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
@@ -73,6 +73,7 @@ static void restore_results(struct qs_experiment *experiment, struct qs_snapshot
 {
     experiment->results.metrics = g_steal_pointer(&snapshot->metrics);
     experiment->results.measured_version = experiment->results.version;
+    experiment->results.held_out = qs_flag_at(snapshot->session, "held_out");
     experiment->results.score = member(snapshot->session, "score", JSON_OBJECT);
     qs_each_member (json_object_get(snapshot->session, "analyses"), name, value)
         qs_analysis_keep(experiment, name, value);
@@ -101,6 +102,14 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     qs_data_clear(&experiment->data);
     experiment->data = (struct qs_data){.options = json_incref(data_options),
                                         .record = member(session, "data", JSON_OBJECT)};
+    /* Format version 1 fitted on every sample. */
+    if (experiment->data.record && !json_object_get(experiment->data.record, "held_out")) {
+        json_object_set_new(data_options, "validation", json_integer(0));
+        json_object_set_new(json_object_get(experiment->history.start, "options"), "validation",
+                            json_integer(0));
+    }
+    if (experiment->results.metrics && !json_object_get(session, "held_out"))
+        experiment->results.held_out = qs_text_at(data_options, "eval") != nullptr;
     qs_experiment_protect(experiment, qs_text_at(experiment->history.start, "model"));
     qs_experiment_protect(experiment, qs_text_at(experiment->data.record, "path"));
     qs_experiment_protect(experiment, qs_text_at(data_options, "eval"));

@@ -24,9 +24,15 @@ struct qs_files {
 /* Owned by data.c. */
 struct qs_data {
     struct qs_dataset *calibration, *evaluation;
-    struct qs_fitter *fitter; /* on the calibration data */
+    /* The calibration data in two parts: the second is kept out of every fit, and may be nullptr.
+     */
+    struct qs_source *fitted, *kept,
+        *validation;          /* the last: those kept that have no copy fitted */
+    struct qs_source *unseen; /* the same of the evaluation data, once it has been asked for */
+    struct qs_fitter *fitter;
     json_t *options;
-    json_t *record; /* {"path", "hash", "samples", "total"} of the calibration data, or nullptr */
+    json_t *record; /* {"path", "hash", "samples", "held_out", "total"} of the calibration data, or
+                       nullptr */
     char *problem;  /* why the recorded data is not open, or nullptr */
 };
 
@@ -61,6 +67,7 @@ struct qs_policies {
 struct qs_results {
     uint64_t version; /* rises when the quantized model becomes another */
     struct qs_metrics *metrics;
+    bool held_out;                /* the metrics are of samples that no fit has seen */
     struct qs_training *training; /* a run that `train` has not seen to its end, or nullptr */
     uint64_t measured_version, training_version;
     struct qs_scorer *scorer;
@@ -173,6 +180,8 @@ void qs_data_clear(struct qs_data *samples);
 void qs_data_reopen(struct qs_experiment *experiment);
 /* Gathers the statistics, unless they are there. */
 [[nodiscard]] int qs_data_calibrate(struct qs_experiment *experiment, struct qs_error *err);
+/* Whether the samples to measure on are ones that no fit has seen. */
+bool qs_data_is_held_out(const struct qs_experiment *experiment);
 /* The samples to calibrate on, and those to measure on. */
 [[nodiscard]] const struct qs_source *qs_data_calibration(struct qs_experiment *experiment,
                                                           struct qs_error *err);

@@ -1,8 +1,9 @@
 #include "quant/private.h"
 
-struct qs_fitter *qs_fitter_new(const struct qs_source *source)
+struct qs_fitter *qs_fitter_new(const struct qs_source *source, const struct qs_source *validation)
 {
-    return g_memdup2(&(struct qs_fitter){.source = source}, sizeof(struct qs_fitter));
+    return g_memdup2(&(struct qs_fitter){.source = source, .validation = validation},
+                     sizeof(struct qs_fitter));
 }
 
 void qs_fitter_free(struct qs_fitter *fitter)

@@ -56,9 +56,10 @@ const struct qs_setting_info qs_train_option_table[QS_TRAIN_OPTION_COUNT] = {
                          .fallback = 10000, .lowest = 1, .highest = 1e5},
     [QS_TRAIN_WEIGHT_SCALES] = {"weight_steps", "What moves the weights' scales", QS_KIND_CHOICE,
                                 .choice = scales_name},
-    [QS_TRAIN_HELD_OUT] = {"held_out",
-                           "Samples kept back to choose the best state; 0 for an eighth, up to 512",
-                           QS_KIND_INTEGER, .highest = 1e9},
+    [QS_TRAIN_HELD_OUT] =
+        {"held_out",
+         "Samples that choose the best state; 0 for those kept out of the fit, up to 512",
+         QS_KIND_INTEGER, .highest = 1e9},
 };
 
 struct qs_train_options qs_train_options_default(void)

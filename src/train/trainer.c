@@ -9,6 +9,8 @@ constexpr int HELD_OUT_PART = 8;
 constexpr int MOST_HELD_OUT = 512;
 constexpr int SAMPLES_PER_CHECKED = 4;
 constexpr int FEWEST_CHECKS = 8;
+/* On n held-out samples, a state must be below the first one's loss by this over root n of it. */
+constexpr double MARGIN = 0.5;
 /* Unless told, a run has as many epochs as fit in a budget of the model's multiplications. */
 constexpr double EPOCH_BUDGET = 6e12;
 constexpr int FEWEST_EPOCHS = 8;
@@ -42,21 +44,32 @@ bool qs_training_finished(const struct qs_training *training)
     return history->count > 0 && history->points[history->count - 1].step == history->steps;
 }
 
-static size_t held_out_of(const struct qs_train_options *options, size_t total)
+/* Whether the fitter's validation samples will do. Others have been fitted on, and flatter the
+ * start. */
+static bool uses_validation(const struct qs_train_options *options, const struct qs_fitter *fitter)
+{
+    return fitter->validation &&
+           (size_t)options->value[QS_TRAIN_HELD_OUT] <= fitter->validation->count;
+}
+
+static size_t held_out_of(const struct qs_train_options *options, const struct qs_fitter *fitter)
 {
     size_t chosen = (size_t)options->value[QS_TRAIN_HELD_OUT];
+    size_t offered =
+        fitter->validation ? fitter->validation->count : fitter->source->count / HELD_OUT_PART;
 
-    return chosen ? chosen : CLAMP(total / HELD_OUT_PART, 1, MOST_HELD_OUT);
+    return chosen ? chosen : CLAMP(offered, 1, MOST_HELD_OUT);
 }
 
 int qs_train_check(const struct qs_train_options *options, const struct qs_graph *model,
-                   const struct qs_source *source, struct qs_error *err)
+                   const struct qs_fitter *fitter, struct qs_error *err)
 {
+    const struct qs_source *source = fitter->source;
     bool labels = options->value[QS_TRAIN_LOSS] == QS_LOSS_LABELS;
 
-    if (held_out_of(options, source->count) >= source->count)
+    if (!uses_validation(options, fitter) && held_out_of(options, fitter) >= source->count)
         return qs_error_set(err, "holding out %zu of the %zu samples leaves none to train on",
-                            held_out_of(options, source->count), source->count);
+                            held_out_of(options, fitter), source->count);
     if (labels && !source->labels)
         return qs_error_set(err, "the loss 'labels' needs labels, and the samples have none");
     for (size_t i = 0; i < (labels ? 1 : model->output_count); i++)
@@ -80,42 +93,34 @@ static double epochs_for(const struct qs_trainer *t, size_t samples)
 static int plan_history(struct qs_trainer *t, struct qs_error *err)
 {
     struct qs_training_history *history = &t->training->history;
-    size_t total = t->source->count;
-    size_t held_out = held_out_of(&t->training->options, total);
+    size_t samples = t->trainees->count;
+    size_t held_out = t->held_out->count;
     size_t steps = (size_t)qs_trainer_option(t, QS_TRAIN_STEPS);
 
     if (!steps)
-        steps = (size_t)ceil(epochs_for(t, total - held_out) * (double)(total - held_out) /
-                             (double)qs_trainer_batch(t));
-    if (history->count && (history->steps != steps || history->held_out != held_out ||
-                           history->samples != total - held_out))
+        steps =
+            (size_t)ceil(epochs_for(t, samples) * (double)samples / (double)qs_trainer_batch(t));
+    if (history->count &&
+        (history->steps != steps || history->held_out != held_out || history->samples != samples))
         return qs_error_set(err, "the saved training was begun on other samples");
     history->steps = steps;
-    history->samples = total - held_out;
+    history->samples = samples;
     history->held_out = held_out;
     return 0;
 }
 
-/* One sample of each stratum is held out, since the set may be sorted by class. It is drawn at
- * random, or it might always be one of those that the fit has relied on most. */
-static void split_samples(struct qs_trainer *t)
+static void split_samples(struct qs_trainer *t, const struct qs_fitter *fitter)
 {
-    const struct qs_training_history *history = &t->training->history;
-    g_autofree size_t *held = g_new(size_t, history->held_out);
-    uint64_t random = t->q->plan->seed;
+    size_t count = held_out_of(&t->training->options, fitter);
 
-    for (size_t i = 0; i < history->held_out; i++)
-        held[i] = qs_stratified(i, history->held_out, t->source->count, &random);
-    t->held_out = qs_source_select(t->source, held, history->held_out);
-    t->trainees = g_new(size_t, history->samples);
-    t->order = g_new(size_t, history->samples);
-    t->epoch = SIZE_MAX;
-    for (size_t i = 0, passed = 0; i < t->source->count; i++) {
-        if (passed < history->held_out && i == held[passed])
-            passed++;
-        else
-            t->trainees[i - passed] = i;
+    if (uses_validation(&t->training->options, fitter)) {
+        t->held_out = qs_source_spread(fitter->validation, count);
+        t->trainees = qs_source_spread(fitter->source, fitter->source->count);
+    } else {
+        t->held_out = qs_source_split(fitter->source, count, t->q->plan->seed, &t->trainees);
     }
+    t->order = g_new(size_t, t->trainees->count);
+    t->epoch = SIZE_MAX;
 }
 
 /* The epochs follow each other without a gap, each in an order that depends on the seed alone. */
@@ -131,7 +136,7 @@ static size_t sample_at(struct qs_trainer *t, size_t position)
             size_t other = qs_random_next(&random) % (i + 1);
 
             t->order[i] = other < i ? t->order[other] : 0;
-            t->order[other] = t->trainees[i];
+            t->order[other] = i;
         }
     }
     return t->order[position % count];
@@ -195,10 +200,12 @@ static int check_formats(const struct qs_quantized *q, struct qs_error *err)
     return 0;
 }
 
-static int start(struct qs_trainer *t, struct qs_error *err)
+static int start(struct qs_trainer *t, const struct qs_fitter *fitter, struct qs_error *err)
 {
-    if (qs_train_check(&t->training->options, t->q->graph, t->source, err) < 0 ||
-        plan_history(t, err) < 0)
+    if (qs_train_check(&t->training->options, t->q->graph, fitter, err) < 0)
+        return -1;
+    split_samples(t, fitter);
+    if (plan_history(t, err) < 0)
         return -1;
     t->simulation = qs_simulation_new(t->q, err);
     if (!t->simulation || check_formats(t->q, err) < 0 || qs_parameters_lay_out(t, err) < 0)
@@ -211,20 +218,19 @@ static int start(struct qs_trainer *t, struct qs_error *err)
         return -1;
     t->gives_probabilities = qs_gives_probabilities(t->q);
     qs_distillation_choose(t);
-    split_samples(t);
     qs_update_simulation(t);
     t->training->grids = t->present;
     return 0;
 }
 
 struct qs_trainer *qs_trainer_new(struct qs_training *training, struct qs_quantized *quantized,
-                                  const struct qs_source *source, const struct qs_job *job,
+                                  const struct qs_fitter *fitter, const struct qs_job *job,
                                   struct qs_error *err)
 {
     struct qs_trainer *t = g_new(struct qs_trainer, 1);
 
-    *t = (struct qs_trainer){.training = training, .q = quantized, .source = source, .job = job};
-    if (start(t, err) < 0)
+    *t = (struct qs_trainer){.training = training, .q = quantized, .job = job};
+    if (start(t, fitter, err) < 0)
         g_clear_pointer(&t, qs_trainer_free);
     return t;
 }
@@ -275,7 +281,7 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
 
     for (size_t i = 0; i < count; i++)
         samples[i] = sample_at(t, t->training->history.step * count + i);
-    variation.samples = batch = qs_source_select(t->source, samples, count);
+    variation.samples = batch = qs_source_select(t->trainees, samples, count);
     if (qs_pass_learn(t, matches ? qs_variation_source(&variation) : batch, err) < 0)
         return -1;
     t->training->loss_sum += mean_loss(t, count);
@@ -313,7 +319,9 @@ static int check(struct qs_trainer *t, struct qs_error *err)
         .cosine_error = accuracy.cosine_error,
         .sqnr_db = accuracy.sqnr_db,
     };
-    if (point->held_out_loss < history->points[history->best].held_out_loss) {
+    double to_beat = history->points[history->best].held_out_loss;
+    if (point->held_out_loss <
+        to_beat * (history->best ? 1 : 1 - MARGIN / sqrt((double)history->held_out))) {
         if (qs_parameters_install(t, err) < 0)
             return -1;
         history->best = history->count;

@@ -54,7 +54,6 @@ struct qs_train_worker {
 struct qs_trainer {
     struct qs_training *training;
     struct qs_quantized *q;
-    const struct qs_source *source;
     const struct qs_job *job;
 
     struct qs_simulation *simulation;
@@ -65,9 +64,8 @@ struct qs_trainer {
     int *quantizer_nodes;    /* for each such value with a grid, its node in the simulation */
     struct qs_grid *present; /* for each such value */
 
-    struct qs_source *held_out;
-    size_t *trainees; /* the other samples */
-    size_t *order;    /* those, shuffled for the epoch below */
+    struct qs_source *held_out, *trainees;
+    size_t *order; /* the trainees, shuffled for the epoch below */
     size_t epoch;
 
     struct qs_runner *runner;

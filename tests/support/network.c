@@ -118,7 +118,7 @@ void trial_set(struct trial *trial, int layer, const char *settings)
 
 int test_fit(struct qs_quantized *q, const struct qs_source *source, const struct qs_job *job)
 {
-    g_autoptr(qs_fitter) fitter = qs_fitter_new(source);
+    g_autoptr(qs_fitter) fitter = qs_fitter_new(source, nullptr);
 
     return qs_fitter_fit(fitter, q, job, &test_error);
 }

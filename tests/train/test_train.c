@@ -34,7 +34,8 @@ static struct qs_training *training_of(const char *text)
 static int advance(struct trial *trial, struct qs_training *training, size_t stop)
 {
     struct qs_trainer *trainer =
-        qs_trainer_new(training, trial->q, &trial->storage.source, &trial->job, &test_error);
+        qs_trainer_new(training, trial->q, &(struct qs_fitter){.source = &trial->storage.source},
+                       &trial->job, &test_error);
     int rc = trainer ? 0 : -1;
 
     while (rc == 0 && !qs_training_finished(training) && training->history.step < stop)

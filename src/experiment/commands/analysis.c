@@ -38,6 +38,7 @@ static int open_study(struct qs_experiment *experiment, const json_t *arguments,
     *study = (struct qs_study){
         .quantized = experiment->quantized,
         .calibration = calibration,
+        .validation = experiment->data.validation,
         .evaluation = evaluation != calibration ? evaluation : nullptr,
         .preprocessing = preprocessing_of(experiment),
         .samples = samples >= 1 ? (size_t)MIN(samples, (double)evaluation->count) : 0,

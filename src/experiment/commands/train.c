@@ -114,13 +114,13 @@ static int run(struct qs_experiment *experiment, const struct run_control *contr
                struct qs_error *err)
 {
     struct qs_training *training = experiment->results.training;
-    const struct qs_source *source = qs_data_calibration(experiment, err);
     struct qs_trainer *trainer = nullptr;
     struct qs_error unsaved;
     int rc = 0;
 
-    if (source && qs_data_calibrate(experiment, err) == 0)
-        trainer = qs_trainer_new(training, experiment->quantized, source, &experiment->job, err);
+    if (qs_data_calibrate(experiment, err) == 0)
+        trainer = qs_trainer_new(training, experiment->quantized, experiment->data.fitter,
+                                 &experiment->job, err);
     if (!trainer)
         return -1;
     while (rc == 0 && has_work(training, control))
@@ -155,8 +155,9 @@ static int read_options(struct qs_experiment *experiment, const json_t *given, j
     if (read_control(experiment, given, options, control, err) < 0 ||
         qs_train_options_update(&checked, options, err) < 0)
         return -1;
-    const struct qs_source *source = qs_data_calibration(experiment, err);
-    return source ? qs_train_check(&checked, experiment->quantized->model, source, err) : -1;
+    if (!qs_data_calibration(experiment, err))
+        return -1;
+    return qs_train_check(&checked, experiment->quantized->model, experiment->data.fitter, err);
 }
 
 static json_t *train(struct qs_experiment *experiment, const json_t *arguments,

@@ -315,8 +315,7 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
             json_object_set_new(object, float_name, qs_json_number(metrics->float_values[i]));
     }
     json_object_update_new(object,
-                           json_pack("{sb sO* so}", "held_out",
-                                     qs_text_at(experiment->data.options, "eval") != nullptr,
+                           json_pack("{sb sO* so}", "held_out", experiment->results.held_out,
                                      "score", experiment->results.score, "outputs", outputs));
     return object;
 }
@@ -335,9 +334,10 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment)
         "{ss so so sO? so ss so so so sO? sO* so so so so sb so}", "version", PACKAGE_VERSION,
         "name", qs_json_raw(name), "model", qs_json_raw(experiment->files.opened_path), "data",
         experiment->data.record, "samples",
-        qs_json_size(qs_size_at(experiment->data.record, "samples")), "target",
-        quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed), "options",
-        options, "layer_count", qs_json_size(quantized->layer_count), "policy",
+        qs_json_size(qs_size_at(experiment->data.record, "samples") -
+                     qs_size_at(experiment->data.record, "held_out")),
+        "target", quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed),
+        "options", options, "layer_count", qs_json_size(quantized->layer_count), "policy",
         json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
         "weight_bits", describe_bits(totals.weight_bits), "activation_bits",
         describe_bits(totals.activation_bits), "bytes", qs_json_size(totals.bytes), "float_bytes",

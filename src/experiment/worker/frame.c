@@ -296,7 +296,7 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->target = quantized->plan->target->name;
     frame->snapshot_path = header->snapshot_path;
     frame->policy_path = header->policy_path;
-    frame->samples = experiment->data.calibration ? experiment->data.calibration->source.count : 0;
+    frame->samples = experiment->data.fitted ? experiment->data.fitted->count : 0;
     frame->weight_bits = header->totals.weight_bits;
     frame->activation_bits = header->totals.activation_bits;
     frame->bytes = header->totals.bytes;

@@ -230,14 +230,17 @@ static int hash_sample(const struct qs_dataset_private *state, size_t number, ui
 
 static int hash_data(struct qs_dataset *dataset, struct qs_error *err)
 {
-    const struct qs_source *source = &dataset->source;
+    struct qs_source *source = &dataset->source;
     struct qs_dataset_private *state = dataset->private_state;
+    uint64_t *digests = g_new0(uint64_t, source->count);
     uint64_t hash =
         XXH3_64bits(source->labels, source->labels ? source->count * sizeof *source->labels : 0);
 
+    source->digests = digests;
     for (size_t i = 0; i < source->count; i++)
-        if (hash_sample(state, number_of(source, i), &hash, err) < 0)
+        if (hash_sample(state, number_of(source, i), &digests[i], err) < 0)
             return -1;
+    hash = XXH3_64bits_withSeed(digests, source->count * sizeof *digests, hash);
     if (qs_collection_hash(state->collection, err) < 0)
         return -1;
     g_snprintf(dataset->hash, sizeof dataset->hash, "%016" PRIx64, hash);
@@ -299,6 +302,7 @@ void qs_dataset_free(struct qs_dataset *dataset)
     g_free(dataset->private_state->labels);
     g_free(dataset->private_state->numbers);
     g_free(dataset->private_state);
+    g_free((void *)dataset->source.digests);
     g_strfreev(dataset->notes);
     g_free(dataset->path);
     g_free(dataset->file);
