@@ -25,12 +25,16 @@ bool qs_option_at(size_t index, struct qs_option *option);
 [[nodiscard]] int qs_options_set(json_t *options, const char *name, const json_t *value,
                                  struct qs_error *err);
 
+/* What a rule can count as, for each origin; then nullptr. */
+extern const char *const qs_rule_kinds[QS_ORIGIN_COUNT + 1];
+
 /* Per-layer settings decided by a program. */
 struct qs_policy {
     const char *name; /* for messages */
     const char *text; /* its source, or nullptr */
     /* Given an array that describes the layers, returns an object with
-     *   "layers":    for each layer {"type": settings, "name": settings}, either being optional;
+     *   "layers":    for each layer, settings under any of the qs_rule_kinds;
+     *   "options":   "target" and "seed", if it gives them;
      *   "tensors":   rules for tensors, each {"tensor": name or pattern, "settings"};
      *   "unmatched": a description of each rule that matched no layer;
      *   "unused":    the settings of those rules;
@@ -108,13 +112,16 @@ const struct qs_host *qs_experiment_host(const struct qs_experiment *experiment)
  * saved, there is no such place. */
 void qs_experiment_set_snapshot_path(struct qs_experiment *experiment, const char *path);
 /* Refuses a path that cannot be written, or that is one of the inputs. The snapshot being worked
- * on may be replaced by another snapshot. */
+ * on may be replaced by another snapshot, unless somebody else has written it since the experiment
+ * first looked at it. */
 [[nodiscard]] int qs_experiment_check_output(const struct qs_experiment *experiment,
                                              const char *path, bool is_snapshot,
                                              struct qs_error *err);
 /* Saves unsaved work where `recover` finds it. The path is borrowed; nullptr if there was nothing
  * to keep, or no way to keep it, which the host is told. */
 const char *qs_experiment_keep(struct qs_experiment *experiment);
+/* The same after a failure, telling the host how to go on. */
+void qs_experiment_rescue(struct qs_experiment *experiment);
 
 /* Both take over their argument, also on failure; nullptr removes what there was. */
 [[nodiscard]] int qs_experiment_set_policy(struct qs_experiment *experiment,

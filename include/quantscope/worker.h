@@ -72,7 +72,8 @@ struct qs_frame {
     bool ready;   /* every layer is fitted to the present plan */
     bool trained; /* some layer holds what training made of it */
     bool unsaved, can_undo, can_redo;
-    bool recoverable; /* `recover` would bring back the unsaved work of an earlier run */
+    bool recoverable;    /* `recover` would bring back the unsaved work of an earlier run */
+    size_t reloads_held; /* saves of the policy file that were not reloaded, to spare training */
 
     /* The last measurement, or nullptr. Its arrays are left out: the rows have the layers' share.
      */

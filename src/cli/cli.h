@@ -82,9 +82,10 @@ bool qs_outputs_take_standard_output(const struct qs_request *request);
  * (given the experiment) among all the files that were read. */
 [[nodiscard]] int qs_outputs_check(const struct qs_request *request,
                                    const struct qs_experiment *experiment, struct qs_error *err);
-/* Writes those that were asked for, leaving out the flags before `first`. */
+/* Writes those that were asked for and have their flag's bit in `which`. One that fails does not
+ * hold up the others. */
 [[nodiscard]] int qs_outputs_write(const struct qs_request *request,
-                                   struct qs_experiment *experiment, enum qs_flag first,
+                                   struct qs_experiment *experiment, unsigned which,
                                    struct qs_error *err);
 
 /* quantize.c and workbench.c */
@@ -109,8 +110,6 @@ const struct qs_host *qs_terminal_host(bool quiet);
 int qs_terminal_signal(void);
 void qs_terminal_set_signal(int number);
 void qs_terminal_clear_bar(void);
-/* Text that is safe to print, to be freed: control characters are written as escapes. */
-char *qs_printable(const char *text);
 
 /* blas.c. May start the program again, and not return. */
 void qs_tune_blas(char **argv);

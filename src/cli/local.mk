@@ -16,4 +16,4 @@ quantscope_SOURCES = \
 	src/cli/workbench.c
 
 dist_check_SCRIPTS += \
-	tests/cli/test_commands.sh tests/cli/test_manual.sh
+	tests/cli/test_commands.sh tests/cli/test_keeping.sh tests/cli/test_manual.sh

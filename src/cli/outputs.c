@@ -89,11 +89,20 @@ static int write_output(const struct qs_request *request, struct qs_experiment *
 }
 
 int qs_outputs_write(const struct qs_request *request, struct qs_experiment *experiment,
-                     enum qs_flag first, struct qs_error *err)
+                     unsigned which, struct qs_error *err)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++)
-        if (outputs[i].flag >= first && request->flags[outputs[i].flag] &&
-            write_output(request, experiment, &outputs[i], err) < 0)
-            return -1;
-    return 0;
+    int rc = 0;
+
+    for (size_t i = 0; i < G_N_ELEMENTS(outputs) && !(rc < 0 && err->cancelled); i++) {
+        struct qs_error failure = {};
+
+        if (!(which & 1U << outputs[i].flag) || !request->flags[outputs[i].flag] ||
+            write_output(request, experiment, &outputs[i], &failure) == 0)
+            continue;
+        if (rc < 0)
+            qs_host_say(request->host, QS_FAILURE, "%s", err->message);
+        *err = failure;
+        rc = -1;
+    }
+    return rc;
 }

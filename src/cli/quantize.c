@@ -64,14 +64,9 @@ static void print_results(struct qs_experiment *experiment, const json_t *findin
 }
 
 /* The requested snapshot is left alone: it may hold finished work. */
-static int rescue(const struct qs_request *request, struct qs_experiment *experiment)
+static int rescue(struct qs_experiment *experiment)
 {
-    const char *kept = qs_experiment_keep(experiment);
-
-    if (kept)
-        qs_host_say(request->host, QS_WARNING,
-                    "the work so far is kept in %s; give that in place of the model to go on",
-                    kept);
+    qs_experiment_rescue(experiment);
     return -1;
 }
 
@@ -90,10 +85,10 @@ static int work(const struct qs_request *request, const char *command, json_t *a
     if (search(request, experiment, err) == 0)
         result = qs_command_run(experiment, command, json_incref(given), err);
     if (!result)
-        return err->cancelled ? rescue(request, experiment) : -1;
+        return rescue(experiment);
     if (analyze(request, experiment, &findings, err) < 0 ||
-        qs_outputs_write(request, experiment, QS_FLAG_OUTPUT, err) < 0)
-        return rescue(request, experiment);
+        qs_outputs_write(request, experiment, ~0U, err) < 0)
+        return rescue(experiment);
     if (qs_outputs_take_standard_output(request))
         return 0;
     print_results(experiment, findings);

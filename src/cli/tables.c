@@ -7,6 +7,7 @@
 #include "experiment/report/columns.h"
 
 constexpr int MOST_COLUMNS = 16;
+constexpr int KEPT_AT_EACH_END = 40; /* characters of a longer name */
 
 static const struct qs_report_field as_it_is = {};
 
@@ -49,8 +50,18 @@ static void add_text(struct table *table, const char *text)
 static void add_value(struct table *table, const struct qs_report_field *field, const json_t *value)
 {
     g_autofree char *text = qs_field_text(field, value);
+    g_autofree char *safe = qs_printable(*text ? text : "-");
+    glong length = g_utf8_strlen(safe, -1);
 
-    add_text(table, *text ? text : "-");
+    if (length <= 2 * KEPT_AT_EACH_END + 3) {
+        add_text(table, safe);
+        return;
+    }
+    g_autofree char *head = g_utf8_substring(safe, 0, KEPT_AT_EACH_END);
+    g_ptr_array_add(table->cells,
+                    g_strconcat(head, "...",
+                                g_utf8_offset_to_pointer(safe, length - KEPT_AT_EACH_END),
+                                nullptr));
 }
 
 static void table_finish(struct table *table)

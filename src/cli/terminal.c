@@ -21,24 +21,6 @@ static struct {
     struct qs_pace pace;
 } terminal;
 
-char *qs_printable(const char *text)
-{
-    g_autofree char *valid = g_utf8_make_valid(text ? text : "", -1);
-    GString *safe = g_string_new(nullptr);
-
-    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
-        gunichar character = g_utf8_get_char(at);
-        GUnicodeType type = g_unichar_type(character);
-
-        if (type == G_UNICODE_CONTROL || type == G_UNICODE_FORMAT ||
-            type == G_UNICODE_LINE_SEPARATOR || type == G_UNICODE_PARAGRAPH_SEPARATOR)
-            g_string_append_printf(safe, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
-        else
-            g_string_append_unichar(safe, character);
-    }
-    return g_string_free(safe, false);
-}
-
 void qs_terminal_clear_bar(void)
 {
     if (terminal.bar_shown)

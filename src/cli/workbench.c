@@ -61,7 +61,8 @@ static struct qs_experiment *open_demo(const json_t *given, const struct qs_host
 
 /* The console is left for the caller to free, after the experiment. */
 static int show(const struct qs_request *request, struct qs_experiment *experiment,
-                json_t *messages, struct qs_console **console, struct qs_error *err)
+                json_t *messages, struct qs_console **console, bool *searching,
+                struct qs_error *err)
 {
     struct qs_worker *worker = qs_worker_start(experiment, err);
 
@@ -75,6 +76,9 @@ static int show(const struct qs_request *request, struct qs_experiment *experime
     if (request->flags[QS_FLAG_ANALYZE])
         qs_worker_submit(worker, "findings", nullptr);
     int outcome = qs_tui_run(worker, *console, err);
+    const struct qs_frame *last = qs_worker_frame(worker);
+    *searching = g_strcmp0(last->activity, "search") == 0;
+    qs_frame_free(last);
     g_autofree char *kept = qs_worker_stop(worker, outcome != 0);
     if (kept)
         qs_host_say(request->host, QS_WARNING,
@@ -85,19 +89,27 @@ static int show(const struct qs_request *request, struct qs_experiment *experime
     return qs_error_cancel(err);
 }
 
-/* -o is where the save key writes. The other outputs are written at the end. */
+/* -o is where the save key writes. The other outputs are written at the end, if they can be. */
 static int write_outputs(const struct qs_request *request, struct qs_experiment *experiment,
-                         struct qs_error *err)
+                         bool searching, struct qs_error *err)
 {
-    bool wanted = false;
+    unsigned possible = ~(1U << QS_FLAG_OUTPUT);
+    g_autoptr(GString) missing = g_string_new(nullptr);
 
-    for (int flag = QS_FLAG_EXPORT; flag < QS_FLAG_QUIET; flag++)
-        wanted |= request->flags[flag] != nullptr;
-    if (wanted && !qs_quantized_ready(qs_experiment_quantized(experiment))) {
-        qs_host_say(request->host, QS_WARNING, "nothing was written: some layers are not fitted");
-        return 0;
-    }
-    return qs_outputs_write(request, experiment, QS_FLAG_EXPORT, err);
+    if (!qs_quantized_ready(qs_experiment_quantized(experiment)))
+        possible = 1U << QS_FLAG_WRITE_POLICY | 1U << QS_FLAG_WRITE_SCRIPT;
+    if (searching)
+        possible = 0;
+    for (int flag = QS_FLAG_EXPORT; flag <= QS_FLAG_WRITE_SCRIPT; flag++)
+        if (request->flags[flag] && qs_flags[flag].placeholder && !(possible & 1U << flag))
+            g_string_append_printf(missing, "%s%s", missing->len ? ", " : "", request->flags[flag]);
+    int rc = qs_outputs_write(request, experiment, possible, err);
+    if (rc == 0 && missing->len)
+        rc = qs_error_set(err, "did not write %s: %s", missing->str,
+                          searching ? "the search had not ended" : "some layers are not fitted");
+    if (rc < 0)
+        qs_experiment_rescue(experiment);
+    return rc;
 }
 
 int qs_cli_workbench(const struct qs_request *request, struct qs_error *err)
@@ -107,6 +119,7 @@ int qs_cli_workbench(const struct qs_request *request, struct qs_error *err)
     struct qs_host host = {request->host->language, report, hold_message, &opening};
     struct qs_console *console = nullptr;
     struct qs_experiment *experiment;
+    bool searching = false;
     int rc = -1;
 
     if (request->operand_count == 0)
@@ -119,8 +132,8 @@ int qs_cli_workbench(const struct qs_request *request, struct qs_error *err)
         qs_host_poll(&host, err) == 0) {
         if (request->flags[QS_FLAG_OUTPUT])
             qs_experiment_set_snapshot_path(experiment, request->flags[QS_FLAG_OUTPUT]);
-        if (show(request, experiment, messages, &console, err) == 0)
-            rc = write_outputs(request, experiment, err);
+        if (show(request, experiment, messages, &console, &searching, err) == 0)
+            rc = write_outputs(request, experiment, searching, err);
     }
     qs_experiment_free(experiment);
     qs_console_free(console);

@@ -30,10 +30,30 @@ struct qs_share qs_cluster_share(size_t count)
     return share_of(count, rank);
 }
 
-/* As Open MPI, MPICH and Slurm tell it. */
-static bool was_launched(void)
+/* Copies that cannot reach each other would each do all the work, and write the same files. */
+static int check_launcher(const char *cause, struct qs_error *err)
 {
-    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_SIZE") || getenv("PMIX_RANK");
+    static const struct {
+        const char *name;
+        int first; /* its value for a single process */
+    } counters[] = {
+        {"OMPI_COMM_WORLD_SIZE", 1}, {"PMI_SIZE", 1}, {"MV2_COMM_WORLD_SIZE", 1},
+        {"SLURM_STEP_NUM_TASKS", 1}, {"PMI_RANK", 0}, {"PMIX_RANK", 0},
+    };
+
+    for (size_t i = 0; size == 1 && i < G_N_ELEMENTS(counters); i++) {
+        const char *value = getenv(counters[i].name);
+
+        if (value && strtol(value, nullptr, 10) > counters[i].first)
+            return qs_error_set(err,
+                                "started as one of several processes (%s=%s), but %s; unset that "
+                                "variable to run alone",
+                                counters[i].name, value, cause);
+        /* The first launcher that is named is the innermost. */
+        if (value)
+            break;
+    }
+    return 0;
 }
 
 #ifdef HAVE_MPI
@@ -45,19 +65,26 @@ constexpr size_t LONGEST_MESSAGE = (size_t)1 << 27; /* elements; MPI counts are 
 static bool started;
 static bool unwinding; /* from a failure that every rank already knows of */
 
+/* As Open MPI, MPICH and Slurm tell it. */
+static bool was_launched(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_SIZE") || getenv("PMIX_RANK");
+}
+
 int qs_cluster_start(struct qs_error *err)
 {
+    const char *cause = "this MPI library cannot reach the others: use its own mpirun";
     int provided = 0;
 
     if (!was_launched())
-        return 0;
+        return check_launcher(cause, err);
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     started = true;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (provided < MPI_THREAD_FUNNELED)
         return qs_error_set(err, "this MPI library does not allow threads");
-    return 0;
+    return check_launcher(cause, err);
 }
 
 void qs_cluster_stop(void)
@@ -177,10 +204,9 @@ int qs_cluster_merge(void *block, size_t bytes, void (*merge)(void *into, const 
 #define reduce(values, count, item_size, type, op, err)                                            \
     ((void)(values), (void)(count), (void)(err), 0)
 
-/* Each copy would do all the work, and write the same files. */
 int qs_cluster_start(struct qs_error *err)
 {
-    return was_launched() ? qs_error_set(err, "this quantscope was built without MPI") : 0;
+    return check_launcher("this quantscope was built without MPI", err);
 }
 
 void qs_cluster_stop(void)

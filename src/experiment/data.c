@@ -126,6 +126,17 @@ static void keep_data(struct qs_experiment *experiment, struct qs_dataset *data,
     qs_experiment_protect(experiment, data->file);
 }
 
+/* Figures hold only for the held-out samples that they were measured on. */
+static void check_figures(struct qs_experiment *experiment)
+{
+    struct qs_data *samples = &experiment->data;
+
+    if (!samples->evaluation || g_str_equal(samples->evaluation_hash, samples->evaluation->hash))
+        return;
+    g_strlcpy(samples->evaluation_hash, samples->evaluation->hash, sizeof samples->evaluation_hash);
+    qs_experiment_drop_figures(experiment);
+}
+
 /* Without samples, sizes that the model leaves open are tried with values that are common. */
 static struct qs_quantized *quantized_without_data(const struct qs_graph *model,
                                                    struct qs_error *err)
@@ -179,6 +190,7 @@ int qs_data_start(struct qs_experiment *experiment, struct qs_graph *model, cons
     if (!quantized)
         return qs_error_prefix(err, "%s", experiment->files.opened_path);
     qs_experiment_adopt(experiment, quantized);
+    check_figures(experiment);
     return 0;
 }
 
@@ -198,16 +210,30 @@ static const char *array_choice(const char *path)
     return colon && !g_file_test(path, G_FILE_TEST_EXISTS) ? colon : "";
 }
 
+static bool same_preprocessing(const json_t *a, const json_t *b)
+{
+    static const char *const keys[] = {"scale", "mean", "std", "resize", "crop"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        if (!same_option(a, b, keys[i]))
+            return false;
+    return true;
+}
+
+bool qs_data_same(const struct qs_data *a, const struct qs_data *b)
+{
+    return same_preprocessing(a->options, b->options) &&
+           same_option(a->record, b->record, "hash") &&
+           same_option(a->record, b->record, "held_out");
+}
+
 static bool same_samples(const struct qs_experiment *experiment, const struct qs_dataset *data,
                          const json_t *options)
 {
-    static const char *const preprocessing[] = {"scale", "mean", "std", "resize", "crop"};
     const json_t *record = experiment->data.record;
 
-    for (size_t i = 0; i < G_N_ELEMENTS(preprocessing); i++)
-        if (!same_option(options, experiment->data.options, preprocessing[i]))
-            return false;
-    return qs_dataset_has_hash(data, qs_text_at(record, "hash")) &&
+    return same_preprocessing(options, experiment->data.options) &&
+           qs_dataset_has_hash(data, qs_text_at(record, "hash")) &&
            qs_size_at(record, "samples") == data->source.count &&
            qs_size_at(record, "held_out") == held_out_count(options, data->source.count) &&
            strcmp(array_choice(qs_text_at(record, "path")), array_choice(data->path)) == 0;
@@ -262,19 +288,26 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
     if (!same && !path && has_changed(experiment->data.record, data))
         return qs_error_set(err, "%s has changed since the work was done; name it to start again",
                             data->file);
+    g_autoptr(qs_quantized) left = qs_quantized_copy(experiment->quantized);
     if (!same && start_again(experiment, data, err) < 0)
         return -1;
     if (!same || !json_equal(merged, experiment->data.options)) {
-        experiment->results.measured_version = 0;
-        qs_undo_clear(experiment);
+        g_autoptr(qs_decisions) before = g_rc_box_acquire(experiment->history.present);
+
+        before->left = g_steal_pointer(&left);
+        before->left_data = g_memdup2(&experiment->data, sizeof experiment->data);
+        experiment->data = (struct qs_data){};
+        qs_experiment_drop_figures(experiment);
         qs_history_add(experiment, "data",
                        json_pack("{so sO}", "path", qs_json_raw(data->path), "options", merged));
+        qs_undo_push(experiment, before);
     }
     keep_data(experiment, g_steal_pointer(&data), merged);
     qs_dataset_free(experiment->data.evaluation);
     experiment->data.evaluation = g_steal_pointer(&evaluation);
     json_decref(experiment->data.options);
     experiment->data.options = g_steal_pointer(&merged);
+    check_figures(experiment);
     return 0;
 }
 
@@ -284,6 +317,10 @@ void qs_data_reopen(struct qs_experiment *experiment)
     struct qs_data_options choice = calibration_choice(experiment->data.options);
     struct qs_error err;
 
+    /* Held-out data that is gone is missed only when something is to be measured. */
+    if (open_evaluation(experiment, experiment->quantized->model, experiment->data.options,
+                        &experiment->data.evaluation, &err) == 0)
+        check_figures(experiment);
     if (!path)
         return;
     g_autoptr(qs_dataset) data = qs_dataset_open(path, experiment->quantized->model, &choice, &err);
@@ -344,6 +381,7 @@ const struct qs_source *qs_data_evaluation(struct qs_experiment *experiment, str
     if (!samples->evaluation && open_evaluation(experiment, experiment->quantized->model,
                                                 samples->options, &samples->evaluation, err) < 0)
         return nullptr;
+    check_figures(experiment);
     if (samples->evaluation && !samples->unseen)
         find_unseen(experiment);
     if (qs_data_is_held_out(experiment))

@@ -5,6 +5,9 @@ constexpr int MOST_UNDO_STEPS = 256;
 constexpr int MOST_UNDO_MODELS =
     8; /* earlier steps keep only their decisions, and are fitted again */
 
+const char *const qs_rule_kinds[QS_ORIGIN_COUNT + 1] = {"default", "option", "type", "name",
+                                                        "edit"};
+
 static void clear_decisions(void *block)
 {
     struct qs_decisions *decisions = block;
@@ -13,6 +16,9 @@ static void clear_decisions(void *block)
     json_decref(decisions->policy);
     json_decref(decisions->edits);
     qs_quantized_free(decisions->left);
+    if (decisions->left_data)
+        qs_data_clear(decisions->left_data);
+    g_free(decisions->left_data);
 }
 
 void qs_decisions_release(void *decisions)
@@ -26,6 +32,7 @@ static void make_present(struct qs_history *history, struct qs_decisions decisio
     json_incref(decisions.policy);
     json_incref(decisions.edits);
     decisions.left = nullptr;
+    decisions.left_data = nullptr;
     g_clear_pointer(&history->present, qs_decisions_release);
     history->present = g_rc_box_dup(sizeof decisions, &decisions);
 }
@@ -67,9 +74,9 @@ static int plan_layer(const struct qs_decisions *decisions, const json_t *common
 
     if (apply(settings, common, QS_FROM_OPTION, err) < 0)
         return -1;
-    if (apply(settings, json_object_get(layer_rules, "type"), QS_FROM_TYPE_RULE, err) < 0 ||
-        apply(settings, json_object_get(layer_rules, "name"), QS_FROM_NAME_RULE, err) < 0)
-        return qs_error_prefix(err, "%s: layer '%s'", qs_text_at(policy, "name"), name);
+    for (int origin = 0; origin < QS_ORIGIN_COUNT; origin++)
+        if (apply(settings, json_object_get(layer_rules, qs_rule_kinds[origin]), origin, err) < 0)
+            return qs_error_prefix(err, "%s: layer '%s'", qs_text_at(policy, "name"), name);
     if (apply(settings, edit, QS_FROM_EDIT, err) < 0)
         return qs_error_prefix(err, "layer '%s'", name);
     return 0;
@@ -110,18 +117,18 @@ static struct qs_plan *build_plan(const struct qs_experiment *experiment,
                                   const struct qs_decisions *decisions, struct qs_error *err)
 {
     const struct qs_quantized *quantized = experiment->quantized;
-    const json_t *options = decisions->options;
-    g_autoptr(json_t) common = json_copy((json_t *)options);
+    g_autoptr(json_t) common = qs_options_in(decisions->options, QS_SCOPE_PLAN);
     g_autofree struct qs_plan *plan = experiment->history.defaults
                                           ? qs_plan_copy(experiment->history.defaults)
                                           : qs_plan_new(quantized->layer_count);
 
-    if (qs_text_at(options, "target"))
-        plan->target = qs_target_find(qs_text_at(options, "target"), err);
+    json_object_update_missing(common, json_object_get(decisions->policy, "options"));
+    if (qs_text_at(common, "target"))
+        plan->target = qs_target_find(qs_text_at(common, "target"), err);
     if (!plan->target)
         return nullptr;
-    if (json_object_get(options, "seed"))
-        plan->seed = qs_size_at(options, "seed");
+    if (json_object_get(common, "seed"))
+        plan->seed = qs_size_at(common, "seed");
     json_object_del(common, "target");
     json_object_del(common, "seed");
     for (size_t i = 0; i < plan->layer_count; i++)
@@ -211,10 +218,11 @@ void qs_undo_push(struct qs_experiment *experiment, struct qs_decisions *before)
 
     if (before != experiment->history.present)
         g_ptr_array_add(undo, g_rc_box_acquire(before));
-    if (undo->len > MOST_UNDO_MODELS)
-        g_clear_pointer(
-            &((struct qs_decisions *)undo->pdata[undo->len - 1 - MOST_UNDO_MODELS])->left,
-            qs_quantized_free);
+    struct qs_decisions *old =
+        undo->len > MOST_UNDO_MODELS ? undo->pdata[undo->len - 1 - MOST_UNDO_MODELS] : nullptr;
+    /* Neither training nor the statistics of other samples would come back with a new fit. */
+    if (old && old->left && !old->left_data && !qs_is_trained(old->left))
+        g_clear_pointer(&old->left, qs_quantized_free);
     if (undo->len > MOST_UNDO_STEPS)
         g_ptr_array_remove_index(undo, 0);
 }
@@ -227,8 +235,17 @@ int qs_undo_move(struct qs_experiment *experiment, bool redo, struct qs_error *e
 
     if (from->len == 0)
         return qs_error_set(err, "there is nothing to %s", redo ? "redo" : "undo");
-    if (qs_decide(experiment, from->pdata[from->len - 1], err) < 0)
+    struct qs_decisions *wanted = from->pdata[from->len - 1];
+    if (qs_decide(experiment, wanted, err) < 0)
         return -1;
+    if (wanted->left_data) {
+        struct qs_data data = *wanted->left_data;
+
+        left->left_data = g_steal_pointer(&wanted->left_data);
+        *left->left_data = experiment->data;
+        experiment->data = data;
+        qs_experiment_drop_figures(experiment);
+    }
     g_ptr_array_remove_index(from, from->len - 1);
     g_ptr_array_add(redo ? history->undo : history->redo, g_steal_pointer(&left));
     return 0;

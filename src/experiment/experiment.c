@@ -1,6 +1,10 @@
 /* Opening and closing an experiment. */
+#include <string.h>
+#include <xxhash.h>
+
 #include "experiment/state.h"
 #include "quantscope/model.h"
+#include "quantscope/op.h"
 
 static void free_policy(void *data)
 {
@@ -19,6 +23,7 @@ static struct qs_experiment *experiment_new(const char *path, const json_t *opti
     experiment->job = qs_options_job(options, &experiment->host);
     experiment->files.opened_path = g_canonicalize_filename(path, nullptr);
     experiment->files.inputs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
+    experiment->files.snapshots = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     experiment->history = qs_history_new(&(struct qs_decisions){}, nullptr);
     experiment->policies.waiting = g_ptr_array_new_with_free_func(free_policy);
     experiment->results.analyses = json_object();
@@ -29,6 +34,8 @@ void qs_experiment_free(struct qs_experiment *experiment)
 {
     if (!experiment)
         return;
+    if (!experiment->files.kept_for_good)
+        qs_recovery_drop(experiment);
     qs_experiment_set_scorer(experiment, nullptr);
     qs_experiment_adopt(experiment, nullptr);
     json_decref(experiment->results.analyses);
@@ -37,6 +44,41 @@ void qs_experiment_free(struct qs_experiment *experiment)
     qs_data_clear(&experiment->data);
     qs_files_clear(&experiment->files);
     g_free(experiment);
+}
+
+static uint64_t hash_text(const char *text, uint64_t hash)
+{
+    return text ? XXH64(text, strlen(text), hash) : hash;
+}
+
+static uint64_t hash_tensor(const struct qs_tensor *tensor, uint64_t hash)
+{
+    if (!tensor)
+        return hash;
+    hash = XXH64(tensor->shape.dim, tensor->shape.rank * sizeof *tensor->shape.dim, hash);
+    return XXH64(tensor->data, qs_tensor_bytes(tensor), hash + tensor->dtype);
+}
+
+/* Of the model as it was read, and so also of weights that came from other files. */
+static uint64_t hash_model(const struct qs_graph *model)
+{
+    uint64_t hash = 0;
+
+    for (size_t i = 0; i < model->value_count; i++)
+        hash = hash_tensor(model->values[i].constant, hash_text(model->values[i].name, hash));
+    for (const struct qs_node *node = model->nodes; node < model->nodes + model->node_count;
+         node++) {
+        hash = hash_text(node->op->name, hash_text(node->name, hash));
+        hash = XXH64(node->inputs, node->input_count * sizeof *node->inputs, hash);
+        hash = XXH64(node->outputs, node->output_count * sizeof *node->outputs, hash);
+        for (size_t i = 0; i < node->attr_count; i++)
+            hash =
+                hash_tensor(node->attrs[i].tensor,
+                            hash_text(node->attrs[i].text, hash_text(node->attrs[i].name, hash)));
+    }
+    for (size_t i = 0; i < model->output_count; i++)
+        hash = hash_text(model->values[model->outputs[i].value].name, hash);
+    return hash;
 }
 
 static int open_model(struct qs_experiment *experiment, const char *path, const char *data,
@@ -79,6 +121,7 @@ struct qs_experiment *qs_experiment_inspect(const char *snapshot, const json_t *
 {
     g_autoptr(qs_experiment) experiment = experiment_new(snapshot, options, host);
 
+    qs_snapshot_claim(experiment, snapshot);
     if (qs_session_load(experiment, snapshot, err) < 0)
         return nullptr;
     experiment->files.snapshot_path = g_strdup(snapshot);
@@ -106,6 +149,9 @@ static struct qs_experiment *open_any(const char *model, const char *data, const
         if (open_model(experiment, model, data, options, err) < 0)
             return nullptr;
     }
+    if (!*experiment->files.model_hash)
+        g_snprintf(experiment->files.model_hash, sizeof experiment->files.model_hash,
+                   "%016" G_GINT64_MODIFIER "x", hash_model(experiment->quantized->model));
     if ((policy && qs_policy_use_file(experiment, policy, err) < 0) ||
         (metric && qs_score_use_file(experiment, metric, err) < 0))
         return nullptr;

@@ -1,9 +1,15 @@
 /* The files that an experiment has read, and those that it may write. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "experiment/state.h"
+
+struct sighting {
+    struct stat status; /* zero if there was no file */
+    bool own;           /* the experiment read or wrote it */
+};
 
 void qs_files_clear(struct qs_files *files)
 {
@@ -11,6 +17,7 @@ void qs_files_clear(struct qs_files *files)
     g_free(files->snapshot_path);
     g_free(files->kept_path);
     g_hash_table_unref(files->inputs);
+    g_hash_table_unref(files->snapshots);
 }
 
 void qs_experiment_set_snapshot_path(struct qs_experiment *experiment, const char *path)
@@ -69,6 +76,58 @@ int qs_output_check(const char *path, const char *input, struct qs_error *err)
     return 0;
 }
 
+bool qs_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+/* The first look at a path is its first sighting. Links are followed, also to a file to come. */
+static struct sighting *last_seen(const struct qs_experiment *experiment, const char *path)
+{
+    g_autofree char *folder = qs_folder_of(path);
+    g_autofree char *real_folder = realpath(folder, nullptr);
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *key = realpath(path, nullptr);
+
+    if (!key)
+        key = g_build_filename(real_folder ? real_folder : folder, name, nullptr);
+    struct sighting *seen = g_hash_table_lookup(experiment->files.snapshots, key);
+    if (!seen) {
+        seen = g_new0(struct sighting, 1);
+        stat(path, &seen->status);
+        g_hash_table_insert(experiment->files.snapshots, g_steal_pointer(&key), seen);
+    }
+    return seen;
+}
+
+void qs_snapshot_claim(const struct qs_experiment *experiment, const char *path)
+{
+    struct sighting *seen = last_seen(experiment, path);
+
+    stat(path, &seen->status);
+    seen->own = true;
+}
+
+bool qs_snapshot_is_own(const struct qs_experiment *experiment, const char *path)
+{
+    return last_seen(experiment, path)->own;
+}
+
+static int check_other_writers(const struct qs_experiment *experiment, const char *path,
+                               struct qs_error *err)
+{
+    const struct sighting *seen = last_seen(experiment, path);
+    struct stat now;
+
+    if (!qs_writes_files() || stat(path, &now) < 0 || !S_ISREG(now.st_mode) ||
+        qs_same_file(&now, &seen->status))
+        return 0;
+    return qs_error_set(
+        err, "will not replace %s: another run has written it meanwhile; save under another name",
+        path);
+}
+
 int qs_experiment_check_output(const struct qs_experiment *experiment, const char *path,
                                bool is_snapshot, struct qs_error *err)
 {
@@ -78,7 +137,8 @@ int qs_experiment_check_output(const struct qs_experiment *experiment, const cha
         if (qs_output_check(path, *input, err) < 0)
             return -1;
     if (is_snapshot)
-        return qs_output_check(path, nullptr, err);
+        return qs_output_check(path, nullptr, err) < 0 ? -1
+                                                       : check_other_writers(experiment, path, err);
     if (qs_output_check(path, experiment->files.opened_path, err) < 0)
         return -1;
     return qs_output_check(path, experiment->files.snapshot_path, err);

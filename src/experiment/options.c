@@ -130,7 +130,7 @@ static const struct {
      "onnxruntime (default) or tensorrt: where quantizers sit and which grids are allowed"},
     {"seed", "N", QS_SCOPE_PLAN, parse_count, "Seed of all random choices (default 0)"},
     {"samples", "N", QS_SCOPE_DATA, parse_samples,
-     "Calibrate on N samples from all over the data, or on all (default 1024)"},
+     "Calibrate on N samples, one seeded draw from each of N parts, or on all (default 1024)"},
     {"validation", "N", QS_SCOPE_DATA, parse_count,
      "Keep N samples out of every fit, to judge it by (default: about an eighth)"},
     {"eval", "DATA", QS_SCOPE_DATA, parse_path, "Held-out data for the final metrics"},

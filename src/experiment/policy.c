@@ -53,20 +53,25 @@ static int check_unused(const char *name, json_t *answer, struct qs_error *err)
     return 0;
 }
 
-/* The answers as a policy of their own. */
-static char *answers_as_text(const struct qs_quantized *quantized, const json_t *answer)
+/* The policy's target and seed give way to options, which the user has named for this very run. */
+static int check_options(const struct qs_experiment *experiment, const char *name, json_t *answer,
+                         struct qs_error *err)
 {
-    g_autoptr(json_t) by_name = json_object();
+    json_t *options =
+        qs_options_checked(json_object_get(answer, "options"), QS_SCOPE_PLAN, nullptr, err);
 
-    for (size_t i = 0; i < quantized->layer_count; i++) {
-        const json_t *layer_rules = json_array_get(json_object_get(answer, "layers"), i);
-        json_t *settings = json_object();
+    if (!options)
+        return qs_error_prefix(err, "%s", name);
+    json_object_set_new(answer, "options", options);
+    qs_each_member (options, key, value) {
+        const json_t *given = json_object_get(experiment->history.present->options, key);
+        g_autofree char *text = qs_json_plain(value);
 
-        json_object_update(settings, json_object_get(layer_rules, "type"));
-        json_object_update(settings, json_object_get(layer_rules, "name"));
-        json_object_set_new(by_name, quantized->layers[i].name, settings);
+        if (given && !json_equal(given, value))
+            qs_host_say(&experiment->host, QS_WARNING,
+                        "%s was made for %s %s, which the option overrides", name, key, text);
     }
-    return qs_lua_rules(nullptr, by_name, json_object_get(answer, "tensors"));
+    return 0;
 }
 
 static int decide(struct qs_experiment *experiment, json_t *answer, struct qs_error *err)
@@ -89,13 +94,14 @@ static int ask(struct qs_experiment *experiment, struct qs_policy *policy, const
     for (size_t i = 0; i < quantized->layer_count; i++)
         json_array_append_new(layers, layer_facts(quantized, i));
     g_autoptr(json_t) answer = policy->decide(policy, layers, quantized->calibrated, err);
-    if (!answer || check_unused(policy->name, answer, err) < 0)
+    if (!answer || check_unused(policy->name, answer, err) < 0 ||
+        check_options(experiment, policy->name, answer, err) < 0)
         return -1;
     relay(&experiment->host, policy->name, answer);
     if (policy->text && (qs_flag_at(answer, "waits") || !qs_flag_at(answer, "consults")))
         replayed = g_strdup(policy->text);
     else
-        replayed = answers_as_text(quantized, answer);
+        replayed = qs_lua_answers(quantized, answer);
     json_object_update_new(answer,
                            json_pack("{so so so}", "name", qs_json_raw(policy->name), "text",
                                      qs_json_raw(policy->text ? policy->text : replayed), "path",

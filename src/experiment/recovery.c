@@ -1,13 +1,18 @@
-/* Copies of unsaved work, named MODEL-HASH-PID-TIME.h5 in the user's state folder. */
+/* Copies of unsaved work, named MODEL-HASH-PID-TIME.h5 in the user's state folder. The hash is of
+ * the model's path and content, so work on a model that has been replaced is not offered. */
 #include <glib/gstdio.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "experiment/state.h"
+#include "experiment/worker/pace.h"
 
 constexpr time_t KEPT_SECONDS = (time_t)30 * 24 * 3600;
+/* Long work waits this many times as long as a copy took, and a second at least, for the next. */
+constexpr double WORK_PER_COPY = 20;
 
 static char *state_folder(void)
 {
@@ -17,8 +22,9 @@ static char *state_folder(void)
 static char *name_prefix(const struct qs_experiment *experiment)
 {
     g_autofree char *base = g_path_get_basename(experiment->files.opened_path);
-    g_autofree char *hash =
-        g_compute_checksum_for_string(G_CHECKSUM_SHA1, experiment->files.opened_path, -1);
+    g_autofree char *identity =
+        g_strconcat(experiment->files.opened_path, experiment->files.model_hash, nullptr);
+    g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA1, identity, -1);
 
     g_strcanon(base, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
     return g_strdup_printf("%.40s-%.8s-", base, hash);
@@ -36,7 +42,7 @@ static const char *own_path(struct qs_experiment *experiment)
     return experiment->files.kept_path;
 }
 
-const char *qs_experiment_keep(struct qs_experiment *experiment)
+static const char *keep(struct qs_experiment *experiment)
 {
     struct qs_error err;
 
@@ -50,6 +56,34 @@ const char *qs_experiment_keep(struct qs_experiment *experiment)
     }
     experiment->files.kept_changes = experiment->files.changes;
     return experiment->files.kept_path;
+}
+
+const char *qs_experiment_keep(struct qs_experiment *experiment)
+{
+    experiment->files.kept_for_good = true;
+    return keep(experiment);
+}
+
+void qs_experiment_rescue(struct qs_experiment *experiment)
+{
+    const char *kept = qs_experiment_keep(experiment);
+
+    if (kept)
+        qs_host_say(&experiment->host, QS_WARNING,
+                    "the work so far is kept in %s; give that in place of the model to go on",
+                    kept);
+}
+
+void qs_recovery_keep_up(struct qs_experiment *experiment)
+{
+    double start = qs_now();
+
+    if (start < experiment->files.next_keep)
+        return;
+    if (experiment->files.next_keep > 0 && !keep(experiment))
+        experiment->files.next_keep = INFINITY;
+    else
+        experiment->files.next_keep = qs_now() + MAX(1, WORK_PER_COPY * (qs_now() - start));
 }
 
 void qs_recovery_drop(struct qs_experiment *experiment)
@@ -100,6 +134,7 @@ int qs_recovery_restore(struct qs_experiment *experiment, struct qs_error *err)
     if (qs_session_load(experiment, path, err) < 0)
         return -1;
     qs_data_reopen(experiment);
+    experiment->files.kept_for_good = true;
     if (g_rename(path, own_path(experiment)) == 0)
         experiment->files.kept_changes = experiment->files.changes;
     qs_host_say(&experiment->host, QS_NOTE, "recovered the unsaved work; save it to keep it");

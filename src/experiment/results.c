@@ -1,15 +1,20 @@
 /* What has been computed, and whether it still describes the quantized model. */
 #include "experiment/state.h"
 
+void qs_experiment_drop_figures(struct qs_experiment *experiment)
+{
+    g_clear_pointer(&experiment->results.metrics, qs_metrics_free);
+    g_clear_pointer(&experiment->results.score, json_decref);
+    g_clear_pointer(&experiment->results.scans.isolated, qs_quantized_free);
+    json_object_clear(experiment->results.analyses);
+}
+
 void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized)
 {
     qs_quantized_free(experiment->quantized);
     experiment->quantized = quantized;
-    g_clear_pointer(&experiment->results.metrics, qs_metrics_free);
+    qs_experiment_drop_figures(experiment);
     g_clear_pointer(&experiment->results.training, qs_training_free);
-    g_clear_pointer(&experiment->results.score, json_decref);
-    g_clear_pointer(&experiment->results.scans.isolated, qs_quantized_free);
-    json_object_clear(experiment->results.analyses);
     experiment->results.version++;
     experiment->files.changes++;
 }
@@ -33,6 +38,14 @@ struct qs_training *qs_experiment_training(const struct qs_experiment *experimen
     return experiment->results.training_version == experiment->results.version
                ? experiment->results.training
                : nullptr;
+}
+
+bool qs_is_trained(const struct qs_quantized *quantized)
+{
+    for (size_t i = 0; i < quantized->layer_count; i++)
+        if (quantized->layers[i].fresh && quantized->layers[i].fit->trained)
+            return true;
+    return false;
 }
 
 void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value)

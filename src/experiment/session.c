@@ -1,4 +1,8 @@
 /* What a snapshot holds beyond the quantized model. It is read as untrusted input. */
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include "experiment/state.h"
 #include "io/snapshot/training.h"
 
@@ -12,6 +16,11 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
         "data_options", experiment->data.options, "start", experiment->history.start, "history",
         qs_history_entries(experiment), "analyses", qs_analyses_current(experiment), "score",
         measured ? experiment->results.score : nullptr, "held_out", experiment->results.held_out);
+    g_autofree char *folder = qs_folder_of(path);
+
+    json_object_update_new(
+        session, json_pack("{ss so ss}", "eval_hash", experiment->data.evaluation_hash, "folder",
+                           qs_json_raw(folder), "model_hash", experiment->files.model_hash));
     g_autoptr(json_t) valid = qs_json_valid(session);
     g_autoptr(GHashTable) tensors = qs_training_store(qs_experiment_training(experiment), valid);
     struct qs_snapshot snapshot = {
@@ -23,6 +32,42 @@ int qs_session_save(const struct qs_experiment *experiment, const char *path, st
 
     json_object_del(json_object_get(valid, "policy"), "waiting");
     return qs_writes_files() ? qs_snapshot_save(&snapshot, path, err) : 0;
+}
+
+/* The folder's lock keeps two writers from both passing the check. Not all file systems have one.
+ */
+int qs_session_write(const struct qs_experiment *experiment, const char *path, struct qs_error *err)
+{
+    g_autofree char *folder = qs_folder_of(path);
+    int lock = qs_writes_files() ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+
+    if (lock >= 0)
+        flock(lock, LOCK_EX);
+    int rc = qs_experiment_check_output(experiment, path, true, err);
+    if (rc == 0)
+        rc = qs_session_save(experiment, path, err);
+    if (rc == 0)
+        qs_snapshot_claim(experiment, path);
+    if (lock >= 0)
+        close(lock);
+    return rc;
+}
+
+/* Points each path within `value` to where its file is now. */
+static void follow_paths(json_t *value, const char *folder, const char *snapshot)
+{
+    static const char *const keys[] = {"model", "data", "eval", "path", nullptr};
+
+    qs_each_item (value, index, item)
+        follow_paths(item, folder, snapshot);
+    qs_each_member (value, key, inner) {
+        if (json_is_string(inner) && g_strv_contains(keys, key)) {
+            g_autofree char *moved = qs_path_moved(json_string_value(inner), folder, snapshot);
+
+            json_string_set_nocheck(inner, moved);
+        }
+        follow_paths(inner, folder, snapshot);
+    }
 }
 
 /* Whatever nobody chose keeps its saved value, even if this release has another default. */
@@ -87,6 +132,7 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     if (!snapshot)
         return -1;
     const json_t *session = snapshot->session;
+    follow_paths(snapshot->session, qs_text_at(session, "folder"), path);
     g_autoptr(json_t) options =
         qs_options_checked(json_object_get(session, "options"), QS_SCOPE_PLAN, nullptr, err);
     g_autoptr(json_t) data_options =
@@ -94,6 +140,9 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     if (!options || !data_options || qs_training_load(snapshot, &training, err) < 0)
         return qs_error_prefix(err, "%s", path);
 
+    if (qs_text_at(session, "model_hash"))
+        g_strlcpy(experiment->files.model_hash, qs_text_at(session, "model_hash"),
+                  sizeof experiment->files.model_hash);
     qs_experiment_adopt(experiment, g_steal_pointer(&snapshot->quantized));
     restore_decisions(experiment, session, options);
     restore_results(experiment, snapshot);
@@ -102,6 +151,8 @@ int qs_session_load(struct qs_experiment *experiment, const char *path, struct q
     qs_data_clear(&experiment->data);
     experiment->data = (struct qs_data){.options = json_incref(data_options),
                                         .record = member(session, "data", JSON_OBJECT)};
+    g_strlcpy(experiment->data.evaluation_hash, qs_json_get_text(session, "eval_hash", ""),
+              sizeof experiment->data.evaluation_hash);
     /* Format version 1 fitted on every sample. */
     if (experiment->data.record && !json_object_get(experiment->data.record, "held_out")) {
         json_object_set_new(data_options, "validation", json_integer(0));

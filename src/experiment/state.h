@@ -1,6 +1,7 @@
-/* The inside of an experiment, for the files of this folder. Calls go one way: each file calls only
- * those listed before it here, with report/ coming before policy.c. After them come experiment.c
- * and file_jobs.c, then commands/, then worker/. */
+/* The inside of an experiment, for the files of this folder. Calls go one way (but that decisions.c
+ * frees the samples that undo holds): each file calls only those listed before it here, with
+ * report/ coming before policy.c. After them come experiment.c and file_jobs.c, then commands/,
+ * then worker/. */
 #pragma once
 
 #include <sys/stat.h>
@@ -19,6 +20,10 @@ struct qs_files {
     GHashTable *inputs;  /* the set of other paths that were read, and so must not be written */
     uint64_t changes;    /* rises with anything worth saving */
     uint64_t saved_changes, kept_changes;
+    GHashTable *snapshots; /* how each snapshot's file was when it was last seen, by path */
+    char model_hash[17];   /* of the float model: its nodes and every constant */
+    bool kept_for_good;    /* the copy is to outlast the experiment */
+    double next_keep;      /* when long work is next to be copied; 0 before any */
 };
 
 /* Owned by data.c. */
@@ -34,6 +39,7 @@ struct qs_data {
     json_t *record; /* {"path", "hash", "samples", "held_out", "total"} of the calibration data, or
                        nullptr */
     char *problem;  /* why the recorded data is not open, or nullptr */
+    char evaluation_hash[17]; /* of the held-out data that the figures are from, or empty */
 };
 
 /* All that decides the plan: a g_rc_box that is replaced but never changed. */
@@ -45,6 +51,7 @@ typedef struct qs_decisions {
     /* The one exception: the model as it was when other decisions took over, for undo; or nullptr.
      */
     struct qs_quantized *left;
+    struct qs_data *left_data; /* and its samples, if they were replaced too */
 } qs_decisions;
 
 /* Owned by decisions.c. */
@@ -119,14 +126,23 @@ char *qs_experiment_name(const struct qs_experiment *experiment);
 /* Notes a file (or nullptr) as an input, which no command may then write. */
 void qs_experiment_protect(struct qs_experiment *experiment, const char *path);
 
+bool qs_same_file(const struct stat *a, const struct stat *b);
+/* Notes the snapshot that is at `path` as this experiment's own. */
+void qs_snapshot_claim(const struct qs_experiment *experiment, const char *path);
+bool qs_snapshot_is_own(const struct qs_experiment *experiment, const char *path);
+
 /* results.c */
 
 /* Takes over the quantized model, which the caller must give its plan; results so far are dropped.
  */
 void qs_experiment_adopt(struct qs_experiment *experiment, struct qs_quantized *quantized);
+/* Forgets the metrics and analyses, as when they would now be made on other samples. */
+void qs_experiment_drop_figures(struct qs_experiment *experiment);
 bool qs_experiment_measured(const struct qs_experiment *experiment);
 /* nullptr unless there is a run, and the model is as it left it. */
 struct qs_training *qs_experiment_training(const struct qs_experiment *experiment);
+/* Whether some layer holds what training made of it. */
+bool qs_is_trained(const struct qs_quantized *quantized);
 /* Keeps the borrowed result of an analysis of the present model. */
 void qs_analysis_keep(struct qs_experiment *experiment, const char *name, json_t *value);
 /* Borrowed; nullptr unless it describes the present model. */
@@ -165,6 +181,8 @@ json_t *qs_history_entries(const struct qs_experiment *experiment);
 /* data.c */
 
 void qs_data_clear(struct qs_data *samples);
+/* Whether both calibrate on the same numbers, going by their records. */
+bool qs_data_same(const struct qs_data *a, const struct qs_data *b);
 /* Opens samples and tells the host what was decided about them. */
 [[nodiscard]] struct qs_dataset *qs_data_open(const char *path, const struct qs_graph *model,
                                               const struct qs_data_options *options,
@@ -220,6 +238,9 @@ const char *qs_policy_path(const struct qs_experiment *experiment);
 
 [[nodiscard]] int qs_session_save(const struct qs_experiment *experiment, const char *path,
                                   struct qs_error *err);
+/* The same for a file of the user's, which must not hold another writer's work. */
+[[nodiscard]] int qs_session_write(const struct qs_experiment *experiment, const char *path,
+                                   struct qs_error *err);
 /* Replaces the work with that of a snapshot, whose data is not opened. */
 [[nodiscard]] int qs_session_load(struct qs_experiment *experiment, const char *path,
                                   struct qs_error *err);
@@ -229,6 +250,9 @@ const char *qs_policy_path(const struct qs_experiment *experiment);
 /* The newest copy of unsaved work that an ended run left for this model, to be freed; or nullptr.
  */
 char *qs_recovery_find(const struct qs_experiment *experiment);
+/* For long work to call between its steps: copies it now and then, in case the program is killed.
+ */
+void qs_recovery_keep_up(struct qs_experiment *experiment);
 /* Deletes this run's own copy. */
 void qs_recovery_drop(struct qs_experiment *experiment);
 /* Replaces the work with what qs_recovery_find finds. */

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "quantscope/dataset.h"
+
 constexpr size_t LARGEST_TEXT_FILE = (size_t)16 << 20;
 constexpr double LARGEST_EXACT_INTEGER = 0x1p53;
 
@@ -211,4 +213,61 @@ char *qs_text_file_read(const char *path, struct qs_error *err)
             *to++ = *from;
     *to = '\0';
     return g_strdelimit(g_steal_pointer(&text), "\r", '\n');
+}
+
+char *qs_printable(const char *text)
+{
+    g_autofree char *valid = g_utf8_make_valid(text ? text : "", -1);
+    GString *safe = g_string_new(nullptr);
+
+    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
+        gunichar character = g_utf8_get_char(at);
+        GUnicodeType type = g_unichar_type(character);
+
+        if (type == G_UNICODE_CONTROL || type == G_UNICODE_FORMAT ||
+            type == G_UNICODE_LINE_SEPARATOR || type == G_UNICODE_PARAGRAPH_SEPARATOR)
+            g_string_append_printf(safe, character < 0x100 ? "\\x%02x" : "\\u%04x", character);
+        else
+            g_string_append_unichar(safe, character);
+    }
+    return g_string_free(safe, false);
+}
+
+char *qs_folder_of(const char *path)
+{
+    g_autofree char *absolute = g_canonicalize_filename(path, nullptr);
+
+    return g_path_get_dirname(absolute);
+}
+
+static bool exists(const char *path)
+{
+    g_autofree char *file = qs_data_file(path);
+
+    return g_file_test(file, G_FILE_TEST_EXISTS);
+}
+
+char *qs_path_moved(const char *path, const char *folder, const char *anchor)
+{
+    g_autofree char *now = qs_folder_of(anchor);
+    g_auto(GStrv) parts = g_strsplit(path, "/", -1);
+    g_auto(GStrv) folders = g_strsplit(folder ? folder : now, "/", -1);
+    g_autoptr(GString) relative = g_string_new(nullptr);
+    size_t shared = 0;
+
+    if (!g_path_is_absolute(path))
+        return g_strdup(path);
+    while (folders[shared] && parts[shared + 1] && g_str_equal(folders[shared], parts[shared]))
+        shared++;
+    for (char **left = folders + shared; *left; left++)
+        g_string_append(relative, **left ? "../" : "");
+    g_autofree char *rest = g_strjoinv("/", parts + shared);
+    g_autofree char *moved = g_canonicalize_filename(g_string_append(relative, rest)->str, now);
+    if (exists(moved))
+        return g_steal_pointer(&moved);
+    /* A choice of arrays has slashes of its own. */
+    const char *choice = strchr(path, ':');
+    const char *name = g_strrstr_len(path, choice ? choice - path : -1, "/");
+    g_autofree char *beside = g_build_filename(now, name, nullptr);
+    return g_strdup(!exists(path) && exists(beside) ? beside : path);
 }

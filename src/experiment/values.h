@@ -50,3 +50,13 @@ json_t *qs_json_refuse(const json_t *value, const char *wanted, struct qs_error 
 
 /* A small text file as UTF-8 with plain line ends, whatever editor saved it. To be freed. */
 [[nodiscard]] char *qs_text_file_read(const char *path, struct qs_error *err);
+
+/* Text that is safe to print, to be freed: control characters are written as escapes. */
+char *qs_printable(const char *text);
+
+/* The absolute path of a file's folder, to be freed. */
+char *qs_folder_of(const char *path);
+/* Finds a file, or data, that was at the absolute `path` when `anchor` was written into `folder`
+ * (nullptr if unknown): where it would be had the two moved together, where it was, or beside
+ * `anchor`. To be freed. */
+char *qs_path_moved(const char *path, const char *folder, const char *anchor);

@@ -19,16 +19,18 @@ struct line {
     char text[];
 };
 
-/* Each command becomes a global. Nothing may write to the screen or end the program. */
+/* Each command becomes a global. Nothing may write to the screen or end the program. The code
+ * is stripped of its line numbers, so that no error message points into it. */
 static const char setup[] =
-    "local experiment, say, commands = ...\n"
+    "local function set_up(experiment, say, commands)\n"
     "s, qs, print = experiment, require 'quantscope', say\n"
     "io.write = function(...) say(table.concat { ... }) end\n"
     "os.exit = function() error('press q to leave the workbench', 0) end\n"
     "io.read = function() error('the keyboard belongs to the workbench', 0) end\n"
     "for _, name in ipairs(commands) do\n"
     "  _G[name] = function(...) return experiment[name](experiment, ...) end\n"
-    "end\n";
+    "end end\n"
+    "load(string.dump(set_up, true))(...)\n";
 
 /* Tables are shown with their content. */
 static void describe_arguments(lua_State *lua)

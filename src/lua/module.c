@@ -96,9 +96,14 @@ static int call_command(lua_State *lua)
 static int close_experiment(lua_State *lua)
 {
     struct handle *handle = luaL_checkudata(lua, 1, EXPERIMENT);
+    /* As __close, this is given the error that ends the variable's scope. */
+    bool failed = qs_runtime_of(lua)->failed || !lua_isnoneornil(lua, 2);
 
-    if (handle->owned && !handle->busy)
-        g_clear_pointer(&handle->experiment, qs_experiment_free);
+    if (!handle->owned || handle->busy)
+        return 0;
+    if (handle->experiment && failed)
+        qs_experiment_rescue(handle->experiment);
+    g_clear_pointer(&handle->experiment, qs_experiment_free);
     return 0;
 }
 
@@ -211,6 +216,16 @@ static int info(lua_State *lua)
     return finish(lua, result, &err);
 }
 
+static int moved(lua_State *lua)
+{
+    char *path =
+        qs_path_moved(luaL_checkstring(lua, 1), luaL_checkstring(lua, 2), luaL_checkstring(lua, 3));
+
+    lua_pushstring(lua, path);
+    g_free(path);
+    return 1;
+}
+
 static int to_json(lua_State *lua)
 {
     lua_settop(lua, 1);
@@ -225,9 +240,13 @@ static int to_json(lua_State *lua)
 
 int qs_lua_open_module(lua_State *lua)
 {
-    static const luaL_Reg functions[] = {{"open", open_experiment}, {"infer", infer},
-                                         {"import", import},        {"info", info},
-                                         {"json", to_json},         {}};
+    static const luaL_Reg functions[] = {{"open", open_experiment},
+                                         {"infer", infer},
+                                         {"import", import},
+                                         {"info", info},
+                                         {"json", to_json},
+                                         {"moved", moved},
+                                         {}};
 
     luaL_newlib(lua, functions);
     lua_pushliteral(lua, PACKAGE_VERSION);

@@ -184,6 +184,28 @@ static void add_tensor_rule(lua_State *lua, struct qs_policy_call *call, json_t 
     }
 }
 
+/* Takes `counts_as` out of the settings. */
+static const char *rule_kind(lua_State *lua, json_t *settings)
+{
+    bool by_name = json_object_get(settings, "name") || json_object_get(settings, "match");
+    const char *const *kind = qs_rule_kinds;
+
+    if (!json_object_get(settings, "counts_as"))
+        return qs_rule_kinds[by_name ? QS_FROM_NAME_RULE : QS_FROM_TYPE_RULE];
+    while (*kind && g_strcmp0(*kind, qs_text_at(settings, "counts_as")) != 0)
+        kind++;
+    if (!*kind)
+        luaL_error(lua, "counts_as must be default, option, type, name or edit");
+    json_object_del(settings, "counts_as");
+    return *kind;
+}
+
+static void move_member(json_t *to, json_t *from, const char *key)
+{
+    json_object_set(to, key, json_object_get(from, key));
+    json_object_del(from, key);
+}
+
 static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer number,
                        const json_t *names)
 {
@@ -191,12 +213,14 @@ static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer 
     json_t *settings = hold_table(lua, -1, "each rule");
     json_t *selectors = *qs_lua_push_holder(lua) = json_object();
     struct selection selection = {lua, names, nullptr};
-    bool by_name = json_object_get(settings, "name") || json_object_get(settings, "match");
+    const char *kind = rule_kind(lua, settings);
     bool matched = false;
 
-    for (size_t i = 0; i < G_N_ELEMENTS(selector_keys); i++) {
-        json_object_set(selectors, selector_keys[i], json_object_get(settings, selector_keys[i]));
-        json_object_del(settings, selector_keys[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(selector_keys); i++)
+        move_member(selectors, settings, selector_keys[i]);
+    if (json_object_size(selectors) == 0) {
+        move_member(json_object_get(call->answer, "options"), settings, "target");
+        move_member(json_object_get(call->answer, "options"), settings, "seed");
     }
     if (json_object_get(selectors, "tensor")) {
         if (json_object_size(selectors) > 1)
@@ -207,7 +231,7 @@ static void apply_rule(lua_State *lua, struct qs_policy_call *call, lua_Integer 
     for (size_t i = 0; i < json_array_size(call->layers); i++) {
         selection.facts = json_array_get(call->layers, i);
         if (all_select(&selection, selectors)) {
-            rule(call, i, by_name ? "name" : "type", settings);
+            rule(call, i, kind, settings);
             matched = true;
         }
     }
@@ -299,8 +323,8 @@ int qs_lua_call_policy(lua_State *lua, struct qs_policy_call *call, struct qs_er
 
     for (size_t i = 0; i < json_array_size(call->layers); i++)
         json_array_append_new(results, json_object());
-    json_object_update_new(call->answer, json_pack("{so s[] s[] s[]}", "layers", results, "tensors",
-                                                   "unmatched", "unused"));
+    json_object_update_new(call->answer, json_pack("{so s{} s[] s[] s[]}", "layers", results,
+                                                   "options", "tensors", "unmatched", "unused"));
     lua_pushcfunction(lua, call_policy);
     lua_pushlightuserdata(lua, call);
     lua_rotate(lua, -3, 2);

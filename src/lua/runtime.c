@@ -31,8 +31,9 @@ static void poll_host(lua_State *lua, lua_Debug *)
 {
     struct qs_runtime *runtime = qs_runtime_of(lua);
     struct qs_error err;
+    bool stop = runtime->cancelled || (runtime->is_script && ferror(stdout));
 
-    if ((runtime->cancelled ? qs_error_cancel(&err) : qs_host_poll(runtime->host, &err)) < 0)
+    if ((stop ? qs_error_cancel(&err) : qs_host_poll(runtime->host, &err)) < 0)
         qs_runtime_raise(lua, &err);
 }
 
@@ -119,6 +120,23 @@ int qs_runtime_run(struct qs_runtime *runtime, const char *name, const char *tex
     return load(runtime, name, text, err) < 0 ? -1 : qs_runtime_call(runtime, 0, results, err);
 }
 
+/* Asks before it writes, so that a script whose last line nobody reads still saves its work. */
+static int write_if_read(lua_State *lua)
+{
+    if (ferror(stdout))
+        poll_host(lua, nullptr);
+    return lua_tocfunction(lua, lua_upvalueindex(1))(lua);
+}
+
+static void guard_writer(lua_State *lua, const char *table, const char *name)
+{
+    lua_getglobal(lua, table);
+    lua_getfield(lua, -1, name);
+    lua_pushcclosure(lua, write_if_read, 1);
+    lua_setfield(lua, -2, name);
+    lua_pop(lua, 1);
+}
+
 /* Gets the script's function, its path and its arguments. */
 static int start_script(lua_State *lua)
 {
@@ -126,6 +144,8 @@ static int start_script(lua_State *lua)
     const char *path = lua_touserdata(lua, 2);
     int count = 0;
 
+    guard_writer(lua, "_G", "print");
+    guard_writer(lua, "io", "write");
     lua_settop(lua, 1);
     lua_newtable(lua);
     lua_pushstring(lua, path);
@@ -151,6 +171,7 @@ int qs_lua_run_script(const char *path, char *const *arguments, const json_t *op
     if (!runtime)
         return -1;
     runtime->options = options;
+    runtime->is_script = true;
     lua_pushcfunction(runtime->lua, start_script);
     int rc = load(runtime, path, text, err);
     if (rc == 0) {
@@ -158,6 +179,9 @@ int qs_lua_run_script(const char *path, char *const *arguments, const json_t *op
         lua_pushlightuserdata(runtime->lua, (void *)arguments);
         rc = qs_runtime_call(runtime, 3, 0, err);
     }
+    if (rc < 0 && runtime->cancelled && ferror(stdout))
+        qs_error_set(err, "%s was stopped: cannot write to standard output", path);
+    runtime->failed = rc < 0;
     qs_runtime_free(runtime);
     return rc;
 }

@@ -9,6 +9,8 @@ struct qs_runtime {
     const struct qs_host *host; /* is asked whether to go on; borrowed */
     const json_t *options;      /* that qs.open starts from; borrowed, or nullptr */
     bool cancelled;
+    bool is_script; /* it stops once nobody reads what it prints */
+    bool failed;    /* the script has, so the work that it leaves open is kept */
 };
 
 [[nodiscard]] struct qs_runtime *qs_runtime_new(const struct qs_host *host, struct qs_error *err);

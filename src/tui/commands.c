@@ -46,7 +46,10 @@ void qs_submit(struct qs_screen *screen, const char *command, json_t *arguments)
     bool edits = known && ((known->flags & QS_COMMAND_EDITS) || g_str_equal(command, "search"));
 
     if (screen->frame->trained && edits)
-        qs_ask(screen, &untrain, "Edited layers and those after them lose their training.",
+        qs_ask(screen, &untrain,
+               g_str_equal(command, "reload")
+                   ? "Layers that the policy changes, and those after them, lose their training."
+                   : "Edited layers and those after them lose their training.",
                json_pack("{s:s, s:o*}", "command", command, "arguments", arguments));
     else
         submit(screen, command, arguments);

@@ -15,6 +15,12 @@ const json_t *qs_result_layer(const struct qs_frame *frame, const char *command,
     return json_array_get(json_object_get(qs_result(frame, command), "layers"), row);
 }
 
+bool qs_baseline_compares(const struct qs_frame *frame)
+{
+    return frame->metrics &&
+           qs_size_at(qs_result(frame, "baseline"), "samples") == frame->metrics->samples;
+}
+
 const char *qs_member_text(const json_t *object, const char *key)
 {
     return qs_json_get_text(object, key, "");

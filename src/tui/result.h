@@ -13,3 +13,5 @@ const char *qs_member_text(const json_t *object, const char *key);
 /* A setting's value as a user would type it, to be freed. */
 char *qs_value_text(const json_t *value);
 char *qs_setting_text(const struct qs_settings *settings, enum qs_setting setting);
+/* Whether nearest rounding was measured on as many samples as the fit. */
+bool qs_baseline_compares(const struct qs_frame *frame);

@@ -102,6 +102,21 @@ static void keep_up(struct qs_screen *screen, struct qs_screen_request *last, co
         request(screen, last, command);
 }
 
+/* The opening figures may come from a few samples. To be compared, they need the fit's. */
+static void complete_baseline(struct qs_screen *screen)
+{
+    const struct qs_frame *frame = screen->frame;
+    const json_t *baseline = qs_result(frame, "baseline");
+
+    if (screen->baseline_completed || !baseline || qs_result_is_stale(frame, "baseline") ||
+        !frame->metrics || frame->metrics_stale || qs_screen_busy(screen) ||
+        qs_baseline_compares(frame))
+        return;
+    screen->baseline_completed = true;
+    qs_worker_submit(screen->worker, "baseline",
+                     json_pack("{s:I}", "samples", (json_int_t)frame->metrics->samples));
+}
+
 static void start_due_work(struct qs_screen *screen)
 {
     const struct qs_frame *frame = screen->frame;
@@ -112,6 +127,11 @@ static void start_due_work(struct qs_screen *screen)
     if (screen->view->refreshes && !screen->fit.ticket)
         keep_up(screen, &qs_screen_state(screen)->analysis, analysis,
                 !qs_result(frame, analysis) || qs_result_is_stale(frame, analysis));
+    complete_baseline(screen);
+    if (frame->reloads_held > screen->reloads_asked && !screen->prompt) {
+        screen->reloads_asked = frame->reloads_held;
+        qs_submit(screen, "reload", nullptr);
+    }
 }
 
 void qs_screen_fit(struct qs_screen *screen)

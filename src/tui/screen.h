@@ -71,6 +71,8 @@ struct qs_screen {
     struct qs_screen_outcome latest, earlier;
 
     struct qs_screen_request fit;
+    bool baseline_completed;
+    size_t reloads_asked; /* of the frame's reloads_held */
     uint64_t last_ticket; /* of the last edit, write or line of Lua, which quitting waits for */
     bool refits;          /* every change to the plan starts a fit */
     bool follows_fit;     /* the selection moves with the fit */

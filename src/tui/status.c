@@ -118,9 +118,12 @@ static void draw_advice(const struct qs_screen *screen, struct qs_pen *pen)
         qs_write(pen, QS_PLAIN, "Press ");
         qs_print(pen, QS_ACCENT, "%c", qs_command_key("quantize"));
         qs_write(pen, QS_PLAIN, " to fit the layers that are waiting.");
+        if (baseline && !frame->metrics)
+            qs_print(pen, QS_FAINT, " Figures are from %zu samples.",
+                     qs_size_at(baseline, "samples"));
     } else if (!isnan(screen->earlier.sqnr_db)) {
         write_change(pen, "Last change: output", screen->earlier, screen->latest);
-    } else if (!isnan(nearest.sqnr_db) && !isnan(screen->latest.sqnr_db)) {
+    } else if (qs_baseline_compares(frame) && !isnan(screen->latest.sqnr_db)) {
         write_change(pen, "From nearest rounding:", nearest, screen->latest);
     } else {
         qs_write(pen, QS_FAINT, screen->view->help);

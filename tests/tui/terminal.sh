@@ -101,6 +101,7 @@ quits_at_once_when_nothing_is_changed() {
 runs_lua_and_survives_its_errors() {
     start && enter ':print(6 * 7, "é")' && expect '^ 42.*é' || return
     enter ':error("on purpose")' && expect 'on purpose' || return
+    enter ':skip(999)' && expect '^ skip: layers: expected' || return
     enter ':while true do end' && expect 'cancel' && press C-c && expect 'r run' || return
     press q && ends_with 0
 }
@@ -132,6 +133,34 @@ suspends_and_comes_back() {
 keeps_work_when_terminated() {
     start && press + && expect '▸ +1 .* 5 +8' && signal TERM && ends_with '130|143' || return
     start && expect 'left unsaved work' && press y && expect '▸ +1 .* 5 +8'
+}
+
+keeps_training_when_killed() {
+    start && enter ':train { steps = 100000 }' && eventually holds_training && signal KILL && expect 'ended with 137'
+}
+
+holds_training() {
+    h5dump -d session "$folder"/quantscope/*.h5 2>/dev/null | grep '"training"' >/dev/null
+}
+
+asks_before_a_policy_undoes_training() {
+    echo 'return { weight_bits = 3, rounding = "nearest" }' >"$folder/policy.lua"
+    start && enter ':policy("policy.lua") train { steps = 20 } print("all " .. "done")' &&
+        expect 'all done' && echo 'return { weight_bits = 6 }' >"$folder/policy.lua" &&
+        expect 'keep the training' && press y && expect ' 2 .* 6 +8'
+}
+
+exports_what_the_search_finds() {
+    local demo="$demo --rounding nearest --max-size 12kB"
+    start && press e && enter found.onnx && expect 'exported' || return
+    # shellcheck disable=SC2086 # several arguments
+    "$QS_BINARY" quantize $demo --export "$folder/batch.onnx" &>/dev/null && cmp "$folder"/{found,batch}.onnx
+}
+
+fails_for_a_file_that_it_cannot_write() {
+    local demo="$demo --export out.onnx --write-policy plan.lua"
+    start && expect 'Press r.*Figures are from' && press q && ends_with 1 &&
+        expect 'did not write out.onnx' && [[ -s $folder/plan.lua ]]
 }
 
 has_ended() {
@@ -182,6 +211,10 @@ cases=(
     needs_neither_utf8_nor_colour
     suspends_and_comes_back
     keeps_work_when_terminated
+    keeps_training_when_killed
+    asks_before_a_policy_undoes_training
+    exports_what_the_search_finds
+    fails_for_a_file_that_it_cannot_write
     keeps_work_when_the_connection_drops
     restores_the_terminal_after_a_crash
     names_an_unknown_terminal

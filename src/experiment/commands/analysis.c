@@ -252,8 +252,8 @@ static json_t *search(struct qs_experiment *experiment, const json_t *arguments,
     return result;
 }
 
-/* `fix` and `search` make their own undo steps: new samples cannot be undone, and a search must
- * show its progress, which an edit does not. */
+/* `fix` and `search` make their own undo steps: a change of samples is a step by itself, and a
+ * search must show its progress, which an edit does not. */
 const struct qs_command qs_analysis_commands[] = {
     {"inputs", 'I', {{}}, "Are the samples what the model expects?", ANALYSIS, inputs},
     {"breakdown",

@@ -18,8 +18,7 @@ static json_t *save(struct qs_experiment *experiment, const json_t *arguments, s
         path = experiment->files.snapshot_path;
     if (!path)
         return qs_command_done(qs_error_set(err, "save: give the path of the snapshot"));
-    if (qs_experiment_check_output(experiment, path, true, err) < 0 ||
-        qs_session_save(experiment, path, err) < 0)
+    if (qs_session_write(experiment, path, err) < 0)
         return nullptr;
     qs_experiment_set_snapshot_path(experiment, path);
     experiment->files.saved_changes = experiment->files.changes;

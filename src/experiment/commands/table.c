@@ -5,7 +5,7 @@
 #include "experiment/commands/handlers.h"
 #include "experiment/report/lua_text.h"
 
-/* The history may come from a snapshot, so only commands that change the plan or data get out. */
+/* The history may come from a snapshot, so only commands that change the work get out. */
 static json_t *write_script(struct qs_experiment *experiment, const json_t *arguments,
                             struct qs_error *err)
 {
@@ -18,10 +18,12 @@ static json_t *write_script(struct qs_experiment *experiment, const json_t *argu
         const struct qs_command *command = name ? qs_command_find(name, &unknown) : nullptr;
 
         if (command && (command->flags & (QS_COMMAND_EDITS | QS_COMMAND_RECORDED) ||
-                        strcmp(name, "data") == 0))
+                        strcmp(name, "data") == 0 || strcmp(name, "train") == 0))
             qs_lua_append_call(calls, command, json_object_get(entry, "arguments"));
     }
-    return qs_command_write(experiment, arguments, qs_lua_script(experiment, calls->str), err);
+    return qs_command_write(experiment, arguments,
+                            qs_lua_script(experiment, calls->str, qs_text_at(arguments, "path")),
+                            err);
 }
 
 static const struct qs_command script_commands[] = {

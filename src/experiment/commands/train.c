@@ -1,7 +1,9 @@
 /* Quantization-aware training. */
 #include <math.h>
 
+#include "cluster/collectives.h"
 #include "experiment/commands/handlers.h"
+#include "quantscope/model.h"
 
 /* What one call is to do, beside the options that decide the result. */
 struct run_control {
@@ -30,18 +32,75 @@ static int read_control(const struct qs_experiment *experiment, const json_t *gi
     return qs_experiment_check_output(experiment, control->checkpoint, true, err);
 }
 
+static bool same_options(const struct qs_train_options *a, const struct qs_train_options *b)
+{
+    for (int i = 0; i < QS_TRAIN_OPTION_COUNT; i++)
+        if (a->value[i] != b->value[i])
+            return false;
+    return true;
+}
+
+/* What a run that was saved would have to change to become the wanted one, or nullptr. */
+static const char *difference(const struct qs_experiment *experiment,
+                              const struct qs_experiment *saved,
+                              const struct qs_train_options *wanted)
+{
+    if (!saved->results.training || qs_is_trained(experiment->quantized))
+        return "other work";
+    if (!g_str_equal(saved->files.model_hash, experiment->files.model_hash))
+        return "the training of another model";
+    if (!qs_data_same(&saved->data, &experiment->data))
+        return "a training on other samples";
+    if (qs_plan_digest(saved->quantized->plan) != qs_plan_digest(experiment->quantized->plan) ||
+        !same_options(&saved->results.training->options, wanted))
+        return "a training with other settings";
+    return nullptr;
+}
+
+/* A command that is given again goes on from its checkpoint, and replaces no other work. */
+static int take_up_checkpoint(struct qs_experiment *experiment, const char *path,
+                              const json_t *given, struct qs_error *err)
+{
+    struct qs_train_options wanted = qs_train_options_default();
+    enum qs_file_kind kind;
+    struct qs_error absent;
+
+    if (!path || qs_snapshot_is_own(experiment, path))
+        return 0;
+    double ranks_with_it = qs_file_identify(path, &kind, &absent) == 0 && kind == QS_FILE_SNAPSHOT;
+    if (qs_cluster_sum(&ranks_with_it, 1, err) < 0)
+        return -1;
+    if (ranks_with_it == 0)
+        return 0;
+    g_autoptr(qs_experiment) saved = qs_experiment_inspect(path, nullptr, &experiment->host, err);
+    if (!saved || qs_policy_settle(experiment, err) < 0 ||
+        qs_train_options_update(&wanted, given, err) < 0)
+        return -1;
+    const char *other = difference(experiment, saved, &wanted);
+    if (other)
+        return qs_error_set(err,
+                            "will not replace %s: it holds %s; give it in place of the model to go "
+                            "on from it, or delete it",
+                            path, other);
+    qs_experiment_adopt(experiment, g_steal_pointer(&saved->quantized));
+    experiment->results.training = g_steal_pointer(&saved->results.training);
+    experiment->results.training_version = experiment->results.version;
+    qs_undo_clear(experiment);
+    qs_snapshot_claim(experiment, path);
+    qs_host_say(&experiment->host, QS_NOTE, "going on from step %zu in %s",
+                experiment->results.training->history.step, path);
+    return 0;
+}
+
 /* A run that is under way goes on unless it is given other options. */
 static int choose_run(struct qs_experiment *experiment, const json_t *given, struct qs_error *err)
 {
     const struct qs_training *before = qs_experiment_training(experiment);
     struct qs_train_options options = before ? before->options : qs_train_options_default();
-    bool same = before != nullptr;
 
     if (qs_train_options_update(&options, given, err) < 0)
         return -1;
-    for (int i = 0; same && i < QS_TRAIN_OPTION_COUNT; i++)
-        same = options.value[i] == before->options.value[i];
-    if (same)
+    if (before && same_options(&options, &before->options))
         return 0;
     if (before && before->history.step > 0)
         qs_host_say(&experiment->host, QS_NOTE,
@@ -81,7 +140,7 @@ static int save_checkpoint(struct qs_experiment *experiment, const struct run_co
 {
     if (!control->checkpoint)
         return 0;
-    return qs_session_save(experiment, control->checkpoint, err);
+    return qs_session_write(experiment, control->checkpoint, err);
 }
 
 static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
@@ -98,6 +157,8 @@ static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
         experiment->results.training_version = ++experiment->results.version;
         qs_undo_clear(experiment);
     }
+    if (!control->checkpoint)
+        qs_recovery_keep_up(experiment);
     return history->count == checks ? 0 : save_checkpoint(experiment, control, err);
 }
 
@@ -168,17 +229,20 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
 
     if (read_options(experiment, json_object_get(arguments, "options"), options, &control, err) <
             0 ||
+        take_up_checkpoint(experiment, control.checkpoint, options, err) < 0 ||
         qs_experiment_fit(experiment, err) < 0 || choose_run(experiment, options, err) < 0)
         return nullptr;
     if (!qs_training_finished(experiment->results.training) && run(experiment, &control, err) < 0) {
         /* The options of a run that never began must not pass to the next. */
         if (experiment->results.training->history.count == 0 && !err->cancelled)
             g_clear_pointer(&experiment->results.training, qs_training_free);
+        else if (experiment->results.training->history.step > 0)
+            record(experiment);
         return nullptr;
     }
+    record(experiment);
     if (!experiment->job.no_metrics && qs_experiment_measure(experiment, err) < 0)
         return nullptr;
-    record(experiment);
     json_t *result = describe(experiment->results.training);
     if (qs_training_finished(experiment->results.training))
         g_clear_pointer(&experiment->results.training, qs_training_free);

@@ -20,7 +20,9 @@ char *qs_format_json(const json_t *value)
 /* Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text. */
 static void put_cell(GString *out, const json_t *value)
 {
-    const char *text = json_string_value(value);
+    g_autofree char *safe =
+        json_is_string(value) ? qs_printable(json_string_value(value)) : nullptr;
+    const char *text = safe;
     g_autofree char *number = nullptr;
 
     if (!text) {
@@ -29,9 +31,9 @@ static void put_cell(GString *out, const json_t *value)
         g_string_append(out, number ? number : "");
         return;
     }
-    bool quoted = text[strcspn(text, ",;\"\t\r\n")] != '\0';
+    bool quoted = text[strcspn(text, ",;\"")] != '\0';
     g_string_append(out, quoted ? "\"" : "");
-    if (*text && strchr("=+-@\t\r", *text))
+    if (*text && strchr("=+-@", *text))
         g_string_append_c(out, '\'');
     for (; *text; text++)
         g_string_append_len(out, *text == '"' ? "\"\"" : text, *text == '"' ? 2 : 1);

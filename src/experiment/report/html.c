@@ -226,7 +226,7 @@ static void put_sensitivity(GString *out, const json_t *sensitivity)
     const json_t *rows = json_object_get(sensitivity, "layers");
     const struct curve curves[] = {
         {"only this layer quantized (low is guilty)", rows, "index", "only_db"},
-        {"only this layer left float (high is guilty)", rows, "index", "except_db"},
+        {"only this layer left float (estimate; high is guilty)", rows, "index", "except_db"},
     };
 
     g_string_append(out, "<h2>Effect on the output</h2>\n");

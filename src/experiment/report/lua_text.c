@@ -95,93 +95,138 @@ char *qs_lua_literal(const json_t *value)
     return g_string_free(out, false);
 }
 
-static void put_rule(GString *out, const char *selector, const char *name, const json_t *settings)
+/* Without a selector the rule is for all layers. */
+static void put_rule(GString *out, const char *selector, const char *name, const json_t *settings,
+                     enum qs_origin origin)
 {
     if (json_object_size(settings) == 0)
         return;
-    g_string_append_printf(out, "  { %s = ", selector);
-    put_string(out, name);
-    g_string_append(out, ", ");
+    g_string_append(out, "  { ");
+    if (selector) {
+        g_string_append_printf(out, "%s = ", selector);
+        put_string(out, name);
+        g_string_append(out, ", ");
+    }
     put_members(out, settings);
+    if (origin != (selector ? QS_FROM_NAME_RULE : QS_FROM_TYPE_RULE))
+        g_string_append_printf(out, ", counts_as = \"%s\"", qs_rule_kinds[origin]);
     g_string_append(out, " },\n");
 }
 
-char *qs_lua_rules(const json_t *common, const json_t *by_name, const json_t *tensors)
+static void put_rules(GString *out, const char *selector, const char *name, const json_t *by_kind)
+{
+    for (int origin = 0; origin < QS_ORIGIN_COUNT; origin++)
+        put_rule(out, selector, name, json_object_get(by_kind, qs_rule_kinds[origin]), origin);
+}
+
+char *qs_lua_answers(const struct qs_quantized *quantized, const json_t *answer)
 {
     GString *out = g_string_new("return {\n");
 
-    if (json_object_size(common)) {
-        g_string_append(out, "  ");
-        put_value(out, common);
-        g_string_append(out, ",\n");
-    }
-    qs_each_member (by_name, name, settings)
-        put_rule(out, "name", name, settings);
-    qs_each_item (tensors, index, rule)
-        put_rule(out, "tensor", qs_text_at(rule, "tensor"), json_object_get(rule, "settings"));
+    put_rule(out, nullptr, nullptr, json_object_get(answer, "options"), QS_FROM_TYPE_RULE);
+    put_rules(out, nullptr, nullptr, json_object_get(answer, "common"));
+    qs_each_item (json_object_get(answer, "layers"), i, by_kind)
+        put_rules(out, "name", quantized->layers[i].name, by_kind);
+    qs_each_item (json_object_get(answer, "tensors"), index, rule)
+        put_rule(out, "tensor", qs_text_at(rule, "tensor"), json_object_get(rule, "settings"),
+                 QS_FROM_NAME_RULE);
     g_string_append(out, "}\n");
     return g_string_free(out, false);
 }
 
-/* The layer whose value most others share, or -1 if nobody chose the setting for any layer. */
-static ptrdiff_t typical_layer(const struct qs_plan *plan, enum qs_setting setting)
+/* Where layers share an input, the origin of these settings decides whose are taken. */
+static bool origin_matters(enum qs_setting setting)
 {
-    ptrdiff_t best = -1;
+    return qs_setting_table[setting].affects & QS_AFFECTS_GRID;
+}
+
+static bool alike(const struct qs_settings *a, const struct qs_settings *b, enum qs_setting setting)
+{
+    return a->value[setting] == b->value[setting] &&
+           (!origin_matters(setting) || a->origin[setting] == b->origin[setting]);
+}
+
+/* The layer that most others are like, among those whose setting any other's can override. */
+static const struct qs_settings *typical_layer(const struct qs_plan *plan, enum qs_setting setting)
+{
+    const struct qs_settings *best = plan->layers;
     size_t most = 0;
-    bool chosen = false;
 
-    for (size_t i = 0; i < plan->layer_count; i++)
-        chosen |= plan->layers[i].origin[setting] != QS_FROM_DEFAULT;
-    for (size_t i = 0; chosen && i + most < plan->layer_count; i++) {
-        size_t alike = 0;
+    for (size_t i = 0; i < plan->layer_count; i++) {
+        const struct qs_settings *layer = &plan->layers[i];
+        int stronger =
+            origin_matters(setting) ? (int)layer->origin[setting] - (int)best->origin[setting] : 0;
+        size_t count = 0;
 
-        for (size_t j = i; j < plan->layer_count; j++)
-            alike += plan->layers[j].value[setting] == plan->layers[i].value[setting];
-        if (alike > most) {
-            most = alike;
-            best = (ptrdiff_t)i;
+        for (size_t j = i; stronger <= 0 && j < plan->layer_count; j++)
+            count += alike(layer, &plan->layers[j], setting);
+        if (stronger < 0 || count > most) {
+            most = count;
+            best = layer;
         }
     }
     return best;
 }
 
-char *qs_lua_policy(const struct qs_quantized *quantized)
+static void add_setting(json_t *by_kind, const struct qs_settings *settings,
+                        enum qs_setting setting, enum qs_origin usual)
 {
-    const struct qs_plan *plan = quantized->plan;
-    g_autoptr(json_t) common = json_object();
-    g_autoptr(json_t) by_name = json_object();
+    const char *kind = qs_rule_kinds[origin_matters(setting) ? settings->origin[setting] : usual];
 
-    for (size_t i = 0; i < plan->layer_count; i++)
-        json_object_set_new(by_name, quantized->layers[i].name, json_object());
-    for (int setting = 0; setting < QS_SETTING_COUNT; setting++) {
-        const char *key = qs_setting_table[setting].name;
-        ptrdiff_t typical = typical_layer(plan, setting);
+    if (!json_object_get(by_kind, kind))
+        json_object_set_new(by_kind, kind, json_object());
+    json_object_set_new(json_object_get(by_kind, kind), qs_setting_table[setting].name,
+                        qs_settings_get(settings, setting));
+}
 
-        if (typical < 0)
-            continue;
-        json_object_set_new(common, key, qs_settings_get(&plan->layers[typical], setting));
-        for (size_t i = 0; i < plan->layer_count; i++)
-            if (plan->layers[i].value[setting] != plan->layers[typical].value[setting])
-                json_object_set_new(json_object_get(by_name, quantized->layers[i].name), key,
-                                    qs_settings_get(&plan->layers[i], setting));
-    }
-    g_autoptr(json_t) tensors = json_array();
-    for (size_t i = 0; i < plan->tensor_count; i++) {
-        const struct qs_tensor_settings *tensor = &qs_plan_tensors(plan)[i];
+static json_t *tensor_rules(const struct qs_quantized *quantized)
+{
+    json_t *rules = json_array();
+
+    for (size_t i = 0; i < quantized->plan->tensor_count; i++) {
+        const struct qs_tensor_settings *tensor = &qs_plan_tensors(quantized->plan)[i];
         json_t *settings = json_object();
 
         for (int setting = 0; setting < QS_SETTING_COUNT; setting++)
             if (tensor->settings.origin[setting] != QS_FROM_DEFAULT)
                 json_object_set_new(settings, qs_setting_table[setting].name,
                                     qs_settings_get(&tensor->settings, setting));
-        json_array_append_new(tensors, json_pack("{ss so}", "tensor",
-                                                 quantized->model->values[tensor->value].name,
-                                                 "settings", settings));
+        json_array_append_new(rules, json_pack("{ss so}", "tensor",
+                                               quantized->model->values[tensor->value].name,
+                                               "settings", settings));
     }
-    g_autofree char *rules = qs_lua_rules(common, by_name, tensors);
-    return g_strdup_printf("-- A quantscope policy, made for --target %s --seed %" G_GUINT64_FORMAT
-                           ".\n-- A rule without a name applies to every layer.\n%s",
-                           plan->target->name, plan->seed, rules);
+    return rules;
+}
+
+char *qs_lua_policy(const struct qs_quantized *quantized)
+{
+    const struct qs_plan *plan = quantized->plan;
+    struct qs_settings standard = qs_settings_default();
+    json_t *common = json_object();
+    json_t *layers = json_array();
+    g_autoptr(json_t) answer =
+        json_pack("{s{ss so} so so so}", "options", "target", plan->target->name, "seed",
+                  qs_json_size(plan->seed), "common", common, "layers", layers, "tensors",
+                  tensor_rules(quantized));
+
+    for (size_t i = 0; i < plan->layer_count; i++)
+        json_array_append_new(layers, json_object());
+    for (int setting = 0; plan->layer_count && setting < QS_SETTING_COUNT; setting++) {
+        const struct qs_settings *typical = typical_layer(plan, setting);
+
+        /* A snapshot keeps the defaults of the release that made it. */
+        if (typical->origin[setting] != QS_FROM_DEFAULT || !alike(typical, &standard, setting))
+            add_setting(common, typical, setting, QS_FROM_TYPE_RULE);
+        for (size_t i = 0; i < plan->layer_count; i++)
+            if (!alike(&plan->layers[i], typical, setting) ||
+                (typical->origin[setting] == QS_FROM_DEFAULT &&
+                 plan->layers[i].origin[setting] != QS_FROM_DEFAULT))
+                add_setting(json_array_get(layers, i), &plan->layers[i], setting,
+                            QS_FROM_NAME_RULE);
+    }
+    g_autofree char *rules = qs_lua_answers(quantized, answer);
+    return g_strconcat("-- A quantscope policy. A rule without a name applies to every layer.\n",
+                       rules, nullptr);
 }
 
 /* Source text stays readable in long brackets of a level that it does not contain. */
@@ -199,6 +244,30 @@ static void put_long_string(GString *out, const char *text)
                            g_str_has_suffix(text, "\n") ? "" : "\n", level->str);
 }
 
+static void put_path(GString *out, const json_t *path)
+{
+    g_string_append(out, json_is_string(path) ? "find(" : "");
+    put_value(out, path);
+    g_string_append(out, json_is_string(path) ? ")" : "");
+}
+
+/* A history may come from a snapshot, and so must not choose a file to write. */
+static void put_options(GString *out, const json_t *options)
+{
+    g_autoptr(json_t) rest = json_deep_copy(options);
+
+    json_object_del(rest, "checkpoint");
+    if (json_object_del(rest, "eval") < 0) {
+        put_value(out, rest);
+        return;
+    }
+    g_string_append(out, "{ eval = ");
+    put_path(out, json_object_get(options, "eval"));
+    g_string_append(out, json_object_size(rest) ? ", " : "");
+    put_members(out, rest);
+    g_string_append(out, " }");
+}
+
 static void put_argument(GString *out, const struct qs_argument *argument, const json_t *value)
 {
     const char *text = json_string_value(value);
@@ -207,6 +276,10 @@ static void put_argument(GString *out, const struct qs_argument *argument, const
         put_long_string(out, text);
     else if (argument->type == QS_ARG_LAYERS && json_array_size(value) == 1)
         put_value(out, json_array_get(value, 0));
+    else if (argument->type == QS_ARG_INPUT)
+        put_path(out, value);
+    else if (argument->type == QS_ARG_TABLE)
+        put_options(out, value);
     else
         put_value(out, value);
 }
@@ -227,22 +300,27 @@ void qs_lua_append_call(GString *out, const struct qs_command *command, const js
     g_string_append(out, ")\n");
 }
 
-char *qs_lua_script(const struct qs_experiment *experiment, const char *calls)
+char *qs_lua_script(const struct qs_experiment *experiment, const char *calls, const char *path)
 {
     const json_t *start = experiment->history.start;
     const json_t *options = json_object_get(start, "options");
     g_autoptr(json_t) first_options = qs_options_in(options, QS_SCOPE_PLAN);
-    GString *out =
-        g_string_new("-- Repeats a piece of work: quantscope run THIS.lua [SNAPSHOT.h5]\n"
-                     "local qs = require \"quantscope\"\n\nlocal model = ");
+    GString *out = g_string_new(
+        "-- Repeats a piece of work: quantscope run THIS.lua [SNAPSHOT.h5]\n"
+        "local qs = require \"quantscope\"\n\n"
+        "-- Files are looked for where they would be if they had moved with this script.\n"
+        "local function find(path)\n  return qs.moved(path, ");
+    g_autofree char *folder = qs_folder_of(path ? path : "script.lua");
     g_autoptr(json_t) opened = qs_json_raw(experiment->files.opened_path);
 
     json_object_update_new(first_options, qs_options_in(options, QS_SCOPE_DATA));
-    put_value(out, start ? json_object_get(start, "model") : opened);
+    put_string(out, folder);
+    g_string_append(out, ", arg[0])\nend\n\nlocal model = ");
+    put_path(out, start ? json_object_get(start, "model") : opened);
     g_string_append(out, "\nlocal data = ");
-    put_value(out, json_object_get(start, "data"));
+    put_path(out, json_object_get(start, "data"));
     g_string_append(out, "\nlocal s = qs.open(model, data, ");
-    put_value(out, first_options);
+    put_options(out, first_options);
     g_string_append_printf(out, ")\n\n%s", calls);
     g_string_append(out, "s:quantize()\n\nprint(\"output SQNR in dB\", s:metrics().sqnr_db)\n"
                          "if arg[1] then\n  s:save(arg[1])\nend\n");

@@ -7,11 +7,11 @@
 
 /* A value as an expression on one line. */
 char *qs_lua_literal(const json_t *value);
-/* A list of rules: `common` (or nullptr) for every layer, then the settings of each layer by name.
- */
-char *qs_lua_rules(const json_t *common, const json_t *by_name, const json_t *tensors);
+/* What a qs_policy decided, as a list of rules. Its "common" holds settings for every layer. */
+char *qs_lua_answers(const struct qs_quantized *quantized, const json_t *answer);
 /* A policy that gives the present plan. */
 char *qs_lua_policy(const struct qs_quantized *quantized);
-/* One line of a script, and a batch script that makes such calls from where the history begins. */
+/* One line of a script, and a batch script that makes such calls from where the history begins.
+ * `path` is where it will be written, or nullptr. */
 void qs_lua_append_call(GString *out, const struct qs_command *command, const json_t *arguments);
-char *qs_lua_script(const struct qs_experiment *experiment, const char *calls);
+char *qs_lua_script(const struct qs_experiment *experiment, const char *calls, const char *path);

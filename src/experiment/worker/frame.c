@@ -303,8 +303,7 @@ static void fill_header(struct qs_frame *frame, const struct qs_experiment *expe
     frame->float_bytes = header->totals.float_bytes;
     frame->calibrated = quantized->calibrated;
     frame->ready = qs_quantized_ready(quantized);
-    for (size_t i = 0; i < quantized->layer_count; i++)
-        frame->trained |= quantized->layers[i].fresh && quantized->layers[i].fit->trained;
+    frame->trained = qs_is_trained(quantized);
     frame->unsaved = experiment->files.changes != experiment->files.saved_changes;
     frame->can_undo = experiment->history.undo->len > 0;
     frame->can_redo = experiment->history.redo->len > 0;
@@ -337,6 +336,7 @@ const struct qs_frame *qs_framer_make(struct qs_framer *framer,
     frame->serial = ++framer->frame_serial;
     fill_header(frame, framer->experiment, framer->header);
     frame->recoverable = status->recoverable;
+    frame->reloads_held = status->reloads_held;
     frame->activity = status->activity;
     frame->paused = status->paused;
     frame->progress = status->progress;

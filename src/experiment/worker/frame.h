@@ -5,6 +5,7 @@
 
 /* What only the worker knows. */
 struct qs_frame_status {
+    size_t reloads_held;
     const char *activity;
     bool paused, recoverable;
     struct qs_progress progress;

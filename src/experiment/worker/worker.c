@@ -76,12 +76,25 @@ static void append(struct task **queue, struct task *task)
 
 /* The functions down to `publish` need the lock. */
 
+static bool is_search(const struct task *task)
+{
+    return task && g_str_equal(task->activity, "search");
+}
+
+/* A search ends by changing the plan, so whatever may use the plan, as an export does, waits. */
 static struct task **first_urgent(struct qs_worker *worker)
 {
     struct task **place = &worker->queue;
+    bool behind_search = is_search(worker->running);
 
-    while (*place && ((*place)->flags & QS_COMMAND_RESUMES))
-        place = &(*place)->next;
+    for (; *place; place = &(*place)->next) {
+        unsigned flags = (*place)->flags;
+
+        if (behind_search ? flags & (QS_COMMAND_EDITS | QS_COMMAND_SAVES)
+                          : !(flags & QS_COMMAND_RESUMES))
+            break;
+        behind_search |= is_search(*place);
+    }
     return place;
 }
 
@@ -131,12 +144,6 @@ static void publish(struct qs_worker *worker, bool finished)
     worker->next_frame = qs_now() + FRAME_SECONDS;
 }
 
-static bool same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
-}
-
 /* Reloads once a change has stood for one look. The path that a snapshot names is not watched
  * until the user has loaded it, since opening a snapshot must not lead to running Lua. */
 static void watch_policy(struct qs_worker *worker)
@@ -146,10 +153,15 @@ static void watch_policy(struct qs_worker *worker)
 
     if (!path || !worker->experiment->policies.loaded || stat(path, &now) < 0)
         return;
-    if (!same_file(&now, &worker->experiment->policies.file) &&
-        same_file(&now, &worker->policy_file)) {
+    if (!qs_same_file(&now, &worker->experiment->policies.file) &&
+        qs_same_file(&now, &worker->policy_file)) {
         worker->experiment->policies.file = now;
-        qs_worker_submit(worker, "reload", nullptr);
+        if (qs_is_trained(worker->experiment->quantized)) {
+            worker->status.reloads_held++;
+            publish(worker, false);
+        } else {
+            qs_worker_submit(worker, "reload", nullptr);
+        }
     }
     worker->policy_file = now;
 }

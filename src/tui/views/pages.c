@@ -137,7 +137,7 @@ static void write_glossary(struct qs_pen *pen)
         {"Hessian", "The second moments of a layer's inputs, from which AdaRound and GPTQ work."},
         {"agree", "How often the quantized model picks the float model's class."},
         {"only it", "The model's output SQNR with only this layer quantized."},
-        {"if float", "What the output gains if only this layer is left float."},
+        {"~if float", "An estimate of what the output gains if only this layer is left float."},
         {"alone", "The SQNR of the layer's own output, given exact inputs."},
         {"faint figures", "From nearest rounding, or from before the last change."},
     };

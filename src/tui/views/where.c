@@ -87,7 +87,7 @@ static void draw_ranking(struct qs_screen *screen, struct qs_rect area)
         {"A", 2, .right = true},
         {"blame", .width = area.width >= 110 ? 26 : 11},
         {"only it", 7, .right = true},
-        {"if float", 8, .right = true},
+        {"~if float", 9, .right = true},
         {"alone", 5, .rank = 1, .right = true},
         {"accum", 5, .rank = 3, .right = true},
         {"size", 7, .rank = 2, .right = true},
