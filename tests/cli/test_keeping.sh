@@ -82,7 +82,8 @@ a_restarted_training_goes_on() {
         fails 1 "other settings" "${train[@]}" --checkpoint c.h5 --weights 4 &&
         fails 1 "other samples" "${train[@]}" --checkpoint c.h5 --scale 0.9 && cmp c.h5 half.h5 &&
         fails 0 "going on from step 6" "${train[@]}" --checkpoint c.h5 -o resumed.h5 &&
-        identical whole.h5 resumed.h5
+        identical whole.h5 resumed.h5 && "$qs" quantize half.h5 --write-script half.lua &&
+        "$qs" run half.lua replayed.h5 && identical half.h5 replayed.h5
 }
 
 a_second_writer_replaces_nothing() {

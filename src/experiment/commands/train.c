@@ -135,6 +135,24 @@ static json_t *describe(const struct qs_training *training)
                      qs_json_number(history->points[history->best].sqnr_db), "curve", curve);
 }
 
+/* Keeps one entry of the history at the step that the run has reached, so that any copy of the work
+ * can repeat it. It has all the options, since a run that was taken up again is not given them. */
+static void record(struct qs_experiment *experiment, bool goes_on)
+{
+    const struct qs_training *training = experiment->results.training;
+    json_t *last =
+        json_array_get(experiment->history.entries, experiment->history.present->entry_count - 1);
+    json_t *options = qs_train_options_json(&training->options);
+    json_t *arguments = json_pack("{so}", "options", options);
+
+    if (!qs_training_finished(training))
+        json_object_set_new(options, "stop_at", qs_json_size(training->history.step));
+    if (goes_on && g_strcmp0(qs_text_at(last, "command"), "train") == 0)
+        json_object_set_new(last, "arguments", arguments);
+    else
+        qs_history_add(experiment, "train", arguments);
+}
+
 static int save_checkpoint(struct qs_experiment *experiment, const struct run_control *control,
                            struct qs_error *err)
 {
@@ -153,6 +171,7 @@ static int advance(struct qs_experiment *experiment, struct qs_trainer *trainer,
     if (qs_trainer_advance(trainer, err) < 0)
         return -1;
     experiment->files.changes++;
+    record(experiment, checks > 0);
     if (history->best != best) {
         experiment->results.training_version = ++experiment->results.version;
         qs_undo_clear(experiment);
@@ -194,17 +213,6 @@ static int run(struct qs_experiment *experiment, const struct run_control *contr
     return rc;
 }
 
-/* With all the options, since a run that was taken up again is not given them. */
-static void record(struct qs_experiment *experiment)
-{
-    const struct qs_training *training = experiment->results.training;
-    json_t *options = qs_train_options_json(&training->options);
-
-    if (!qs_training_finished(training))
-        json_object_set_new(options, "stop_at", qs_json_size(training->history.step));
-    qs_history_add(experiment, "train", json_pack("{so}", "options", options));
-}
-
 /* Refuses what can be refused before the fit, which may take long. */
 static int read_options(struct qs_experiment *experiment, const json_t *given, json_t *options,
                         struct run_control *control, struct qs_error *err)
@@ -236,11 +244,9 @@ static json_t *train(struct qs_experiment *experiment, const json_t *arguments,
         /* The options of a run that never began must not pass to the next. */
         if (experiment->results.training->history.count == 0 && !err->cancelled)
             g_clear_pointer(&experiment->results.training, qs_training_free);
-        else if (experiment->results.training->history.step > 0)
-            record(experiment);
         return nullptr;
     }
-    record(experiment);
+    record(experiment, true);
     if (!experiment->job.no_metrics && qs_experiment_measure(experiment, err) < 0)
         return nullptr;
     json_t *result = describe(experiment->results.training);
