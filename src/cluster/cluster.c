@@ -240,6 +240,15 @@ int qs_cluster_sum(double *values, size_t count, struct qs_error *err)
     return reduce(values, count, sizeof *values, MPI_DOUBLE, MPI_SUM, err);
 }
 
+int qs_cluster_any(bool *flag, struct qs_error *err)
+{
+    double count = *flag;
+    int rc = qs_cluster_sum(&count, 1, err);
+
+    *flag = count > 0;
+    return rc;
+}
+
 int qs_cluster_sum_floats(float *values, size_t count, struct qs_error *err)
 {
     return reduce(values, count, sizeof *values, MPI_FLOAT, MPI_SUM, err);

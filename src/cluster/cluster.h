@@ -23,3 +23,5 @@ int qs_cluster_size(void);
 [[nodiscard]] int qs_cluster_agree(int rc, struct qs_error *err);
 /* The last agreement, before qs_cluster_stop. Whatever other ranks still ask of this one fails. */
 [[nodiscard]] int qs_cluster_leave(int rc, struct qs_error *err);
+/* Sets `*flag` on all ranks if it is set on any. */
+[[nodiscard]] int qs_cluster_any(bool *flag, struct qs_error *err);

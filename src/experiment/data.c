@@ -295,7 +295,8 @@ int qs_data_change(struct qs_experiment *experiment, const char *path, const jso
         g_autoptr(qs_decisions) before = g_rc_box_acquire(experiment->history.present);
 
         before->left = g_steal_pointer(&left);
-        before->left_data = g_memdup2(&experiment->data, sizeof experiment->data);
+        before->left_data = g_new(struct qs_left_data, 1);
+        *before->left_data = (struct qs_left_data){experiment->data, qs_data_clear};
         experiment->data = (struct qs_data){};
         qs_experiment_drop_figures(experiment);
         qs_history_add(experiment, "data",

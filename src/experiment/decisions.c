@@ -17,7 +17,7 @@ static void clear_decisions(void *block)
     json_decref(decisions->edits);
     qs_quantized_free(decisions->left);
     if (decisions->left_data)
-        qs_data_clear(decisions->left_data);
+        decisions->left_data->clear(&decisions->left_data->data);
     g_free(decisions->left_data);
 }
 
@@ -239,10 +239,10 @@ int qs_undo_move(struct qs_experiment *experiment, bool redo, struct qs_error *e
     if (qs_decide(experiment, wanted, err) < 0)
         return -1;
     if (wanted->left_data) {
-        struct qs_data data = *wanted->left_data;
+        struct qs_data data = wanted->left_data->data;
 
         left->left_data = g_steal_pointer(&wanted->left_data);
-        *left->left_data = experiment->data;
+        left->left_data->data = experiment->data;
         experiment->data = data;
         qs_experiment_drop_figures(experiment);
     }

@@ -1,7 +1,6 @@
-/* The inside of an experiment, for the files of this folder. Calls go one way (but that decisions.c
- * frees the samples that undo holds): each file calls only those listed before it here, with
- * report/ coming before policy.c. After them come experiment.c and file_jobs.c, then commands/,
- * then worker/. */
+/* The inside of an experiment, for the files of this folder. Calls go one way: each file calls only
+ * those listed before it here, with report/ coming before policy.c. After them come experiment.c
+ * and file_jobs.c, then commands/, then worker/. */
 #pragma once
 
 #include <sys/stat.h>
@@ -42,6 +41,12 @@ struct qs_data {
     char evaluation_hash[17]; /* of the held-out data that the figures are from, or empty */
 };
 
+/* Samples that others have replaced, as undo holds them. */
+struct qs_left_data {
+    struct qs_data data;
+    void (*clear)(struct qs_data *data);
+};
+
 /* All that decides the plan: a g_rc_box that is replaced but never changed. */
 typedef struct qs_decisions {
     json_t *options;    /* by name */
@@ -51,7 +56,7 @@ typedef struct qs_decisions {
     /* The one exception: the model as it was when other decisions took over, for undo; or nullptr.
      */
     struct qs_quantized *left;
-    struct qs_data *left_data; /* and its samples, if they were replaced too */
+    struct qs_left_data *left_data; /* and its samples, if they were replaced too */
 } qs_decisions;
 
 /* Owned by decisions.c. */

@@ -1,7 +1,7 @@
 /* Quantization-aware training. */
 #include <math.h>
 
-#include "cluster/collectives.h"
+#include "cluster/cluster.h"
 #include "experiment/commands/handlers.h"
 #include "quantscope/model.h"
 
@@ -67,10 +67,10 @@ static int take_up_checkpoint(struct qs_experiment *experiment, const char *path
 
     if (!path || qs_snapshot_is_own(experiment, path))
         return 0;
-    double ranks_with_it = qs_file_identify(path, &kind, &absent) == 0 && kind == QS_FILE_SNAPSHOT;
-    if (qs_cluster_sum(&ranks_with_it, 1, err) < 0)
+    bool exists = qs_file_identify(path, &kind, &absent) == 0 && kind == QS_FILE_SNAPSHOT;
+    if (qs_cluster_any(&exists, err) < 0)
         return -1;
-    if (ranks_with_it == 0)
+    if (!exists)
         return 0;
     g_autoptr(qs_experiment) saved = qs_experiment_inspect(path, nullptr, &experiment->host, err);
     if (!saved || qs_policy_settle(experiment, err) < 0 ||
