@@ -12,6 +12,9 @@ struct qs_batching {
     size_t size;
     size_t smallest; /* 1, or the size if the model fixes it; a short batch is filled up to this */
     size_t per_task; /* batches that are worth a task of their own */
+    /* Bytes for one sample: of a machine's buffers, and of all the tensors that it computes. */
+    size_t machine_bytes, tensor_bytes;
+    size_t input_elements; /* of that sample */
 };
 
 /* Runs the graph once. On success the caller owns the row-major outputs, one for each port. */

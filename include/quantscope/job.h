@@ -21,8 +21,8 @@ struct qs_progress qs_progress_between(const struct qs_progress *from, const str
                                        double share);
 
 struct qs_job {
-    int threads;     /* at least 1; results do not depend on it */
-    size_t memory;   /* bytes that cached activations may take before they spill to disk */
+    int threads;   /* the most that are used, at least 1; results do not depend on it */
+    size_t memory; /* bytes for the process, kept to by spilling and by fewer threads; 0 for any */
     bool no_metrics; /* leave out work that only fills the report */
     /* Optional. Called often, from any thread but never from two at once, and only while the state
      * being computed is safe to read. It may block, which pauses the work; false cancels it. */
@@ -30,8 +30,10 @@ struct qs_job {
     void *context;
 };
 
-/* All cores and half of the memory. */
+/* All the cores and half of the memory that this process may use, given its control group, its
+ * resource limits and the other MPI ranks on the machine. */
 struct qs_job qs_job_default(void);
+struct qs_job qs_job_with_threads(int threads);
 /* Fails with err->cancelled if the job is to stop. */
 [[nodiscard]] int qs_job_report(const struct qs_job *job, const struct qs_progress *progress,
                                 struct qs_error *err);

@@ -25,7 +25,7 @@ struct qs_shape {
 /* Stands in for the data of a float weight that is held as codes. */
 struct qs_decoder {
     /* Writes `count` rows (see qs_rows) from `first`, laid out as a weight of only those rows. Only
-     * a matrix can be asked for less than all; SIZE_MAX means all. */
+     * a matrix or a table can be asked for less than all; SIZE_MAX means all. */
     void (*decode)(const struct qs_decoder *decoder, size_t first, size_t count, float *to);
     void (*free)(struct qs_decoder *decoder);
 };

@@ -238,7 +238,7 @@ int qs_probe_run(struct qs_probe *probe, const struct qs_source *source,
     return qs_runner_run(probe->runner,
                          &(struct qs_run){source, run_variants, .context = &run, outcomes,
                                           count * sizeof *outcomes, &each, samples != nullptr,
-                                          "scanning", .per_task = 1},
+                                          "scanning", .per_task = 1, .machines = 6},
                          err);
 }
 

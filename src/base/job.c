@@ -4,12 +4,12 @@
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 #ifdef __SSE__
 #include <xmmintrin.h>
 #endif
 
 #include "base/blas.h"
+#include "base/resources.h"
 
 struct qs_progress qs_progress_between(const struct qs_progress *from, const struct qs_progress *to,
                                        double share)
@@ -21,12 +21,14 @@ struct qs_progress qs_progress_between(const struct qs_progress *from, const str
     return now;
 }
 
+struct qs_job qs_job_with_threads(int threads)
+{
+    return (struct qs_job){.threads = threads, .memory = MAX(qs_usable_memory(threads) / 2, 1)};
+}
+
 struct qs_job qs_job_default(void)
 {
-    return (struct qs_job){
-        .threads = omp_get_max_threads(),
-        .memory = (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE),
-    };
+    return qs_job_with_threads(qs_usable_cores());
 }
 
 int qs_job_report(const struct qs_job *job, const struct qs_progress *progress,
@@ -108,7 +110,7 @@ static void take_tasks(struct run *run, int thread)
 
 int qs_job_run(const struct qs_job *job, const struct qs_tasks *tasks, struct qs_error *err)
 {
-    int threads = (int)MAX(MIN((size_t)job->threads, tasks->count), 1);
+    int threads = (int)CLAMP(tasks->count, 1, (size_t)MIN(job->threads, qs_blas_most_threads()));
     struct run run = {job, tasks, err, .lock = PTHREAD_MUTEX_INITIALIZER,
                       .turn = PTHREAD_COND_INITIALIZER};
 

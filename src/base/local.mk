@@ -11,6 +11,7 @@ libquantscope_a_SOURCES += \
 	src/base/job.c \
 	src/base/memory.c src/base/memory.h \
 	src/base/random.h \
+	src/base/resources.c src/base/resources.h \
 	src/base/strided.c \
 	src/base/suggest.c src/base/suggest.h \
 	src/base/tensor.c \

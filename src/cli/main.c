@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <locale.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,17 +7,11 @@
 #include "cluster/cluster.h"
 #include "config.h"
 
-/* Ranks on one machine divide its cores, and all but the first keep silent. */
+/* All ranks but the first keep silent. */
 static int join_cluster(struct qs_error *err)
 {
-    const char *neighbours = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-    long ranks_here = neighbours ? strtol(neighbours, nullptr, 10) : 1;
-
     if (qs_cluster_start(err) < 0)
         return -1;
-    if (ranks_here > 1 && !getenv("OMP_NUM_THREADS"))
-        omp_set_num_threads(
-            (int)CLAMP(sysconf(_SC_NPROCESSORS_ONLN) / ranks_here, 1, omp_get_max_threads()));
     if (qs_cluster_rank() > 0 && !freopen("/dev/null", "w", stdout))
         return qs_error_set(err, "/dev/null: %s", g_strerror(errno));
     return 0;

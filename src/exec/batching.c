@@ -14,6 +14,15 @@ size_t qs_batch_sample(const struct qs_batch *batch, const struct qs_source *sou
     return source->numbers ? source->numbers[sample] : sample;
 }
 
+size_t qs_sample_elements(const struct qs_shape *shapes, size_t count)
+{
+    size_t elements = 0;
+
+    for (size_t i = 0; i < count; i++)
+        elements += qs_shape_product(&shapes[i], 1, shapes[i].rank);
+    return elements;
+}
+
 int qs_machine_feed(struct qs_machine *machine, const struct qs_source *source,
                     const struct qs_batch *batch, struct qs_error *err)
 {
@@ -60,7 +69,7 @@ int qs_machine_feed_like(struct qs_machine *machine, const struct qs_machine *ot
 
 struct probe {
     struct qs_tensor *tensors;
-    size_t largest, total; /* bytes */
+    size_t largest, total, held; /* bytes */
 };
 
 static int note_tensor(void *context, int value, const struct qs_tensor *tensor, struct qs_error *)
@@ -93,7 +102,9 @@ static int run_zeros(const struct qs_graph *graph, const struct qs_shape *shapes
     qs_machine_skip_products(machine);
     if (qs_machine_feed(machine, &zeros, &(struct qs_batch){.count = rows, .rows = rows}, err) < 0)
         return -1;
-    return qs_machine_run(machine, 0, graph->node_count, &observer, err);
+    int rc = qs_machine_run(machine, 0, graph->node_count, &observer, err);
+    probe->held = qs_machine_bytes(machine);
+    return rc;
 }
 
 /* Many files declare a dynamic batch but reshape as if it were 1. */
@@ -127,7 +138,7 @@ static size_t fixed_batch(const struct qs_graph *graph)
     return 0;
 }
 
-static size_t weight_bytes(const struct qs_graph *graph)
+size_t qs_weight_bytes(const struct qs_graph *graph)
 {
     size_t bytes = 0;
     struct qs_rows rows;
@@ -168,8 +179,11 @@ int qs_batching_choose(const struct qs_graph *graph, const struct qs_shape *shap
     *batching = (struct qs_batching){.size = size, .smallest = size};
     if (run_zeros(graph, shapes, size, &probe, err) < 0)
         return -1;
+    batching->machine_bytes = probe.held / size;
+    batching->tensor_bytes = probe.total / size;
+    batching->input_elements = qs_sample_elements(shapes, graph->input_count);
     /* Small enough to stay in cache, unless more samples must share each reading of the weights. */
-    size = MAX(CACHED_BYTES / probe.largest, 4 * weight_bytes(graph) / probe.total);
+    size = MAX(CACHED_BYTES / probe.largest, 4 * qs_weight_bytes(graph) / probe.total);
     size = MIN(size, PRODUCT_BYTES / largest_product(graph, probe.tensors));
     if (!fixed && size > 1 && takes_batches(graph, shapes, probe.tensors))
         batching->size = MIN(size, LARGEST_FREE_BATCH);

@@ -12,6 +12,11 @@ constexpr int QS_MAX_BATCH = 1024;
                                      struct qs_batching *batching, struct qs_tensor *tensors,
                                      struct qs_error *err);
 
+/* Of the layers' weights, as floats. */
+size_t qs_weight_bytes(const struct qs_graph *graph);
+/* In one sample of inputs with these shapes. */
+size_t qs_sample_elements(const struct qs_shape *shapes, size_t count);
+
 /* Samples of one shape. */
 struct qs_batch {
     size_t index;

@@ -15,4 +15,4 @@ libquantscope_a_SOURCES += \
 	src/exec/selection.c \
 	src/exec/tape.c src/exec/tape.h
 
-check_PROGRAMS += tests/exec/test_exec
+check_PROGRAMS += tests/exec/test_exec tests/exec/test_resources

@@ -6,6 +6,7 @@
 
 #include "base/blas.h"
 #include "exec/pool.h"
+#include "ops/table.h"
 
 constexpr int MAX_STAGES = 6;
 constexpr size_t MOST_PACKED_BYTES = 64 << 20; /* of matrices, past which a program streams them */
@@ -126,6 +127,19 @@ void qs_machine_free(struct qs_machine *machine)
 const struct qs_graph *qs_machine_graph(const struct qs_machine *machine)
 {
     return machine->program->graph;
+}
+
+size_t qs_machine_bytes(const struct qs_machine *machine)
+{
+    size_t bytes = machine->scratch.capacity;
+
+    for (size_t i = 0; i < machine->pool.count; i++)
+        bytes += machine->pool.spare[i].capacity;
+    for (size_t i = 0; i < machine->program->most_inputs; i++)
+        bytes += machine->conversions[i].capacity;
+    for (size_t value = 0; value < machine->program->graph->value_count; value++)
+        bytes += machine->slots[value].tensor.data ? machine->slots[value].capacity : 0;
+    return bytes;
 }
 
 void qs_machine_skip_products(struct qs_machine *machine)
@@ -258,6 +272,13 @@ static bool is_watched(const struct qs_observer *observer, int value)
     return observer && observer->watched[value];
 }
 
+/* True if the op decodes for itself the rows that it needs of an input held as codes. */
+static bool reads_codes(const struct qs_node *node, size_t input)
+{
+    return node->op == &qs_op_gather ? qs_attr_int(node, "axis", 0) == 0
+                                     : input == 1 && node->op->linear;
+}
+
 static int bind_inputs(struct qs_machine *machine, const struct qs_node *node, struct qs_error *err)
 {
     enum qs_layout layout = node->op->layout;
@@ -274,7 +295,7 @@ static int bind_inputs(struct qs_machine *machine, const struct qs_node *node, s
                 return -1;
             tensor = &machine->views[i];
         }
-        if (tensor && tensor->decoder && !(i == 1 && node->op->linear)) {
+        if (tensor && tensor->decoder && !reads_codes(node, i)) {
             float *data =
                 qs_scratch_reserve(&machine->conversions[i], qs_tensor_bytes(tensor), err);
 

@@ -1,9 +1,19 @@
 #include "exec/runner.h"
 
+#include "base/resources.h"
 #include "cluster/collectives.h"
 #include "exec/cache.h"
 
 constexpr size_t SEGMENTS = 24;
+constexpr size_t SCRATCH_BYTES = 4 << 20;       /* a thread's tiles, stack and part of OpenBLAS */
+constexpr size_t MOST_PACKED_BYTES = 128 << 20; /* allowed for a program's packed weights */
+
+static size_t room_for(const struct qs_graph *graph, size_t sides, const struct qs_job *job)
+{
+    size_t taken = qs_resident_bytes() + sides * MIN(qs_weight_bytes(graph), MOST_PACKED_BYTES);
+
+    return job->memory ? job->memory - MIN(taken, job->memory) : SIZE_MAX;
+}
 
 struct qs_runner *qs_runner_new(const struct qs_graph *exact, const struct qs_graph *rounded,
                                 const struct qs_batching *batching, const struct qs_job *job)
@@ -14,6 +24,7 @@ struct qs_runner *qs_runner_new(const struct qs_graph *exact, const struct qs_gr
         .job = job,
         .batching = *batching,
         .programs = {qs_program_new(exact), rounded ? qs_program_new(rounded) : nullptr},
+        .room = room_for(exact, rounded ? 2 : 1, job),
         .lanes = g_new(struct qs_lane, job->threads)};
     for (int i = 0; i < job->threads; i++)
         runner->lanes[i] = (struct qs_lane){
@@ -162,13 +173,41 @@ static int reduce(const struct qs_reduction *r, struct qs_error *err)
     }
 }
 
+/* How many times larger than the one that the batching was chosen for the largest sample is. */
+static double growth(const struct qs_batching *batching, const struct qs_source *source)
+{
+    size_t most = 0;
+
+    for (size_t i = 0; i < (source->own_shapes ? source->count : 1); i++)
+        most = MAX(most, qs_sample_elements(qs_source_shapes(source, i), source->input_count));
+    return (double)most / (double)MAX(batching->input_elements, 1);
+}
+
+/* The cache has half of the room, and then a quarter is for the Hessians and their factors. */
+static int threads_that_fit(const struct schedule *s)
+{
+    const struct qs_runner *runner = s->runner;
+    const struct qs_batching *batching = &runner->batching;
+    const struct qs_run *run = s->run;
+    /* The lane's temporaries count as one more machine. */
+    size_t machines = (runner->programs[QS_ROUNDED] ? 3 : 2) + run->machines;
+    size_t sample = machines * batching->machine_bytes + run->copies * batching->tensor_bytes;
+    size_t rows = MAX(MIN(s->batch_size, run->source->count), batching->smallest);
+    double each = (double)(rows * sample) * growth(batching, run->source) +
+                  (double)(run->thread_bytes + run->sum_bytes + SCRATCH_BYTES);
+    double threads = (double)runner->room / (runner->cache ? 4 : 1) / each;
+
+    return (int)CLAMP(threads, 1, runner->job->threads);
+}
+
 static int run_tasks(struct schedule *s, struct qs_error *err)
 {
     const struct qs_run *run = s->run;
     struct qs_job job = *s->runner->job;
     struct qs_tasks tasks = {s->tasks->len, work, merge, s, run->from, run->to};
-    g_autofree char *sums = qs_alloc_zeroed((size_t)job.threads, run->sum_bytes, err);
 
+    job.threads = threads_that_fit(s);
+    g_autofree char *sums = qs_alloc_zeroed((size_t)job.threads, run->sum_bytes, err);
     if (!sums)
         return -1;
     for (int i = 0; i < job.threads; i++) {
@@ -180,8 +219,6 @@ static int run_tasks(struct schedule *s, struct qs_error *err)
         tasks.from = (struct qs_progress){.stage = run->stage, .layer = QS_NONE};
         tasks.to = (struct qs_progress){.stage = run->stage, .layer = QS_NONE, .fraction = 1};
     }
-    if (run->thread_bytes)
-        job.threads = (int)CLAMP(job.memory / 4 / run->thread_bytes, 1, (size_t)job.threads);
     return qs_job_run(&job, &tasks, err);
 }
 
@@ -195,9 +232,8 @@ int qs_runner_run(struct qs_runner *runner, const struct qs_run *run, struct qs_
 
     cut_into_batches(&schedule);
     cut_into_tasks(&schedule);
-    /* The rest of the budget is for weights, Hessians and the batches under way. */
     if (run->stops && !runner->cache)
-        runner->cache = qs_cache_new(QS_SIDES * schedule.batch_count, runner->job->memory / 2);
+        runner->cache = qs_cache_new(QS_SIDES * schedule.batch_count, runner->room / 2);
     if (run_tasks(&schedule, err) < 0)
         return -1;
     for (int side = 0; run->stops && side < QS_SIDES; side++)

@@ -37,6 +37,7 @@ struct qs_runner {
     /* The next node of each side, with every batch's live values in the cache unless both are 0. */
     size_t reached[QS_SIDES];
     struct qs_cache *cache;
+    size_t room; /* of the job's memory, beside what the process held when this was made */
 };
 
 /* Borrows its arguments. `rounded` may be nullptr. */
@@ -76,8 +77,10 @@ struct qs_run {
     const char *stage; /* for progress, if the run is the whole of one; otherwise from and to */
     struct qs_progress from, to;
     size_t batch_size, per_task; /* in place of the runner's, unless 0 */
-    size_t thread_bytes;         /* that each thread takes beside its machines */
-    bool on_every_rank;          /* each rank takes all the samples, and nothing is reduced */
+    /* What each thread takes beside its lane's machines: more machines, copies of all the tensors
+     * of a batch (a tape holds two), and other bytes. */
+    size_t machines, copies, thread_bytes;
+    bool on_every_rank; /* each rank takes all the samples, and nothing is reduced */
 
     /* Optional: for each side, the node before which `batch` leaves it. The next run, on the same
      * samples, goes on from there. */

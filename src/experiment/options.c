@@ -149,7 +149,7 @@ static const struct {
     {"no_metrics", nullptr, QS_SCOPE_RUN, parse_flag, "Skip passes that only fill the report"},
     {"threads", "N", QS_SCOPE_RUN, parse_threads, "Threads to compute on (default: all cores)"},
     {"memory", "SIZE", QS_SCOPE_RUN, parse_bytes,
-     "Memory for cached activations, such as 2GB (default: half of RAM)"},
+     "Memory to stay within, such as 2GB (default: half of what is allowed)"},
 };
 
 static struct qs_option option_for_setting(enum qs_setting setting)
@@ -296,10 +296,9 @@ static bool report_to_host(void *context, const struct qs_progress *progress)
 
 struct qs_job qs_options_job(const json_t *options, const struct qs_host *host)
 {
-    struct qs_job job = qs_job_default();
+    int threads = (int)qs_size_at(options, "threads");
+    struct qs_job job = threads ? qs_job_with_threads(threads) : qs_job_default();
 
-    if (qs_size_at(options, "threads"))
-        job.threads = (int)qs_size_at(options, "threads");
     if (qs_size_at(options, "memory"))
         job.memory = qs_size_at(options, "memory");
     job.no_metrics = qs_flag_at(options, "no_metrics");

@@ -50,18 +50,21 @@ static int run_gather(const struct qs_call *call, struct qs_error *err)
     int axis = qs_axis_attr(call, 0, err);
     size_t bytes =
         qs_shape_product(shape, axis + 1, shape->rank) * qs_dtype_size(call->in[0]->dtype);
+    const struct qs_decoder *decoder = call->in[0]->decoder; /* only along axis 0 */
     const char *from = call->in[0]->data;
     char *to = call->out[0]->data;
 
-    for (size_t outer = qs_shape_product(shape, 0, axis); outer > 0; outer--) {
+    for (size_t outer = 0, end = qs_shape_product(shape, 0, axis); outer < end; outer++) {
         for (size_t i = 0; i < count; i++, to += bytes) {
             ptrdiff_t index = checked_index(indices[i], shape->dim[axis], err);
 
             if (index < 0)
                 return -1;
-            memcpy(to, from + (size_t)index * bytes, bytes);
+            if (decoder)
+                decoder->decode(decoder, (size_t)index, 1, (float *)to);
+            else
+                memcpy(to, from + (outer * shape->dim[axis] + (size_t)index) * bytes, bytes);
         }
-        from += shape->dim[axis] * bytes;
     }
     return 0;
 }

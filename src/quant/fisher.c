@@ -216,8 +216,8 @@ static int run(struct study *s, const struct qs_job *job, struct qs_error *err)
     g_autoptr(qs_runner) runner = qs_runner_new(q->graph, nullptr, &q->batching, job);
     g_autofree struct qs_reduction *sums = g_new(struct qs_reduction, 2 * q->layer_count);
     struct qs_run run = {
-        s->source,    trace_batch, merge_batch, s, .reductions = sums, .stage = "differentiating",
-        .per_task = 1};
+        s->source,     trace_batch, merge_batch, s, .reductions = sums, .stage = "differentiating",
+        .per_task = 1, .copies = 3};
 
     for (size_t i = 0; i < q->layer_count; i++) {
         const struct qs_rows *rows = &q->layers[i].rows;

@@ -129,13 +129,13 @@ static int run_pass(struct qs_trainer *t, const struct qs_source *source, size_t
 
     t->learns = learns;
     t->tally = (struct qs_loss_sums){};
-    return qs_runner_run(t->runner,
-                         &(struct qs_run){source, run_batch, learns ? merge_batch : nullptr, t,
-                                          &t->tally, sizeof t->tally, learnt,
-                                          learns ? G_N_ELEMENTS(learnt) : 0,
-                                          .from = progress_at(t, step),
-                                          progress_at(t, step + learns), batch_size, 1},
-                         err);
+    return qs_runner_run(
+        t->runner,
+        &(struct qs_run){source, run_batch, learns ? merge_batch : nullptr, t, &t->tally,
+                         sizeof t->tally, learnt, learns ? G_N_ELEMENTS(learnt) : 0,
+                         .from = progress_at(t, step), progress_at(t, step + learns), batch_size, 1,
+                         .copies = 3, .thread_bytes = t->parameter_count * sizeof(float)},
+        err);
 }
 
 /* A power of two, so that the usual batches fall into even parts. */

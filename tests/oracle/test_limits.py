@@ -3,6 +3,7 @@
 import json
 import resource
 import subprocess
+import sys
 import zipfile
 
 import h5py
@@ -225,3 +226,56 @@ def test_every_cap_ends_in_a_result_or_a_message(data_folder, threads):
             return
         assert result.returncode == 1 and "out of memory" in result.stderr, (cap, result.stderr)
     pytest.fail("2 GiB were not enough")
+
+
+def peak_bytes(*arguments):
+    """Through a small process in between, as a child's peak starts at the size of its parent."""
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, BINARY, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return 1024 * int(result.stdout.split()[-1])
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "quantize --rounding nearest --analyze",
+        "quantize --iterations 5",
+        "train --rounding nearest --steps 1 --batch 8",
+    ],
+)
+def test_memory_bounds_the_process_whatever_the_threads(work, tmp_path, write_samples):
+    def build(g, x):
+        x = g.Relu(g.Conv(x, g.normal(16, 3, 1, 1)))
+        return g.Conv(g.Relu(g.Conv(x, g.normal(16, 16, 1, 1))), g.normal(16, 16, 1, 1))
+
+    save_onnx(tmp_path / "model.onnx", build, [3, 256, 256])
+    samples = write_samples({"x": Graph().normal(8, 3, 256, 256, deviation=1)})
+    command, *options = work.split()
+    exports = []
+    for threads in 1, 8:
+        path = tmp_path / f"{threads}.onnx"
+        limits = "--threads", threads, "--memory", 200 * MIB, "--export", path
+        assert peak_bytes(command, tmp_path / "model.onnx", samples, *options, *limits) < 200 * MIB
+        exports.append(path.read_bytes())
+    assert exports[0] == exports[1]
+
+
+def test_default_memory_is_within_the_limits_of_the_process(tmp_path, write_samples):
+    """The activations between the two layers take 512 MiB."""
+
+    def build(g, x):
+        x = g.MatMul(x, g.normal(1, 16))
+        return g.ReduceMean(g.MatMul(g.Tanh(g.MatMul(g.Tanh(x), g.normal(16, 16))), g.normal(16, 1)))
+
+    save_onnx(tmp_path / "model.onnx", build, [8192, 1])
+    samples = write_samples({"x": Graph().normal(512, 8192, 1, deviation=1)})
+    options = "--samples", "all", "--rounding", "gptq", "--no-metrics"
+    result = run_capped(
+        "quantize", tmp_path / "model.onnx", samples, *options, memory=640 * MIB, seconds=60
+    )
+    assert result.returncode == 0, result.stderr
