@@ -31,8 +31,10 @@ struct qs_target {
     bool signed_activations;
     bool integer_bias;
     size_t block_size; /* the smallest that it has a kernel for */
-    /* Unless 0, blocks must be of this width, have that size or twice it, and divide the inputs. */
+    /* Unless 0, blocks must be of this width, have that size or twice it, and divide the inputs.
+     * Their kernel is weight-only, so the layer's input stays float. */
     int block_bits;
+    bool bytes_as_floats; /* uint8 occurs only at the ports, and is cast only to and from float */
     /* Its optimiser makes an integer kernel of whatever lies between a DQ and a Q, so an export has
      * to fold clamps into the Q and keep apart what must not be fused. */
     bool fuses_qdq;

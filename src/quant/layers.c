@@ -26,7 +26,9 @@ size_t qs_layer_tokens(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
 
-    return MAX(qs_shape_count(&layer->output_shape) / (qs_layer_channels(layer) * q->batching.smallest), 1);
+    return MAX(qs_shape_count(&layer->output_shape) /
+                   (qs_layer_channels(layer) * q->batching.smallest),
+               1);
 }
 
 int qs_layer_near(const struct qs_quantized *q, int node)
@@ -49,8 +51,11 @@ struct qs_settings qs_settings_for(const struct qs_quantized *q, size_t layer, i
     if (value != q->layers[layer].input)
         settings.value[QS_THRESHOLD] = QS_AUTO;
     if (q->quantizers[value].rule != QS_NONE)
-        qs_settings_overlay(&settings, &qs_plan_tensors(q->plan)[q->quantizers[value].rule].settings,
-                            ~0U);
+        qs_settings_overlay(&settings,
+                            &qs_plan_tensors(q->plan)[q->quantizers[value].rule].settings, ~0U);
+    if (q->plan->target->block_bits && qs_layer_weight_bits(q, layer) != QS_FLOAT_BITS &&
+        qs_layer_layout(q, layer).blocks > 1)
+        settings.value[QS_ACTIVATION_BITS] = QS_FLOAT_BITS;
     return settings;
 }
 
@@ -129,9 +134,9 @@ static struct qs_fit layout_of(const struct qs_target *target, const struct qs_s
                          : shape->dim[rows->axis];
     fit.block_size = qs_rows_width(rows);
     if (value[QS_GRANULARITY] == QS_PER_BLOCK && shape->rank == 2)
-        fit.block_size = MIN(value[QS_BLOCK_SIZE] == QS_AUTO ? target->block_size
-                                                             : (size_t)value[QS_BLOCK_SIZE],
-                             fit.block_size);
+        fit.block_size =
+            MIN(value[QS_BLOCK_SIZE] == QS_AUTO ? target->block_size : (size_t)value[QS_BLOCK_SIZE],
+                fit.block_size);
     fit.blocks = qs_divide_up(qs_rows_width(rows), fit.block_size);
     return fit;
 }
@@ -150,8 +155,8 @@ struct qs_rows qs_constant_rows(const struct qs_tensor *constant)
 {
     size_t width = qs_shape_product(&constant->shape, 1, constant->shape.rank);
 
-    return (struct qs_rows){1, constant->shape.dim[0], 1, width, .output_stride = width,
-                            .channel_stride = 1};
+    return (struct qs_rows){1,     constant->shape.dim[0], 1,
+                            width, .output_stride = width, .channel_stride = 1};
 }
 
 struct qs_fit qs_constant_layout(const struct qs_quantized *q, int value)

@@ -51,7 +51,7 @@ def export(quantscope, write_samples, tmp_path):
         stem = tmp_path / f"export{next(numbers)}"
         path, snapshot = stem.with_suffix(".onnx"), stem.with_suffix(".h5")
         data = write_samples(samples)
-        files = "--export", path, "-o", snapshot, "--json", "-", "--threads", 1
+        files = "--validation", 0, "--export", path, "-o", snapshot, "--json", "-", "--threads", 1
         report = json.loads(quantscope("quantize", model, data, *options.split(), *files).stdout)
         onnx.checker.check_model(path, full_check=True)
         result = SimpleNamespace(
@@ -109,7 +109,17 @@ def optimised_ops(path):
 def check_tensorrt_rules(model):
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     producers = {node.output[0]: node for node in model.graph.node}
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    declared = [*graph.input, *graph.value_info, *graph.output]
+    types = {value.name: value.type.tensor_type.elem_type for value in declared}
     for node in model.graph.node:
+        edges = {types.get(name) for name in [*node.input, *node.output]}
+        if TensorProto.UINT8 in edges:
+            assert node.op_type == "Cast" and edges == {TensorProto.UINT8, TensorProto.FLOAT}
+        if node.op_type in ("MatMul", "Gemm"):
+            first, weight = (producers.get(name) for name in node.input[:2])
+            if weight and "block_size" in {attribute.name for attribute in weight.attribute}:
+                assert not first or first.op_type != "DequantizeLinear", "INT4 is weight-only"
         if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             continue
         scale, zero_point = (constants[name] for name in node.input[1:])
@@ -199,21 +209,87 @@ def ports(declared):
 
 
 @pytest.mark.parametrize(
-    ("options", "opset"),
+    ("own", "options", "opset"),
     [
-        ("--granularity tensor", 11),
-        ("--granularity tensor --activations 6", 12),
-        ("", 13),
-        ("--weights 4", 13),
-        ("--activations 16", 21),
-        ("--weights 4 --granularity block", 21),
+        (11, "--granularity tensor", 11),
+        (11, "--granularity tensor --activations 6", 12),
+        (11, "", 13),
+        (17, "--weights 4", 17),
+        (17, "--activations 16", 21),
+        (17, "--weights 4 --granularity block", 21),
+        *((own, "", own) for own in range(19, 28)),
+        (28, "", 27),
     ],
 )
-def test_lowest_opset(options, opset, tmp_path, export):
-    model = transformer(tmp_path / "model.onnx")
-    result = export(model, random_samples(model, 16), options)
+def test_own_opset_unless_the_quantizers_need_more(own, options, opset, tmp_path, confirm):
+    g = Graph(own)
+    x = g.Relu(g.Conv(g.input("x", [3, 8, 8]), g.normal(8, 3, 3, 3), g.normal(8)))
+    x = g.Flatten(g.MaxPool(g.Conv(x, g.normal(8, 8, 1, 1)), kernel_shape=[2, 2]))
+    x = g.Gemm(x, g.normal(64, 200), g.normal(64), transB=1)
+    model = g.save(tmp_path / "model.onnx", g.MatMul(x, g.normal(64, 64)))
+    result = confirm(model, random_samples(model, 64), f"--rounding nearest {options}")
     assert [entry.version for entry in result.model.opset_import] == [opset]
+    assert result.model.ir_version == helper.find_min_ir_version_for(result.model.opset_import)
+
+
+def test_fused_ops_stay_whole(tmp_path, quantscope, export):
+    model = transformer(tmp_path / "model.onnx")
+    result = export(model, random_samples(model, 16))
+    assert {"Gelu", "LayerNormalization"} <= {node.op_type for node in result.model.graph.node}
     assert ports(result.model.graph.input) == [("tokens", TensorProto.INT32)]
+    model = convolutional(tmp_path / "model.onnx")
+    result = export(model, random_samples(model, 16))
+    quantscope("export", result.snapshot, "-o", tmp_path / "again.onnx")
+    again = onnx.load(tmp_path / "again.onnx")
+    assert again.opset_import[0].version == 17
+    assert "HardSwish" in {node.op_type for node in again.graph.node}
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "stored"),
+    [
+        ([10, 32], "weight_bits = 8", 320),
+        ([10, 32], "weight_bits = 8, granularity = 'tensor', symmetric = false", 320),
+        ([10, 2, 16], "weight_bits = 16, symmetric = false", 640),
+        ([10, 32], "weight_bits = 4, granularity = 'block', block_size = 12", 160),
+        ([10, 32], "weight_bits = 3, symmetric = false", 160),
+        ([10, 33], "weight_bits = 4, granularity = 'block', block_size = 8", 330),
+    ],
+)
+def test_only_the_gathered_rows_are_dequantized(
+    shape, settings, stored, tmp_path, export, infer, run_onnx, sqnr
+):
+    g = Graph()
+    table = g.constant(g.normal(*shape) + 0.1)
+    ids = g.input("ids", [7], TensorProto.INT64)
+    rows = g.Add(g.Gather(table, ids), g.Gather(table, g.Neg(ids)))
+    model = g.save(tmp_path / "model.onnx", rows, g.MatMul(rows, g.normal(shape[-1], 4)))
+    policy = tmp_path / "policy.lua"
+    policy.write_text(f"return {{ {{ tensor = '{table}', {settings} }} }}")
+    samples = random_samples(model, 16)
+    result = export(model, samples, f"--policy {policy}")
+    simulated = infer(result.snapshot, result.data)[0]
+    assert 10 < sqnr(run_onnx(model, samples)[0], simulated) < 110
+    for optimise in False, True:
+        assert sqnr(simulated, run_onnx(result.path, samples, optimise)[0]) > 120
+    graph = result.model.graph
+    (codes,) = (t for t in graph.initializer if t.name.startswith(table) and t.name[-5:] == "codes")
+    assert len(codes.raw_data) == stored
+    assert {node.op_type for node in graph.node if codes.name in node.input} == {"Gather"}
+
+
+def test_tensorrt_gets_bytes_only_from_and_to_floats(tmp_path, export, run_onnx):
+    g = Graph()
+    image = g.input("image", [4, 8], TensorProto.UINT8)
+    doubled = g.Transpose(g.Add(image, image), perm=[0, 2, 1])
+    x = g.MatMul(g.Cast(image, to=TensorProto.FLOAT), g.normal(8, 8))
+    path = g.save(tmp_path / "model.onnx", x, doubled)
+    model = onnx.load(path)
+    model.graph.output[1].type.tensor_type.elem_type = TensorProto.UINT8
+    onnx.save(model, path)
+    samples = {"image": g.random.integers(0, 256, [16, 4, 8], np.uint8)}
+    result = export(path, samples, "--target tensorrt")
+    assert (run_onnx(result.path, samples)[1] == run_onnx(path, samples)[1]).all()
 
 
 def test_odd_widths_are_clipped_on_unseen_values(

@@ -270,7 +270,9 @@ def test_default_memory_is_within_the_limits_of_the_process(tmp_path, write_samp
 
     def build(g, x):
         x = g.MatMul(x, g.normal(1, 16))
-        return g.ReduceMean(g.MatMul(g.Tanh(g.MatMul(g.Tanh(x), g.normal(16, 16))), g.normal(16, 1)))
+        return g.ReduceMean(
+            g.MatMul(g.Tanh(g.MatMul(g.Tanh(x), g.normal(16, 16))), g.normal(16, 1))
+        )
 
     save_onnx(tmp_path / "model.onnx", build, [8192, 1])
     samples = write_samples({"x": Graph().normal(512, 8192, 1, deviation=1)})

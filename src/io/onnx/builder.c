@@ -171,6 +171,23 @@ void qs_builder_int(struct qs_builder *builder, const char *name, int64_t value)
     new_attribute(builder, name, QS_ATTRIBUTE_INT)->i = value;
 }
 
+const char *qs_builder_cast(struct qs_builder *builder, const char *input, int onnx_type)
+{
+    const char *output = qs_builder_step(builder, input, "Cast", input, nullptr);
+
+    qs_builder_int(builder, "to", onnx_type);
+    return output;
+}
+
+const char *qs_builder_integer(struct qs_builder *builder, const char *stem, int64_t value)
+{
+    const char *name = qs_builder_name(builder, stem, ".number");
+
+    qs_builder_initializer(builder, name, QS_ONNX_INT64, &(struct qs_shape){},
+                           KEEP(builder, value));
+    return name;
+}
+
 /* A graph may hold a list of one as a number, or a whole float as an integer, but ONNX may not. */
 static const char *const list_attributes[] = {
     "axes", "dilations", "kernel_shape", "output_padding", "output_shape",
@@ -232,11 +249,12 @@ void qs_builder_port(struct qs_builder *builder, bool is_input, const char *name
     g_ptr_array_add(is_input ? builder->inputs : builder->outputs, KEEP(builder, info));
 }
 
-/* Runtimes refuse a newer version of the format than they know, so it is kept low too. */
+/* Runtimes refuse a newer version of the format than they know, so it is the oldest that will do.
+ */
 static int ir_version(int opset)
 {
-    static const int first_opsets[] = {[6] = 11,  [7] = 12,  [8] = 15, [9] = 19,
-                                       [10] = 21, [11] = 23, [12] = 24};
+    static const int first_opsets[] = {[6] = 11,  [7] = 12,  [8] = 15,  [9] = 19, [10] = 21,
+                                       [11] = 23, [12] = 24, [13] = 25, [14] = 28};
     int version = 5;
 
     while (version + 1 < (int)G_N_ELEMENTS(first_opsets) && first_opsets[version + 1] <= opset)

@@ -27,6 +27,7 @@ void qs_builder_initializer(struct qs_builder *builder, const char *name, int on
 /* A float initializer of rank 0. Gives its name. */
 const char *qs_builder_scalar(struct qs_builder *builder, const char *stem, const char *suffix,
                               float value);
+const char *qs_builder_integer(struct qs_builder *builder, const char *stem, int64_t value);
 
 /* Both lists end with nullptr. */
 void qs_builder_node(struct qs_builder *builder, const char *name, const char *op_type,
@@ -34,6 +35,7 @@ void qs_builder_node(struct qs_builder *builder, const char *name, const char *o
 /* A node with up to two inputs and a new output called after `stem`. Gives the output's name. */
 const char *qs_builder_step(struct qs_builder *builder, const char *stem, const char *op_type,
                             const char *first, const char *second);
+const char *qs_builder_cast(struct qs_builder *builder, const char *input, int onnx_type);
 /* Gives the last node another first output. */
 void qs_builder_rename_result(struct qs_builder *builder, const char *name);
 /* These add an attribute to the last node. The first borrows its contents. */

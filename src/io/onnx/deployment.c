@@ -3,9 +3,23 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/table.h"
+
 static bool fuses_qdq(const struct qs_deployment *d)
 {
     return d->quantized->plan->target->fuses_qdq;
+}
+
+/* The values that a simulation adds are all floats. */
+enum qs_dtype qs_deployment_dtype(const struct qs_deployment *d, int value)
+{
+    const struct qs_tensor *constant = qs_graph_constant(d->graph, value);
+
+    if (constant)
+        return constant->dtype;
+    return value != QS_NONE && (size_t)value < d->quantized->graph->value_count
+               ? d->quantized->tensors[value].dtype
+               : QS_FLOAT;
 }
 
 static int if_quantizer(const struct qs_deployment *d, int node)
@@ -193,6 +207,16 @@ bool qs_deployment_isolates_weight(const struct qs_deployment *d, size_t layer)
 
     return fuses_qdq(d) && fit && !is_convolution(d, layer) &&
            qs_code_bits(qs_weight_type(fit)) == 8 && !qs_deployment_verdict(d, layer).integer;
+}
+
+/* QLinearAveragePool counts the cells past the padding too, and has no dilations. */
+bool qs_deployment_isolates_node(const struct qs_deployment *d, int index)
+{
+    const struct qs_node *node = &d->graph->nodes[index];
+
+    return fuses_qdq(d) && node->op == &qs_op_average_pool &&
+           ((qs_attr_int(node, "ceil_mode", 0) && qs_attr_int(node, "count_include_pad", 0)) ||
+            qs_attr_find(node, "dilations"));
 }
 
 static const char *fusion_obstacle(const struct qs_deployment *d, size_t layer)

@@ -21,6 +21,7 @@ void qs_deployment_free(struct qs_deployment *deployment);
 typedef struct qs_deployment qs_deployment;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_deployment, qs_deployment_free)
 
+enum qs_dtype qs_deployment_dtype(const struct qs_deployment *deployment, int value);
 /* True for a ReLU or Clip that is left out, as the quantizer after it confines its codes instead.
  */
 bool qs_deployment_absorbs(const struct qs_deployment *deployment, int node);
@@ -34,4 +35,6 @@ bool qs_deployment_parameters(const struct qs_deployment *deployment, size_t lay
  * DQ, because it would then fail, change the result or fall back to float. */
 bool qs_deployment_isolates_output(const struct qs_deployment *deployment, size_t layer);
 bool qs_deployment_isolates_weight(const struct qs_deployment *deployment, size_t layer);
+/* The same for a node that is no layer. */
+bool qs_deployment_isolates_node(const struct qs_deployment *deployment, int node);
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *deployment, size_t layer);

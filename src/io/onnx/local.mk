@@ -13,6 +13,7 @@ libquantscope_a_SOURCES += \
 	src/io/onnx/metadata.c \
 	src/io/onnx/metadata.h \
 	src/io/onnx/names.c \
+	src/io/onnx/opset.c src/io/onnx/opset.h \
 	src/io/onnx/parse.c \
 	src/io/onnx/parse.h \
 	src/io/onnx/qdq.c \

@@ -8,57 +8,6 @@
 
 constexpr int NEGATIVE_AXES = 11; /* the opset that brought them */
 
-/* Attributes that are newer than their op. One that has its default, as text or as every number
- * of a list, is left out. */
-static const struct late_attribute {
-    const char *op, *name;
-    int opset;
-    int64_t default_number;
-    const char *text; /* the default, or with `only_text` the one value that is new */
-    bool only_text;
-} late_attributes[] = {
-    {"AveragePool", "dilations", 19, 1, nullptr, false},
-    {"Pad", "mode", 19, 0, "wrap", true},
-    {"Reshape", "allowzero", 14, 0, nullptr, false},
-    {"Resize", "antialias", 18, 0, nullptr, false},
-    {"Resize", "axes", 18, INT64_MIN, nullptr, false},
-    {"Resize", "keep_aspect_ratio_policy", 18, 0, "stretch", false},
-    {"Resize", "coordinate_transformation_mode", 19, 0, "half_pixel_symmetric", true},
-    {"ScatterElements", "reduction", 18, 0, "none", false},
-    {"ScatterND", "reduction", 18, 0, "none", false},
-    {"Shape", "start", 15, 0, nullptr, false},
-    {"Shape", "end", 15, INT64_MAX, nullptr, false},
-    {"SpaceToDepth", "mode", 28, 0, "DCR", false},
-    {"Split", "num_outputs", 18, 0, nullptr, false},
-};
-
-static bool has_default(const struct qs_attr *attr, const struct late_attribute *late)
-{
-    if (!attr->tensor)
-        return late->text && strcmp(attr->text, late->text) == 0;
-    for (size_t i = 0; i < qs_tensor_count(attr->tensor); i++)
-        if (qs_tensor_get(attr->tensor, i) != (double)late->default_number)
-            return false;
-    return true;
-}
-
-/* The opset that the attribute needs, or -1 if it is to be left out. */
-static int attribute_opset(const struct qs_node *node, const struct qs_attr *attr)
-{
-    if (g_str_has_prefix(attr->name, "expected_"))
-        return -1;
-    for (size_t i = 0; i < G_N_ELEMENTS(late_attributes); i++) {
-        const struct late_attribute *late = &late_attributes[i];
-
-        if (strcmp(late->op, node->op->name) != 0 || strcmp(late->name, attr->name) != 0)
-            continue;
-        if (late->only_text)
-            return has_default(attr, late) ? late->opset : 0;
-        return has_default(attr, late) ? -1 : late->opset;
-    }
-    return 0;
-}
-
 /* The attribute that input 1 was until the op took its present form, if it can go back there. */
 static const char *former_attribute(const struct qs_graph *graph, const struct qs_node *node)
 {
@@ -73,7 +22,8 @@ static const char *former_attribute(const struct qs_graph *graph, const struct q
     return nullptr;
 }
 
-/* Newer ops in terms of older ones. The forms are PyTorch's, which runtimes recognise and fuse. */
+/* Newer ops in terms of older ones: those that the import fuses, in PyTorch's forms, which runtimes
+ * recognise too, and those that are newer than the runtimes. */
 typedef int decomposition(struct qs_emitter e, const struct qs_node *node, const int *in);
 
 static int with_number(struct qs_emitter e, const struct qs_op *op, int x, double number)
@@ -86,19 +36,13 @@ static int mean_of_last_axis(struct qs_emitter e, int x)
     return qs_emit_binary(e, &qs_op_reduce_mean, x, qs_emit_ints(e, &(int64_t){-1}, 1));
 }
 
-static int rms_norm(struct qs_emitter e, const struct qs_node *node, const int *in)
-{
-    int variance = mean_of_last_axis(e, with_number(e, &qs_op_pow, in[0], 2));
-    int sum = with_number(e, &qs_op_add, variance, qs_attr_float(node, "epsilon", 1e-5F));
-    int unit = qs_emit_binary(e, &qs_op_div, in[0], qs_emit_unary(e, &qs_op_sqrt, sum));
-
-    return qs_emit_binary(e, &qs_op_mul, unit, in[1]);
-}
-
 static int layer_norm(struct qs_emitter e, const struct qs_node *node, const int *in)
 {
     int centred = qs_emit_binary(e, &qs_op_sub, in[0], mean_of_last_axis(e, in[0]));
-    int scaled = rms_norm(e, node, (int[]){centred, in[1]});
+    int variance = mean_of_last_axis(e, with_number(e, &qs_op_pow, centred, 2));
+    int sum = with_number(e, &qs_op_add, variance, qs_attr_float(node, "epsilon", 1e-5F));
+    int unit = qs_emit_binary(e, &qs_op_div, centred, qs_emit_unary(e, &qs_op_sqrt, sum));
+    int scaled = qs_emit_binary(e, &qs_op_mul, unit, in[1]);
 
     return in[2] == QS_NONE ? scaled : qs_emit_binary(e, &qs_op_add, scaled, in[2]);
 }
@@ -119,19 +63,23 @@ static int gelu(struct qs_emitter e, const struct qs_node *node, const int *in)
     return with_number(e, &qs_op_mul, qs_emit_binary(e, &qs_op_mul, in[0], gate), 0.5);
 }
 
-static int mish(struct qs_emitter e, const struct qs_node *, const int *in)
+/* e^x - 1 = tanh(x / 2) (e^x + 1), which keeps the digits of a small x. */
+static int exp_minus_one(struct qs_emitter e, const struct qs_node *, const int *in)
 {
-    int gate = qs_emit_unary(e, &qs_op_tanh, qs_emit_unary(e, &qs_op_softplus, in[0]));
+    int ratio = qs_emit_unary(e, &qs_op_tanh, with_number(e, &qs_op_mul, in[0], 0.5));
+    int sum = with_number(e, &qs_op_add, qs_emit_unary(e, &qs_op_exp, in[0]), 1);
 
-    return qs_emit_binary(e, &qs_op_mul, in[0], gate);
+    return qs_emit_binary(e, &qs_op_mul, ratio, sum);
 }
 
-static int swish(struct qs_emitter e, const struct qs_node *node, const int *in)
+/* log(u) + (x - (u - 1)) / u with u = 1 + x, which gives back what rounding u has lost. */
+static int log_of_one_plus(struct qs_emitter e, const struct qs_node *, const int *in)
 {
-    float alpha = qs_attr_float(node, "alpha", 1);
-    int x = alpha == 1 ? in[0] : with_number(e, &qs_op_mul, in[0], alpha);
+    int u = with_number(e, &qs_op_add, in[0], 1);
+    int lost = qs_emit_binary(e, &qs_op_sub, in[0], with_number(e, &qs_op_sub, u, 1));
+    int correction = qs_emit_binary(e, &qs_op_div, lost, u);
 
-    return qs_emit_binary(e, &qs_op_mul, in[0], qs_emit_unary(e, &qs_op_sigmoid, x));
+    return qs_emit_binary(e, &qs_op_add, qs_emit_unary(e, &qs_op_log, u), correction);
 }
 
 static int hard_swish(struct qs_emitter e, const struct qs_node *, const int *in)
@@ -140,6 +88,30 @@ static int hard_swish(struct qs_emitter e, const struct qs_node *, const int *in
 
     qs_attr_set_float(qs_emitted(e), "alpha", 1.0F / 6);
     return qs_emit_binary(e, &qs_op_mul, in[0], gate);
+}
+
+/* The older op puts channels innermost, which makes no difference if each is a sample of its own.
+ */
+static int space_to_depth(struct qs_emitter e, const struct qs_node *node, const int *in)
+{
+    int planes =
+        qs_emit_binary(e, &qs_op_reshape, in[0], qs_emit_ints(e, (int64_t[]){-1, 1, 0, 0}, 4));
+    int moved = qs_emit_unary(e, &qs_op_space_to_depth, planes);
+
+    qs_attr_set_int(qs_emitted(e), "blocksize", qs_attr_int(node, "blocksize", 1));
+    int whole = qs_emit_unary(e, &qs_op_shape, in[0]);
+    int batch = qs_emit_binary(e, &qs_op_gather, whole, qs_emit_ints(e, &(int64_t){0}, 1));
+    int shape = qs_emit_binary(e, &qs_op_concat, batch, qs_emit_ints(e, (int64_t[]){-1, 0, 0}, 3));
+    qs_attr_set_int(qs_emitted(e), "axis", 0);
+    return qs_emit_binary(e, &qs_op_reshape, moved, shape);
+}
+
+/* The first opset that has the node as it is. */
+static int first_opset(const struct qs_node *node)
+{
+    return node->op == &qs_op_space_to_depth && strcmp(qs_attr_text(node, "mode", ""), "CRD") == 0
+               ? 28
+               : node->op->since;
 }
 
 /* nullptr if the node has none. */
@@ -151,10 +123,10 @@ static decomposition *decomposition_of(const struct qs_node *node)
     } table[] = {
         {&qs_op_gelu, gelu},
         {&qs_op_hard_swish, hard_swish},
-        {&qs_op_mish, mish},
-        {&qs_op_swish, swish},
         {&qs_op_layer_normalization, layer_norm},
-        {&qs_op_rms_normalization, rms_norm},
+        {&qs_op_space_to_depth, space_to_depth},
+        {&qs_op_expm1, exp_minus_one},
+        {&qs_op_log1p, log_of_one_plus},
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
@@ -166,16 +138,10 @@ static decomposition *decomposition_of(const struct qs_node *node)
 
 int qs_onnx_lowest_opset(const struct qs_graph *graph, const struct qs_node *node)
 {
-    int opset = node->op->since;
-
     if (decomposition_of(node) || former_attribute(graph, node) ||
         (node->op->traits & QS_OP_SOFTMAX_AXIS && qs_attr_int(node, "axis", -1) == -1))
-        opset = NEGATIVE_AXES;
-    if (node->op == &qs_op_pad && qs_node_input(node, 3) != QS_NONE)
-        opset = 18;
-    for (size_t i = 0; i < node->attr_count; i++)
-        opset = MAX(opset, attribute_opset(node, &node->attrs[i]));
-    return opset;
+        return NEGATIVE_AXES;
+    return node->op->since;
 }
 
 size_t qs_onnx_input_count(const struct qs_graph *graph, const struct qs_node *node, int opset)
@@ -216,20 +182,11 @@ static void write_decomposed(struct qs_builder *builder, const struct qs_node *n
     qs_builder_rename_result(builder, output);
 }
 
-/* Inside the graph every float is a float32 and every integer an int64. */
-static void write_cast(struct qs_builder *builder, const struct qs_node *node, const char *input,
-                       const char *const *outputs)
+static bool is_written(const struct qs_node *node, const char *attribute, bool in_former_form)
 {
-    struct qs_error ignored;
-    int64_t to = qs_attr_int(node, "to", 0);
-    const struct qs_element_info *type = qs_type_find(to, &ignored);
-
-    if (type->dtype == QS_INT64 && type->size < 8) {
-        input = qs_builder_step(builder, node->name, "Cast", input, nullptr);
-        qs_builder_int(builder, "to", to);
-    }
-    qs_builder_node(builder, node->name, "Cast", (const char *[]){input, nullptr}, outputs);
-    qs_builder_int(builder, "to", qs_type_of(type->dtype));
+    return !g_str_has_prefix(attribute, "expected_") &&
+           !(in_former_form && strcmp(attribute, "noop_with_empty_axes") == 0) &&
+           !(node->op == &qs_op_space_to_depth && strcmp(attribute, "mode") == 0);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the parts are never decomposed */
@@ -237,7 +194,7 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
                         const struct qs_node *node, const char *const *inputs,
                         const char *const *outputs)
 {
-    bool lowered = builder->opset < node->op->since;
+    bool lowered = builder->opset < first_opset(node);
     const char *former = lowered ? former_attribute(graph, node) : nullptr;
     struct qs_tensor *list = qs_graph_constant(graph, qs_node_input(node, 1));
 
@@ -245,14 +202,9 @@ void qs_onnx_write_node(struct qs_builder *builder, const struct qs_graph *graph
         write_decomposed(builder, node, inputs, outputs[0]);
         return;
     }
-    if (node->op == &qs_op_cast) {
-        write_cast(builder, node, inputs[0], outputs);
-        return;
-    }
     qs_builder_node(builder, node->name, node->op->name, inputs, outputs);
     for (size_t i = 0; i < node->attr_count; i++)
-        if (attribute_opset(node, &node->attrs[i]) >= 0 &&
-            !(former && strcmp(node->attrs[i].name, "noop_with_empty_axes") == 0))
+        if (is_written(node, node->attrs[i].name, former != nullptr))
             qs_builder_attribute(builder, &node->attrs[i]);
     if (former && list)
         qs_builder_attribute(builder, &(struct qs_attr){(char *)former, list, nullptr});

@@ -3,7 +3,7 @@
 
 #include "io/onnx/builder.h"
 
-/* The first opset in which the node can be written. */
+/* The first opset in which the op can be written. Its attributes may need the model's own. */
 int qs_onnx_lowest_opset(const struct qs_graph *graph, const struct qs_node *node);
 /* How many of its inputs are written as inputs at that opset; the others become attributes. */
 size_t qs_onnx_input_count(const struct qs_graph *graph, const struct qs_node *node, int opset);

@@ -285,3 +285,101 @@ const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters
         qs_builder_int(builder, "axis", 0);
     return name;
 }
+
+/* Gather takes no 4-bit type, so such codes are counted from their lowest and paired in bytes. */
+static const char *write_pairs(struct qs_builder *builder, const char *stem,
+                               const struct qs_fit *fit, struct qs_shape shape)
+{
+    const char *name = qs_builder_name(builder, stem, ".codes");
+    size_t half = shape.dim[1] /= 2;
+    uint8_t *bytes = qs_builder_keep(builder, g_malloc(qs_shape_count(&shape)));
+
+    for (size_t i = 0; i < shape.dim[0] * half; i++) {
+        size_t low = i / half * 2 * half + i % half;
+
+        bytes[i] = (uint8_t)((qs_fit_code(fit, low) - fit->lowest) |
+                             (qs_fit_code(fit, low + half) - fit->lowest) << 4);
+    }
+    qs_builder_initializer(builder, name, QS_ONNX_UINT8, &shape, bytes);
+    return name;
+}
+
+struct qs_table qs_write_table(struct qs_builder *builder, const char *name,
+                               const struct qs_tensor *constant)
+{
+    const struct qs_fit *fit = qs_fit_of(constant);
+    const struct qs_shape *shape = &constant->shape;
+    enum qs_onnx_type type = qs_code_type(fit->format, fit->lowest, fit->highest, 8);
+    struct qs_table table = {.has_row_scales = fit->scale_rows > 1,
+                             .packed = fit->highest - fit->lowest < 16 && shape->rank == 2 &&
+                                       shape->dim[1] % 2 == 0};
+    /* The grid has the rank of the table, or of one row, so that it broadcasts. */
+    struct qs_shape grid = {.rank = shape->rank - !table.has_row_scales};
+    g_autofree int16_t *zero_points = g_new(int16_t, fit->scale_rows * fit->blocks);
+    bool any = false;
+
+    for (int axis = 0; axis < grid.rank; axis++)
+        grid.dim[axis] = axis == grid.rank - 1 ? fit->blocks : axis ? 1 : fit->scale_rows;
+    for (size_t i = 0; i < fit->scale_rows * fit->blocks; i++) {
+        zero_points[i] = (int16_t)(fit->zero_points[i] - (table.packed ? fit->lowest : 0));
+        any |= zero_points[i] != 0;
+    }
+    table.codes = table.packed ? write_pairs(builder, name, fit, *shape)
+                               : write_codes(builder, name, ".codes", type, shape, fit->codes,
+                                             fit->bits <= 8);
+    table.scales = write_floats(builder, name, ".scale", &grid, fit->scales);
+    if (any)
+        table.zero_points =
+            write_codes(builder, name, ".zero_point", type, &grid, zero_points, false);
+    if (fit->blocks > 1) {
+        int64_t *blocks = qs_builder_keep(builder, g_new(int64_t, shape->dim[1]));
+
+        for (size_t column = 0; column < shape->dim[1]; column++)
+            blocks[column] = (int64_t)(column / fit->block_size);
+        table.blocks = qs_builder_name(builder, name, ".blocks");
+        qs_builder_initializer(builder, table.blocks, QS_ONNX_INT64,
+                               &(struct qs_shape){1, {shape->dim[1]}}, blocks);
+    }
+    return table;
+}
+
+/* The scale or zero point of each gathered code. */
+static const char *gather_grid(struct qs_builder *builder, const struct qs_table *table,
+                               const char *part, const char *indices)
+{
+    if (table->has_row_scales)
+        part = qs_builder_step(builder, part, "Gather", part, indices);
+    if (table->blocks) {
+        part = qs_builder_step(builder, part, "Gather", part, table->blocks);
+        qs_builder_int(builder, "axis", -1);
+    }
+    return part;
+}
+
+/* DequantizeLinear cannot have a scale for each of indices of any shape, so this is arithmetic. */
+const char *qs_write_rows(struct qs_builder *builder, const struct qs_table *table,
+                          const char *indices)
+{
+    const char *stem = table->codes;
+    const char *codes = qs_builder_cast(
+        builder, qs_builder_step(builder, stem, "Gather", table->codes, indices), QS_ONNX_FLOAT);
+
+    if (table->packed) {
+        const char *base = qs_builder_scalar(builder, stem, ".base", 16);
+        const char *high = qs_builder_step(builder, stem, "Div", codes, base);
+
+        high = qs_builder_step(builder, stem, "Floor", high, nullptr);
+        const char *upper = qs_builder_step(builder, stem, "Mul", high, base);
+        const char *low = qs_builder_step(builder, stem, "Sub", codes, upper);
+        codes = qs_builder_step(builder, stem, "Concat", low, high);
+        qs_builder_int(builder, "axis", -1);
+    }
+    if (table->zero_points) {
+        const char *zeros = gather_grid(builder, table, table->zero_points, indices);
+
+        codes = qs_builder_step(builder, stem, "Sub", codes,
+                                qs_builder_cast(builder, zeros, QS_ONNX_FLOAT));
+    }
+    return qs_builder_step(builder, stem, "Mul", codes,
+                           gather_grid(builder, table, table->scales, indices));
+}

@@ -36,3 +36,19 @@ const char *qs_write_weight(struct qs_builder *builder, const struct qs_paramete
 const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters *layer);
 /* True if the bias is written as integers, or not at all. */
 bool qs_bias_is_integer(const struct qs_parameters *layer);
+
+/* The stored parts of a table whose rows are dequantized one by one. */
+struct qs_table {
+    const char *codes, *scales;
+    const char *zero_points; /* nullptr if all are 0 */
+    const char *blocks;      /* the block of each column, or nullptr */
+    bool has_row_scales;
+    bool packed; /* a byte holds a column of the first half and, above it, one of the second */
+};
+
+/* For integer codes with a row for each index of axis 0. */
+struct qs_table qs_write_table(struct qs_builder *builder, const char *name,
+                               const struct qs_tensor *constant);
+/* Writes what a Gather along axis 0 gives, and returns its name. */
+const char *qs_write_rows(struct qs_builder *builder, const struct qs_table *table,
+                          const char *indices);

@@ -191,6 +191,9 @@ static int read_op(struct reader *reader, struct scope *scope, const QsOnnx__Nod
             outputs[i] = qs_graph_add_value(reader->graph, "unused", nullptr);
     struct qs_node *node =
         qs_graph_add_node(reader->graph, name, op, inputs, proto->n_input, outputs, output_count);
+    /* A function may be written in a newer opset than the model. */
+    if (scope->opset > json_integer_value(json_object_get(reader->graph->metadata, "opset")))
+        json_object_set_new(reader->graph->metadata, "opset", json_integer(scope->opset));
     qs_onnx_metadata_read_node(reader->graph->metadata, node->name, proto);
     size_t index = reader->graph->node_count - 1;
     if (read_attributes(reader, scope, proto, node) < 0 ||

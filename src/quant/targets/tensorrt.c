@@ -16,4 +16,5 @@ const struct qs_target qs_target_tensorrt = {
     .signed_activations = true,
     .block_size = 64,
     .block_bits = 4,
+    .bytes_as_floats = true,
 };

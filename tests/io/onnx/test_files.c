@@ -79,7 +79,7 @@ static void test_float_model_comes_back(void **)
     g_autoptr(qs_tensor) expected = evaluate(original);
 
     assert_ok(read != nullptr);
-    assert_int_equal(report->opset, 11);
+    assert_int_equal(report->opset, 20);
     assert_int_equal(read->inputs[0].onnx_type, QS_ONNX_FLOAT16);
     assert_int_equal(read->node_count, original->node_count);
     for (size_t i = 0; i < read->node_count; i++)
@@ -96,9 +96,9 @@ static void test_opsets_and_verdicts(void **)
         size_t integer_count;
         const char *reason; /* of the last layer */
     } plans[] = {
-        {"{}", 13, 3, nullptr},
-        {"{\"granularity\": \"tensor\", \"activation_bits\": 5}", 12, 3, nullptr},
-        {"{\"activation_bits\": \"float\"}", 13, 0, "input is float"},
+        {"{}", 20, 3, nullptr},
+        {"{\"granularity\": \"tensor\", \"activation_bits\": 5}", 20, 3, nullptr},
+        {"{\"activation_bits\": \"float\"}", 20, 0, "input is float"},
         {"{\"activation_bits\": 12}", 21, 0, "more than 8 bits"},
         {"{\"weight_bits\": 4, \"granularity\": \"block\", \"block_size\": 3}", 21, 2, "blocked"},
     };
