@@ -35,6 +35,13 @@ function quantscope.import(source, output, options) end
 ---@return table
 function quantscope.info(path) end
 
+---Where a file is now, if it has moved with a script that was written in `folder`
+---@param path string
+---@param folder string
+---@param script string
+---@return string
+function quantscope.moved(path, folder, script) end
+
 ---A value as JSON
 ---@param value any
 ---@return string

@@ -24,6 +24,7 @@ struct qs_fit {
     int bits; /* QS_FLOAT_BITS, with no arrays below, if the weights stay float */
     int format;
     int32_t lowest, highest;
+    int32_t pair_limit; /* that the codes keep to (see qs_layer_pair_limit), or 0 */
     bool symmetric;    /* every zero point is 0 */
     size_t scale_rows; /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
     size_t blocks, block_size;
@@ -36,6 +37,7 @@ struct qs_fit {
 
     /* From the Hessian of the calibration data; not known if the rounding needed none. */
     struct qs_accuracy accuracy, nearest;
+    bool fell_back; /* to nearest rounding, which did better on unseen samples */
     bool trained;       /* training has moved it on from there */
     int32_t iterations; /* planned */
     size_t trace_count;
@@ -55,6 +57,9 @@ static inline int32_t qs_fit_code(const struct qs_fit *fit, size_t index)
     return fit->bits > 8 ? ((const int16_t *)fit->codes)[index]
                          : ((const int8_t *)fit->codes)[index];
 }
+
+/* Brings whole levels, as [rows][K], within the fit's pair limit. */
+void qs_fit_limit_pairs(const struct qs_fit *fit, float *levels);
 
 /* All the codes as a new array, and back: as [rows][K], or without `rows` in the weight's layout.
  */

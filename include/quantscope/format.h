@@ -30,6 +30,7 @@ struct qs_scheme {
     int format, bits;
     bool symmetric;
     bool is_signed;    /* codes lie around 0 rather than from 0 */
+    bool keeps_peaks; /* a rare large value may decide the output */
     double percentile; /* for the calibrator of that name */
 };
 

@@ -29,11 +29,28 @@ double qs_noise_ratio(const struct qs_error_sums *sums);
 double qs_decibels(double signal, double noise);
 struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t count);
 
-/* One output of both models for one batch: row-major floats of one shape. */
+static inline void qs_error_sums_add(struct qs_error_sums *to, const struct qs_error_sums *sums)
+{
+    *to = (struct qs_error_sums){to->signal + sums->signal, to->cross + sums->cross, to->noise + sums->noise};
+}
+
+/* Writes to `matched` the row of `actual` that is like each row of `exact`, or zeros. Rows that
+ * cannot be judged become zeros in both. */
+void qs_match_rows(float *exact, size_t count, const float *actual, size_t actual_count,
+                   size_t width, float *matched);
+
+struct qs_output_sums {
+    struct qs_error_sums errors;
+    double count, equal; /* of its elements, if they are integers or decisions */
+};
+
+/* One output of both models for one batch. */
 struct qs_output_pair {
-    const struct qs_tensor *exact, *actual;
-    size_t index, samples;
+    const struct qs_tensor *exact, *actual; /* row-major floats of one shape, or both nullptr */
+    size_t samples;
+    size_t classes;        /* 0 unless these are a classifier's scores */
     const int64_t *labels; /* of these samples, or nullptr */
+    const struct qs_output_sums *sums;
 };
 
 /* All that a metric keeps of the batches so far. Each member is a plain sum. */
@@ -44,6 +61,8 @@ union qs_metric_sums {
     };
 };
 
+struct qs_scores;
+
 struct qs_metric {
     const char *name; /* in reports */
     void (*add)(union qs_metric_sums *sums, const struct qs_output_pair *outputs);
@@ -52,7 +71,7 @@ struct qs_metric {
     double (*float_value)(const union qs_metric_sums *sums); /* optional: the float model's own */
     /* What a scan or a search minimises: 0 for the float model, and roughly the sum of what each
      * layer causes alone. */
-    double (*loss)(const union qs_metric_sums *sums);
+    double (*loss)(const union qs_metric_sums *sums, const struct qs_scores *all);
 };
 
 /* Indices of the rows that the screen shows by name. */
@@ -67,11 +86,20 @@ enum : uint8_t {
 /* Ends with nullptr. */
 extern const struct qs_metric *const qs_metric_table[QS_MAX_METRICS + 1];
 
+constexpr size_t QS_MAX_ROWS = 32;  /* further outputs share the last */
+constexpr size_t QS_MAX_JOINED = 8; /* an output of more parts is taken whole */
+
 struct qs_scores {
     union qs_metric_sums of[QS_MAX_METRICS];
+    struct qs_error_sums rows[QS_MAX_ROWS]; /* of each output, and of each part of a mixed one */
+    /* Over the samples: their number, and the products of each one's signal and noise. */
+    double samples, signal_signal, signal_noise, noise_noise;
 };
 
 void qs_scores_add(struct qs_scores *scores, const struct qs_output_pair *outputs);
+void qs_scores_add_sample(struct qs_scores *scores, const struct qs_error_sums *sample);
+/* Half the 95% interval of the SQNR, in dB; NaN if there is one sample. */
+double qs_score_margin(const struct qs_scores *scores);
 double qs_score_value(const struct qs_scores *scores, size_t metric);
 double qs_score_loss(const struct qs_scores *scores, size_t metric);
 

@@ -29,6 +29,7 @@ enum qs_setting {
     QS_SMOOTH,
     QS_WEIGHT_FORMAT, /* an index into qs_formats, as is the next */
     QS_ACTIVATION_FORMAT,
+    QS_OVERFLOW_FIX,
     QS_SETTING_COUNT,
 };
 

@@ -32,6 +32,16 @@ struct qs_layer {
     bool too_wide;             /* for the rounding that was asked for: it gets nearest */
 };
 
+/* What becomes of a value on its way to the outputs. */
+enum qs_effect_flag : uint8_t {
+    QS_REACHES_OUTPUT = 1 << 0,       /* through no layer and no average */
+    QS_FEEDS_HEAD = 1 << 1,           /* the same, but for one layer that scores each place */
+    QS_MUST_NOT_BE_NEGATIVE = 1 << 2, /* or a Sqrt, Log or Div gives a NaN or infinity */
+    QS_MUST_BE_POSITIVE = 1 << 3,
+    QS_PEAKS_DECIDE = QS_REACHES_OUTPUT | QS_FEEDS_HEAD,
+    QS_MUST_KEEP_SIGN = QS_MUST_NOT_BE_NEGATIVE | QS_MUST_BE_POSITIVE,
+};
+
 /* Every value of the graph has one, under the value's name. The plan decides if it acts. */
 struct qs_quantizer {
     const char *name;
@@ -65,6 +75,7 @@ struct qs_quantized {
     bool rescaled; /* graph differs from model */
     const struct qs_link *links;
     const struct qs_tensor *tensors; /* each value's type and shape in the smallest batch */
+    const uint8_t *effects; /* each value's qs_effect_flag */
     const int *node_layers;          /* each node's layer, or QS_NONE */
     struct qs_layer *layers;
     size_t layer_count;
@@ -82,6 +93,8 @@ struct qs_quantized {
  * of the given shapes (see qs_source) through it, so a shape that does not fit fails here. */
 [[nodiscard]] struct qs_quantized *
 qs_quantized_new(struct qs_graph *model, const struct qs_shape *input_shapes, struct qs_error *err);
+/* A new plan of the defaults. A layer whose output must keep its sign is skipped. */
+struct qs_plan *qs_default_plan(const struct qs_quantized *quantized);
 struct qs_quantized *qs_quantized_copy(const struct qs_quantized *quantized);
 /* The same model under a plan, with no work done. */
 [[nodiscard]] struct qs_quantized *qs_quantized_afresh(const struct qs_quantized *quantized,
@@ -137,6 +150,9 @@ int qs_layer_wanted_bits(const struct qs_quantized *q, size_t layer);
 bool qs_layer_needs_hessian(const struct qs_quantized *q, size_t layer);
 /* The scale of its input if its bias is to be a multiple of that times the weight scale; or 0. */
 float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer);
+/* The most that the codes of inputs 2k and 2k + 1 may add up to, of either sign, for the target's
+ * kernels not to saturate; 0 if no pair could. */
+int32_t qs_layer_pair_limit(const struct qs_quantized *q, size_t layer);
 /* Bytes of its weights, scales and bias, fitted or not. */
 size_t qs_layer_bytes(const struct qs_quantized *q, size_t layer);
 

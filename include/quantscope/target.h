@@ -30,6 +30,8 @@ struct qs_target {
     bool symmetric_only;            /* every zero point is 0 */
     bool signed_activations;
     bool integer_bias;
+    /* Some of its kernels add the products of inputs 2k and 2k + 1 in 16 bits, saturating. */
+    bool adds_pairs;
     size_t block_size; /* the smallest that it has a kernel for */
     /* Unless 0, blocks must be of this width, have that size or twice it, and divide the inputs.
      * Their kernel is weight-only, so the layer's input stays float. */

@@ -8,6 +8,7 @@
  * the training give up to about 0.4; a scale that is wrong by a factor of two adds 0.5. */
 constexpr double SUSPECT_MISMATCH = 0.35;
 constexpr double PLAUSIBLE_MISMATCH = 0.5;
+constexpr double UNLIKELY_MISMATCH = 0.7;
 constexpr double GROSS_MISMATCH = 1.0;
 constexpr int CONVINCING_RATIO = 3;
 constexpr double CONVINCING_TOP1_GAIN = 0.25;
@@ -286,7 +287,7 @@ static int ask_batch_norm(struct qs_reference *w, const struct candidate *presen
 
     if (present->mismatch > SUSPECT_MISMATCH && try_conventions(w, input, &best, err) < 0)
         return -1;
-    if (present->mismatch > GROSS_MISMATCH && best.mismatch > PLAUSIBLE_MISMATCH) {
+    if (present->mismatch > UNLIKELY_MISMATCH && best.mismatch > PLAUSIBLE_MISMATCH) {
         struct candidate solved;
 
         if (solve(w, input, &solved, err) < 0)

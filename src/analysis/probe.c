@@ -152,41 +152,13 @@ static struct qs_machine *run_branch(const struct qs_probe *probe, struct qs_lan
     }
 }
 
-/* An output that cannot be split into samples counts for each of them. */
-static void judge_samples(const struct qs_output_pair *pair, struct qs_sample_outcome *samples)
-{
-    const struct qs_tensor *exact = pair->exact;
-    bool splits = exact->shape.rank && exact->shape.dim[0] % pair->samples == 0;
-    size_t length = qs_tensor_count(exact) / (splits ? pair->samples : 1);
-    size_t classes = pair->index == 0 ? qs_class_count(exact, pair->samples) : 0;
-
-    for (size_t row = 0; row < pair->samples; row++) {
-        const float *values[QS_SIDES] = {(const float *)exact->data + splits * row * length,
-                                         (const float *)pair->actual->data + splits * row * length};
-
-        qs_compare(values[QS_EXACT], values[QS_ROUNDED], length, &samples[row].sums, 1);
-        for (int side = 0; classes && side < QS_SIDES; side++)
-            samples[row].classes[side] = (double)qs_best_class(values[side], classes) + 1;
-    }
-}
-
 static int judge(struct qs_lane *lane, const struct qs_machine *machine, size_t variant,
                  struct qs_error *err)
 {
     const struct run *run = lane->context;
     const struct qs_machine *expected = run->probe->workers[lane->thread].expected;
 
-    for (size_t i = 0; variant == 0 && run->samples && i < run->probe->q->graph->output_count;
-         i++) {
-        struct qs_output_pair pair;
-        int rc = qs_lane_pair(lane, expected, machine, i, &pair, err);
-
-        if (rc < 0)
-            return -1;
-        if (rc)
-            judge_samples(&pair, run->samples + lane->batch.first);
-    }
-    return qs_lane_score(lane, expected, machine, (struct qs_scores *)lane->sums + variant, err);
+    return qs_lane_score(lane, expected, machine, &(struct qs_tally){(struct qs_scores *)lane->sums + variant, .samples = variant ? nullptr : run->samples}, err);
 }
 
 static int run_variants(struct qs_lane *lane, struct qs_error *err)

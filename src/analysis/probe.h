@@ -15,11 +15,6 @@ struct qs_variant {
     size_t first, end;
 };
 
-struct qs_sample_outcome {
-    struct qs_error_sums sums;
-    double classes[QS_SIDES]; /* the float model's best class and the variant's, from 1; or 0 */
-};
-
 struct qs_probe;
 
 /* The model gives the grids, and `fits` (nullptr: its own) the weights. */

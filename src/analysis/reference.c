@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "analysis/preprocessing.h"
+#include "quantscope/dataset.h"
 #include "analysis/probe.h"
 #include "quant/histogram.h"
 
@@ -122,7 +123,7 @@ static int count_hits(struct qs_lane *lane, struct qs_error *err)
     preprocess(lane);
     if (qs_lane_finish(lane, QS_EXACT, nullptr, err) < 0)
         return -1;
-    return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_EXACT], lane->sums, err);
+    return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_EXACT], &(struct qs_tally){.scores = lane->sums}, err);
 }
 
 int qs_reference_top1(struct qs_reference *reference, const struct qs_preprocessing *preprocessing,
@@ -236,7 +237,7 @@ int qs_reference_start(struct qs_reference *reference, const struct qs_study *st
 
     *reference = (struct qs_reference){.study = study, .layer = QS_NONE};
     for (size_t i = 0; i < q->model->input_count; i++) {
-        if (q->model->inputs[i].dtype == QS_FLOAT) {
+        if (qs_input_is_signal(q->model, i)) {
             reference->input = i;
             float_inputs++;
         }

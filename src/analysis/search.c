@@ -7,6 +7,8 @@
 
 constexpr int MOST_FITS = 8;
 constexpr double NEAR_ENOUGH_DB = 0.25;
+/* The goal is raised by this over the root of the samples: about one standard error. */
+constexpr double MARGIN_DB = 4.3;
 constexpr int HELD_OUT_EVERY = 4;
 constexpr int TRIAL_SAMPLES = 1000;
 constexpr double MISJUDGED_DB = 2.5;
@@ -81,7 +83,7 @@ static int measure(struct searcher *s, const unsigned char *choices, const struc
     g_autoptr(qs_simulation) simulation = qs_simulation_draft(s->trial);
     struct qs_scores scores = {};
     if (qs_score_models(s->trial->graph, simulation->graph, &s->trial->batching, source,
-                        "measuring", s->study.job, &scores, err) < 0)
+                        "measuring", s->study.job, &(struct qs_tally){.scores = &scores}, err) < 0)
         return -1;
     *sqnr_db = qs_decibels(1, qs_score_loss(&scores, s->study.metric));
     return 0;
@@ -255,7 +257,6 @@ static int pursue(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     if ((isnan(goal->min_sqnr_db) || (spare && result->sqnr_db < goal->min_sqnr_db)) &&
         check(s, last, spare, err) < 0)
         return -1;
-    s->result->met = result->bytes <= limit && !(result->sqnr_db < goal->min_sqnr_db);
     return 0;
 }
 
@@ -314,8 +315,12 @@ static int search(struct searcher *s, const struct qs_goal *goal, struct qs_erro
     s->measured = g_new(double, s->point_count);
     for (size_t i = 0; i < s->point_count; i++)
         s->measured[i] = NAN;
-    if (pursue(s, goal, err) < 0)
+    struct qs_goal aim = *goal;
+    aim.min_sqnr_db += MARGIN_DB / sqrt((double)s->result->samples);
+    if (pursue(s, &aim, err) < 0)
         return -1;
+    s->result->met = (!goal->max_bytes || s->result->result.bytes <= goal->max_bytes) &&
+                     !(s->result->result.sqnr_db < goal->min_sqnr_db);
     draw_front(s);
     return draw_uniform(s, err);
 }

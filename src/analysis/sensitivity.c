@@ -29,9 +29,9 @@ static struct qs_sensitivity *assemble(const struct qs_quantized *q, const struc
     struct qs_sensitivity *result = g_malloc(sizeof *result + count * sizeof *result->layers);
     /* The scan's isolated fits do not repair each other. What that repair gains is given back, so
      * that except_db can be read against the real SQNR. */
-    double repair = metrics->output.sqnr_db - qs_decibels(1, scan->everything);
+    double repair = metrics->worst_db - qs_decibels(1, scan->everything);
 
-    *result = (struct qs_sensitivity){metrics->samples, metrics->output.sqnr_db, count};
+    *result = (struct qs_sensitivity){metrics->samples, metrics->worst_db, count};
     for (size_t i = 0; i < count; i++) {
         const struct qs_effect *only = &scan->effects[ONLY * count + i];
         const struct qs_effect *except = &scan->effects[EXCEPT * count + i];

@@ -26,9 +26,18 @@ static int check_inputs(const struct qs_request *request, struct qs_experiment *
 {
     g_autoptr(json_t) check = qs_command_run(experiment, "inputs", nullptr, err);
 
-    if (check && !qs_flag_at(check, "ok"))
+    if (check && (!qs_flag_at(check, "ok") || qs_flag_at(check, "doubtful")))
         qs_host_say(request->host, QS_WARNING, "%s", qs_text_at(check, "verdict"));
     return check ? 0 : -1;
+}
+
+static void raise_alarms(const struct qs_request *request, struct qs_experiment *experiment)
+{
+    struct qs_error never;
+    g_autoptr(json_t) summary = qs_command_run(experiment, "summary", nullptr, &never);
+
+    qs_each_item (json_object_get(summary, "alarms"), index, alarm)
+        qs_host_say(request->host, QS_WARNING, "%s", qs_text_at(alarm, "text"));
 }
 
 /* The page is for reading, so it gets the analyses unasked if there are samples for them. */
@@ -41,6 +50,7 @@ static int analyze(const struct qs_request *request, struct qs_experiment *exper
 
     if ((reports || in_full) && check_inputs(request, experiment, err) < 0)
         return -1;
+    raise_alarms(request, experiment);
     if (!in_full)
         return 0;
     if (run(experiment, "breakdown", err) < 0 || run(experiment, "sensitivity", err) < 0)

@@ -131,12 +131,42 @@ void qs_print_layers(const json_t *layers)
     print_reasons(layers);
 }
 
+static void print_output(const char *indent, const json_t *output)
+{
+    g_autoptr(GString) figures = g_string_new(nullptr);
+
+    if (!isnan(qs_number_at(output, "sqnr_db")))
+        g_string_append_printf(figures, ", %.2f dB", qs_number_at(output, "sqnr_db"));
+    if (!isnan(qs_number_at(output, "equal")))
+        g_string_append_printf(figures, ", %.2f%% equal", 100 * qs_number_at(output, "equal"));
+    print_line("%s%s: %s", indent, qs_text_at(output, "name"), figures->len ? figures->str + 2 : "empty");
+}
+
+static void print_outputs(const json_t *outputs)
+{
+    qs_each_item (outputs, index, output) {
+        const json_t *parts = json_object_get(output, "parts");
+
+        if (json_array_size(outputs) > 1 || json_array_size(parts))
+            print_output("output ", output);
+        qs_each_item (parts, number, part)
+            print_output("  part ", part);
+    }
+}
+
 static void print_metrics(const json_t *metrics)
 {
     const json_t *score = json_object_get(metrics, "score");
     g_autofree char *sqnr = qs_number_text("%.2f", qs_number_at(metrics, "sqnr_db"));
 
+    print_outputs(json_object_get(metrics, "outputs"));
     printf("output SQNR %s dB", sqnr);
+    if (qs_flag_at(metrics, "held_out") && qs_number_at(metrics, "margin_db") > 0)
+        printf(" (95%% interval %.1f to %.1f)",
+               qs_number_at(metrics, "sqnr_db") - qs_number_at(metrics, "margin_db"),
+               qs_number_at(metrics, "sqnr_db") + qs_number_at(metrics, "margin_db"));
+    if (qs_number_at(metrics, "worst_db") < qs_number_at(metrics, "sqnr_db") - 0.01)
+        printf(", worst part %.2f dB", qs_number_at(metrics, "worst_db"));
     if (!isnan(qs_number_at(metrics, "agreement")))
         printf(", agreement %.2f%%", 100 * qs_number_at(metrics, "agreement"));
     if (!isnan(qs_number_at(metrics, "top1")))

@@ -9,6 +9,7 @@ libquantscope_a_SOURCES += \
 	src/exec/lane.c \
 	src/exec/machine.c src/exec/machine.h \
 	src/exec/map.c src/exec/map.h \
+	src/exec/outputs.c src/exec/outputs.h \
 	src/exec/pool.c src/exec/pool.h \
 	src/exec/runner.c src/exec/runner.h \
 	src/exec/score.c src/exec/score.h \

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/blas.h"
+#include "exec/outputs.h"
 #include "exec/pool.h"
 #include "ops/table.h"
 
@@ -14,6 +15,7 @@ constexpr size_t MOST_PACKED_BYTES = 64 << 20; /* of matrices, past which a prog
 struct qs_program {
     const struct qs_graph *graph;
     struct qs_link *links;
+    struct qs_output_kind *outputs;
     _Atomic(void *) *prepared; /* for each node, once it has run: forward, then backward */
     pthread_mutex_t preparing;
     size_t most_inputs, most_outputs;
@@ -50,6 +52,13 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
     program->links = qs_graph_links(graph);
     program->prepared = g_malloc0_n(2 * graph->node_count, sizeof *program->prepared);
     pthread_mutex_init(&program->preparing, nullptr);
+    program->outputs = qs_output_kinds(graph);
+    for (const struct qs_output_kind *kind = program->outputs; kind < program->outputs + graph->output_count; kind++) {
+        if (kind->evidence != QS_NONE)
+            program->links[kind->evidence].is_output = true;
+        for (size_t i = 0; i < kind->part_count; i++)
+            program->links[kind->parts[i]].is_output = true;
+    }
     for (size_t i = 0; i < graph->node_count; i++) {
         program->most_inputs = MAX(program->most_inputs, graph->nodes[i].input_count);
         program->most_outputs = MAX(program->most_outputs, graph->nodes[i].output_count);
@@ -75,6 +84,7 @@ void qs_program_free(struct qs_program *program)
     pthread_mutex_destroy(&program->preparing);
     g_free((void *)program->prepared);
     g_free(program->links);
+    g_free(program->outputs);
     g_free(program);
 }
 
@@ -140,6 +150,11 @@ size_t qs_machine_bytes(const struct qs_machine *machine)
     for (size_t value = 0; value < machine->program->graph->value_count; value++)
         bytes += machine->slots[value].tensor.data ? machine->slots[value].capacity : 0;
     return bytes;
+}
+
+const struct qs_output_kind *qs_machine_outputs(const struct qs_machine *machine)
+{
+    return machine->program->outputs;
 }
 
 void qs_machine_skip_products(struct qs_machine *machine)

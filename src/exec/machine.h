@@ -34,6 +34,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_machine, qs_machine_free)
 const struct qs_graph *qs_machine_graph(const struct qs_machine *machine);
 /* Of the buffers that it holds, in use or spare. */
 size_t qs_machine_bytes(const struct qs_machine *machine);
+/* The values that these name live as long as outputs do. */
+const struct qs_output_kind *qs_machine_outputs(const struct qs_machine *machine);
 /* From now on linear nodes give zeros without computing, which is enough to learn shapes. */
 void qs_machine_skip_products(struct qs_machine *machine);
 /* From now on every value is computed, with no fusing, and lives until the machine is cleared. */

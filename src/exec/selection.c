@@ -38,6 +38,7 @@ static int read_selected(const struct qs_source *source, size_t first, size_t co
 struct qs_source *qs_source_select(const struct qs_source *source, const size_t *samples,
                                    size_t count)
 {
+    const struct selection *outer = source->read == read_selected ? source->context : nullptr;
     size_t shape_bytes = source->own_shapes ? source->input_count * sizeof(struct qs_shape) : 0;
     struct selection *selection = g_malloc(
         sizeof *selection + count * (2 * sizeof(int64_t) + 2 * sizeof(size_t) + shape_bytes));
@@ -45,7 +46,7 @@ struct qs_source *qs_source_select(const struct qs_source *source, const size_t 
     size_t *numbers = (size_t *)(digests + count);
     struct qs_shape *shapes = (struct qs_shape *)(numbers + 2 * count);
 
-    *selection = (struct selection){*source, source, numbers + count};
+    *selection = (struct selection){*source, outer ? outer->whole : source, numbers + count};
     selection->source.count = count;
     selection->source.own_shapes = source->own_shapes ? shapes : nullptr;
     selection->source.labels = source->labels ? selection->labels : nullptr;
@@ -54,7 +55,7 @@ struct qs_source *qs_source_select(const struct qs_source *source, const size_t 
     selection->source.read = read_selected;
     selection->source.context = selection;
     for (size_t i = 0; i < count; i++) {
-        selection->samples[i] = samples[i];
+        selection->samples[i] = outer ? outer->samples[samples[i]] : samples[i];
         selection->labels[i] = source->labels ? source->labels[samples[i]] : 0;
         digests[i] = source->digests ? source->digests[samples[i]] : 0;
         numbers[i] = source->numbers ? source->numbers[samples[i]] : samples[i];

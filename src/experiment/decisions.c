@@ -120,7 +120,7 @@ static struct qs_plan *build_plan(const struct qs_experiment *experiment,
     g_autoptr(json_t) common = qs_options_in(decisions->options, QS_SCOPE_PLAN);
     g_autofree struct qs_plan *plan = experiment->history.defaults
                                           ? qs_plan_copy(experiment->history.defaults)
-                                          : qs_plan_new(quantized->layer_count);
+                                          : qs_default_plan(quantized);
 
     json_object_update_missing(common, json_object_get(decisions->policy, "options"));
     if (qs_text_at(common, "target"))

@@ -28,6 +28,7 @@ libquantscope_a_SOURCES += \
 	src/experiment/commands/table.c \
 	src/experiment/commands/train.c \
 	src/experiment/commands/work.c \
+	src/experiment/report/alarms.c \
 	src/experiment/report/analysis_json.c src/experiment/report/analysis_json.h \
 	src/experiment/report/columns.c src/experiment/report/columns.h \
 	src/experiment/report/describe.c src/experiment/report/describe.h \

@@ -9,6 +9,10 @@ static void warn_of_overrides(const struct qs_experiment *experiment)
     for (const struct qs_layer *layer = quantized->layers;
          layer < quantized->layers + quantized->layer_count; layer++) {
         lost += layer->fit && layer->fit->trained && !layer->fresh;
+        if (!layer->fresh && (quantized->effects[layer->output] & QS_MUST_KEEP_SIGN) &&
+            qs_layer_setting(quantized, (size_t)(layer - quantized->layers), QS_SKIP) != 0)
+            qs_host_say(&experiment->host, QS_NOTE,
+                        "layer '%s' stays float: its output goes into a Log, Sqrt or Div, where rounding could make a NaN", layer->name);
         if (layer->too_wide && !layer->fresh)
             qs_host_say(&experiment->host, QS_WARNING,
                         "layer '%s' has %zu inputs, and a Hessian is made for at most %d: it is "
@@ -31,7 +35,15 @@ static int fit(struct qs_experiment *experiment, struct qs_error *err)
     if (!qs_data_calibration(experiment, err))
         return -1;
     warn_of_overrides(experiment);
-    return qs_fitter_fit(experiment->data.fitter, experiment->quantized, &experiment->job, err);
+    if (qs_fitter_fit(experiment->data.fitter, experiment->quantized, &experiment->job, err) < 0)
+        return -1;
+    size_t fell_back = 0;
+    for (size_t i = 0; i < experiment->quantized->layer_count; i++)
+        fell_back += experiment->quantized->layers[i].fit->fell_back;
+    if (fell_back)
+        qs_host_say(&experiment->host, QS_NOTE,
+                    "%zu layer(s) fell back to nearest rounding, which did better on held-out samples", fell_back);
+    return 0;
 }
 
 /* Rises with each finished piece of work. */

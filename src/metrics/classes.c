@@ -35,29 +35,25 @@ size_t qs_class_count(const struct qs_tensor *output, size_t samples)
     return 0;
 }
 
-static size_t classes_of(const struct qs_output_pair *outputs)
-{
-    return outputs->index == 0 ? qs_class_count(outputs->exact, outputs->samples) : 0;
-}
-
 static void add_agreement(union qs_metric_sums *sums, const struct qs_output_pair *outputs)
 {
-    const float *exact = outputs->exact->data;
-    const float *actual = outputs->actual->data;
+    size_t classes = outputs->sums->count > 0 ? 0 : outputs->classes;
 
-    for (size_t i = 0, classes = classes_of(outputs); classes && i < outputs->samples; i++) {
+    sums->count += outputs->sums->count;
+    sums->hits += outputs->sums->equal;
+    for (size_t i = 0; classes && i < outputs->samples; i++) {
         sums->count++;
-        sums->float_hits++;
-        sums->hits += qs_best_class(exact + i * classes, classes) ==
-                      qs_best_class(actual + i * classes, classes);
+        sums->hits += qs_best_class((const float *)outputs->exact->data + i * classes, classes) ==
+                      qs_best_class((const float *)outputs->actual->data + i * classes, classes);
     }
+    sums->float_hits = sums->count;
 }
 
 static void add_top(union qs_metric_sums *sums, const struct qs_output_pair *outputs, size_t k)
 {
-    size_t classes = outputs->labels ? classes_of(outputs) : 0;
-    const float *exact = outputs->exact->data;
-    const float *actual = outputs->actual->data;
+    size_t classes = outputs->labels ? outputs->classes : 0;
+    const float *exact = classes ? outputs->exact->data : nullptr;
+    const float *actual = classes ? outputs->actual->data : nullptr;
 
     for (size_t i = 0; classes && i < outputs->samples; i++) {
         size_t label = (size_t)outputs->labels[i];
@@ -88,7 +84,7 @@ static double float_share(const union qs_metric_sums *sums)
     return sums->count > 0 ? sums->float_hits / sums->count : NAN;
 }
 
-static double drop(const union qs_metric_sums *sums)
+static double drop(const union qs_metric_sums *sums, const struct qs_scores *)
 {
     return float_share(sums) - share(sums);
 }

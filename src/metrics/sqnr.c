@@ -6,6 +6,7 @@
 constexpr int LANES = 256;
 constexpr int FLOAT_RUN = 256; /* terms that a sum may take in float before it moves to double */
 constexpr double WORST_RATIO = 1e20;
+constexpr double LEAST_VARIANCE = 0.25; /* of a sample's noise over the mean */
 
 /* Sums down the columns of a rows x width block; column j is channel (first + j) % channels. Where
  * the float model itself is not finite there is nothing to compare. */
@@ -83,11 +84,8 @@ struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t c
     struct qs_accuracy accuracy = {.known = true, .worst_channel_db = QS_MAX_DB};
     struct qs_error_sums all = {};
 
-    for (size_t i = 0; i < count; i++) {
-        all.signal += channels[i].signal;
-        all.cross += channels[i].cross;
-        all.noise += channels[i].noise;
-    }
+    for (size_t i = 0; i < count; i++)
+        qs_error_sums_add(&all, &channels[i]);
     for (size_t i = 0; i < count; i++) {
         double decibels = qs_decibels(channels[i].signal, channels[i].noise);
         /* A dead channel would always be the worst, and says nothing. */
@@ -106,8 +104,7 @@ struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t c
 
 static void add(union qs_metric_sums *sums, const struct qs_output_pair *outputs)
 {
-    qs_compare(outputs->exact->data, outputs->actual->data, qs_tensor_count(outputs->exact),
-               &sums->errors, 1);
+    qs_error_sums_add(&sums->errors, &outputs->sums->errors);
 }
 
 static double value(const union qs_metric_sums *sums)
@@ -115,9 +112,38 @@ static double value(const union qs_metric_sums *sums)
     return qs_decibels(sums->errors.signal, sums->errors.noise);
 }
 
-static double loss(const union qs_metric_sums *sums)
+/* That of the worst output or part, so that large boxes cannot hide ruined scores. */
+static double loss(const union qs_metric_sums *sums, const struct qs_scores *all)
 {
-    return qs_noise_ratio(&sums->errors);
+    double worst = qs_noise_ratio(&sums->errors);
+
+    for (const struct qs_error_sums *row = all->rows; row < all->rows + QS_MAX_ROWS; row++)
+        worst = row->signal > 0 ? MAX(worst, qs_noise_ratio(row)) : worst;
+    return worst;
+}
+
+void qs_scores_add_sample(struct qs_scores *scores, const struct qs_error_sums *sample)
+{
+    scores->samples++;
+    scores->signal_signal += sample->signal * sample->signal;
+    scores->signal_noise += sample->signal * sample->noise;
+    scores->noise_noise += sample->noise * sample->noise;
+}
+
+/* The variance of the logarithm of a ratio of sums, by the delta method. A few samples that are
+ * clipped make much of the noise, and a small set may hold none: so there is a floor. */
+double qs_score_margin(const struct qs_scores *scores)
+{
+    const struct qs_error_sums *sums = &scores->of[QS_SQNR].errors;
+    double freedom = scores->samples - 1;
+    double variance = scores->noise_noise / (sums->noise * sums->noise) +
+                      scores->signal_signal / (sums->signal * sums->signal) -
+                      2 * scores->signal_noise / (sums->signal * sums->noise);
+    double student = 1.96 + 2.4 / freedom + 3 / (freedom * freedom);
+
+    if (freedom < 1 || !isfinite(variance))
+        return freedom >= 1 && sums->noise == 0 ? 0 : NAN;
+    return 10 / M_LN10 * student * sqrt(MAX(variance * scores->samples, LEAST_VARIANCE) / freedom);
 }
 
 const struct qs_metric qs_metric_sqnr = {"sqnr_db", add, value, .loss = loss};

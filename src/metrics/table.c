@@ -23,5 +23,5 @@ double qs_score_value(const struct qs_scores *scores, size_t metric)
 
 double qs_score_loss(const struct qs_scores *scores, size_t metric)
 {
-    return qs_metric_table[metric]->loss(&scores->of[metric]);
+    return qs_metric_table[metric]->loss(&scores->of[metric], scores);
 }

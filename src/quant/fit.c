@@ -148,3 +148,19 @@ size_t qs_fit_bytes(const struct qs_fit *fit)
 
     return qs_divide_up(codes * (size_t)fit->bits, 8) + (scales + fit->row_count) * sizeof(float);
 }
+
+void qs_fit_limit_pairs(const struct qs_fit *fit, float *levels)
+{
+    size_t width = fit->weight_count / fit->row_count;
+    float limit = (float)fit->pair_limit;
+
+    for (size_t row = 0; fit->pair_limit && row < fit->row_count; row++, levels += width) {
+        for (size_t k = 0; k + 1 < width; k += 2) {
+            float sum = levels[k] + levels[k + 1];
+            float excess = sum - CLAMP(sum, -limit, limit);
+
+            levels[k] -= truncf(excess / 2);
+            levels[k + 1] -= excess - truncf(excess / 2);
+        }
+    }
+}

@@ -54,6 +54,26 @@ static bool needs_statistics(const struct qs_quantized *q)
     return false;
 }
 
+static void make_stale(struct qs_layer *layer)
+{
+    layer->fresh = false;
+    layer->fit_stamp = 0;
+}
+
+/* The later layers were fitted behind the fits that fell back, and the next check needs those too.
+ * Gives the last layer that is to be fitted, or nullptr. */
+static struct qs_layer *reopen(struct qs_quantized *q)
+{
+    struct qs_layer *last = nullptr;
+
+    for (struct qs_layer *layer = q->layers; layer < q->layers + q->layer_count; layer++)
+        last = layer->fresh ? last : layer;
+    for (struct qs_layer *layer = q->layers; last && layer < q->layers + q->layer_count; layer++)
+        if (layer->fit && layer->fit->fell_back)
+            make_stale(layer);
+    return last;
+}
+
 int qs_fitter_fit(struct qs_fitter *fitter, struct qs_quantized *q, const struct qs_job *job,
                   struct qs_error *err)
 {
@@ -65,5 +85,11 @@ int qs_fitter_fit(struct qs_fitter *fitter, struct qs_quantized *q, const struct
         if (q->quantizers[value].coded && !q->quantizers[value].fit &&
             qs_fit_constant(q, value, job, err) < 0)
             return -1;
-    return qs_sweep(q, fitter->source, job, err);
+    struct qs_layer *last = reopen(q);
+    if (qs_sweep(q, fitter->source, job, err) < 0)
+        return -1;
+    if (!last || !fitter->validation || qs_fall_back(q, fitter->validation, job, err) == 0)
+        return 0;
+    make_stale(last); /* so that the next call checks again */
+    return -1;
 }

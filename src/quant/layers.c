@@ -141,7 +141,7 @@ static struct qs_fit layout_of(const struct qs_target *target, const struct qs_s
     return fit;
 }
 
-struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
+static struct qs_fit unlimited_layout(const struct qs_quantized *q, size_t index)
 {
     const struct qs_layer *layer = &q->layers[index];
 
@@ -149,6 +149,40 @@ struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
         return (struct qs_fit){.bits = QS_FLOAT_BITS};
     return layout_of(q->plan->target, &q->plan->layers[index], &layer->weight->shape, &layer->rows,
                      qs_target_rule(q->plan->target, qs_layer_node(q, index)->op)->needs);
+}
+
+/* No integer kernel takes wider operands, or blocks. */
+static bool has_integer_kernel(const struct qs_quantized *q, size_t layer)
+{
+    struct qs_fit layout = unlimited_layout(q, layer);
+
+    return qs_layer_activation_bits(q, layer) <= 8 && layout.bits <= 8 && layout.blocks == 1 &&
+           layout.format == QS_INT && q->quantizers[q->layers[layer].input].scheme.format == QS_INT;
+}
+
+int32_t qs_layer_pair_limit(const struct qs_quantized *q, size_t index)
+{
+    const struct qs_layer *layer = &q->layers[index];
+    bool depthwise = layer->rows.channels == 1 && layer->rows.outputs == 1; /* it widens first */
+
+    if (!q->plan->target->adds_pairs || !has_integer_kernel(q, index) || depthwise)
+        return 0;
+    int32_t limit = INT16_MAX / ((1 << qs_layer_activation_bits(q, index)) - 1);
+    return 1 << qs_layer_weight_bits(q, index) > limit ? limit : 0;
+}
+
+struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
+{
+    struct qs_fit fit = unlimited_layout(q, index);
+    int32_t limit = qs_layer_setting(q, index, QS_OVERFLOW_FIX) != 0 ? qs_layer_pair_limit(q, index) : 0;
+
+    if (fit.symmetric) {
+        fit.pair_limit = limit;
+    } else if (limit) { /* Beside a zero point, even two zeros may add up to much. */
+        fit.lowest = -limit / 2;
+        fit.highest = limit / 2;
+    }
+    return fit;
 }
 
 struct qs_rows qs_constant_rows(const struct qs_tensor *constant)
@@ -179,14 +213,8 @@ size_t qs_layer_bytes(const struct qs_quantized *q, size_t index)
 
 float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer)
 {
-    const struct qs_grid *input = &q->quantizers[q->layers[layer].input].grid;
-    struct qs_fit layout = qs_layer_layout(q, layer);
-    /* Runtimes round a float bias to this grid themselves. No integer kernel takes wider operands,
-     * and their product would leave the bias no room. */
-    bool integer = qs_layer_activation_bits(q, layer) <= 8 && layout.bits <= 8 &&
-                   layout.blocks == 1 && layout.format == QS_INT && input->format == QS_INT;
-
-    return integer ? input->scale : 0;
+    /* Runtimes round a float bias to this grid themselves. */
+    return has_integer_kernel(q, layer) ? q->quantizers[q->layers[layer].input].grid.scale : 0;
 }
 
 bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer)

@@ -13,6 +13,8 @@ libquantscope_a_SOURCES += \
 	src/quant/rescale/private.h \
 	src/quant/rescale/region.c src/quant/rescale/region.h \
 	src/quant/calibrators.c \
+	src/quant/effects.c \
+	src/quant/fallback.c \
 	src/quant/fit.c \
 	src/quant/grid.c \
 	src/quant/histogram.c src/quant/histogram.h \

@@ -32,6 +32,7 @@ static void lead(struct qs_quantized *q, int value, size_t layer, const struct q
         .bits = qs_activation_bits(target, settings),
         .symmetric = target->symmetric_only || settings->value[QS_SYMMETRIC] == 1,
         .is_signed = target->signed_activations,
+        .keeps_peaks = q->effects[value] & QS_PEAKS_DECIDE,
         .percentile = settings->value[QS_PERCENTILE],
     };
 

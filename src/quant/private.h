@@ -22,6 +22,9 @@ void qs_release_quantizers(struct qs_quantized *q);
 bool qs_is_clamp(const struct qs_graph *graph, const struct qs_node *node);
 size_t qs_channel_count(const struct qs_quantized *q, int value);
 
+/* effects.c: a new array of each value's qs_effect_flag. */
+uint8_t *qs_find_effects(const struct qs_graph *graph, const struct qs_tensor *tensors);
+
 /* layers.c */
 
 /* After `skip`, the format and the target's limit. */
@@ -66,8 +69,8 @@ void qs_channel_statistics_free(struct qs_channel_statistics *original);
 
 struct qs_fit_request {
     size_t layer;
-    const float *weights;               /* as [rows][width]; nullptr if they stay float */
-    const struct qs_hessian_sums *sums; /* nullptr if the rounding needs none */
+    const float *weights; /* as [rows][width], if the caller has them so */
+    const struct qs_hessian_sums *sums; /* without them, weights are rounded to nearest */
     const struct qs_fisher *fisher;
     struct qs_progress from, to;
 };
@@ -80,3 +83,7 @@ struct qs_fit_request {
 /* sweep.c: fits the layers that are not fresh, in order. */
 [[nodiscard]] int qs_sweep(struct qs_quantized *q, const struct qs_source *source,
                            const struct qs_job *job, struct qs_error *err);
+
+/* fallback.c: gives nearest rounding to the layers whose fits lose to it. All must be fresh. */
+[[nodiscard]] int qs_fall_back(struct qs_quantized *q, const struct qs_source *validation,
+                               const struct qs_job *job, struct qs_error *err);

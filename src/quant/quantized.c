@@ -46,6 +46,15 @@ static struct qs_quantized *start(struct qs_structure *model)
     return q;
 }
 
+struct qs_plan *qs_default_plan(const struct qs_quantized *q)
+{
+    struct qs_plan *plan = qs_plan_new(q->layer_count);
+
+    for (size_t i = 0; i < q->layer_count; i++)
+        plan->layers[i].value[QS_SKIP] = (q->effects[q->layers[i].output] & QS_MUST_KEEP_SIGN) != 0;
+    return plan;
+}
+
 struct qs_quantized *qs_quantized_new(struct qs_graph *model, const struct qs_shape *input_shapes,
                                       struct qs_error *err)
 {
@@ -53,7 +62,7 @@ struct qs_quantized *qs_quantized_new(struct qs_graph *model, const struct qs_sh
     struct qs_quantized *q = structure ? start(structure) : nullptr;
 
     if (q)
-        take_plan(q, qs_plan_new(q->layer_count));
+        take_plan(q, qs_default_plan(q));
     return q;
 }
 

@@ -69,7 +69,7 @@ static uint64_t stamp_codes(const struct qs_fit *layout, const struct qs_setting
                             uint64_t stamp)
 {
     stamp = qs_mix(qs_mix(stamp, (double)layout->scale_rows), (double)layout->block_size);
-    return qs_settings_digest(settings, QS_AFFECTS_CODES, qs_mix(stamp, layout->highest));
+    return qs_settings_digest(settings, QS_AFFECTS_CODES, qs_mix(qs_mix(stamp, layout->pair_limit), layout->highest));
 }
 
 static uint64_t stamp_layer(const struct qs_quantized *q, size_t index, const uint64_t *digests)

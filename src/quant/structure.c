@@ -10,6 +10,7 @@ struct qs_structure {
     struct qs_batching batching;
     struct qs_link *links;
     struct qs_tensor *tensors;
+    uint8_t *effects;
     int *node_layers;
     struct qs_layer *layers; /* without fits */
     size_t layer_count;
@@ -148,6 +149,8 @@ struct qs_structure *qs_structure_new(struct qs_graph *graph, const struct qs_sh
     if (qs_batching_choose(graph, s->input_shapes, &s->batching, s->tensors, err) < 0 ||
         find_layers(s, model, err) < 0)
         g_clear_pointer(&s, qs_structure_free);
+    else
+        s->effects = qs_find_effects(graph, s->tensors);
     return s;
 }
 
@@ -164,6 +167,7 @@ static void clear_structure(void *data)
     g_free(s->input_shapes);
     g_free(s->links);
     g_free(s->tensors);
+    g_free(s->effects);
     g_free(s->node_layers);
     g_free(s->layers);
 }
@@ -237,6 +241,7 @@ void qs_adopt_structure(struct qs_quantized *q, struct qs_structure *s)
     q->rescaled = s != model;
     q->links = s->links;
     q->tensors = s->tensors;
+    q->effects = s->effects;
     q->node_layers = s->node_layers;
     q->layer_count = s->layer_count;
     if (!q->layers)

@@ -232,13 +232,11 @@ static int fit_layer(struct sweep *sweep, const struct qs_progress *from,
     g_autofree float *weights = nullptr;
     int rc = 0;
 
-    if (qs_layer_weight_bits(q, sweep->layer) != QS_FLOAT_BITS) {
+    if (qs_layer_needs_hessian(q, sweep->layer)) {
         request.weights = sweep->weights = weights = qs_alloc(layer->params, sizeof *weights, err);
         if (!weights)
             return -1;
         qs_rows_pack(&layer->rows, layer->weight->data, weights, sizeof *weights);
-    }
-    if (qs_layer_needs_hessian(q, sweep->layer)) {
         request.from = qs_progress_between(from, to, GATHER_SHARE);
         rc = gather_sums(sweep, from, &request.from, err);
         request.sums = sweep->sums;

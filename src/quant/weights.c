@@ -8,6 +8,7 @@
 #include "quant/rounding/problem.h"
 
 constexpr int FEWEST_FOR_A_MEAN = 8;
+constexpr double TRANSFORMER_REPAIR = 0.25; /* tuned on ViT-tiny, MiniLM and DistilBERT */
 /* A bias of at most this many scales leaves an int32 room to be corrected, and for the products. */
 constexpr float BIAS_SCALES = 0x1p28F;
 constexpr size_t CHUNK_WEIGHTS = 1 << 20; /* of a table, rounded at a time */
@@ -43,7 +44,8 @@ static void set_bias(const struct qs_quantized *q, size_t layer, const struct qs
 
     for (size_t row = 0; row < fit->row_count; row++) {
         const double *means = p->mean_x + row / p->outputs * p->width;
-        double bias = bias_of(q, layer, row) + (p->loss.row_errors ? p->loss.row_errors[row].mean_r : 0);
+        double bias =
+            bias_of(q, layer, row) + (p->loss.row_errors ? p->loss.row_errors[row].mean_r : 0);
         float scale = input_scale * fit->scales[row % fit->scale_rows * fit->blocks];
 
         for (size_t k = 0, i = row * p->width; k < p->width; k++, i++)
@@ -98,19 +100,42 @@ static int solve(const struct qs_quantized *q, const struct qs_fit_request *requ
     return set_codes(p, &q->layers[layer].rows, err);
 }
 
+static bool is_convolution(const struct qs_quantized *q, size_t layer)
+{
+    return qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
+}
+
+/* In a transformer, least squares on a layer's output is a poor guide to the model's: it attends to
+ * the largest tokens, which the next normalisation scales down. */
+static double repair_share(const struct qs_quantized *q, size_t layer)
+{
+    for (size_t i = 0; !is_convolution(q, layer) && i < q->layer_count; i++)
+        if (!is_convolution(q, i) && qs_layer_tokens(q, i) > 1)
+            return TRANSFORMER_REPAIR;
+    return 1;
+}
+
 static int fit_weights(struct qs_quantized *q, const struct qs_fit_request *request,
                        struct qs_fit *fit, const struct qs_job *job, struct qs_error *err)
 {
     size_t layer = request->layer;
     const struct qs_rows *rows = &q->layers[layer].rows;
+    g_autofree float *packed =
+        request->weights ? nullptr : qs_alloc(fit->weight_count, sizeof *packed, err);
+
+    if (packed)
+        qs_rows_pack(rows, q->layers[layer].weight->data, packed, sizeof *packed);
+    else if (!request->weights)
+        return -1;
     g_autofree float *floors = scale_floors(q, request);
     struct qs_problem problem = {
         .fit = fit,
         .groups = rows->groups,
         .outputs = rows->outputs,
         .width = qs_rows_width(rows),
-        .weights = request->weights,
+        .weights = packed ? packed : request->weights,
         .scale_floor = floors,
+        .repair = repair_share(q, layer),
         .widest_scales = qs_layer_setting(q, layer, QS_WEIGHT_RANGE) == QS_RANGE_ABSMAX,
         .high_effort = qs_layer_setting(q, layer, QS_EFFORT) == QS_EFFORT_HIGH,
         .seed = qs_random_stream(q->plan->seed, layer),
@@ -135,7 +160,7 @@ int qs_fit_layer(struct qs_quantized *q, const struct qs_fit_request *request,
     struct qs_fit layout = qs_layer_layout(q, request->layer);
     g_autoptr(qs_fit) fit = qs_fit_new(&layout, err);
 
-    if (!fit || (request->weights && fit_weights(q, request, fit, job, err) < 0))
+    if (!fit || (fit->bits != QS_FLOAT_BITS && fit_weights(q, request, fit, job, err) < 0))
         return -1;
     qs_fit_free(layer->fit);
     layer->fit = g_steal_pointer(&fit);
@@ -151,10 +176,15 @@ static int round_rows(const struct qs_quantized *q, int value, struct qs_fit *fi
     size_t width = fit->weight_count / fit->row_count;
     g_autofree float *floors = g_new0(float, count);
     struct qs_fit part = *fit;
-    struct qs_problem p = {
-        &part, 1, count, width,
-        (const float *)qs_graph_constant(q->graph, value)->data + first * width, floors,
-        q->quantizers[value].settings.value[QS_WEIGHT_RANGE] == QS_RANGE_ABSMAX, .job = job};
+    struct qs_problem p = {&part,
+                           1,
+                           count,
+                           width,
+                           (const float *)qs_graph_constant(q->graph, value)->data + first * width,
+                           floors,
+                           .widest_scales = q->quantizers[value].settings.value[QS_WEIGHT_RANGE] ==
+                                            QS_RANGE_ABSMAX,
+                           .job = job};
 
     part.row_count = count;
     part.scale_rows = MIN(count, fit->scale_rows);
@@ -169,11 +199,13 @@ static int round_rows(const struct qs_quantized *q, int value, struct qs_fit *fi
     return rc;
 }
 
-int qs_fit_constant(struct qs_quantized *q, int value, const struct qs_job *job, struct qs_error *err)
+int qs_fit_constant(struct qs_quantized *q, int value, const struct qs_job *job,
+                    struct qs_error *err)
 {
     struct qs_fit layout = qs_constant_layout(q, value);
     size_t rows = layout.row_count;
-    size_t chunk = layout.scale_rows > 1 ? qs_divide_up(CHUNK_WEIGHTS, layout.weight_count / rows) : rows;
+    size_t chunk =
+        layout.scale_rows > 1 ? qs_divide_up(CHUNK_WEIGHTS, layout.weight_count / rows) : rows;
     g_autoptr(qs_fit) fit = qs_fit_new(&layout, err);
 
     if (!fit)

@@ -43,7 +43,7 @@ int qs_cross_entropy_add(struct qs_lane *lane, const struct qs_machine *machine,
     const struct qs_trainer *t = lane->context;
     const struct qs_train_worker *worker = &t->workers[lane->thread];
     int output = t->simulation->graph->outputs[0].value;
-    const struct qs_tensor *scores = qs_lane_output(lane, 0, machine, 0, err);
+    const struct qs_tensor *scores = qs_lane_result(lane, 0, machine, output, err);
     struct qs_tensor like = {.shape = qs_machine_value(machine, output)->shape};
     struct qs_tensor *slopes = scores ? qs_lane_tensor(lane, 1, &like, err) : nullptr;
 

@@ -114,11 +114,22 @@ int qs_parameters_lay_out(struct qs_trainer *t, struct qs_error *err)
     return 0;
 }
 
-QS_VECTORIZED static void round_block(const float *levels, float *restrict weights,
-                                      struct qs_block block, float scale)
+QS_VECTORIZED static void round_block(const float *latent, float *restrict levels,
+                                      struct qs_block block)
 {
     for (size_t i = block.first; i < block.first + block.count; i++)
-        weights[i] = scale * qs_clamp(nearbyintf(levels[i]), block.low, block.high);
+        levels[i] = qs_clamp(nearbyintf(latent[i]), block.low, block.high);
+}
+
+static void round_levels(const struct qs_trainer *t, const struct qs_trained_layer *layer,
+                         float *levels)
+{
+    const struct qs_fit *fit = t->q->layers[layer->index].fit;
+
+    for (size_t index = 0; index < fit->row_count * fit->blocks; index++)
+        round_block(qs_trainer_array(t, QS_TRAIN_PARAMETERS) + layer->levels, levels,
+                    qs_block_at(fit, index));
+    qs_fit_limit_pairs(fit, levels);
 }
 
 static void round_weights(const struct qs_trainer *t, const struct qs_trained_layer *layer,
@@ -127,11 +138,11 @@ static void round_weights(const struct qs_trainer *t, const struct qs_trained_la
     const struct qs_fit *fit = t->q->layers[layer->index].fit;
     const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
 
+    round_levels(t, layer, matrix);
     for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
 
-        round_block(parameters + layer->levels, matrix, block,
-                    parameters[layer->scales + block.entry]);
+        cblas_sscal((int)block.count, parameters[layer->scales + block.entry], matrix + block.first, 1);
     }
 }
 
@@ -219,20 +230,20 @@ static int install_layer(struct qs_trainer *t, const struct qs_trained_layer *tr
 {
     struct qs_layer *layer = &t->q->layers[trained->index];
     const float *parameters = qs_trainer_array(t, QS_TRAIN_PARAMETERS);
-    const float *levels = parameters + trained->levels;
+    g_autofree float *levels = qs_alloc(layer->params, sizeof *levels, err);
     g_autoptr(qs_fit) fit = qs_fit_new(layer->fit, err);
     g_autofree int16_t *codes = qs_alloc(layer->params, sizeof *codes, err);
 
-    if (!fit || !codes)
+    if (!levels || !fit || !codes)
         return -1;
+    round_levels(t, trained, levels);
     memcpy(fit->zero_points, layer->fit->zero_points,
            fit->scale_rows * fit->blocks * sizeof(int16_t));
     for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
 
         for (size_t i = block.first; i < block.first + block.count; i++)
-            codes[i] = (int16_t)(qs_clamp(nearbyintf(levels[i]), block.low, block.high) +
-                                 (float)fit->zero_points[block.entry]);
+            codes[i] = (int16_t)(levels[i] + (float)fit->zero_points[block.entry]);
     }
     if (qs_fit_set_codes(fit, &layer->rows, codes, err) < 0)
         return -1;
@@ -240,6 +251,7 @@ static int install_layer(struct qs_trainer *t, const struct qs_trained_layer *tr
            fit->scale_rows * fit->blocks * sizeof(float));
     memcpy(fit->bias, simulated(t, trained->index, 2), fit->row_count * sizeof *fit->bias);
     fit->trained = true;
+    fit->fell_back = false;
     /* These describe codes that are gone. */
     fit->accuracy = fit->nearest = (struct qs_accuracy){};
     fit->trace_count = 0;

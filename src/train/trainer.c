@@ -273,6 +273,7 @@ static int learn(struct qs_trainer *t, struct qs_error *err)
     g_autofree size_t *samples = g_new(size_t, count);
     g_autofree struct qs_source *batch = nullptr;
     struct qs_variation variation = {
+        .model = t->q->model,
         .seed = qs_random_stream(~t->q->plan->seed, t->training->history.step),
         .jitter = (float)qs_trainer_option(t, QS_TRAIN_JITTER),
         .shift = (float)qs_trainer_option(t, QS_TRAIN_SHIFT),

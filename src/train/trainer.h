@@ -145,6 +145,7 @@ void qs_ties_choose(struct qs_trainer *t);
 struct qs_variation {
     struct qs_source source;
     const struct qs_source *samples;
+    const struct qs_graph *model;
     uint64_t seed;
     float jitter, shift;
 };

@@ -2,6 +2,7 @@
  * stop at the few samples that there are, whose rounding errors it would soon learn by heart. */
 #include "base/random.h"
 #include "base/vector.h"
+#include "quantscope/dataset.h"
 #include "train/trainer.h"
 
 constexpr int MOST_COLOURS = 4;
@@ -110,7 +111,7 @@ static int read_varied(const struct qs_source *source, size_t first, size_t coun
         const struct qs_shape *shape = &qs_source_shapes(source, first)[i];
         size_t length = qs_shape_count(shape);
 
-        for (size_t row = 0; inputs[i]->dtype == QS_FLOAT && length > 0 && row < count; row++)
+        for (size_t row = 0; qs_input_is_signal(v->model, i) && length > 0 && row < count; row++)
             vary(v, (float *)inputs[i]->data + row * length, shape,
                  qs_random_stream(v->seed, first + row));
     }

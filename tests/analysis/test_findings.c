@@ -261,10 +261,11 @@ static void start_all_ones(struct trial *trial, size_t width, size_t samples)
     trial_start(trial, graph, net_samples(SHAPE(samples, width), 1));
     for (size_t i = 0; i < samples * width; i++)
         ((float *)trial->samples->data)[i] = (float)(i % 256);
-    trial_set(trial, QS_NONE, "{'rounding': 'nearest', 'weight_range': 'absmax', 'smooth': false}");
+    trial_set(trial, QS_NONE, "{'rounding': 'nearest', 'weight_range': 'absmax', 'smooth': false, "
+ "'overflow_fix': false}");
 }
 
-static void saturating_pairs_are_counted_and_seven_bits_end_them(void **)
+static void saturating_pairs_are_counted_and_the_overflow_fix_ends_them(void **)
 {
     struct trial trial;
 
@@ -272,7 +273,7 @@ static void saturating_pairs_are_counted_and_seven_bits_end_them(void **)
     g_autoptr(GPtrArray) before = findings_of(&trial);
     assert_mentions(note_of(before, "saturation")->text, "15 pairs");
     apply_changes(&trial, note_of(before, "saturation")->changes);
-    assert_int_equal(qs_layer_weight_bits(trial.q, 0), 7);
+    assert_int_equal(trial.q->layers[0].fit->pair_limit, 128);
     g_autoptr(GPtrArray) after = findings_of(&trial);
     assert_int_equal(after->len, 0);
     trial_end(&trial);
@@ -389,7 +390,7 @@ int main(void)
         cmocka_unit_test(masks_that_stay_float),
         cmocka_unit_test(dead_channels_are_listed),
         cmocka_unit_test(a_crowded_bias_is_named),
-        cmocka_unit_test(saturating_pairs_are_counted_and_seven_bits_end_them),
+        cmocka_unit_test(saturating_pairs_are_counted_and_the_overflow_fix_ends_them),
         cmocka_unit_test(a_sum_that_could_overflow_is_named),
         cmocka_unit_test(discarded_nan_is_counted),
         cmocka_unit_test(too_few_samples),

@@ -74,7 +74,7 @@ def test_outputs_keep_their_order_and_names(quantscope, write_samples, tmp_path)
 def test_newer_version_is_named(quantscope, tmp_path, name):
     shutil.copy(FIXTURES / name, tmp_path)
     with h5py.File(tmp_path / name, "r+") as file:
-        file.attrs["version"] = 2
+        file.attrs["version"] = 99
     assert "newer" in quantscope("info", tmp_path / name, status=1).stderr
 
 

@@ -228,7 +228,7 @@ def test_large_weights_in_every_form(path, infer, write_samples, form):
 
 
 @pytest.mark.parametrize("options", [[], ["--weight-bits", "4"]])
-def test_new_ops_are_exported_in_old_terms(
+def test_new_ops_are_exported_in_their_own_opset(
     path, tmp_path, quantscope, infer, run_onnx, write_samples, sqnr, options
 ):
     g = Graph(opset=24)
@@ -240,7 +240,7 @@ def test_new_ops_are_exported_in_old_terms(
     samples, exported = random_samples(path, 16), tmp_path / "exported.onnx"
     data = write_samples(samples)
     quantscope("quantize", path, data, "--rounding", "nearest", *options, "--export", exported)
-    assert onnx.load(exported).opset_import[0].version < 23
+    assert onnx.load(exported).opset_import[0].version == 24
     pairs = zip(infer(path, data), run_onnx(exported, samples, optimise=False), strict=True)
     assert min(sqnr(*pair) for pair in list(pairs)[:-1]) > 100
 

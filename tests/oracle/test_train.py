@@ -86,7 +86,7 @@ def test_steps_match_pytorch(method, quantscope, model, constants, write_samples
     data = write_samples({"x": x.repeat(2, 0), "labels": labels.repeat(2)})
     checkpoint, grids, start, result = (tmp_path / n for n in ("c.h5", "g", "s.npz", "r.npz"))
     length = ("--steps", 8, "--batch", 12, "--held-out", 12, "--learning-rate", 0.05)
-    unvaried = ("--jitter", 0, "--shift", 0)
+    unvaried = ("--jitter", 0, "--shift", 0, "--validation", 0)
     first = (*unvaried, "--stop-at", 0, "-o", checkpoint, "--thresholds", grids)
     quantscope("train", model, data, *PLAN, *length, *method.split(), *first)
     before = parameters_in(checkpoint)

@@ -284,7 +284,6 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
     const struct qs_quantized *q = study->quantized;
     g_autofree struct qs_source *spread =
         qs_study_samples(study, qs_scan_passes(q, G_N_ELEMENTS(parts)), SCAN_SAMPLES);
-    const struct qs_source *all = study->evaluation ? study->evaluation : study->calibration;
     g_autofree size_t *chosen = g_new(size_t, spread->count);
     size_t count = 0;
 
@@ -298,9 +297,9 @@ static struct qs_source *ordinary_samples(const struct qs_study *study)
                                   qs_statistics_peak(statistics) > statistics->inlier_max);
         }
         if (!outlier || (!count && i + 1 == spread->count))
-            chosen[count++] = i * all->count / spread->count;
+            chosen[count++] = i;
     }
-    return qs_source_select(all, chosen, count);
+    return qs_source_select(spread, chosen, count);
 }
 
 static int scan_layers(const struct qs_inquiry *inquiry, struct qs_error *err)
@@ -314,7 +313,7 @@ static int scan_layers(const struct qs_inquiry *inquiry, struct qs_error *err)
     struct qs_metrics *metrics = qs_measure(inquiry->q, source, study->job, err);
     if (!metrics)
         return -1;
-    accuse(inquiry, &scan, metrics->output.sqnr_db);
+    accuse(inquiry, &scan, metrics->worst_db);
     qs_metrics_free(metrics);
     return 0;
 }

@@ -7,7 +7,6 @@
 constexpr double NO_FILTER = 1e-12;     /* of the layer's largest weight */
 constexpr double CROWDED_BIAS = 0x1p27; /* scales; the fit keeps a bias below twice this */
 constexpr int32_t ACCUMULATOR = INT32_MAX;
-constexpr int32_t PAIR_ACCUMULATOR = INT16_MAX;
 
 /* Of one kind of trouble, over the layers. */
 struct census {
@@ -82,13 +81,12 @@ static void count_dead(const struct qs_quantized *q, size_t index, struct census
     json_object_set_new(entry, "never_fire", silent);
 }
 
-/* x86 without VNNI adds the products of two neighbouring inputs in 16 bits. */
-static size_t count_pairs(const int16_t *codes, size_t width, int highest_input)
+static size_t count_pairs(const int16_t *codes, size_t width, int32_t limit)
 {
     size_t count = 0;
 
     for (size_t k = 0; k + 1 < width; k += 2)
-        count += abs(codes[k] + codes[k + 1]) * highest_input > PAIR_ACCUMULATOR;
+        count += abs(codes[k] + codes[k + 1]) > limit;
     return count;
 }
 
@@ -116,8 +114,7 @@ static int count_overflows(const struct qs_quantized *q, size_t index, struct ce
     const struct qs_grid *input = &q->quantizers[layer->input].grid;
     size_t width = qs_rows_width(&layer->rows);
     float bias_scale = qs_layer_bias_scale(q, index);
-    /* Depthwise kernels widen their operands first. */
-    bool in_pairs = bias_scale > 0 && (layer->rows.groups == 1 || layer->rows.channels > 1);
+    int32_t pair_limit = qs_layer_pair_limit(q, index);
     g_autofree int16_t *codes = qs_fit_codes(fit, &layer->rows, err);
     size_t counts[TROUBLES] = {};
 
@@ -131,21 +128,23 @@ static int count_overflows(const struct qs_quantized *q, size_t index, struct ce
         counts[OVERFLOW] +=
             bias + worst_sum(codes + row * width, width, fit->zero_points[entry], input) >
             ACCUMULATOR;
-        counts[PAIRS] += in_pairs ? count_pairs(codes + row * width, width, input->highest) : 0;
+        counts[PAIRS] += pair_limit ? count_pairs(codes + row * width, width, pair_limit) : 0;
     }
     for (int trouble = BIAS; trouble < TROUBLES; trouble++)
         record(&censuses[trouble], index, counts[trouble]);
     return 0;
 }
 
-static void offer_narrower(const struct qs_inquiry *inquiry, struct qs_finding *finding,
-                           const struct census *census)
+static void offer_room(const struct qs_inquiry *inquiry, struct qs_finding *finding, enum trouble trouble, const struct census *census)
 {
     for (size_t i = 0; i < json_array_size(census->layers); i++) {
         const json_t *entry = json_array_get(census->layers, i);
         size_t layer = (size_t)json_integer_value(json_object_get(entry, "layer")) - 1;
 
-        qs_change(inquiry, finding, layer, QS_WEIGHT_BITS,
+        if (trouble == PAIRS)
+ qs_change(inquiry, finding, layer, QS_OVERFLOW_FIX, json_true());
+ else
+ qs_change(inquiry, finding, layer, QS_WEIGHT_BITS,
                   json_integer(MAX(qs_layer_weight_bits(inquiry->q, layer) - 1, 2)));
     }
 }
@@ -164,7 +163,7 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
                       "give those layers' weights one bit fewer"},
         [PAIRS] = {"saturation", "pair",
                    "of weights that could saturate 16 bits on x86 CPUs without VNNI",
-                   "give those layers 7-bit weights"},
+                   "turn overflow_fix on for those layers"},
     };
     size_t layers = json_array_size(census->layers);
     g_autofree char *elsewhere =
@@ -178,7 +177,7 @@ static void report(const struct qs_inquiry *inquiry, enum trouble trouble,
     json_object_set(finding->details, "layers", census->layers);
     if (table[trouble].fix) {
         qs_offer(finding, "%s", table[trouble].fix);
-        offer_narrower(inquiry, finding, census);
+        offer_room(inquiry, finding, trouble, census);
     }
 }
 

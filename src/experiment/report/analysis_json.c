@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "experiment/values.h"
+#include "quantscope/dataset.h"
 
 static void put(json_t *object, const char *key, double number)
 {
@@ -48,14 +49,18 @@ json_t *qs_inputs_json(const struct qs_quantized *quantized, const struct qs_inp
     bool wrong = check->state == QS_INPUT_WRONG;
     json_t *inputs = json_array();
 
+    bool has_signal = false;
+
+    for (size_t i = 0; i < check->input_count; i++)
+        has_signal = has_signal || qs_input_is_signal(model, i);
     for (size_t i = 0; i < check->input_count; i++)
         json_array_append_new(inputs, json_pack("{ss so so}", "name",
                                                 model->values[model->inputs[i].value].name,
                                                 "calibration", samples_json(check->calibration[i]),
                                                 "evaluation", samples_json(check->evaluation[i])));
-    return json_pack("{so ss sb sb}", "inputs", inputs, "verdict",
+    return json_pack("{so ss sb sb sb}", "inputs", inputs, "verdict",
                      check->drift && !wrong ? check->drift : check->verdict, "ok",
-                     !wrong && !check->drift, "checked", check->state != QS_INPUT_UNCHECKED);
+                     !wrong && !check->drift, "checked", check->state != QS_INPUT_UNCHECKED, "doubtful", has_signal && check->state == QS_INPUT_UNCHECKED);
 }
 
 static json_t *class_json(int64_t class)

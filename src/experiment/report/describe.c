@@ -1,3 +1,4 @@
+#include "exec/outputs.h"
 #include "experiment/report/describe.h"
 
 #include <math.h>
@@ -212,6 +213,7 @@ static guint64 hash_codes(const struct qs_fit *fit)
 static void add_fit(json_t *object, const struct qs_fit *fit, bool detailed)
 {
     json_object_update_new(object, qs_describe_accuracy(&fit->accuracy));
+    json_object_set_new(object, "fell_back", json_boolean(fit->fell_back));
     json_object_set_new(object, "trained", json_boolean(fit->trained));
     if (fit->nearest.known)
         json_object_set_new(object, "nearest", qs_describe_accuracy(&fit->nearest));
@@ -299,14 +301,28 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
     if (!qs_experiment_measured(experiment))
         return json_null();
     json_t *outputs = json_array();
+    const struct qs_graph *graph = experiment->quantized->graph;
+    g_autofree struct qs_output_kind *kinds = qs_output_kinds(graph);
     for (size_t i = 0; i < MIN(metrics->output_count, model->output_count); i++) {
         json_t *output = json_pack("{ss}", "name", model->values[model->outputs[i].value].name);
 
         json_object_update_new(output, qs_describe_accuracy(&metrics->outputs[i]));
+        if (!isnan(metrics->equal[i]))
+            json_object_set_new(output, "equal", json_real(metrics->equal[i]));
+        json_t *parts = json_array();
+        for (size_t j = 0; j < kinds[i].part_count; j++) {
+            json_t *part = qs_describe_accuracy(&metrics->rows[kinds[i].row + 1 + j]);
+
+            json_object_set_new(part, "name", json_string(graph->values[kinds[i].parts[j]].name));
+            if (metrics->rows[kinds[i].row + 1 + j].known)
+                json_array_append(parts, part);
+            json_decref(part);
+        }
+        json_object_set_new(output, "parts", parts);
         json_array_append_new(outputs, output);
     }
     json_t *object = qs_describe_accuracy(&metrics->output);
-    json_object_set_new(object, "samples", qs_json_size(metrics->samples));
+    json_object_update_new(object, json_pack("{so so so}", "samples", qs_json_size(metrics->samples), "margin_db", qs_json_number(metrics->margin_db), "worst_db", qs_json_number(metrics->worst_db)));
     for (size_t i = 0; qs_metric_table[i]; i++) {
         g_autofree char *float_name = g_strconcat("float_", qs_metric_table[i]->name, nullptr);
 
@@ -327,22 +343,22 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment)
     struct qs_totals totals = qs_totals_of(quantized);
     json_t *options = json_object();
     g_autofree char *name = qs_experiment_name(experiment);
+    json_t *metrics = qs_describe_metrics(experiment);
+    size_t fitted = qs_size_at(experiment->data.record, "samples") - qs_size_at(experiment->data.record, "held_out");
 
     json_object_update(options, experiment->history.present->options);
     json_object_update(options, experiment->data.options);
     return json_pack(
-        "{ss so so sO? so ss so so so sO? sO* so so so so sb so}", "version", PACKAGE_VERSION,
+        "{ss so so sO? so ss so so so sO? sO* so so so so sb so so}", "version", PACKAGE_VERSION,
         "name", qs_json_raw(name), "model", qs_json_raw(experiment->files.opened_path), "data",
         experiment->data.record, "samples",
-        qs_json_size(qs_size_at(experiment->data.record, "samples") -
-                     qs_size_at(experiment->data.record, "held_out")),
+        qs_json_size(fitted),
         "target", quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed),
         "options", options, "layer_count", qs_json_size(quantized->layer_count), "policy",
         json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
         "weight_bits", describe_bits(totals.weight_bits), "activation_bits",
         describe_bits(totals.activation_bits), "bytes", qs_json_size(totals.bytes), "float_bytes",
-        qs_json_size(totals.float_bytes), "ready", qs_quantized_ready(quantized), "metrics",
-        qs_describe_metrics(experiment));
+        qs_json_size(totals.float_bytes), "ready", qs_quantized_ready(quantized), "metrics", metrics, "alarms", qs_describe_alarms(experiment, metrics, fitted));
 }
 
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed)

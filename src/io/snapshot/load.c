@@ -96,6 +96,7 @@ static int load_plan(const struct load *load)
         if (strcmp(qs_json_get_text(layer, "name", ""), quantized->layers[i].name) != 0)
             return qs_error_set(load->err, "its layer %zu is not the model's '%s'", i,
                                 quantized->layers[i].name);
+        plan->layers[i].value[QS_OVERFLOW_FIX] = 0; /* format version 1 had no such thing */
         if (load_settings(&plan->layers[i], json_object_get(layer, "settings"), load->err) < 0)
             return -1;
     }
@@ -264,9 +265,16 @@ static void load_metrics(const struct load *load)
     qs_record_from_json(qs_metrics_fields, metrics, json);
     metrics->values[QS_SQNR] = metrics->output.sqnr_db; /* version 1 has only this */
     qs_record_from_json(rows, metrics, json);
-    for (size_t i = 0; i < metrics->output_count; i++)
-        qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i],
-                            json_array_get(json_object_get(json, "outputs"), i));
+    for (size_t i = 0; i < metrics->output_count; i++) {
+        const json_t *output = json_array_get(json_object_get(json, "outputs"), i);
+
+        qs_record_from_json(qs_accuracy_fields, &metrics->outputs[i], output);
+        if (json_object_get(output, "equal"))
+            metrics->equal[i] = json_number_value(json_object_get(output, "equal"));
+    }
+    for (size_t i = 0; i < QS_MAX_ROWS; i++)
+        qs_record_from_json(qs_accuracy_fields, &metrics->rows[i],
+                            json_array_get(json_object_get(json, "rows"), i));
     for (size_t i = 0; i < metrics->layer_count; i++)
         qs_record_from_json(qs_accuracy_fields, &metrics->layers[i],
                             json_array_get(json_object_get(json, "layers"), i));

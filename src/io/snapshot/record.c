@@ -11,6 +11,7 @@ const struct qs_field qs_fit_fields[] = {
     FIELD(qs_fit, bits, INT32),
     FIELD(qs_fit, lowest, INT32),
     FIELD(qs_fit, highest, INT32),
+    FIELD(qs_fit, pair_limit, INT32),
     {"step_rows", QS_FIELD_SIZE, offsetof(struct qs_fit, scale_rows)},
     FIELD(qs_fit, blocks, SIZE),
     FIELD(qs_fit, block_size, SIZE),
@@ -18,6 +19,7 @@ const struct qs_field qs_fit_fields[] = {
     FIELD(qs_fit, weight_count, SIZE),
     FIELD(qs_fit, accuracy, ACCURACY),
     FIELD(qs_fit, nearest, ACCURACY),
+    FIELD(qs_fit, fell_back, BOOLEAN),
     FIELD(qs_fit, trained, BOOLEAN),
     FIELD(qs_fit, iterations, INT32),
     FIELD(qs_fit, trace_count, SIZE),
@@ -58,6 +60,10 @@ const struct qs_field qs_accuracy_fields[] = {
 const struct qs_field qs_metrics_fields[] = {
     FIELD(qs_metrics, samples, SIZE),
     FIELD(qs_metrics, output, ACCURACY),
+    FIELD(qs_metrics, margin_db, DOUBLE),
+    FIELD(qs_metrics, worst_db, DOUBLE),
+    FIELD(qs_metrics, clipped_layer, SIZE),
+    FIELD(qs_metrics, clipped_db, DOUBLE),
     {},
 };
 

@@ -211,6 +211,10 @@ static json_t *metrics_to_json(const struct qs_metrics *metrics)
     json_object_update_new(json, qs_record_to_json(rows, metrics));
     json_object_set_new(json, "outputs",
                         accuracies_to_json(metrics->outputs, metrics->output_count));
+    for (size_t i = 0; i < metrics->output_count; i++)
+        json_object_set_new(json_array_get(json_object_get(json, "outputs"), i), "equal",
+                            json_real(metrics->equal[i]));
+    json_object_set_new(json, "rows", accuracies_to_json(metrics->rows, QS_MAX_ROWS));
     json_object_set_new(json, "layers", accuracies_to_json(metrics->layers, metrics->layer_count));
     return json;
 }

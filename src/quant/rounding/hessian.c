@@ -135,11 +135,11 @@ static void describe_row(const struct setup *s, size_t row, float *residual_x)
         p->loss.signal_x[i] =
             (float)(scale * (p->loss.signal_x[i] - p->loss.damping[first + k] * p->weights[i]) +
                     error_x);
-        residual_x[k] = (float)(error_x / scale);
+        residual_x[k] = (float)(p->repair * error_x / scale);
     }
 }
 
-/* W* = W + cov(r, x) H^-1 */
+/* W* = W + repair * cov(r, x) H^-1 */
 static int solve_targets(struct qs_problem *p, struct qs_span span, void *context,
                          struct qs_error *err)
 {

@@ -155,7 +155,7 @@ QS_VECTORIZED static void sweep(struct row r, const float *noise, float temperat
 #pragma omp simd reduction(| : any)
             for (size_t i = 0; i < RUN; i++)
                 any |= (gain(&r, first + i) > -temperature * variates[i]) &
-                       (direction(&r, first + i) != 0);
+                       (int)(direction(&r, first + i) != 0);
         }
         for (size_t i = 0; any && i < count; i++)
             if (gain(&r, first + i) > -temperature * variates[i] && direction(&r, first + i) != 0)

@@ -56,6 +56,7 @@ struct qs_problem {
     size_t groups, outputs, width;
     const float *weights;     /* W; this and the like are [rows][width] */
     const float *scale_floor; /* for each row, the least scale that leaves its bias room */
+    double repair; /* the share of the way from W to the weights that best undo earlier error */
     bool widest_scales, high_effort;
     uint64_t seed;
     const struct qs_job *job;

@@ -41,6 +41,7 @@ static int attempt(struct qs_problem *p, const struct qs_rounding *rounding, dou
         (!p->widest_scales && qs_refit_scales(p, err) < 0) ||
         qs_polish(p, sweeps < tuning.fewest_sweeps ? 0 : sweeps, err) < 0)
         return -1;
+    qs_fit_limit_pairs(p->fit, p->levels);
     return qs_problem_total_loss(p, loss, err);
 }
 

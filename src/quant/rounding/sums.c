@@ -11,6 +11,10 @@ constexpr size_t BUFFER_FLOATS = (size_t)96
                                  << 10; /* of inputs, so that they stay in the second-level cache */
 constexpr int ROW_SUMS = 5;             /* t, r, tt, tr and rr */
 
+constexpr size_t MOST_WAITING = 1024;
+constexpr size_t RANKED = 64;
+constexpr float FAR_BEYOND = 3; /* times the upper quartile of so many tokens' errors */
+
 struct qs_collector {
     size_t groups, outputs, width;
     const float *bias;
@@ -67,7 +71,7 @@ struct qs_collector *qs_collector_new(const struct qs_rows *rows, const float *w
                             width > 1024 ? 768
                             : width > 64 ? 256
                                          : 64,
-                            1024);
+                            MOST_WAITING);
 
     *c = (struct qs_collector){
         .groups = rows->groups,
@@ -146,7 +150,48 @@ void qs_collector_add(struct qs_collector *c, size_t count)
     }
 }
 
-/* Turns `errors` from W x + b into r, and sums it with t. */
+static int by_size(const void *a, const void *b)
+{
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+/* Turns `errors` from W x + b into r. A few tokens whose error is far beyond the others' would
+ * decide the least squares, and no weights can mend it: where quantization moves one of a
+ * transformer's massive activations to another token, say. So their errors are cut back. */
+QS_VECTORIZED static void find_errors(struct qs_collector *c)
+{
+    size_t rows = c->groups * c->outputs;
+    float sizes[MOST_WAITING];
+    float sorted[RANKED];
+
+    for (size_t i = 0; i < c->waiting; i++) {
+        float *restrict errors = c->errors + i * rows;
+        float sum = 0;
+
+#pragma omp simd reduction(+ : sum)
+        for (size_t row = 0; row < rows; row++) {
+            errors[row] = c->targets[i * rows + row] - errors[row];
+            sum += errors[row] * errors[row];
+        }
+        sizes[i] = sqrtf(sum);
+    }
+    size_t count = MIN(c->waiting, RANKED);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = sizes[i * c->waiting / count];
+    qsort(sorted, count, sizeof *sorted, by_size);
+    float limit = FAR_BEYOND * sorted[count * 3 / 4];
+    for (size_t i = 0; limit > 0 && i < c->waiting; i++) {
+        if (sizes[i] <= limit)
+            continue;
+        float cut = 1 - limit / sizes[i];
+        for (size_t at = i * rows; at < (i + 1) * rows; at++) {
+            c->targets[at] -= cut * c->errors[at];
+            c->errors[at] -= cut * c->errors[at];
+        }
+    }
+}
+
+/* Sums r and t. */
 QS_VECTORIZED static void sum_errors(struct qs_collector *c)
 {
     size_t rows = c->groups * c->outputs;
@@ -154,12 +199,12 @@ QS_VECTORIZED static void sum_errors(struct qs_collector *c)
 
     for (size_t i = 0; i < c->waiting; i++) {
         const float *targets = c->targets + i * rows;
-        float *errors = c->errors + i * rows;
+        const float *errors = c->errors + i * rows;
 
 #pragma omp simd
         for (size_t row = 0; row < rows; row++) {
             double t = targets[row];
-            double r = errors[row] = targets[row] - errors[row];
+            double r = errors[row];
 
             sums[row] += t;
             sums[rows + row] += r;
@@ -215,6 +260,7 @@ void qs_collector_flush(struct qs_collector *c)
                                                 .a_stride = (size_t)stride,
                                                 .c_stride = rows,
                                                 .accumulate = true});
+    find_errors(c);
     sum_errors(c);
     shift_inputs(c);
     for (size_t group = 0; group < c->groups; group++) {

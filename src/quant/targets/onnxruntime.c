@@ -15,6 +15,7 @@ const struct qs_target qs_target_onnxruntime = {
     .formats = (const char *const[]){"int", nullptr},
     .widest_bits = 16,
     .integer_bias = true,
+    .adds_pairs = true,
     .block_size = 32,
     .fuses_qdq = true,
 };
