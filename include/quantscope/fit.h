@@ -25,8 +25,8 @@ struct qs_fit {
     int format;
     int32_t lowest, highest;
     int32_t pair_limit; /* that the codes keep to (see qs_layer_pair_limit), or 0 */
-    bool symmetric;    /* every zero point is 0 */
-    size_t scale_rows; /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
+    bool symmetric;     /* every zero point is 0 */
+    size_t scale_rows;  /* 1 for a whole tensor, else the length of the weight's qs_rows.axis */
     size_t blocks, block_size;
     float *scales;
     int16_t *zero_points;
@@ -37,7 +37,7 @@ struct qs_fit {
 
     /* From the Hessian of the calibration data; not known if the rounding needed none. */
     struct qs_accuracy accuracy, nearest;
-    bool fell_back; /* to nearest rounding, which did better on unseen samples */
+    bool fell_back;     /* to nearest rounding, which did better on unseen samples */
     bool trained;       /* training has moved it on from there */
     int32_t iterations; /* planned */
     size_t trace_count;

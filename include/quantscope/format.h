@@ -1,7 +1,7 @@
 /* Number formats, for weights and activations alike.
  *
- * A quantized value is scale * level(code - zero_point). Codes are consecutive integers whose levels
- * rise. Integers are their own levels, and only they have zero points. */
+ * A quantized value is scale * level(code - zero_point). Codes are consecutive integers whose
+ * levels rise. Integers are their own levels, and only they have zero points. */
 #ifndef QUANTSCOPE_FORMAT_H
 #define QUANTSCOPE_FORMAT_H
 
@@ -30,7 +30,7 @@ struct qs_scheme {
     int format, bits;
     bool symmetric;
     bool is_signed;    /* codes lie around 0 rather than from 0 */
-    bool keeps_peaks; /* a rare large value may decide the output */
+    bool keeps_peaks;  /* a rare large value may decide the output */
     double percentile; /* for the calibrator of that name */
 };
 
@@ -91,7 +91,8 @@ qs_neighbours_of(const struct qs_format *uneven, float x, float low, float high)
     int32_t code = uneven->code(inside);
 
     code -= uneven->level(code) > inside || inside == high;
-    return (struct qs_neighbours){uneven->level(code), uneven->level(code + 1) - uneven->level(code)};
+    return (struct qs_neighbours){uneven->level(code),
+                                  uneven->level(code + 1) - uneven->level(code)};
 }
 
 #endif

@@ -4,7 +4,8 @@
 
 #include "quantscope/tensor.h"
 
-constexpr double QS_MAX_DB = 200.0; /* the SQNR given to an exact result, and minus it to no signal */
+constexpr double QS_MAX_DB =
+    200.0; /* the SQNR given to an exact result, and minus it to no signal */
 
 /* A quantized tensor against the float one. */
 struct qs_accuracy {
@@ -31,7 +32,8 @@ struct qs_accuracy qs_accuracy_of(const struct qs_error_sums *channels, size_t c
 
 static inline void qs_error_sums_add(struct qs_error_sums *to, const struct qs_error_sums *sums)
 {
-    *to = (struct qs_error_sums){to->signal + sums->signal, to->cross + sums->cross, to->noise + sums->noise};
+    *to = (struct qs_error_sums){to->signal + sums->signal, to->cross + sums->cross,
+                                 to->noise + sums->noise};
 }
 
 /* Writes to `matched` the row of `actual` that is like each row of `exact`, or zeros. Rows that

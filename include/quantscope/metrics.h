@@ -7,10 +7,10 @@
 struct qs_metrics {
     size_t samples;
     struct qs_accuracy output; /* over all outputs together */
-    double margin_db; /* half the 95% interval of its SQNR, or NaN */
-    double worst_db; /* the least SQNR of an output or of a part of one, or NaN */
+    double margin_db;          /* half the 95% interval of its SQNR, or NaN */
+    double worst_db;           /* the least SQNR of an output or of a part of one, or NaN */
     struct qs_accuracy rows[QS_MAX_ROWS]; /* as in qs_scores */
-    struct qs_accuracy *outputs; /* one for each model output */
+    struct qs_accuracy *outputs;          /* one for each model output */
     double *equal; /* the same: the share of its integers or decisions that are unchanged, or NaN */
     size_t output_count;
     /* By the rows of qs_metric_table; NaN where one does not apply. */

@@ -75,7 +75,7 @@ struct qs_quantized {
     bool rescaled; /* graph differs from model */
     const struct qs_link *links;
     const struct qs_tensor *tensors; /* each value's type and shape in the smallest batch */
-    const uint8_t *effects; /* each value's qs_effect_flag */
+    const uint8_t *effects;          /* each value's qs_effect_flag */
     const int *node_layers;          /* each node's layer, or QS_NONE */
     struct qs_layer *layers;
     size_t layer_count;

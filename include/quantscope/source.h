@@ -33,7 +33,8 @@ static inline const struct qs_shape *qs_source_shapes(const struct qs_source *so
     return source->own_shapes ? source->own_shapes + sample * source->input_count : source->shapes;
 }
 
-/* Some of the samples of another source, which it borrows unless that is such a selection too. Release it with g_free. */
+/* Some of the samples of another source, which it borrows unless that is such a selection too.
+ * Release it with g_free. */
 struct qs_source *qs_source_select(const struct qs_source *source, const size_t *samples,
                                    size_t count);
 /* The same, for at most `count` samples spread over it. */

@@ -10,7 +10,8 @@ constexpr double CLIPPED_TIMES = 5;
 
 struct totals {
     struct qs_scores scores;
-    struct qs_error_sums sums[]; /* the clipping of each layer's input, the channels of each layer, then the outputs' sums */
+    struct qs_error_sums sums[]; /* the clipping of each layer's input, the channels of each layer,
+                                    then the outputs' sums */
 };
 
 struct measurement {
@@ -53,7 +54,8 @@ static int watch_clipping(struct qs_lane *lane, size_t index, struct qs_error *e
         return 0;
     input = qs_lane_unpadded(lane, 0, input, nullptr, err);
     if (input)
-        add_clipping(input->data, qs_tensor_count(input), qs_grid_range(&q->quantizers[layer->input].grid),
+        add_clipping(input->data, qs_tensor_count(input),
+                     qs_grid_range(&q->quantizers[layer->input].grid),
                      &((struct totals *)lane->sums)->sums[index]);
     return input ? 0 : -1;
 }
@@ -68,7 +70,8 @@ static void find_clipped(const struct qs_quantized *q, const struct qs_error_sum
         if (decibels >= fmin(CLIPPED_DB, metrics->clipped_db) || !isfinite(sums[i].noise))
             continue;
         struct qs_estimate expected = qs_grid_estimate(&input->grid, input->statistics);
-        if (decibels < qs_decibels(expected.signal, CLIPPED_TIMES * (expected.rounding + expected.clipping))) {
+        if (decibels <
+            qs_decibels(expected.signal, CLIPPED_TIMES * (expected.rounding + expected.clipping))) {
             metrics->clipped_layer = i;
             metrics->clipped_db = decibels;
         }
@@ -129,7 +132,9 @@ static int measure_batch(struct qs_lane *lane, struct qs_error *err)
                                   last ? m->simulation->graph->node_count
                                        : (size_t)m->simulation->layer_nodes[i] + 1};
 
-        if (!last && (qs_machine_run(lane->machines[QS_EXACT], reached[QS_EXACT], stops[QS_EXACT] - 1, nullptr, err) < 0 || watch_clipping(lane, i, err) < 0))
+        if (!last && (qs_machine_run(lane->machines[QS_EXACT], reached[QS_EXACT],
+                                     stops[QS_EXACT] - 1, nullptr, err) < 0 ||
+                      watch_clipping(lane, i, err) < 0))
             return -1;
         reached[QS_EXACT] = last ? reached[QS_EXACT] : stops[QS_EXACT] - 1;
         for (size_t side = 0; side < QS_SIDES; reached[side] = stops[side], side++)
@@ -139,7 +144,8 @@ static int measure_batch(struct qs_lane *lane, struct qs_error *err)
             return -1;
     }
     return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_ROUNDED],
-                         &(struct qs_tally){&totals->scores, .outputs = outputs_in(m, totals)}, err);
+                         &(struct qs_tally){&totals->scores, .outputs = outputs_in(m, totals)},
+                         err);
 }
 
 /* An output that is empty or zero in both models says nothing, and must not pass for exact. */
@@ -206,7 +212,8 @@ struct qs_metrics *qs_measure_channels(const struct qs_quantized *q, const struc
     offsets[0] = q->layer_count;
     for (size_t i = 0; i < q->layer_count; i++)
         offsets[i + 1] = offsets[i] + qs_layer_channels(&q->layers[i]);
-    size_t bytes = sizeof(struct totals) + offsets[q->layer_count] * sizeof(struct qs_error_sums) + q->graph->output_count * sizeof(struct qs_output_sums);
+    size_t bytes = sizeof(struct totals) + offsets[q->layer_count] * sizeof(struct qs_error_sums) +
+                   q->graph->output_count * sizeof(struct qs_output_sums);
     g_autofree struct totals *totals = g_malloc0(bytes);
     g_autoptr(qs_runner) runner = qs_runner_new(q->graph, simulation->graph, &q->batching, job);
     int rc = qs_runner_run(runner,
@@ -233,7 +240,10 @@ struct qs_metrics *qs_metrics_new(size_t output_count, size_t layer_count)
         .outputs = g_new0(struct qs_accuracy, output_count),
         .equal = g_new(double, output_count),
         .output_count = output_count,
-.clipped_layer = SIZE_MAX, .clipped_db = NAN, .worst_db = NAN, .margin_db = NAN,
+        .clipped_layer = SIZE_MAX,
+        .clipped_db = NAN,
+        .worst_db = NAN,
+        .margin_db = NAN,
         .layers = g_new0(struct qs_accuracy, layer_count),
         .layer_count = layer_count,
     };

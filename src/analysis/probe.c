@@ -158,7 +158,10 @@ static int judge(struct qs_lane *lane, const struct qs_machine *machine, size_t 
     const struct run *run = lane->context;
     const struct qs_machine *expected = run->probe->workers[lane->thread].expected;
 
-    return qs_lane_score(lane, expected, machine, &(struct qs_tally){(struct qs_scores *)lane->sums + variant, .samples = variant ? nullptr : run->samples}, err);
+    return qs_lane_score(lane, expected, machine,
+                         &(struct qs_tally){(struct qs_scores *)lane->sums + variant,
+                                            .samples = variant ? nullptr : run->samples},
+                         err);
 }
 
 static int run_variants(struct qs_lane *lane, struct qs_error *err)

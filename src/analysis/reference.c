@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "analysis/preprocessing.h"
-#include "quantscope/dataset.h"
 #include "analysis/probe.h"
 #include "quant/histogram.h"
+#include "quantscope/dataset.h"
 
 constexpr int MOST_SAMPLES = 64;
 constexpr int FEWEST_TOKENS = 16;
@@ -123,7 +123,8 @@ static int count_hits(struct qs_lane *lane, struct qs_error *err)
     preprocess(lane);
     if (qs_lane_finish(lane, QS_EXACT, nullptr, err) < 0)
         return -1;
-    return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_EXACT], &(struct qs_tally){.scores = lane->sums}, err);
+    return qs_lane_score(lane, lane->machines[QS_EXACT], lane->machines[QS_EXACT],
+                         &(struct qs_tally){.scores = lane->sums}, err);
 }
 
 int qs_reference_top1(struct qs_reference *reference, const struct qs_preprocessing *preprocessing,

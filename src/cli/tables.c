@@ -139,7 +139,8 @@ static void print_output(const char *indent, const json_t *output)
         g_string_append_printf(figures, ", %.2f dB", qs_number_at(output, "sqnr_db"));
     if (!isnan(qs_number_at(output, "equal")))
         g_string_append_printf(figures, ", %.2f%% equal", 100 * qs_number_at(output, "equal"));
-    print_line("%s%s: %s", indent, qs_text_at(output, "name"), figures->len ? figures->str + 2 : "empty");
+    print_line("%s%s: %s", indent, qs_text_at(output, "name"),
+               figures->len ? figures->str + 2 : "empty");
 }
 
 static void print_outputs(const json_t *outputs)

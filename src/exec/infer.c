@@ -68,7 +68,9 @@ static int deliver(struct qs_lane *lane, struct qs_error *err)
     g_autofree const struct qs_tensor **outputs = g_new(const struct qs_tensor *, count);
 
     for (size_t i = 0; i < count; i++) {
-        outputs[i] = qs_lane_result(lane, i, lane->machines[QS_EXACT], qs_machine_graph(lane->machines[QS_EXACT])->outputs[i].value, err);
+        outputs[i] =
+            qs_lane_result(lane, i, lane->machines[QS_EXACT],
+                           qs_machine_graph(lane->machines[QS_EXACT])->outputs[i].value, err);
         if (!outputs[i])
             return -1;
     }

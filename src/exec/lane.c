@@ -90,7 +90,8 @@ const struct qs_tensor *qs_lane_view(struct qs_lane *lane, size_t slot,
                : &own->tensor;
 }
 
-const struct qs_tensor *qs_lane_result(struct qs_lane *lane, size_t slot, const struct qs_machine *machine, int value,
+const struct qs_tensor *qs_lane_result(struct qs_lane *lane, size_t slot,
+                                       const struct qs_machine *machine, int value,
                                        struct qs_error *err)
 {
     const struct qs_graph *graph = qs_machine_graph(machine);

@@ -53,7 +53,8 @@ struct qs_program *qs_program_new(const struct qs_graph *graph)
     program->prepared = g_malloc0_n(2 * graph->node_count, sizeof *program->prepared);
     pthread_mutex_init(&program->preparing, nullptr);
     program->outputs = qs_output_kinds(graph);
-    for (const struct qs_output_kind *kind = program->outputs; kind < program->outputs + graph->output_count; kind++) {
+    for (const struct qs_output_kind *kind = program->outputs;
+         kind < program->outputs + graph->output_count; kind++) {
         if (kind->evidence != QS_NONE)
             program->links[kind->evidence].is_output = true;
         for (size_t i = 0; i < kind->part_count; i++)

@@ -1,6 +1,6 @@
 #include "exec/outputs.h"
 
-static const char *const deciders[] = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual",
+static const char *const deciders[] = {"ArgMax", "ArgMin",      "Greater", "GreaterOrEqual",
                                        "Less",   "LessOrEqual", nullptr};
 static const char *const sorters[] = {"TopK", "NonMaxSuppression", "NonZero", nullptr};
 static const char *const measurers[] = {"Shape", "Size", nullptr};
@@ -20,14 +20,16 @@ static uint8_t *find_passed(const struct qs_graph *graph)
 {
     uint8_t *passed = g_new0(uint8_t, graph->value_count);
 
-    for (const struct qs_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+    for (const struct qs_node *node = graph->nodes; node < graph->nodes + graph->node_count;
+         node++) {
         uint8_t all = node->op->linear ? LAYER : 0;
 
         for (size_t i = 0; i < node->input_count; i++)
             all |= node->inputs[i] == QS_NONE ? 0 : passed[node->inputs[i]];
         if (all && g_strv_contains(sorters, node->op->name))
             all |= SORTER;
-        for (size_t i = 0; !g_strv_contains(measurers, node->op->name) && i < node->output_count; i++)
+        for (size_t i = 0; !g_strv_contains(measurers, node->op->name) && i < node->output_count;
+             i++)
             if (node->outputs[i] != QS_NONE)
                 passed[node->outputs[i]] = all;
     }

@@ -7,7 +7,7 @@
 struct qs_output_kind {
     /* The output is decided from this value, as an ArgMax is from its logits; or QS_NONE. */
     int evidence;
-    bool sorted;  /* which rows it has, and their order, depend on the data */
+    bool sorted;         /* which rows it has, and their order, depend on the data */
     size_t most_classes; /* more scores than this are those of places, such as a grid's cells */
     /* It is a mixed output, such as boxes beside scores, and these are its parts in order. */
     int parts[QS_MAX_JOINED];

@@ -111,7 +111,8 @@ struct qs_run {
                                                    bool channels_last, struct qs_error *err);
 /* A view of a finished run's row-major output, without the rows that only filled the batch. */
 [[nodiscard]] const struct qs_tensor *qs_lane_result(struct qs_lane *lane, size_t slot,
-                                                     const struct qs_machine *machine, int value, struct qs_error *err);
+                                                     const struct qs_machine *machine, int value,
+                                                     struct qs_error *err);
 
 /* Which elements of a tensor of the lane's batch belong to padding tokens. */
 struct qs_padding {

@@ -54,7 +54,8 @@ static void count_equal(struct comparison *c)
         if (comparable && qs_is_padding(&padding, i))
             continue;
         c->sums.count++;
-        c->sums.equal += comparable && qs_tensor_get(exact, i) == qs_tensor_get(c->views[QS_ROUNDED], i);
+        c->sums.equal +=
+            comparable && qs_tensor_get(exact, i) == qs_tensor_get(c->views[QS_ROUNDED], i);
     }
 }
 
@@ -94,8 +95,9 @@ static int match(struct comparison *c, double *surplus, struct qs_error *err)
     else if (other.rows > list.rows)
         *surplus = all.signal * (double)(other.rows - list.rows) / (double)other.rows;
     for (size_t i = 0; length && i < list.groups; i++)
-        qs_match_rows((float *)exact->data + i * length, list.rows, actual + i * other.rows * list.width,
-                      other.rows, list.width, (float *)matched->data + i * length);
+        qs_match_rows((float *)exact->data + i * length, list.rows,
+                      actual + i * other.rows * list.width, other.rows, list.width,
+                      (float *)matched->data + i * length);
     c->views[QS_EXACT] = exact;
     c->views[QS_ROUNDED] = matched;
     return 0;
@@ -110,7 +112,8 @@ static void compare_parts(const struct comparison *c)
     int axis = shape->rank - 1;
 
     for (size_t i = 0; i < kind->part_count; i++) {
-        const struct qs_shape *part = &qs_machine_value(c->machines[QS_EXACT], kind->parts[i])->shape;
+        const struct qs_shape *part =
+            &qs_machine_value(c->machines[QS_EXACT], kind->parts[i])->shape;
 
         ends[i + 1] = ends[i] + part->dim[kind->axis + (kind->axis < 0 ? part->rank : 0)];
     }
@@ -158,7 +161,8 @@ static void compare_samples(struct comparison *c, double surplus)
     }
     qs_scores_add(c->tally->scores,
                   &(struct qs_output_pair){exact, c->views[QS_ROUNDED], count, classes,
-                                           labels ? labels + c->lane->batch.first : nullptr, &c->sums});
+                                           labels ? labels + c->lane->batch.first : nullptr,
+                                           &c->sums});
 }
 
 static int compare_numbers(struct comparison *c, struct qs_error *err)
@@ -170,7 +174,8 @@ static int compare_numbers(struct comparison *c, struct qs_error *err)
             return -1;
     }
     for (size_t side = 0; side < QS_SIDES; side++)
-        if (!(c->views[side] = qs_lane_unpadded(c->lane, UNPADDED + side, c->views[side], nullptr, err)))
+        if (!(c->views[side] =
+                  qs_lane_unpadded(c->lane, UNPADDED + side, c->views[side], nullptr, err)))
             return -1;
     compare_samples(c, surplus);
     if (kind_of(c, QS_EXACT)->part_count && kind_of(c, QS_EXACT)->evidence == QS_NONE)
@@ -190,7 +195,8 @@ static bool has_numbers(const struct qs_graph *graph, const struct qs_output_kin
  * has one, each that differs counts as all noise. */
 static int compare(struct comparison *c, struct qs_error *err)
 {
-    bool decided = kind_of(c, QS_EXACT)->evidence != QS_NONE && kind_of(c, QS_ROUNDED)->evidence != QS_NONE;
+    bool decided =
+        kind_of(c, QS_EXACT)->evidence != QS_NONE && kind_of(c, QS_ROUNDED)->evidence != QS_NONE;
 
     if (view(c, false, err) < 0)
         return -1;
@@ -200,15 +206,18 @@ static int compare(struct comparison *c, struct qs_error *err)
         return -1;
     if (c->views[QS_EXACT]->dtype == QS_FLOAT)
         return compare_numbers(c, err);
-    if (decided || !has_numbers(qs_machine_graph(c->machines[QS_EXACT]), qs_machine_outputs(c->machines[QS_EXACT])))
-        c->sums.errors = (struct qs_error_sums){c->sums.count, c->sums.equal - c->sums.count, c->sums.count - c->sums.equal};
+    if (decided || !has_numbers(qs_machine_graph(c->machines[QS_EXACT]),
+                                qs_machine_outputs(c->machines[QS_EXACT])))
+        c->sums.errors = (struct qs_error_sums){c->sums.count, c->sums.equal - c->sums.count,
+                                                c->sums.count - c->sums.equal};
     qs_error_sums_add(&c->samples[0].sums, &c->sums.errors);
     qs_scores_add(c->tally->scores, &(struct qs_output_pair){.sums = &c->sums});
     return 0;
 }
 
 int qs_lane_score(struct qs_lane *lane, const struct qs_machine *exact,
-                  const struct qs_machine *actual, const struct qs_tally *tally, struct qs_error *err)
+                  const struct qs_machine *actual, const struct qs_tally *tally,
+                  struct qs_error *err)
 {
     struct comparison c = {lane, {exact, actual}, .tally = tally};
 
@@ -226,7 +235,8 @@ int qs_lane_score(struct qs_lane *lane, const struct qs_machine *exact,
     for (size_t row = 0; row < lane->batch.count; row++)
         qs_scores_add_sample(tally->scores, &c.samples[row].sums);
     if (tally->samples)
-        memcpy(tally->samples + lane->batch.first, c.samples, lane->batch.count * sizeof *c.samples);
+        memcpy(tally->samples + lane->batch.first, c.samples,
+               lane->batch.count * sizeof *c.samples);
     return 0;
 }
 
@@ -248,5 +258,9 @@ int qs_score_models(const struct qs_graph *exact, const struct qs_graph *actual,
     struct qs_reduction each = {QS_SUM_DOUBLES, tally->samples,
                                 .count = source->count * (sizeof *tally->samples / sizeof(double))};
 
-    return qs_runner_run(runner, &(struct qs_run){source, score_batch, .context = tally->samples, tally->scores, sizeof *tally->scores, &each, tally->samples != nullptr, stage}, err);
+    return qs_runner_run(runner,
+                         &(struct qs_run){source, score_batch, .context = tally->samples,
+                                          tally->scores, sizeof *tally->scores, &each,
+                                          tally->samples != nullptr, stage},
+                         err);
 }

@@ -28,7 +28,9 @@ int qs_score_use_file(struct qs_experiment *experiment, const char *path, struct
 static int take_sample(struct qs_lane *lane, enum qs_side side, size_t output, size_t sample,
                        GPtrArray *to, struct qs_error *err)
 {
-    const struct qs_tensor *all = qs_lane_result(lane, 0, lane->machines[side], qs_machine_graph(lane->machines[side])->outputs[output].value, err);
+    const struct qs_tensor *all =
+        qs_lane_result(lane, 0, lane->machines[side],
+                       qs_machine_graph(lane->machines[side])->outputs[output].value, err);
     size_t count = lane->batch.count;
 
     if (!all)

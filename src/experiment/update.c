@@ -12,7 +12,9 @@ static void warn_of_overrides(const struct qs_experiment *experiment)
         if (!layer->fresh && (quantized->effects[layer->output] & QS_MUST_KEEP_SIGN) &&
             qs_layer_setting(quantized, (size_t)(layer - quantized->layers), QS_SKIP) != 0)
             qs_host_say(&experiment->host, QS_NOTE,
-                        "layer '%s' stays float: its output goes into a Log, Sqrt or Div, where rounding could make a NaN", layer->name);
+                        "layer '%s' stays float: its output goes into a Log, Sqrt or Div, where "
+                        "rounding could make a NaN",
+                        layer->name);
         if (layer->too_wide && !layer->fresh)
             qs_host_say(&experiment->host, QS_WARNING,
                         "layer '%s' has %zu inputs, and a Hessian is made for at most %d: it is "
@@ -41,8 +43,10 @@ static int fit(struct qs_experiment *experiment, struct qs_error *err)
     for (size_t i = 0; i < experiment->quantized->layer_count; i++)
         fell_back += experiment->quantized->layers[i].fit->fell_back;
     if (fell_back)
-        qs_host_say(&experiment->host, QS_NOTE,
-                    "%zu layer(s) fell back to nearest rounding, which did better on held-out samples", fell_back);
+        qs_host_say(
+            &experiment->host, QS_NOTE,
+            "%zu layer(s) fell back to nearest rounding, which did better on held-out samples",
+            fell_back);
     return 0;
 }
 

@@ -39,8 +39,7 @@ int32_t qs_grid_code(const struct qs_grid *grid, float value)
 {
     const struct qs_format *uneven = qs_uneven(grid->format);
 
-    return grid->zero_point +
-           qs_code_of(uneven, qs_nearest_level(uneven, value / grid->scale,
-                                               level_at(grid, grid->lowest),
-                                               level_at(grid, grid->highest)));
+    return grid->zero_point + qs_code_of(uneven, qs_nearest_level(uneven, value / grid->scale,
+                                                                  level_at(grid, grid->lowest),
+                                                                  level_at(grid, grid->highest)));
 }

@@ -5,7 +5,7 @@
 #include "quantscope/metric.h"
 
 constexpr size_t MOST_WORK = 100'000'000; /* past this, rows are taken in their order */
-constexpr size_t DOUBTFUL_PART = 10;      /* the last rows of a list of fixed length may fall off it */
+constexpr size_t DOUBTFUL_PART = 10; /* the last rows of a list of fixed length may fall off it */
 
 /* A column counts by its spread, so that boxes and scores have an equal say. */
 static void weigh_columns(const float *rows, size_t count, size_t width, float *weights)
@@ -18,7 +18,9 @@ static void weigh_columns(const float *rows, size_t count, size_t width, float *
             sum += rows[i * width + k];
             squares += (double)rows[i * width + k] * rows[i * width + k];
         }
-        weights[k] = (float)(1 / fmax(sqrt(fmax(squares - sum * sum / (double)count, 0) + 0.01 * squares), 1e-20));
+        weights[k] =
+            (float)(1 / fmax(sqrt(fmax(squares - sum * sum / (double)count, 0) + 0.01 * squares),
+                             1e-20));
     }
 }
 
@@ -54,7 +56,8 @@ void qs_match_rows(float *exact, size_t count, const float *actual, size_t actua
     memset(exact + sure * width, 0, (count - sure) * width * sizeof *exact);
     for (size_t i = 0; i < MIN(sure, actual_count); i++) {
         size_t other =
-            searches ? nearest_row(exact + i * width, actual, taken, actual_count, width, weights) : i;
+            searches ? nearest_row(exact + i * width, actual, taken, actual_count, width, weights)
+                     : i;
 
         taken[other] = true;
         memcpy(matched + i * width, actual + other * width, width * sizeof *matched);

@@ -154,7 +154,7 @@ static struct qs_range least_squares(const struct qs_statistics *statistics,
 
     /* A float format's error is in proportion to the value, so clipping gains it nothing. */
     if (scheme->format != QS_INT || fits_whole_numbers(statistics, scheme, &whole) ||
- (scheme->keeps_peaks && scheme->bits >= 8))
+        (scheme->keeps_peaks && scheme->bits >= 8))
         return whole;
     search_end(model, whole, true, true, &best, &least);
     for (int round = 0; !scheme->symmetric && whole.low < 0 && round < 4; round++)

@@ -6,22 +6,34 @@ static const struct {
     size_t input;
     uint8_t effects;
 } demands[] = {
-    {"Log", 0, QS_MUST_BE_POSITIVE},        {"Sqrt", 0, QS_MUST_NOT_BE_NEGATIVE},
-    {"Div", 1, QS_MUST_BE_POSITIVE},        {"Reciprocal", 0, QS_MUST_BE_POSITIVE},
+    {"Log", 0, QS_MUST_BE_POSITIVE},
+    {"Sqrt", 0, QS_MUST_NOT_BE_NEGATIVE},
+    {"Div", 1, QS_MUST_BE_POSITIVE},
+    {"Reciprocal", 0, QS_MUST_BE_POSITIVE},
 };
 
 /* Ops that are not elementwise, and yet let one element decide. */
-static const char *const choosers[] = {"Softmax", "LogSoftmax", "ArgMax",    "ArgMin", "TopK",
-                                       "ReduceMax", "ReduceMin", "NonMaxSuppression", "NonZero",
-                                       "Resize", nullptr};
+static const char *const choosers[] = {"Softmax", "LogSoftmax", "ArgMax",    "ArgMin",
+                                       "TopK",    "ReduceMax",  "ReduceMin", "NonMaxSuppression",
+                                       "NonZero", "Resize",     nullptr};
 /* Ops that give a negative or zero if their inputs are. */
-static const char *const sign_keepers[] = {"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Sqrt",
-                                           "ReduceSum", "ReduceMean", "AveragePool",
-                                           "GlobalAveragePool", nullptr};
+static const char *const sign_keepers[] = {"Add",
+                                           "Sub",
+                                           "Mul",
+                                           "Div",
+                                           "Neg",
+                                           "Sum",
+                                           "Sqrt",
+                                           "ReduceSum",
+                                           "ReduceMean",
+                                           "AveragePool",
+                                           "GlobalAveragePool",
+                                           nullptr};
 
 static bool has_constant(const struct qs_graph *graph, const struct qs_node *node)
 {
-    return qs_graph_constant(graph, node->inputs[0]) || qs_graph_constant(graph, qs_node_input(node, 1));
+    return qs_graph_constant(graph, node->inputs[0]) ||
+           qs_graph_constant(graph, qs_node_input(node, 1));
 }
 
 /* What the sign of a node's inputs must be, given what that of its output must. */
@@ -36,17 +48,22 @@ static uint8_t sign_before(const struct qs_graph *graph, const struct qs_node *n
         return stage.low > 0 ? 0 : stage.low == 0 ? after & QS_MUST_BE_POSITIVE : after;
     if (g_str_equal(node->op->name, "Mul") && node->inputs[0] == node->inputs[1])
         return 0;
-    return (node->op->traits & (QS_OP_SELECTS | QS_OP_JOINS)) || g_strv_contains(sign_keepers, node->op->name) ? after : 0;
+    return (node->op->traits & (QS_OP_SELECTS | QS_OP_JOINS)) ||
+                   g_strv_contains(sign_keepers, node->op->name)
+               ? after
+               : 0;
 }
 
 /* A head that scores each place of a map sees a rare object in a few large values of its input. */
-static uint8_t peaks_before(const struct qs_node *node, const struct qs_tensor *tensors, uint8_t after)
+static uint8_t peaks_before(const struct qs_node *node, const struct qs_tensor *tensors,
+                            uint8_t after)
 {
     const struct qs_shape *shape = &tensors[node->outputs[0]].shape;
 
     if (node->op->linear)
         return (after & QS_REACHES_OUTPUT) && shape->rank > 2 ? QS_FEEDS_HEAD : 0;
-    return (node->op->traits & (QS_OP_ELEMENTWISE | QS_OP_SELECTS | QS_OP_JOINS)) || g_strv_contains(choosers, node->op->name)
+    return (node->op->traits & (QS_OP_ELEMENTWISE | QS_OP_SELECTS | QS_OP_JOINS)) ||
+                   g_strv_contains(choosers, node->op->name)
                ? after
                : 0;
 }

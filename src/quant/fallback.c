@@ -10,9 +10,14 @@ static const struct {
     size_t fewest_samples, most_samples;
     double sample_budget; /* of multiplications, for a pass over them */
     size_t fewest_trials; /* of other mixes, once the fits are seen to lose */
-    double trial_budget; /* for more of them */
-    double margin; /* in standard errors, by which such a mix must be better */
-} tuning = {.fewest_samples = 32, .most_samples = 256, .sample_budget = 2e9, .fewest_trials = 6, .trial_budget = 5e10, .margin = 2};
+    double trial_budget;  /* for more of them */
+    double margin;        /* in standard errors, by which such a mix must be better */
+} tuning = {.fewest_samples = 32,
+            .most_samples = 256,
+            .sample_budget = 2e9,
+            .fewest_trials = 6,
+            .trial_budget = 5e10,
+            .margin = 2};
 
 struct judge {
     const struct qs_quantized *solved, *nearest;
@@ -31,7 +36,8 @@ static struct qs_sample_outcome *try_choice(const struct judge *j, struct qs_err
 
     for (size_t i = 0; i < j->count; i++)
         if (j->fell_back[i])
-            qs_simulation_set_fit(simulation, j->solved, j->layers[i], j->nearest->layers[j->layers[i]].fit);
+            qs_simulation_set_fit(simulation, j->solved, j->layers[i],
+                                  j->nearest->layers[j->layers[i]].fit);
     if (qs_score_models(j->solved->graph, simulation->graph, &j->solved->batching, j->source,
                         "checking", j->job,
                         &(struct qs_tally){&(struct qs_scores){}, .samples = samples}, err) < 0)
@@ -68,7 +74,9 @@ static double macs_of(const struct qs_quantized *q)
  * and so on, wherever that is clearly better. */
 static int win_back(const struct judge *j, struct qs_sample_outcome *best, struct qs_error *err)
 {
-    size_t trials = MAX(tuning.fewest_trials, (size_t)(tuning.trial_budget / (2 * macs_of(j->solved) * (double)j->source->count)));
+    size_t trials =
+        MAX(tuning.fewest_trials,
+            (size_t)(tuning.trial_budget / (2 * macs_of(j->solved) * (double)j->source->count)));
 
     for (size_t parts = 2; parts < 2 * j->count; parts *= 2) {
         for (size_t part = 0; part < parts && trials; part++) {
@@ -105,11 +113,13 @@ static int choose(const struct judge *j, struct qs_error *err)
     return 0;
 }
 
-int qs_fall_back(struct qs_quantized *q, const struct qs_source *validation, const struct qs_job *job,
-                 struct qs_error *err)
+int qs_fall_back(struct qs_quantized *q, const struct qs_source *validation,
+                 const struct qs_job *job, struct qs_error *err)
 {
     g_autoptr(qs_quantized) nearest = qs_quantized_copy(q);
-    g_autofree struct qs_source *source = qs_source_spread(validation, CLAMP((size_t)(tuning.sample_budget / macs_of(q)), tuning.fewest_samples, tuning.most_samples));
+    g_autofree struct qs_source *source =
+        qs_source_spread(validation, CLAMP((size_t)(tuning.sample_budget / macs_of(q)),
+                                           tuning.fewest_samples, tuning.most_samples));
     g_autofree size_t *layers = g_new(size_t, q->layer_count);
     g_autofree bool *fell_back = g_new0(bool, q->layer_count);
     struct judge judge = {q, nearest, source, job, layers, 0, fell_back};

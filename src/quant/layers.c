@@ -174,7 +174,8 @@ int32_t qs_layer_pair_limit(const struct qs_quantized *q, size_t index)
 struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index)
 {
     struct qs_fit fit = unlimited_layout(q, index);
-    int32_t limit = qs_layer_setting(q, index, QS_OVERFLOW_FIX) != 0 ? qs_layer_pair_limit(q, index) : 0;
+    int32_t limit =
+        qs_layer_setting(q, index, QS_OVERFLOW_FIX) != 0 ? qs_layer_pair_limit(q, index) : 0;
 
     if (fit.symmetric) {
         fit.pair_limit = limit;

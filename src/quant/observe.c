@@ -101,12 +101,16 @@ static int run(struct observation o, const struct qs_source *source, struct qs_e
 {
     const struct qs_quantized *q = o.q;
     g_autoptr(qs_runner) runner = qs_runner_new(q->graph, nullptr, &q->batching, o.job);
-    g_autofree struct qs_statistics ***tasks = o.tasks = g_new0(struct qs_statistics **, o.job->threads);
-    g_autofree struct qs_reduction *reductions = g_new(struct qs_reduction, q->graph->value_count + 1);
-    struct qs_run run = {source, observe_batch, merge_task, &o, .reductions = reductions, .stage = o.stage};
+    g_autofree struct qs_statistics ***tasks = o.tasks =
+        g_new0(struct qs_statistics **, o.job->threads);
+    g_autofree struct qs_reduction *reductions =
+        g_new(struct qs_reduction, q->graph->value_count + 1);
+    struct qs_run run = {source,          observe_batch, merge_task, &o, .reductions = reductions,
+                         .stage = o.stage};
 
     if (o.outliers)
-        reductions[run.reduction_count++] = (struct qs_reduction){QS_MAX_FLOATS, o.outliers, .count = source->count};
+        reductions[run.reduction_count++] =
+            (struct qs_reduction){QS_MAX_FLOATS, o.outliers, .count = source->count};
     for (size_t value = 0; o.totals && value < q->graph->value_count; value++)
         if (o.totals[value])
             reductions[run.reduction_count++] = (struct qs_reduction){
@@ -154,12 +158,13 @@ static void take_ordinary(struct qs_statistics *all, const struct qs_statistics 
 
 /* An outlier sample stands out in some tensors but only swells others, so it is left out of all of
  * them. This takes two more passes, but only when there is one. */
-static int set_inlier_maxima(struct observation o, const struct qs_source *source, const float *gaps,
-                             struct qs_error *err)
+static int set_inlier_maxima(struct observation o, const struct qs_source *source,
+                             const float *gaps, struct qs_error *err)
 {
     g_autofree float *outliers = g_new0(float, source->count);
     g_autofree size_t *samples = g_new(size_t, source->count);
-    struct observation search = {o.q, o.job, o.stage, o.watched, find_outliers, .gaps = gaps, .outliers = outliers};
+    struct observation search = {
+        o.q, o.job, o.stage, o.watched, find_outliers, .gaps = gaps, .outliers = outliers};
     size_t count = 0;
 
     if (run(search, source, err) < 0)

@@ -23,7 +23,8 @@ static int claim(const struct qs_quantized *q, const struct qs_settings *setting
 }
 
 /* Turns on a quantizer that has its own grid, unless its settings say float. */
-static void lead(struct qs_quantized *q, int value, size_t layer, const struct qs_settings *settings)
+static void lead(struct qs_quantized *q, int value, size_t layer,
+                 const struct qs_settings *settings)
 {
     const struct qs_target *target = q->plan->target;
     struct qs_quantizer *quantizer = &q->quantizers[value];
@@ -161,8 +162,9 @@ static void serve_node(struct qs_quantized *q, int index, const bool *wanted_flo
     if (!(needs_of(q, node) & QS_NEEDS_EDGES) || !q->layer_count)
         return;
     for (size_t i = 0; i < node->input_count + node->output_count; i++)
-        request_for_all(q, i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count],
-                        (size_t)qs_layer_near(q, index), wanted_float);
+        request_for_all(
+            q, i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count],
+            (size_t)qs_layer_near(q, index), wanted_float);
 }
 
 static bool is_table(const struct qs_quantized *q, int value)
@@ -290,4 +292,3 @@ bool qs_reads_quantized(const struct qs_quantized *q, int node, int value)
            (layer != QS_NONE && qs_layer_wanted_bits(q, (size_t)layer) != QS_FLOAT_BITS &&
             (value == q->layers[layer].input || value == q->layers[layer].operand));
 }
-

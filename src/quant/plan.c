@@ -97,7 +97,9 @@ const struct qs_setting_info qs_setting_table[QS_SETTING_COUNT] = {
                           .choice = format_name, .affects = QS_AFFECTS_CODES},
     [QS_ACTIVATION_FORMAT] = {"activation_format", "The number format of the layer's input",
                               QS_KIND_CHOICE, .choice = format_name, .affects = QS_AFFECTS_GRID},
-    [QS_OVERFLOW_FIX] = {"overflow_fix", "Keep 8-bit products from saturating on x86 CPUs without VNNI", QS_KIND_BOOLEAN, .fallback = 1, .affects = QS_AFFECTS_CODES},
+    [QS_OVERFLOW_FIX] = {"overflow_fix",
+                         "Keep 8-bit products from saturating on x86 CPUs without VNNI",
+                         QS_KIND_BOOLEAN, .fallback = 1, .affects = QS_AFFECTS_CODES},
 };
 
 struct qs_settings qs_settings_default(void)

@@ -69,7 +69,7 @@ void qs_channel_statistics_free(struct qs_channel_statistics *original);
 
 struct qs_fit_request {
     size_t layer;
-    const float *weights; /* as [rows][width], if the caller has them so */
+    const float *weights;               /* as [rows][width], if the caller has them so */
     const struct qs_hessian_sums *sums; /* without them, weights are rounded to nearest */
     const struct qs_fisher *fisher;
     struct qs_progress from, to;

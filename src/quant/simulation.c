@@ -65,7 +65,8 @@ void qs_simulation_set_fit(struct qs_simulation *simulation, const struct qs_qua
         return;
     qs_graph_set_constant(graph, node->inputs[1],
                           qs_fit_weights(fit, &layer->rows, &layer->weight->shape));
-    qs_graph_set_constant(graph, node->inputs[2], qs_tensor_of(QS_FLOAT, 1, fit->row_count, fit->bias));
+    qs_graph_set_constant(graph, node->inputs[2],
+                          qs_tensor_of(QS_FLOAT, 1, fit->row_count, fit->bias));
 }
 
 /* Weights may be shared between layers, but their codes are not. */
@@ -77,11 +78,13 @@ static void give_own_constants(const struct draft *d, size_t index)
     const char *const suffixes[] = {".fitted_weight", ".fitted_bias"};
 
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
-        struct qs_tensor *exact = qs_tensor_share(qs_graph_constant(graph, qs_node_input(node, 1 + i)));
+        struct qs_tensor *exact =
+            qs_tensor_share(qs_graph_constant(graph, qs_node_input(node, 1 + i)));
         g_autofree float *zeros = exact ? nullptr : g_new0(float, qs_layer_channels(layer));
 
         exact = exact ? exact : qs_tensor_of(QS_FLOAT, 1, qs_layer_channels(layer), zeros);
-        qs_node_set_input(node, 1 + i, qs_graph_add_derived(graph, layer->name, suffixes[i], exact));
+        qs_node_set_input(node, 1 + i,
+                          qs_graph_add_derived(graph, layer->name, suffixes[i], exact));
     }
 }
 
@@ -99,7 +102,8 @@ static struct qs_role place_weights(const struct draft *d, int index)
     }
     for (size_t i = 0; i < node->input_count; i++)
         if (node->inputs[i] != QS_NONE && d->q->quantizers[node->inputs[i]].fit)
-            return (struct qs_role){QS_PART_WEIGHTS, d->q->quantizers[node->inputs[i]].layer, index};
+            return (struct qs_role){QS_PART_WEIGHTS, d->q->quantizers[node->inputs[i]].layer,
+                                    index};
     return (struct qs_role){};
 }
 
@@ -109,8 +113,9 @@ static void code_table(const struct qs_quantized *q, struct qs_graph *graph, int
     const struct qs_tensor *table = qs_graph_constant(graph, value);
     const struct qs_link *link = &q->links[value];
     struct qs_rows rows = qs_constant_rows(table);
-    int coded = qs_graph_add_derived(graph, q->quantizers[value].name, ".fitted",
-                                     qs_fit_weights(q->quantizers[value].fit, &rows, &table->shape));
+    int coded =
+        qs_graph_add_derived(graph, q->quantizers[value].name, ".fitted",
+                             qs_fit_weights(q->quantizers[value].fit, &rows, &table->shape));
 
     for (const int *reader = link->readers; reader < link->readers + link->reader_count; reader++)
         if (q->node_layers[*reader] == QS_NONE)

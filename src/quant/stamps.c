@@ -1,7 +1,7 @@
 /* Which grids and fits still hold. The settings table says what each setting affects.
  *
- * Each value gets a digest of everything that was quantized on the way to it, so a change makes stale
- * exactly the layers that it reaches, and undoing it revives them. */
+ * Each value gets a digest of everything that was quantized on the way to it, so a change makes
+ * stale exactly the layers that it reaches, and undoing it revives them. */
 #include "base/random.h"
 #include "quant/private.h"
 
@@ -11,28 +11,30 @@ uint64_t qs_rescale_key(const struct qs_quantized *q)
     bool wanted = false;
 
     for (size_t i = 0; i < q->layer_count; i++) {
-        wanted |= q->layers[i].weight &&
-                  (qs_layer_setting(q, i, QS_EQUALIZE) != 0 || qs_layer_setting(q, i, QS_SMOOTH) != 0);
+        wanted |= q->layers[i].weight && (qs_layer_setting(q, i, QS_EQUALIZE) != 0 ||
+                                          qs_layer_setting(q, i, QS_SMOOTH) != 0);
         key = qs_settings_digest(&q->plan->layers[i], QS_AFFECTS_RESCALING, key);
     }
     for (size_t i = 0; i < q->plan->tensor_count; i++) {
         const struct qs_tensor_settings *tensor = &qs_plan_tensors(q->plan)[i];
 
-        key = qs_settings_digest(&tensor->settings, QS_AFFECTS_RESCALING, qs_mix(key, tensor->value));
+        key =
+            qs_settings_digest(&tensor->settings, QS_AFFECTS_RESCALING, qs_mix(key, tensor->value));
     }
     return wanted ? key : 0;
 }
 
-static struct qs_grid choose_grid(const struct qs_quantized *q, const struct qs_quantizer *quantizer)
+static struct qs_grid choose_grid(const struct qs_quantized *q,
+                                  const struct qs_quantizer *quantizer)
 {
     const struct qs_statistics *statistics = q->quantizers[quantizer->leader].statistics;
     const double *settings = quantizer->settings.value;
 
-    return qs_grid_for(settings[QS_THRESHOLD] != QS_AUTO
-                           ? qs_range_within(statistics, settings[QS_THRESHOLD])
-                           : qs_calibrators[(size_t)settings[QS_CALIBRATOR]].range(
-                                 statistics, &quantizer->scheme),
-                       &quantizer->scheme);
+    return qs_grid_for(
+        settings[QS_THRESHOLD] != QS_AUTO
+            ? qs_range_within(statistics, settings[QS_THRESHOLD])
+            : qs_calibrators[(size_t)settings[QS_CALIBRATOR]].range(statistics, &quantizer->scheme),
+        &quantizer->scheme);
 }
 
 void qs_choose_grids(struct qs_quantized *q, bool keep)
@@ -61,7 +63,8 @@ static uint64_t as_read(const struct qs_quantized *q, const uint64_t *digests, i
         return digest;
     const struct qs_grid *grid = &q->quantizers[value].grid;
     digest = qs_mix(qs_mix(digest, grid->scale), grid->format);
-    return qs_mix(qs_mix(digest, grid->lowest - grid->zero_point), grid->highest - grid->zero_point);
+    return qs_mix(qs_mix(digest, grid->lowest - grid->zero_point),
+                  grid->highest - grid->zero_point);
 }
 
 /* The layout adds what the target decides. */
@@ -69,7 +72,8 @@ static uint64_t stamp_codes(const struct qs_fit *layout, const struct qs_setting
                             uint64_t stamp)
 {
     stamp = qs_mix(qs_mix(stamp, (double)layout->scale_rows), (double)layout->block_size);
-    return qs_settings_digest(settings, QS_AFFECTS_CODES, qs_mix(qs_mix(stamp, layout->pair_limit), layout->highest));
+    return qs_settings_digest(settings, QS_AFFECTS_CODES,
+                              qs_mix(qs_mix(stamp, layout->pair_limit), layout->highest));
 }
 
 static uint64_t stamp_layer(const struct qs_quantized *q, size_t index, const uint64_t *digests)

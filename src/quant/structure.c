@@ -28,7 +28,8 @@ static int find_result(const struct qs_structure *s, int output)
     int reader = qs_link_sole_reader(&s->links[output]);
     const struct qs_node *node = reader == QS_NONE ? nullptr : &s->graph->nodes[reader];
 
-    return node && node->inputs[0] == output && qs_is_clamp(s->graph, node) ? node->outputs[0] : output;
+    return node && node->inputs[0] == output && qs_is_clamp(s->graph, node) ? node->outputs[0]
+                                                                            : output;
 }
 
 static int find_shortcut(const struct qs_structure *s, const struct qs_layer *layer)
@@ -138,13 +139,13 @@ struct qs_structure *qs_structure_new(struct qs_graph *graph, const struct qs_sh
     struct qs_structure *s = g_atomic_rc_box_new(struct qs_structure);
     size_t inputs = model ? model->graph->input_count : graph->input_count;
 
-    *s = (struct qs_structure){
-        .graph = graph,
-        .input_shapes = g_new0(struct qs_shape, MAX(inputs, graph->input_count) + 1),
-        .links = qs_graph_links(graph),
-        .tensors = g_new0(struct qs_tensor, graph->value_count),
-        .node_layers = g_new(int, graph->node_count),
-        .layers = g_new0(struct qs_layer, 1)};
+    *s = (struct qs_structure){.graph = graph,
+                               .input_shapes =
+                                   g_new0(struct qs_shape, MAX(inputs, graph->input_count) + 1),
+                               .links = qs_graph_links(graph),
+                               .tensors = g_new0(struct qs_tensor, graph->value_count),
+                               .node_layers = g_new(int, graph->node_count),
+                               .layers = g_new0(struct qs_layer, 1)};
     memcpy(s->input_shapes, input_shapes, inputs * sizeof *input_shapes);
     if (qs_batching_choose(graph, s->input_shapes, &s->batching, s->tensors, err) < 0 ||
         find_layers(s, model, err) < 0)

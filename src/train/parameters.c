@@ -142,7 +142,8 @@ static void round_weights(const struct qs_trainer *t, const struct qs_trained_la
     for (size_t index = 0; index < fit->row_count * fit->blocks; index++) {
         struct qs_block block = qs_block_at(fit, index);
 
-        cblas_sscal((int)block.count, parameters[layer->scales + block.entry], matrix + block.first, 1);
+        cblas_sscal((int)block.count, parameters[layer->scales + block.entry], matrix + block.first,
+                    1);
     }
 }
 

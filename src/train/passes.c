@@ -80,8 +80,9 @@ static int run_batch(struct qs_lane *lane, struct qs_error *err)
         return -1;
     if ((distills || !t->learns) &&
         (qs_lane_finish(lane, QS_EXACT, t->learns ? &features : nullptr, err) < 0 ||
-         qs_lane_score(lane, teacher, student, &(struct qs_tally){.scores = &((struct qs_loss_sums *)lane->sums)->scores}, err) <
-             0))
+         qs_lane_score(lane, teacher, student,
+                       &(struct qs_tally){.scores = &((struct qs_loss_sums *)lane->sums)->scores},
+                       err) < 0))
         return -1;
     if (!t->learns)
         return 0;

@@ -261,8 +261,9 @@ static void start_all_ones(struct trial *trial, size_t width, size_t samples)
     trial_start(trial, graph, net_samples(SHAPE(samples, width), 1));
     for (size_t i = 0; i < samples * width; i++)
         ((float *)trial->samples->data)[i] = (float)(i % 256);
-    trial_set(trial, QS_NONE, "{'rounding': 'nearest', 'weight_range': 'absmax', 'smooth': false, "
- "'overflow_fix': false}");
+    trial_set(trial, QS_NONE,
+              "{'rounding': 'nearest', 'weight_range': 'absmax', 'smooth': false, "
+              "'overflow_fix': false}");
 }
 
 static void saturating_pairs_are_counted_and_the_overflow_fix_ends_them(void **)

@@ -254,8 +254,12 @@ static struct qs_tensor *varied(const struct qs_tensor *samples, float jitter, f
 {
     struct qs_tensor *result = qs_tensor_new(QS_FLOAT, &samples->shape, &test_error);
     struct test_source storage;
-    struct qs_graph model = {.values = &(struct qs_value){.name = (char[]){"x"}}, .inputs = &(struct qs_port){.dtype = QS_FLOAT, .shape = samples->shape}, .input_count = 1};
-    struct qs_variation variation = {.samples = test_source(&storage, samples), .model = &model,
+    struct qs_graph model = {.values = &(struct qs_value){.name = (char[]){"x"}},
+                             .inputs =
+                                 &(struct qs_port){.dtype = QS_FLOAT, .shape = samples->shape},
+                             .input_count = 1};
+    struct qs_variation variation = {.samples = test_source(&storage, samples),
+                                     .model = &model,
                                      .jitter = jitter,
                                      .shift = shift};
     const struct qs_source *source = qs_variation_source(&variation);

@@ -135,17 +135,18 @@ static int count_overflows(const struct qs_quantized *q, size_t index, struct ce
     return 0;
 }
 
-static void offer_room(const struct qs_inquiry *inquiry, struct qs_finding *finding, enum trouble trouble, const struct census *census)
+static void offer_room(const struct qs_inquiry *inquiry, struct qs_finding *finding,
+                       enum trouble trouble, const struct census *census)
 {
     for (size_t i = 0; i < json_array_size(census->layers); i++) {
         const json_t *entry = json_array_get(census->layers, i);
         size_t layer = (size_t)json_integer_value(json_object_get(entry, "layer")) - 1;
 
         if (trouble == PAIRS)
- qs_change(inquiry, finding, layer, QS_OVERFLOW_FIX, json_true());
- else
- qs_change(inquiry, finding, layer, QS_WEIGHT_BITS,
-                  json_integer(MAX(qs_layer_weight_bits(inquiry->q, layer) - 1, 2)));
+            qs_change(inquiry, finding, layer, QS_OVERFLOW_FIX, json_true());
+        else
+            qs_change(inquiry, finding, layer, QS_WEIGHT_BITS,
+                      json_integer(MAX(qs_layer_weight_bits(inquiry->q, layer) - 1, 2)));
     }
 }
 

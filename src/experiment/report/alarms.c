@@ -8,7 +8,8 @@ constexpr int POOR_DB = 20;
 constexpr size_t FEWEST_TO_FIT = 32;
 constexpr size_t FEWEST_TO_JUDGE = 8;
 
-[[gnu::format(printf, 3, 4)]] static void raise_alarm(json_t *alarms, const char *kind, const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static void raise_alarm(json_t *alarms, const char *kind,
+                                                      const char *format, ...)
 {
     va_list arguments;
 
@@ -30,30 +31,42 @@ static const char *worst_name(const json_t *rows, double worst_db)
     return qs_text_at(json_array_get(rows, 0), "name");
 }
 
-json_t *qs_describe_alarms(const struct qs_experiment *experiment, const json_t *described, size_t fitted)
+json_t *qs_describe_alarms(const struct qs_experiment *experiment, const json_t *described,
+                           size_t fitted)
 {
     const struct qs_metrics *metrics = experiment->results.metrics;
     json_t *alarms = json_array();
 
     if (fitted && fitted < FEWEST_TO_FIT)
-        raise_alarm(alarms, "few_samples",
-                    "too few samples: calibrated on %zu, and other data may well exceed the ranges; "
-                    "give %zu or more", fitted, 2 * FEWEST_TO_FIT);
+        raise_alarm(
+            alarms, "few_samples",
+            "too few samples: calibrated on %zu, and other data may well exceed the ranges; "
+            "give %zu or more",
+            fitted, 2 * FEWEST_TO_FIT);
     if (!qs_experiment_measured(experiment))
         return alarms;
     if (!experiment->results.held_out)
         raise_alarm(alarms, "not_held_out",
-                    "the figures come from the samples that were fitted, and flatter: give more samples, or --eval");
+                    "the figures come from the samples that were fitted, and flatter: give more "
+                    "samples, or --eval");
     else if (metrics->samples < FEWEST_TO_JUDGE)
-        raise_alarm(alarms, "few_samples", "too few samples: the figures rest on %zu held out", metrics->samples);
+        raise_alarm(alarms, "few_samples", "too few samples: the figures rest on %zu held out",
+                    metrics->samples);
     if (!metrics->output.known)
-        raise_alarm(alarms, "empty_output", "the outputs are empty or zero on every sample, also in float: nothing was measured");
+        raise_alarm(
+            alarms, "empty_output",
+            "the outputs are empty or zero on every sample, also in float: nothing was measured");
     if (metrics->worst_db < POOR_DB)
-        raise_alarm(alarms, "poor_output", "'%s' has %.1f dB, and below %d dB accuracy is at risk; --analyze looks for the cause",
-                    worst_name(json_object_get(described, "outputs"), metrics->worst_db), metrics->worst_db, POOR_DB);
+        raise_alarm(
+            alarms, "poor_output",
+            "'%s' has %.1f dB, and below %d dB accuracy is at risk; --analyze looks for the cause",
+            worst_name(json_object_get(described, "outputs"), metrics->worst_db), metrics->worst_db,
+            POOR_DB);
     if (metrics->clipped_layer < experiment->quantized->layer_count && experiment->results.held_out)
         raise_alarm(alarms, "clipped",
-                    "the ranges clip the held-out data, leaving the input of '%s' %.1f dB: the calibration data is unlike it",
-                    experiment->quantized->layers[metrics->clipped_layer].name, metrics->clipped_db);
+                    "the ranges clip the held-out data, leaving the input of '%s' %.1f dB: the "
+                    "calibration data is unlike it",
+                    experiment->quantized->layers[metrics->clipped_layer].name,
+                    metrics->clipped_db);
     return alarms;
 }

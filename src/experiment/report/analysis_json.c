@@ -60,7 +60,8 @@ json_t *qs_inputs_json(const struct qs_quantized *quantized, const struct qs_inp
                                                 "evaluation", samples_json(check->evaluation[i])));
     return json_pack("{so ss sb sb sb}", "inputs", inputs, "verdict",
                      check->drift && !wrong ? check->drift : check->verdict, "ok",
-                     !wrong && !check->drift, "checked", check->state != QS_INPUT_UNCHECKED, "doubtful", has_signal && check->state == QS_INPUT_UNCHECKED);
+                     !wrong && !check->drift, "checked", check->state != QS_INPUT_UNCHECKED,
+                     "doubtful", has_signal && check->state == QS_INPUT_UNCHECKED);
 }
 
 static json_t *class_json(int64_t class)

@@ -1,5 +1,5 @@
-#include "exec/outputs.h"
 #include "experiment/report/describe.h"
+#include "exec/outputs.h"
 
 #include <math.h>
 #include <xxhash.h>
@@ -322,7 +322,10 @@ json_t *qs_describe_metrics(const struct qs_experiment *experiment)
         json_array_append_new(outputs, output);
     }
     json_t *object = qs_describe_accuracy(&metrics->output);
-    json_object_update_new(object, json_pack("{so so so}", "samples", qs_json_size(metrics->samples), "margin_db", qs_json_number(metrics->margin_db), "worst_db", qs_json_number(metrics->worst_db)));
+    json_object_update_new(object,
+                           json_pack("{so so so}", "samples", qs_json_size(metrics->samples),
+                                     "margin_db", qs_json_number(metrics->margin_db), "worst_db",
+                                     qs_json_number(metrics->worst_db)));
     for (size_t i = 0; qs_metric_table[i]; i++) {
         g_autofree char *float_name = g_strconcat("float_", qs_metric_table[i]->name, nullptr);
 
@@ -344,21 +347,22 @@ json_t *qs_describe_summary(const struct qs_experiment *experiment)
     json_t *options = json_object();
     g_autofree char *name = qs_experiment_name(experiment);
     json_t *metrics = qs_describe_metrics(experiment);
-    size_t fitted = qs_size_at(experiment->data.record, "samples") - qs_size_at(experiment->data.record, "held_out");
+    size_t fitted = qs_size_at(experiment->data.record, "samples") -
+                    qs_size_at(experiment->data.record, "held_out");
 
     json_object_update(options, experiment->history.present->options);
     json_object_update(options, experiment->data.options);
     return json_pack(
         "{ss so so sO? so ss so so so sO? sO* so so so so sb so so}", "version", PACKAGE_VERSION,
         "name", qs_json_raw(name), "model", qs_json_raw(experiment->files.opened_path), "data",
-        experiment->data.record, "samples",
-        qs_json_size(fitted),
-        "target", quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed),
-        "options", options, "layer_count", qs_json_size(quantized->layer_count), "policy",
+        experiment->data.record, "samples", qs_json_size(fitted), "target",
+        quantized->plan->target->name, "seed", qs_json_size(quantized->plan->seed), "options",
+        options, "layer_count", qs_json_size(quantized->layer_count), "policy",
         json_object_get(policy, "name"), "unmatched_rules", json_object_get(policy, "unmatched"),
         "weight_bits", describe_bits(totals.weight_bits), "activation_bits",
         describe_bits(totals.activation_bits), "bytes", qs_json_size(totals.bytes), "float_bytes",
-        qs_json_size(totals.float_bytes), "ready", qs_quantized_ready(quantized), "metrics", metrics, "alarms", qs_describe_alarms(experiment, metrics, fitted));
+        qs_json_size(totals.float_bytes), "ready", qs_quantized_ready(quantized), "metrics",
+        metrics, "alarms", qs_describe_alarms(experiment, metrics, fitted));
 }
 
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed)

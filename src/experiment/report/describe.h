@@ -27,8 +27,10 @@ json_t *qs_describe_layers(const struct qs_experiment *experiment, bool detailed
 json_t *qs_describe_layer(const struct qs_experiment *experiment, size_t index);
 /* Null unless they are those of the present plan. */
 json_t *qs_describe_metrics(const struct qs_experiment *experiment);
-/* alarms.c: a list of {"kind", "text"}, given the described metrics and how many samples were fitted. */
-json_t *qs_describe_alarms(const struct qs_experiment *experiment, const json_t *described, size_t fitted);
+/* alarms.c: a list of {"kind", "text"}, given the described metrics and how many samples were
+ * fitted. */
+json_t *qs_describe_alarms(const struct qs_experiment *experiment, const json_t *described,
+                           size_t fitted);
 json_t *qs_describe_summary(const struct qs_experiment *experiment);
 /* The summary with the layers and every analysis that is up to date. */
 json_t *qs_describe_report(const struct qs_experiment *experiment, bool detailed);

@@ -99,7 +99,7 @@ static const struct header *header_new(const struct qs_experiment *experiment)
     if (experiment->results.metrics) {
         header->metrics = *experiment->results.metrics;
         header->metrics.outputs = header->metrics.layers = nullptr;
- header->metrics.equal = nullptr;
+        header->metrics.equal = nullptr;
         header->metrics.output_count = header->metrics.layer_count = 0;
     }
     header->results = copy_results(experiment);

@@ -7,7 +7,7 @@
 #include "io/file.h"
 
 constexpr int DEEPEST_SUBGRAPH = 16;
-constexpr size_t LARGE_FIELD = 4096;                                   /* bytes */
+constexpr size_t LARGE_FIELD = 4096;         /* bytes */
 constexpr uint64_t FILE_OFFSET_FIELD = 1000; /* as in schema.proto */
 constexpr uint64_t FILE_LENGTH_FIELD = 1001;
 

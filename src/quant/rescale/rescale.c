@@ -316,7 +316,8 @@ static int verify(const struct qs_quantized *q, struct qs_graph **graph,
     g_autofree struct qs_source *few = qs_source_spread(source, 2);
     struct qs_scores scores = {};
 
-    if (qs_score_models(q->model, *graph, &q->batching, few, "rescaling", job, &(struct qs_tally){.scores = &scores}, err) < 0)
+    if (qs_score_models(q->model, *graph, &q->batching, few, "rescaling", job,
+                        &(struct qs_tally){.scores = &scores}, err) < 0)
         return -1;
     if (qs_score_value(&scores, QS_SQNR) < LEAST_FIDELITY_DB)
         g_clear_pointer(graph, qs_graph_free);

@@ -124,7 +124,8 @@ static void measure_cell(struct cell *cell, size_t entry)
         }
         /* Rounding may add 1 to a pair. */
         for (size_t i = 0; fit->pair_limit && i + 1 < cell->length; i += 2)
-            cell->floor = MAX(cell->floor, fabsf(weights[i] + weights[i + 1]) / (float)(fit->pair_limit - 1));
+            cell->floor =
+                MAX(cell->floor, fabsf(weights[i] + weights[i + 1]) / (float)(fit->pair_limit - 1));
     }
 }
 

@@ -7,7 +7,8 @@
 #include "quant/rounding/problem.h"
 
 /* The Fisher information takes the later layers as fixed, but they are fitted afterwards and undo
- * some of the error. So a part of the goal stays plain: the more, the more layers follow. Tuned on ResNet-20. */
+ * some of the error. So a part of the goal stays plain: the more, the more layers follow. Tuned on
+ * ResNet-20. */
 constexpr double FIRST_TRUST = 0.35;
 constexpr double LAST_TRUST = 0.9;
 

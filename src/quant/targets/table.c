@@ -23,7 +23,8 @@ const struct qs_op_rule *qs_target_rule(const struct qs_target *target, const st
 {
     const struct qs_op_rule *rule = target->rules;
 
-    while (rule->op ? !g_str_equal(rule->op, op->name) : (op->traits & rule->traits) != rule->traits)
+    while (rule->op ? !g_str_equal(rule->op, op->name)
+                    : (op->traits & rule->traits) != rule->traits)
         rule++;
     return rule;
 }
