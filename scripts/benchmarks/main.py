@@ -14,7 +14,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from benchmarks import analysis, calibration, commands, engine, rounding, screen, training
+from benchmarks import analysis, calibration, commands, defaults, engine, rounding, screen, training
 from benchmarks.harness import Harness
 from common.paths import BINARY
 from common.process import CommandError
@@ -23,6 +23,8 @@ from common.workloads import WORKLOADS
 TABLE = {
     "adaround": rounding.adaround,
     "adaround-large": rounding.adaround_large,
+    "defaults": defaults.defaults,
+    "overflow": defaults.overflow,
     "calibration": calibration.calibration,
     "calibrators": calibration.calibrators,
     "inference": engine.inference,

@@ -1,5 +1,6 @@
 -- The defaults of PaddlePaddle's post-training quantization: symmetric 8-bit grids, KL thresholds
 -- for activations, the largest magnitude of each output channel for weights, and nearest rounding.
+-- Like Paddle's, such weights can saturate on x86 CPUs without VNNI.
 return {
   {
     weight_bits = 8,
@@ -12,5 +13,6 @@ return {
     bias_correction = false,
     equalize = false,
     smooth = false,
+    overflow_fix = false,
   },
 }
