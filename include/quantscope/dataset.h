@@ -34,10 +34,6 @@ struct qs_data_options {
     bool unhashed; /* leaves the hashes empty, which saves a pass over the samples */
 };
 
-/* Whether the input takes the picture or signal itself: the model's main float input, or a second
- * picture. A mask, a state or a size does not. */
-bool qs_input_is_signal(const struct qs_graph *model, size_t input);
-
 /* Reads "224" or "HEIGHTxWIDTH". One number leaves the width 0, which as a crop means a square. */
 [[nodiscard]] int qs_image_size_parse(const char *text, struct qs_image_size *size,
                                       struct qs_error *err);

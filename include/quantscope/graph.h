@@ -108,6 +108,12 @@ void qs_attr_set_ints(struct qs_node *node, const char *name, const int64_t *val
 void qs_attr_set_text(struct qs_node *node, const char *name, const char *text);
 void qs_attr_remove(struct qs_node *node, const char *name);
 
+/* Whether the input takes the picture or signal itself: the model's main float input, or a second
+ * picture. A mask, a state or a size does not. */
+bool qs_input_is_signal(const struct qs_graph *model, size_t input);
+/* Whether the name is that of a mask, a state, a size or the like. */
+bool qs_is_side_input(const char *name);
+
 /* Who writes and reads each value, as the graph stood when this was made. */
 struct qs_link {
     int producer;       /* a node, or QS_NONE for inputs and constants */

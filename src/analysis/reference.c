@@ -4,7 +4,6 @@
 #include "analysis/preprocessing.h"
 #include "analysis/probe.h"
 #include "quant/histogram.h"
-#include "quantscope/dataset.h"
 
 constexpr int MOST_SAMPLES = 64;
 constexpr int FEWEST_TOKENS = 16;

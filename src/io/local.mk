@@ -35,7 +35,7 @@ libquantscope_a_SOURCES += \
 	src/io/data/labels.c \
 	src/io/data/numpy.c \
 	src/io/data/outputs.c \
-	src/io/data/roles.c \
+	src/io/data/padding.c \
 	src/io/data/stack.c \
 	src/io/keras/activation.c \
 	src/io/keras/arguments.c \

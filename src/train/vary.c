@@ -2,7 +2,6 @@
  * stop at the few samples that there are, whose rounding errors it would soon learn by heart. */
 #include "base/random.h"
 #include "base/vector.h"
-#include "quantscope/dataset.h"
 #include "train/trainer.h"
 
 constexpr int MOST_COLOURS = 4;

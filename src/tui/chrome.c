@@ -31,6 +31,8 @@ static struct summary summarise(const struct qs_frame *frame, int width)
         metrics && qs_style_of_db(sqnr) == QS_PLAIN ? QS_GOOD : qs_style_of_db(sqnr);
     GString *rest = g_string_new(nullptr);
 
+    if (metrics && metrics->worst_db < sqnr - 1)
+        g_string_append_printf(rest, "  worst part %s", qs_figure_db(metrics->worst_db).text);
     if (!isnan(agreement))
         g_string_append_printf(rest, "  agree %s", qs_figure_share(agreement).text);
     if (!isnan(top1) && roomy)

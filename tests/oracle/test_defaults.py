@@ -75,7 +75,9 @@ def test_exports_do_not_saturate_without_vnni(quantize, run_onnx, sqnr, tmp_path
 
     np.save(tmp_path / "x.npy", held_out)
     files = [tmp_path / "x.npy"] + [report["export"] for report in [*reports, unfixed]]
-    subprocess.run(["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN, *files], check=True)
+    subprocess.run(
+        ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", RUN, *files], check=True
+    )
     (exact,) = run_onnx(model, {"x": held_out})
 
     def lost(report):
@@ -179,7 +181,9 @@ def test_goals_hold_for_each_part_of_a_mixed_output(quantize, run_onnx, sqnr, tm
 def test_rows_are_matched_after_top_k(quantize, run_onnx, sqnr, tmp_path):
     g = Graph()
     rows, scores = detector(g)
-    model = g.save(tmp_path / "model.onnx", g.Gather(rows, g.TopK(scores, [30], outputs=2)[1], axis=1))
+    model = g.save(
+        tmp_path / "model.onnx", g.Gather(rows, g.TopK(scores, [30], outputs=2)[1], axis=1)
+    )
     x = normal(32, 64, 8, seed=2)
     report = quantize(model, normal(64, 64, 8), held_out=x)
     in_order = sqnr(*(run_onnx(m, {"x": x}, batch=1) for m in (model, report["export"])))
@@ -204,7 +208,9 @@ def test_detections_that_are_lost_count_as_errors(quantize, tmp_path):
 
 def test_cells_of_a_grid_are_no_classes(quantize, tmp_path):
     g = Graph()
-    model = g.save(tmp_path / "m.onnx", g.Flatten(g.Conv(g.input("x", (4, 8, 8)), g.normal(1, 4, 1, 1))))
+    model = g.save(
+        tmp_path / "m.onnx", g.Flatten(g.Conv(g.input("x", (4, 8, 8)), g.normal(1, 4, 1, 1)))
+    )
     assert quantize(model, normal(64, 4, 8, 8))["metrics"]["agreement"] is None
     assert quantize(dense(tmp_path), normal(64, 16))["metrics"]["agreement"] > 0.8
 
@@ -215,7 +221,9 @@ def test_a_rare_logit_is_not_clipped(quantize, run_onnx, tmp_path, tail):
     weights = g.normal(40, 4, 1, 1, deviation=2.0)
     weights[:, 0], weights[0, 0] = 0, 25
     logits = g.Conv(g.input("x", (4, 48, 48)), weights, np.full(40, -14, np.float32))
-    model = g.save(tmp_path / "model.onnx", getattr(g, tail)(g.Transpose(logits, perm=[0, 2, 3, 1])))
+    model = g.save(
+        tmp_path / "model.onnx", getattr(g, tail)(g.Transpose(logits, perm=[0, 2, 3, 1]))
+    )
     x = np.random.default_rng(1).uniform(-0.5, 0.5, (48, 4, 48, 48)).astype(np.float32)
     x[:, 0] = 0
     x[::8, :, 9, 9] = [1, 0, 0, 0]

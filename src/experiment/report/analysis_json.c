@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "experiment/values.h"
-#include "quantscope/dataset.h"
 
 static void put(json_t *object, const char *key, double number)
 {

@@ -42,8 +42,6 @@ bool qs_options_scale(const struct qs_data_options *options);
 [[nodiscard]] int qs_feed_read(const struct qs_feed *feed, size_t number,
                                const struct qs_shape *shape, void *to, struct qs_error *err);
 
-/* Whether the name is that of a mask, a state or a size, and not of a picture or signal. */
-bool qs_is_side_input(const char *name);
 /* The value for qs_source's `mask`, or -1. */
 [[nodiscard]] int qs_find_padding_mask(const struct qs_graph *model, const struct qs_feed *feeds,
                                        size_t chosen, struct qs_error *err);

@@ -304,15 +304,15 @@ static const char *write_pairs(struct qs_builder *builder, const char *stem,
     return name;
 }
 
-struct qs_table qs_write_table(struct qs_builder *builder, const char *name,
-                               const struct qs_tensor *constant)
+struct qs_coded_table qs_write_table(struct qs_builder *builder, const char *name,
+                                     const struct qs_tensor *constant)
 {
     const struct qs_fit *fit = qs_fit_of(constant);
     const struct qs_shape *shape = &constant->shape;
     enum qs_onnx_type type = qs_code_type(fit->format, fit->lowest, fit->highest, 8);
-    struct qs_table table = {.has_row_scales = fit->scale_rows > 1,
-                             .packed = fit->highest - fit->lowest < 16 && shape->rank == 2 &&
-                                       shape->dim[1] % 2 == 0};
+    struct qs_coded_table table = {.has_row_scales = fit->scale_rows > 1,
+                                   .packed = fit->highest - fit->lowest < 16 && shape->rank == 2 &&
+                                             shape->dim[1] % 2 == 0};
     /* The grid has the rank of the table, or of one row, so that it broadcasts. */
     struct qs_shape grid = {.rank = shape->rank - !table.has_row_scales};
     g_autofree int16_t *zero_points = g_new(int16_t, fit->scale_rows * fit->blocks);
@@ -344,7 +344,7 @@ struct qs_table qs_write_table(struct qs_builder *builder, const char *name,
 }
 
 /* The scale or zero point of each gathered code. */
-static const char *gather_grid(struct qs_builder *builder, const struct qs_table *table,
+static const char *gather_grid(struct qs_builder *builder, const struct qs_coded_table *table,
                                const char *part, const char *indices)
 {
     if (table->has_row_scales)
@@ -357,7 +357,7 @@ static const char *gather_grid(struct qs_builder *builder, const struct qs_table
 }
 
 /* DequantizeLinear cannot have a scale for each of indices of any shape, so this is arithmetic. */
-const char *qs_write_rows(struct qs_builder *builder, const struct qs_table *table,
+const char *qs_write_rows(struct qs_builder *builder, const struct qs_coded_table *table,
                           const char *indices)
 {
     const char *stem = table->codes;

@@ -38,7 +38,7 @@ const char *qs_write_bias(struct qs_builder *builder, const struct qs_parameters
 bool qs_bias_is_integer(const struct qs_parameters *layer);
 
 /* The stored parts of a table whose rows are dequantized one by one. */
-struct qs_table {
+struct qs_coded_table {
     const char *codes, *scales;
     const char *zero_points; /* nullptr if all are 0 */
     const char *blocks;      /* the block of each column, or nullptr */
@@ -47,8 +47,8 @@ struct qs_table {
 };
 
 /* For integer codes with a row for each index of axis 0. */
-struct qs_table qs_write_table(struct qs_builder *builder, const char *name,
-                               const struct qs_tensor *constant);
+struct qs_coded_table qs_write_table(struct qs_builder *builder, const char *name,
+                                     const struct qs_tensor *constant);
 /* Writes what a Gather along axis 0 gives, and returns its name. */
-const char *qs_write_rows(struct qs_builder *builder, const struct qs_table *table,
+const char *qs_write_rows(struct qs_builder *builder, const struct qs_coded_table *table,
                           const char *indices);
