@@ -131,6 +131,8 @@ static void put_overview(GString *out, const json_t *report)
 {
     static const struct qs_report_field tiles[] = {
         {"output SQNR, dB", "metrics.sqnr_db", .format = "%.2f"},
+        {"± at 95%, dB", "metrics.margin_db", .format = "%.1f"},
+        {"worst output or part, dB", "metrics.worst_db", .format = "%.2f"},
         {"agreement, %", "metrics.agreement", "%.2f", .factor = 100},
         {"top-1, %", "metrics.top1", "%.2f", .factor = 100},
         {"float top-1, %", "metrics.float_top1", "%.2f", .factor = 100},
@@ -161,6 +163,10 @@ static void put_overview(GString *out, const json_t *report)
         g_string_append_printf(out, "</b><small>%s</small></div>", tiles[i].heading);
     }
     g_string_append(out, "</div>\n");
+    qs_each_item (json_object_get(report, "alarms"), index, alarm) {
+        put_plain(out, "<p><b class=\"s1\">Alarm:</b> ", alarm, "text");
+        g_string_append(out, "</p>\n");
+    }
 }
 
 static void put_findings(GString *out, const json_t *findings)

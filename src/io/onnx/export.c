@@ -310,7 +310,7 @@ static int write_file(const struct qs_deployment *deployment, const char *path,
     g_autoptr(qs_builder) builder = qs_builder_new(report->opset);
     g_autofree const char **declared = g_new0(const char *, graph->value_count);
     g_autofree const char **names = g_new0(const char *, graph->value_count);
-    g_autofree struct qs_coded_table *tables = g_new0(struct qs_table, graph->value_count);
+    g_autofree struct qs_coded_table *tables = g_new0(struct qs_coded_table, graph->value_count);
     struct writer writer = {deployment, graph, builder, declared, names, tables};
 
     write_graph(&writer);
