@@ -137,7 +137,7 @@ const float *qs_layer_bias(const struct qs_quantized *q, size_t layer);
 size_t qs_layer_channels(const struct qs_layer *layer);
 /* Rows of its input matrix in one sample, at least 1: tokens of text, or pixels of a convolution's
  * output. The code calls both tokens. */
-size_t qs_layer_tokens(const struct qs_quantized *q, size_t layer);
+size_t qs_layer_tokens(const struct qs_quantized *q, size_t index);
 /* Of a layer with a shortcut: the Add's output, after its ReLU or Clip if it has one. */
 int qs_layer_sum(const struct qs_quantized *q, const struct qs_layer *layer);
 /* The first layer at or after a node, or the last, or QS_NONE. */
@@ -152,9 +152,9 @@ bool qs_layer_needs_hessian(const struct qs_quantized *q, size_t layer);
 float qs_layer_bias_scale(const struct qs_quantized *q, size_t layer);
 /* The most that the codes of inputs 2k and 2k + 1 may add up to, of either sign, for the target's
  * kernels not to saturate; 0 if no pair could. */
-int32_t qs_layer_pair_limit(const struct qs_quantized *q, size_t layer);
+int32_t qs_layer_pair_limit(const struct qs_quantized *q, size_t index);
 /* Bytes of its weights, scales and bias, fitted or not. */
-size_t qs_layer_bytes(const struct qs_quantized *q, size_t layer);
+size_t qs_layer_bytes(const struct qs_quantized *q, size_t index);
 
 /* Whether a node reads a value through its quantizer. */
 bool qs_reads_quantized(const struct qs_quantized *q, int node, int value);
@@ -162,6 +162,7 @@ bool qs_reads_quantized(const struct qs_quantized *q, int node, int value);
 struct qs_rows qs_constant_rows(const struct qs_tensor *constant);
 
 enum qs_part : uint8_t {
+    QS_PART_NONE,
     QS_PART_WEIGHTS = 1 << 0,
     QS_PART_ACTIVATIONS = 1 << 1, /* the quantizers that start from the layer's settings */
     QS_PART_BOTH = QS_PART_WEIGHTS | QS_PART_ACTIVATIONS,
@@ -191,7 +192,7 @@ struct qs_simulation {
 struct qs_simulation *qs_simulation_draft(const struct qs_quantized *quantized);
 /* Gives a layer the weights and bias of a fit, unless that is nullptr or float. */
 void qs_simulation_set_fit(struct qs_simulation *simulation, const struct qs_quantized *quantized,
-                           size_t layer, const struct qs_fit *fit);
+                           size_t index, const struct qs_fit *fit);
 void qs_simulation_free(struct qs_simulation *simulation);
 typedef struct qs_simulation qs_simulation;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(qs_simulation, qs_simulation_free)

@@ -33,7 +33,7 @@ int qs_activation_bits(const struct qs_target *target, const struct qs_settings 
 /* Those of a layer, for the quantizer of a value. */
 struct qs_settings qs_settings_for(const struct qs_quantized *q, size_t layer, int value);
 /* The format, bounds and arrangement of scales that the plan gives a weight, without any arrays. */
-struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t layer);
+struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index);
 struct qs_fit qs_constant_layout(const struct qs_quantized *q, int value);
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t layer);
 bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer);

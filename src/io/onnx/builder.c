@@ -269,7 +269,7 @@ int qs_builder_save(struct qs_builder *builder, const struct qs_graph *source, c
     QsOnnx__Graph graph = QS_ONNX__GRAPH__INIT;
     QsOnnx__Opset opset = QS_ONNX__OPSET__INIT;
 
-    graph.name = (char *)(*source->name ? source->name : "model");
+    graph.name = *source->name ? source->name : (char *)"model";
     graph.node = (QsOnnx__Node **)builder->nodes->pdata;
     graph.n_node = builder->nodes->len;
     graph.initializer = (QsOnnx__Tensor **)builder->initializers->pdata;

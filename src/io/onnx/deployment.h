@@ -36,5 +36,5 @@ bool qs_deployment_parameters(const struct qs_deployment *deployment, size_t lay
 bool qs_deployment_isolates_output(const struct qs_deployment *deployment, size_t layer);
 bool qs_deployment_isolates_weight(const struct qs_deployment *deployment, size_t layer);
 /* The same for a node that is no layer. */
-bool qs_deployment_isolates_node(const struct qs_deployment *deployment, int node);
+bool qs_deployment_isolates_node(const struct qs_deployment *deployment, int index);
 struct qs_verdict qs_deployment_verdict(const struct qs_deployment *deployment, size_t layer);

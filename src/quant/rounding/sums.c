@@ -284,7 +284,7 @@ QS_VECTORIZED static void add_line(double *to, const float *sums, size_t count, 
         to[k] += sums[k] + a * u[k] + b * v[k];
 }
 
-void qs_collector_merge(struct qs_collector *c, struct qs_hessian_sums *m)
+void qs_collector_merge(struct qs_collector *c, struct qs_hessian_sums *sums)
 {
     size_t width = c->width;
     size_t rows = c->groups * c->outputs;
@@ -297,19 +297,19 @@ void qs_collector_merge(struct qs_collector *c, struct qs_hessian_sums *m)
         size_t first = i / width * width;
         double sum = c->x[i] + (double)c->count * c->shift[i];
 
-        add_line(m->xx + i * width, c->xx + i * width, i - first + 1, c->shift[i], c->x + first,
+        add_line(sums->xx + i * width, c->xx + i * width, i - first + 1, c->shift[i], c->x + first,
                  sum, c->shift + first);
-        m->x[i] += sum;
+        sums->x[i] += sum;
     }
     for (size_t row = 0; row < rows; row++) {
         const float *shift = c->shift + row / c->outputs * width;
 
-        add_line(m->rx + row * width, c->rx + row * width, width, c->row_sums[rows + row], shift, 0,
-                 shift);
+        add_line(sums->rx + row * width, c->rx + row * width, width, c->row_sums[rows + row], shift,
+                 0, shift);
     }
     for (size_t i = 0; i < ROW_SUMS * rows; i++)
-        m->t[i] += c->row_sums[i];
-    *m->count += (double)c->count;
+        sums->t[i] += c->row_sums[i];
+    *sums->count += (double)c->count;
     memset(c->row_sums, 0, ROW_SUMS * rows * sizeof *c->row_sums);
     c->count = 0;
 }
