@@ -56,7 +56,7 @@ def milliseconds(workload: Workload, model: Path) -> float:
 
 def overflow(bench: Harness) -> None:
     """Three ways to keep ONNX Runtime's kernels from saturating on x86 without VNNI."""
-    for workload in bench.workloads("resnet20", "tiny-resnet8", "mobilenetv3-small", "minilm"):
+    for workload in bench.workloads("resnet20", "tiny-resnet8", "mobilenetv3-small"):
         plain = bench.quantize(workload, "--no-overflow-fix")[1]
         files = {
             "none, which needs VNNI": plain,

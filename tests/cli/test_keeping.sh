@@ -117,6 +117,7 @@ an_unread_script_stops_and_keeps_its_work() {
 }
 
 a_foreign_launcher_is_refused() {
+    local -x ASAN_OPTIONS=${ASAN_OPTIONS:-}:detect_leaks=0 # Open MPI keeps memory to the end
     fails 1 "PMI_SIZE=2" env PMI_SIZE=2 PMI_RANK=1 "$qs" quantize model.h5 data.h5 -o never.h5 &&
         fails 1 "SLURM_STEP_NUM_TASKS=4" env SLURM_STEP_NUM_TASKS=4 "$qs" quantize model.h5 data.h5 &&
         [[ ! -e never.h5 ]]
