@@ -6,7 +6,7 @@
 constexpr int LANES = 256;
 constexpr int FLOAT_RUN = 256; /* terms that a sum may take in float before it moves to double */
 constexpr double WORST_RATIO = 1e20;
-constexpr double LEAST_VARIANCE = 0.25; /* of a sample's noise over the mean */
+constexpr double LEAST_VARIANCE = 2.5; /* of a sample's noise over the mean */
 
 /* Sums down the columns of a rows x width block; column j is channel (first + j) % channels. Where
  * the float model itself is not finite there is nothing to compare. */

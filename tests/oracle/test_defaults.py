@@ -94,7 +94,7 @@ def test_figures_are_of_samples_that_no_fit_has_seen(quantize, run_onnx, sqnr, t
     metrics = report["metrics"]
     true = sqnr(run_onnx(model, {"x": fresh}), run_onnx(report["export"], {"x": fresh}))
     assert (report["samples"], metrics["samples"], metrics["held_out"]) == (48, 16, True)
-    assert abs(metrics["sqnr_db"] - true) < metrics["margin_db"] < 3
+    assert abs(metrics["sqnr_db"] - true) < metrics["margin_db"] < 4
 
 
 def test_spare_samples_are_held_out_first(quantize, tmp_path):

@@ -118,6 +118,9 @@ static int try_span(struct qs_problem *p, struct qs_span span, void *context, st
         float share = (float)trial / (float)t->count;
         float factor = trial ? tuning.least * powf(tuning.most / tuning.least, share) : 1;
 
+        /* The scale is the least that leaves the pairs their room. */
+        if (p->fit->pair_limit && factor < 1)
+            continue;
         for (size_t i = span.first * p->width; i < span.end * p->width; i++)
             p->scales[i] = MAX(factor * p->fit->scales[i / p->width], p->scale_floor[i / p->width]);
         if (qs_beam_span(p, span, tuning.beam, err) < 0)

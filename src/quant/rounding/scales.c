@@ -122,10 +122,10 @@ static void measure_cell(struct cell *cell, size_t entry)
             cell->min = MIN(cell->min, weights[i]);
             cell->max = MAX(cell->max, weights[i]);
         }
-        /* Rounding may add 1 to a pair. */
+        /* Rounding to nearest may add 1 to a pair, and a solver more. */
         for (size_t i = 0; fit->pair_limit && i + 1 < cell->length; i += 2)
-            cell->floor =
-                MAX(cell->floor, fabsf(weights[i] + weights[i + 1]) / (float)(fit->pair_limit - 1));
+            cell->floor = MAX(cell->floor, fabsf(weights[i] + weights[i + 1]) /
+                                               (float)(fit->pair_limit - (cell->weighted ? 4 : 1)));
     }
 }
 
