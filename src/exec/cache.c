@@ -139,7 +139,6 @@ int qs_cache_load(struct qs_cache *cache, size_t index, struct qs_machine *machi
     struct slot *slot = &cache->slots[index];
     size_t offset = slot->offset;
 
-    qs_machine_clear(machine);
     if (!slot->spilled) {
         pthread_mutex_lock(&cache->lock);
         cache->used -= slot->bytes;
@@ -147,6 +146,7 @@ int qs_cache_load(struct qs_cache *cache, size_t index, struct qs_machine *machi
         qs_machine_unpark(machine, slot->parked);
         return 0;
     }
+    qs_machine_clear(machine);
     for (guint i = 0; i < slot->parked->len; i++) {
         const struct qs_parked *parked = &g_array_index(slot->parked, struct qs_parked, i);
         struct qs_tensor *tensor = qs_machine_define(machine, parked->value, &parked->tensor, err);

@@ -165,8 +165,15 @@ void qs_machine_skip_products(struct qs_machine *machine)
 
 void qs_machine_keep_values(struct qs_machine *machine)
 {
-    if (!machine->homes)
-        machine->homes = g_new0(struct qs_scratch, machine->program->graph->value_count);
+    size_t count = machine->program->graph->value_count;
+
+    if (machine->homes)
+        return;
+    machine->homes = g_new0(struct qs_scratch, count);
+    for (size_t value = 0; value < count; value++)
+        if (machine->slots[value].tensor.data)
+            machine->homes[value] = (struct qs_scratch){machine->slots[value].tensor.data,
+                                                        machine->slots[value].capacity};
 }
 
 /* So many values are live at once when they are kept that the pool would not hold them. */

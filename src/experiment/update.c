@@ -87,6 +87,7 @@ int qs_experiment_measure(struct qs_experiment *experiment, struct qs_error *err
             return -1;
         qs_metrics_free(experiment->results.metrics);
         experiment->results.metrics = metrics;
+        experiment->files.kept_changes = 0; /* a copy of unsaved work lacks them */
         experiment->results.held_out = qs_data_is_held_out(experiment);
         experiment->results.measured_version = experiment->results.version;
         g_clear_pointer(&experiment->results.score, json_decref);

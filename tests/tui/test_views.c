@@ -102,7 +102,8 @@ static int set_up(void **state)
                                      &f->trace};
     }
     f->results = json_loads(json, 0, nullptr);
-    f->metrics = (struct qs_metrics){.output = {true, 0.003, 22.1, 20, 0}, .worst_db = 22.1,
+    f->metrics = (struct qs_metrics){.output = {true, 0.003, 22.1, 20, 0},
+                                     .worst_db = 22.1,
                                      .values = {[QS_AGREEMENT] = 0.965, [QS_TOP1] = NAN}};
     f->frame = (struct qs_frame){.model_name = "net",
                                  .target = "onnxruntime",
