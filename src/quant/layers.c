@@ -9,6 +9,11 @@ const struct qs_node *qs_layer_node(const struct qs_quantized *q, size_t layer)
     return &q->graph->nodes[q->layers[layer].node];
 }
 
+bool qs_is_convolution(const struct qs_quantized *q, size_t layer)
+{
+    return qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
+}
+
 const float *qs_layer_bias(const struct qs_quantized *q, size_t layer)
 {
     const struct qs_tensor *bias =

@@ -36,6 +36,7 @@ struct qs_settings qs_settings_for(const struct qs_quantized *q, size_t layer, i
 struct qs_fit qs_layer_layout(const struct qs_quantized *q, size_t index);
 struct qs_fit qs_constant_layout(const struct qs_quantized *q, int value);
 const struct qs_rounding *qs_layer_rounding(const struct qs_quantized *q, size_t layer);
+bool qs_is_convolution(const struct qs_quantized *q, size_t layer);
 bool qs_layer_needs_fisher(const struct qs_quantized *q, size_t layer);
 /* Adds the mean of each input, as [groups][width], to `means`. Needs statistics. */
 [[nodiscard]] int qs_layer_mean_inputs(const struct qs_quantized *q, size_t index, double *means,

@@ -187,8 +187,7 @@ static void mark_beside(struct qs_quantized *q, size_t layer, int value)
     int rank = q->tensors[value].shape.rank;
     q->quantizers[value].beside_layer = true;
     if (q->layers[layer].weight && rank)
-        q->quantizers[value].channel_axis =
-            qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST ? 1 : rank - 1;
+        q->quantizers[value].channel_axis = qs_is_convolution(q, layer) ? 1 : rank - 1;
 }
 
 size_t qs_channel_count(const struct qs_quantized *q, int value)

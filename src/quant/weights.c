@@ -100,17 +100,12 @@ static int solve(const struct qs_quantized *q, const struct qs_fit_request *requ
     return set_codes(p, &q->layers[layer].rows, err);
 }
 
-static bool is_convolution(const struct qs_quantized *q, size_t layer)
-{
-    return qs_layer_node(q, layer)->op->layout == QS_LAYOUT_CHANNELS_LAST;
-}
-
 /* In a transformer, least squares on a layer's output is a poor guide to the model's: it attends to
  * the largest tokens, which the next normalisation scales down. */
 static double repair_share(const struct qs_quantized *q, size_t layer)
 {
-    for (size_t i = 0; !is_convolution(q, layer) && i < q->layer_count; i++)
-        if (!is_convolution(q, i) && qs_layer_tokens(q, i) > 1)
+    for (size_t i = 0; !qs_is_convolution(q, layer) && i < q->layer_count; i++)
+        if (!qs_is_convolution(q, i) && qs_layer_tokens(q, i) > 1)
             return TRANSFORMER_REPAIR;
     return 1;
 }

@@ -66,10 +66,9 @@ QS_INLINE double raise_to(double x, double p)
 
 static struct profile profile_of(const struct qs_quantized *q, size_t layer)
 {
-    /* At 8 bits a layer may well fall back to nearest rounding, and must then be as good as that.
-     */
-    bool fitted =
-        qs_layer_rounding(q, layer)->solve && qs_layer_setting(q, layer, QS_WEIGHT_BITS) < 8;
+    /* At 8 bits a convolution often falls back to nearest rounding, and must be as good as that. */
+    bool fitted = qs_layer_rounding(q, layer)->solve &&
+                  (qs_layer_setting(q, layer, QS_WEIGHT_BITS) < 8 || !qs_is_convolution(q, layer));
 
     return (struct profile){
         .layer = layer,
